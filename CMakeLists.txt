@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.25)
+project(suri VERSION 0.1.0 LANGUAGES CXX)
+
+option(SURI_TESTS "Build the C++ tests" OFF)
+option(SURI_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+
+# Identical answers need every float operation to round where the source says it does.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+if(SURI_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_library(PCRE2 libpcre2-8.a REQUIRED)
+find_library(UTF8PROC libutf8proc.a REQUIRED)
+find_library(EDIT libedit.a REQUIRED)
+find_library(TINFO libtinfo.a REQUIRED)
+find_library(BSD libbsd.a REQUIRED)
+
+if(SURI_TESTS)
+  find_package(GTest REQUIRED)
+  find_library(RAPIDCHECK rapidcheck REQUIRED)
+  enable_testing()
+endif()
+
+include(cmake/layers.cmake)
+
+suri_layer(base LINKS Threads::Threads)
+suri_layer(quant USES base)
+suri_layer(formats USES quant)
+suri_layer(program USES quant)
+suri_layer(backends USES program)
+suri_layer(models USES formats program)
+suri_layer(text USES formats LINKS ${PCRE2} ${UTF8PROC})
+suri_layer(sampling USES base)
+suri_layer(runtime USES program)
+suri_layer(engine USES models runtime text sampling)
+suri_layer(hub USES base LINKS ${CMAKE_DL_LIBS})
+suri_layer(convert USES formats text)
+suri_layer(api USES engine backends hub convert)
+target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
+
+suri_layer(server USES api)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+if(cli_sources)
+add_executable(suri ${cli_sources})
+target_link_libraries(suri PRIVATE suri_server ${EDIT} ${TINFO} ${BSD})
+endif()

@@ -1,0 +1,38 @@
+# suri_layer(NAME [USES layers...] [LINKS libraries...])
+#
+# Builds src/NAME into the static library suri_NAME and, with SURI_TESTS, the C++ files of
+# tests/NAME into the executable NAME_test.
+function(suri_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
+  list(TRANSFORM layer_USES PREPEND suri_)
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  if(NOT sources)
+    file(TOUCH ${CMAKE_BINARY_DIR}/empty.cpp)
+    set(sources ${CMAKE_BINARY_DIR}/empty.cpp)
+  endif()
+  add_library(suri_${name} STATIC ${sources})
+  target_include_directories(suri_${name} PUBLIC include src)
+  target_link_libraries(suri_${name} PUBLIC ${layer_USES} PRIVATE ${layer_LINKS})
+
+  file(GLOB tests CONFIGURE_DEPENDS tests/${name}/*.cpp)
+  if(SURI_TESTS AND tests)
+    add_executable(${name}_test ${tests})
+    target_include_directories(${name}_test PRIVATE tests)
+    target_link_libraries(${name}_test PRIVATE suri_${name} GTest::gmock_main ${RAPIDCHECK})
+    # Tests spend their time in the library, so optimising them would only slow the build.
+    target_compile_options(${name}_test PRIVATE -O0)
+    add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  endif()
+
+  # Small programs that let the Python tests compare one layer with an outside oracle.
+  file(GLOB probes CONFIGURE_DEPENDS tests/${name}/probes/*.cpp)
+  if(SURI_TESTS)
+    foreach(source ${probes})
+      get_filename_component(probe ${source} NAME_WE)
+      add_executable(${probe} ${source})
+      target_link_libraries(${probe} PRIVATE suri_${name})
+      target_compile_options(${probe} PRIVATE -O0)
+    endforeach()
+  endif()
+endfunction()

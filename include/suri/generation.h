@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "suri/sampling.h"
+#include "suri/token.h"
+
+namespace suri {
+
+struct Request {
+  std::vector<Token> prompt;
+  /// Negative runs until the model stops or the context is full. Zero only computes the prompt.
+  int max_tokens = -1;
+  SamplingOptions sampling;
+  /// The reply ends before the first of these to appear.
+  std::vector<std::string> stop;
+  /// Ban the tokens that end a reply.
+  bool ignore_eos = false;
+  /// Show the text of control tokens in the reply.
+  bool render_special = false;
+  /// Report each generated token's log-probability and this many of the likeliest tokens.
+  std::optional<int> top_logprobs;
+  /// Report the log-probability of each prompt token from this index on, which is at least 1.
+  std::optional<int> score_prompt_from;
+  /// Start from cached work, and leave this request's in the cache. It never changes the answer.
+  bool cache_prompt = true;
+};
+
+struct GeneratedToken {
+  Token token = 0;
+  /// These two are filled when the request has `top_logprobs`.
+  float logprob = 0;
+  std::vector<TokenLogprob> top;
+};
+
+enum class FinishReason { end_of_text, stop_string, max_tokens, context_full, cancelled, error };
+
+struct Summary {
+  FinishReason reason = FinishReason::end_of_text;
+  /// The stop string that matched, or the error's message.
+  std::string detail;
+  uint64_t seed = 0;
+  int prompt_tokens = 0;
+  /// The part of the prompt that came from the cache.
+  int cached_tokens = 0;
+  int generated_tokens = 0;
+  /// From the start of work on the request until its first token is chosen.
+  double prompt_seconds = 0;
+  /// From the first token to the last, which is `generated_tokens - 1` steps.
+  double generation_seconds = 0;
+  /// See `Request::score_prompt_from`.
+  std::vector<float> prompt_logprobs;
+};
+
+/// All that a request has produced since its last update was taken.
+struct Update {
+  /// Valid UTF-8. It lags behind `tokens` while a character or a stop string may be incomplete.
+  std::string text;
+  std::vector<GeneratedToken> tokens;
+  /// Present in the last update.
+  std::optional<Summary> summary;
+};
+
+class Channel;
+
+/// A request in progress. Its output collects until it is taken, so a slow reader delays nobody.
+/// Destroying it cancels the request. Its methods may be called from any thread.
+class Generation {
+ public:
+  explicit Generation(std::shared_ptr<Channel> channel);
+  Generation(Generation&& other) noexcept = default;
+  Generation& operator=(Generation&& other) noexcept;
+  ~Generation();
+
+  /// Takes the next update, waiting for one. After the last it returns the summary again.
+  Update next();
+  /// Takes the next update if there is one.
+  std::optional<Update> poll();
+  /// Waits for the end and takes everything that is left.
+  Update finish();
+  /// Ends the request within one step, with `FinishReason::cancelled`.
+  void cancel();
+
+ private:
+  std::shared_ptr<Channel> channel_;
+};
+
+}  // namespace suri

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "suri/generation.h"
+#include "suri/options.h"
+#include "suri/token.h"
+
+namespace suri {
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+struct ModelInfo {
+  std::filesystem::path path;
+  std::string name;
+  std::string architecture;
+  uint64_t parameters = 0;
+  uint64_t file_bytes = 0;
+  /// Each weight type with its number of tensors, the type that holds the most bytes first.
+  std::vector<std::pair<std::string, int>> weight_types;
+  /// Every key with its value as text, in the file's order. Long arrays are abridged.
+  std::vector<std::pair<std::string, std::string>> metadata;
+};
+
+/// A model's tokenizer and chat template. It needs no weights, and is safe to share between threads.
+class Vocabulary {
+ public:
+  /// `source` is a GGUF file, a Hugging Face folder or "owner/repo[:quant]".
+  static Vocabulary load(const std::string& source, const LoadOptions& options = {});
+
+  int size() const;
+  std::optional<Token> bos() const;
+
+  std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
+  /// The bytes that `tokens` spell, which need not be valid UTF-8.
+  std::string detokenize(std::span<const Token> tokens, bool render_special = true) const;
+  /// The bytes that one token adds in the middle of a text.
+  std::string piece(Token token) const;
+
+  bool has_chat_template() const;
+  /// The prompt that asks for the assistant's next turn; ChatML if the model has no template. The
+  /// text of a control token inside a message stays text.
+  std::vector<Token> chat_prompt(std::span<const Message> messages) const;
+
+ private:
+  friend class Model;
+  struct State;
+  explicit Vocabulary(std::shared_ptr<const State> state);
+  std::shared_ptr<const State> state_;
+};
+
+/// A loaded model. Requests from any number of threads are batched together.
+class Model {
+ public:
+  /// `source` is a GGUF file, a Hugging Face folder or "owner/repo[:quant]".
+  explicit Model(const std::string& source, const LoadOptions& options = {});
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  /// Cancels the requests in progress.
+  ~Model();
+
+  /// Describes a model from its header.
+  static ModelInfo inspect(const std::string& source, const LoadOptions& options = {});
+  /// What loading would take. Throws, as loading does, when the model cannot run or cannot fit.
+  static MemoryPlan plan(const std::string& source, const LoadOptions& options = {});
+
+  const ModelInfo& info() const;
+  const MemoryPlan& memory() const;
+  const Vocabulary& vocabulary() const;
+
+  /// Queues a request, or throws if it is invalid. `on_update` is called, on the engine's thread,
+  /// whenever there is an update to take; it must return quickly and must not use the generation.
+  /// It is not called once the generation is destroyed.
+  Generation generate(Request request, std::function<void()> on_update = {});
+
+  /// Returns and resets the times gathered under `LoadOptions::profile`.
+  std::vector<OperationProfile> take_profile();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The GGUF file for a file, a Hugging Face folder or "owner/repo[:quant]", downloading and
+/// converting whatever is not yet in the cache.
+std::filesystem::path pull(const std::string& source, const Progress& progress = {});
+
+/// Writes `source` as a GGUF file of `type`: F32, F16, BF16, Q8_0, Q4_0, Q4_K_M, Q5_K_M or Q6_K.
+/// The file appears whole or not at all.
+void convert(const std::string& source, const std::filesystem::path& output, std::string_view type,
+             const Progress& progress = {});
+
+std::string_view version();
+
+}  // namespace suri

@@ -1,0 +1,27 @@
+#pragma once
+
+// Only fmt's small front half is included here. Its back half costs seconds to compile, and is
+// built once, in format.cpp.
+#define FMT_ASSERT(condition, message) static_cast<void>(0)
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace suri {
+
+std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
+
+template <class... Args>
+std::string format(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return format_erased(pattern, fmt::make_format_args(arguments...));
+}
+
+/// "512 B", "1.50 GiB".
+std::string format_bytes(uint64_t bytes);
+
+/// `text` with its control characters escaped, so that names from a file cannot drive a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace suri

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/mapping.h"
+#include "formats/metadata.h"
+#include "quant/type.h"
+
+namespace suri {
+
+struct Tensor {
+  std::string name;
+  WeightType type = WeightType::F32;
+  /// Outermost first, as in PyTorch: a matrix is {rows, columns}. A GGUF file lists them reversed.
+  std::vector<int64_t> shape;
+  /// At any alignment.
+  std::span<const std::byte> data;
+  /// The mapping that `data` points into.
+  std::shared_ptr<const Mapping> file;
+};
+
+/// A mapped GGUF model, in one file or several, whose structure has been validated.
+struct Gguf {
+  /// For a split model, `path` may name any of its parts. Errors name the file.
+  static Gguf open(const std::filesystem::path& path);
+
+  /// Null if there is no such tensor. Takes constant or logarithmic time.
+  const Tensor* find(std::string_view name) const;
+
+  /// The first part.
+  std::filesystem::path path;
+  uint64_t file_bytes = 0;
+  Metadata metadata;
+  std::vector<Tensor> tensors;
+};
+
+}  // namespace suri
