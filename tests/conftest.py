@@ -1,0 +1,113 @@
+"""Fixtures: the built programs, outside oracles, random-weight models and servers on loopback."""
+
+import os
+import subprocess
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import harness
+import synth_gguf
+
+ROOT = Path(__file__).parents[1]
+MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("SURI_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def suri(build_dir):
+    """suri(*args, input=None, check=True, env=None) -> the finished process, with text output.
+
+    `env` adds to the environment; a value of None removes a variable."""
+
+    def run(*args, input=None, check=True, env=None):
+        merged = os.environ | (env or {})
+        done = subprocess.run(
+            [build_dir / "suri", *map(str, args)],
+            input=input.encode() if isinstance(input, str) else input or b"",
+            env={name: str(value) for name, value in merged.items() if value is not None},
+            capture_output=True,
+            timeout=600,
+        )
+        # Decoded here because text mode would also turn a carriage return into a newline.
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
+        assert done.returncode in ((0,) if check else (0, 1, 2)), done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def hub_snapshot():
+    """hub_snapshot(repo, patterns=None) -> a local folder of that repository's files."""
+    import huggingface_hub
+
+    def fetch(repo, patterns=None):
+        try:
+            folder = huggingface_hub.snapshot_download(
+                repo, allow_patterns=patterns or MODEL_FILES, ignore_patterns=["*/*"]
+            )
+        except OSError as error:
+            pytest.skip(f"the hub does not serve {repo}: {type(error).__name__}")
+        return Path(folder)
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """llama_cpp(tool) -> the path of one of llama.cpp's programs, such as "llama-server"."""
+    folder = Path(os.environ.get("LLAMA_CPP_DIR", ROOT / ".venv/llama.cpp/bin"))
+
+    def find(tool):
+        if not (folder / tool).exists():
+            pytest.skip(f"llama.cpp's {tool} is not in {folder}; set LLAMA_CPP_DIR")
+        return folder / tool
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """model(shape, type, **fields) -> the path of a tiny model with that architecture."""
+
+    @cache
+    def make(shape="llama3-8b", kind="Q4_K_M", vocab_file=None, **fields):
+        path = tmp_path_factory.mktemp("model") / f"{shape}-{kind}.gguf"
+        tiny = replace(synth_gguf.shrink(synth_gguf.SHAPES[shape]), **fields)
+        synth_gguf.write(str(path), tiny, kind, harness.SEED, vocab_file)
+        return path
+
+    return make
+
+
+def starter(*command):
+    with ExitStack() as stack:
+        yield lambda *args: stack.enter_context(harness.Server(command, *args))
+
+
+@pytest.fixture
+def serve(build_dir):
+    """serve(model, *flags) -> suri's server."""
+    yield from starter(build_dir / "suri", "serve")
+
+
+@pytest.fixture
+def oracle(llama_cpp):
+    """oracle(model, *flags) -> llama.cpp's server, the source of expected numbers."""
+    yield from starter(llama_cpp("llama-server"), "--device", "none")
+
+
+@pytest.fixture
+def scripted(serve, tmp_path):
+    """scripted(pieces, *flags) -> a server whose model answers anything with those tokens."""
+    return lambda pieces, *flags: serve(
+        harness.write_scripted(tmp_path / "scripted.gguf", pieces), *flags
+    )
