@@ -15,6 +15,10 @@
 
 namespace suri {
 
+constexpr std::string_view kGgufMagic = "GGUF";
+/// Of the tensors' data, in a file with no `general.alignment`.
+constexpr uint64_t kGgufDefaultAlignment = 32;
+
 struct Tensor {
   std::string name;
   WeightType type = WeightType::F32;
@@ -38,7 +42,14 @@ struct Gguf {
   std::filesystem::path path;
   uint64_t file_bytes = 0;
   Metadata metadata;
+  /// In the order of the files.
   std::vector<Tensor> tensors;
+
+ private:
+  void index_tensors();
+
+  /// Positions in `tensors`, sorted by name.
+  std::vector<size_t> by_name_;
 };
 
 }  // namespace suri

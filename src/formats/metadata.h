@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,25 @@
 
 namespace suri {
 
+class ByteReader;
+
+/// Numbered as in a GGUF file.
+enum class ValueType : uint32_t {
+  uint8,
+  int8,
+  uint16,
+  int16,
+  uint32,
+  int32,
+  float32,
+  boolean,
+  string,
+  array,
+  uint64,
+  int64,
+  float64,
+};
+
 /// The typed keys of a GGUF file, in order.
 ///
 /// Reading is lenient about width and strict about kind: any integer type reads as an integer, and
@@ -17,11 +37,12 @@ namespace suri {
 /// the key. A missing key gives nothing.
 class Metadata {
  public:
-  Metadata();
-  Metadata(const Metadata& other);
-  Metadata& operator=(const Metadata& other);
-  ~Metadata();
+  /// Reads `count` keys with their values, as a GGUF header holds them.
+  static Metadata decode(ByteReader& reader, uint64_t count);
+  /// Appends what `decode` reads.
+  void encode(std::string& bytes) const;
 
+  size_t size() const { return values_.size(); }
   bool contains(std::string_view key) const;
   bool is_array(std::string_view key) const;
   std::vector<std::string_view> keys() const;
@@ -51,6 +72,26 @@ class Metadata {
 
   /// Applies "KEY=TYPE:VALUE", where TYPE is int, float, bool or str.
   void apply_override(std::string_view assignment);
+
+ private:
+  struct Value {
+    /// Of the elements, in an array.
+    ValueType type;
+    bool is_array;
+    uint64_t count;
+    /// The elements as the file has them, so a vocabulary is one allocation.
+    std::string bytes;
+    uint64_t position = 0;
+  };
+
+  static Value decode_value(ByteReader& reader);
+  void set(std::string_view key, Value value);
+  /// Null if the key is missing. Throws if its value is not what `wanted` describes.
+  const Value* find(std::string_view key, bool is_array, bool (*accepts)(ValueType),
+                    std::string_view wanted) const;
+
+  std::map<std::string, Value, std::less<>> values_;
+  uint64_t next_position_ = 0;
 };
 
 }  // namespace suri
