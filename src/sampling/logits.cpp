@@ -1,0 +1,131 @@
+#include "sampling/logits.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace suri {
+namespace {
+
+// 128 bits is what every x86-64 and ARM64 processor has, so nothing is chosen at run time.
+using Floats = float __attribute__((vector_size(16)));
+using Ints = int32_t __attribute__((vector_size(16)));
+constexpr size_t kLanes = 4;
+constexpr size_t kBlock = 8 * kLanes;
+
+Floats load(const float* values) {
+  Floats lanes;
+  std::memcpy(&lanes, values, sizeof lanes);
+  return lanes;
+}
+
+/// False if the block holds a NaN.
+bool block_is_at_most(const float* block, float threshold) {
+  Ints all = load(block) <= threshold;
+#pragma GCC unroll 8
+  for (size_t i = kLanes; i < kBlock; i += kLanes) all &= load(block + i) <= threshold;
+  const auto halves = std::bit_cast<std::array<int64_t, 2>>(all);
+  return (halves[0] & halves[1]) == -1;
+}
+
+/// Calls `visit` on each token above `threshold`, in token order. It may raise the threshold.
+template <class Visit>
+void visit_above(std::span<const float> logits, const float& threshold, const Visit& visit) {
+  bool found = false;
+  for (size_t begin = 0; begin < logits.size(); begin += kBlock) {
+    const size_t end = std::min(begin + kBlock, logits.size());
+    if (end - begin == kBlock && block_is_at_most(&logits[begin], threshold)) continue;
+    for (size_t i = begin; i < end; ++i) {
+      if (logits[i] <= threshold) continue;
+      if (!std::isfinite(logits[i])) {
+        fail("the model gave token {} a logit of {}; its weights or settings may be damaged", i,
+             logits[i]);
+      }
+      found = true;
+      visit(Candidate{logits[i], static_cast<Token>(i)});
+    }
+  }
+  if (!found) fail("every token is banned; check logit_bias");
+}
+
+/// exp(x) for x <= 0, to a relative error of about 2e-7. Zero where it would be subnormal.
+Floats exp_lanes(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits
+  constexpr float kLn2High = 0x1.62e4p-1F;
+  constexpr float kLn2Low = 0x1.7f7d1cp-20F;
+  const Ints in_range = x > -87.0F;
+  x = std::bit_cast<Floats>(std::bit_cast<Ints>(x) & in_range);
+
+  const Floats shifted = x * 1.44269504F + kRounder;
+  const Floats exponent = shifted - kRounder;
+  const Floats r = x - exponent * kLn2High - exponent * kLn2Low;
+  const Floats r2 = r * r;
+  const Floats tail = (1.0F / 24 + r * (1.0F / 120)) + r2 * (1.0F / 720);
+  const Floats series = (1.0F + r) + r2 * ((0.5F + r * (1.0F / 6)) + r2 * tail);
+
+  const Ints biased = std::bit_cast<Ints>(shifted) - (std::bit_cast<int32_t>(kRounder) - 127);
+  return series * std::bit_cast<Floats>((biased << 23) & in_range);
+}
+
+double block_weight(const float* block, float highest, float scale) {
+  Floats sum{};
+  for (size_t i = 0; i < kBlock; i += kLanes) sum += exp_lanes((load(block + i) - highest) * scale);
+  return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+}
+
+/// Leaves the `count` likeliest in no fixed order, but for the least likely of them being last.
+void partition_best(Candidates& candidates, size_t count) {
+  const auto last = candidates.begin() + static_cast<ptrdiff_t>(count) - 1;
+  std::nth_element(candidates.begin(), last, candidates.end(), kLikelier);
+  candidates.resize(count);
+}
+
+}  // namespace
+
+float highest_logit(std::span<const float> logits) {
+  float highest = kBanned;
+  visit_above(logits, highest, [&](Candidate candidate) { highest = candidate.logit; });
+  return highest;
+}
+
+double total_weight(std::span<const float> logits, float highest, float temperature) {
+  const float scale = std::min(1 / temperature, std::numeric_limits<float>::max());
+  double total = 0;
+  for (; logits.size() >= kBlock; logits = logits.subspan(kBlock)) {
+    total += block_weight(logits.data(), highest, scale);
+  }
+  std::array<float, kBlock> tail;
+  std::fill(std::copy(logits.begin(), logits.end(), tail.begin()), tail.end(), kBanned);
+  return total + block_weight(tail.data(), highest, scale);
+}
+
+void select_best(std::span<const float> logits, size_t count, Candidates& best) {
+  // Pruning only when the buffer has doubled keeps the pass linear even on rising logits.
+  best.clear();
+  float threshold = kBanned;
+  visit_above(logits, threshold, [&](Candidate candidate) {
+    best.push_back(candidate);
+    if (best.size() < 2 * count) return;
+    partition_best(best, count);
+    threshold = best.back().logit;
+  });
+  keep_best(best, count);
+}
+
+void select_from(std::span<const float> logits, float floor, Candidates& selected) {
+  selected.clear();
+  visit_above(logits, std::nextafter(floor, kBanned),
+              [&](Candidate candidate) { selected.push_back(candidate); });
+}
+
+void keep_best(Candidates& candidates, size_t count) {
+  if (count < candidates.size()) partition_best(candidates, count);
+  std::sort(candidates.begin(), candidates.end(), kLikelier);
+}
+
+}  // namespace suri

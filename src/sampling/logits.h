@@ -1,0 +1,45 @@
+#pragma once
+
+// The passes that read a whole vocabulary's logits. All but `total_weight` throw `Error` if a
+// logit is NaN or plus infinity, or if none is finite.
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "suri/token.h"
+
+namespace suri {
+
+inline constexpr float kBanned = -std::numeric_limits<float>::infinity();
+
+/// A token that may still be chosen. Its logit is finite.
+struct Candidate {
+  float logit;
+  Token token;
+};
+
+/// Always in token order or sorted by a total order, never as a partition left them, so that no
+/// result depends on the standard library's algorithms.
+using Candidates = std::vector<Candidate>;
+
+inline constexpr auto kLikelier = [](const Candidate& a, const Candidate& b) {
+  return a.logit != b.logit ? a.logit > b.logit : a.token < b.token;
+};
+
+float highest_logit(std::span<const float> logits);
+
+/// The sum of exp((logit - highest) / temperature).
+double total_weight(std::span<const float> logits, float highest, float temperature);
+
+/// The `count` likeliest tokens that are not banned, likeliest first. `count` is at least 1.
+void select_best(std::span<const float> logits, size_t count, Candidates& best);
+
+/// The tokens whose logit is at least `floor` and that are not banned, in token order. `floor`
+/// must not exceed the highest logit.
+void select_from(std::span<const float> logits, float floor, Candidates& selected);
+
+/// Cuts `candidates` to the `count` likeliest, likeliest first.
+void keep_best(Candidates& candidates, size_t count);
+
+}  // namespace suri

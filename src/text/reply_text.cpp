@@ -1,0 +1,110 @@
+#include "text/reply_text.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+
+namespace suri {
+namespace {
+
+constexpr std::string_view kReplacement = "\uFFFD";
+
+/// The length of a character that starts with `prefix`, or zero if none does.
+size_t character_length(std::string_view prefix) {
+  // Every range of allowed continuation bytes includes the lowest or the highest.
+  for (const uint8_t padding : {0x80, 0xbf}) {
+    std::array<uint8_t, 4> bytes{padding, padding, padding, padding};
+    std::copy(prefix.begin(), prefix.end(), bytes.begin());
+    int32_t code_point = 0;
+    const auto length = utf8proc_iterate(bytes.data(), bytes.size(), &code_point);
+    if (length > 0) return length;
+  }
+  return 0;
+}
+
+/// Decodes `unfinished` followed by `bytes`, and leaves in it the start of a last character.
+std::string decode(std::string_view bytes, std::string& unfinished) {
+  std::string text;
+  while (!bytes.empty()) {
+    unfinished += bytes.front();
+    const size_t length = character_length(unfinished);
+    // A byte that cuts a character short may still start the next one.
+    if (length != 0 || unfinished.size() == 1) bytes.remove_prefix(1);
+    if (length > unfinished.size()) continue;
+    text += length == 0 ? kReplacement : unfinished;
+    unfinished.clear();
+  }
+  return text;
+}
+
+}  // namespace
+
+ReplyText::Stop::Stop(std::string stop_string)
+    : text(std::move(stop_string)), fallback(text.size() + 1) {
+  for (size_t length = 2; length <= text.size(); ++length) {
+    advance(text[length - 1]);
+    fallback[length] = static_cast<uint16_t>(matched);
+  }
+  matched = 0;
+}
+
+void ReplyText::Stop::advance(char byte) {
+  while (matched > 0 && text[matched] != byte) matched = fallback[matched];
+  if (text[matched] == byte) ++matched;
+}
+
+ReplyText::ReplyText(std::vector<std::string> stop_strings) {
+  std::erase(stop_strings, "");
+  if (stop_strings.size() > kMaxStopStrings) {
+    fail("stop has {} strings, and the limit is {}", stop_strings.size(), kMaxStopStrings);
+  }
+  for (std::string& stop : stop_strings) {
+    if (stop.size() > kMaxStopBytes) {
+      fail("a stop string has {} bytes, and the limit is {}", stop.size(), kMaxStopBytes);
+    }
+    // Part of a character could match in the middle of one, and the cut would split it.
+    if (std::string unfinished; decode(stop, unfinished) != stop) {
+      fail("a stop string is not valid UTF-8");
+    }
+    stops_.emplace_back(std::move(stop));
+  }
+}
+
+std::string ReplyText::push(std::string_view piece) {
+  return release(decode(piece, unfinished_character_));
+}
+
+std::string ReplyText::flush() {
+  const bool was_cut_short = !std::exchange(unfinished_character_, {}).empty();
+  const std::string text = release(was_cut_short ? kReplacement : "");
+  for (Stop& stop : stops_) stop.matched = 0;
+  return text + std::exchange(held_, {});
+}
+
+std::string ReplyText::release(std::string_view text) {
+  if (stopped_by_) return {};
+  for (const char byte : text) {
+    held_ += byte;
+    for (Stop& stop : stops_) {
+      stop.advance(byte);
+      if (stop.matched == stop.text.size() && stop.matched > stopped_by_.value_or("").size()) {
+        stopped_by_ = stop.text;
+      }
+    }
+    if (stopped_by_) {
+      held_.resize(held_.size() - stopped_by_->size());
+      return std::exchange(held_, {});
+    }
+  }
+  size_t undecided = 0;
+  for (const Stop& stop : stops_) undecided = std::max(undecided, stop.matched);
+  std::string safe = held_.substr(0, held_.size() - undecided);
+  held_.erase(0, safe.size());
+  return safe;
+}
+
+}  // namespace suri

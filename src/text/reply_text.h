@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace suri {
+
+/// Turns a reply's token pieces into streamed text. The joined output does not depend on how the
+/// bytes were split.
+class ReplyText {
+ public:
+  static constexpr size_t kMaxStopStrings = 1024;
+  static constexpr size_t kMaxStopBytes = 4096;
+
+  /// Ignores empty strings, and throws `Error` for invalid UTF-8 or past the limits above.
+  explicit ReplyText(std::vector<std::string> stop_strings);
+
+  /// Returns the text that is now safe to show: valid UTF-8, and nothing that may still be the
+  /// start of a stop string. Stray bytes become U+FFFD, as with Python's errors="replace".
+  std::string push(std::string_view piece);
+
+  /// Returns whatever was held back, at the end of the reply.
+  std::string flush();
+
+  /// The first stop string to be completed, or the longest of those that end together. The text
+  /// ends before it, and later pieces are dropped.
+  const std::optional<std::string>& stopped_by() const { return stopped_by_; }
+
+ private:
+  /// A Knuth-Morris-Pratt search for one string.
+  struct Stop {
+    explicit Stop(std::string stop_string);
+    void advance(char byte);
+
+    std::string text;
+    /// By length of match: the longest shorter match that ends at the same byte.
+    std::vector<uint16_t> fallback;
+    size_t matched = 0;
+  };
+
+  std::string release(std::string_view text);
+
+  std::vector<Stop> stops_;
+  std::string unfinished_character_;
+  std::string held_;
+  std::optional<std::string> stopped_by_;
+};
+
+}  // namespace suri
