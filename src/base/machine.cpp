@@ -99,9 +99,10 @@ uint64_t available_memory(const fs::path& root) {
     const char *limit, *usage, *active_cache, *inactive_cache;
   };
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
-    for (const Names& names : {Names{"memory.max", "memory.current", "active_file", "inactive_file"},
-                               Names{"memory.limit_in_bytes", "memory.usage_in_bytes",
-                                     "total_active_file", "total_inactive_file"}}) {
+    for (const Names& names :
+         {Names{"memory.max", "memory.current", "active_file", "inactive_file"},
+          Names{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file",
+                "total_inactive_file"}}) {
       const std::optional<uint64_t> limit = first_number(folder / names.limit);
       if (!limit) continue;
       const uint64_t usage = first_number(folder / names.usage).value_or(0);
