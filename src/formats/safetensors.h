@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "formats/gguf.h"
+
+namespace suri {
+
+/// The F32, F16 and BF16 tensors of one mapped file. Empty tensors are left out, and so are those
+/// of integers and booleans, which are masks and position ids. Errors name the file.
+std::vector<Tensor> read_safetensors(const std::filesystem::path& path);
+
+/// The tensors of a Hugging Face folder: model.safetensors, or else the shards that
+/// model.safetensors.index.json lists.
+std::vector<Tensor> read_checkpoint_tensors(const std::filesystem::path& folder);
+
+}  // namespace suri

@@ -1,0 +1,238 @@
+#include "quant/encode_search.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace suri {
+namespace {
+
+/// Explicit lanes fix the order of every sum, so that all compilers write the same file.
+using Lanes = float __attribute__((vector_size(16)));
+
+float total(Lanes lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
+
+/// Far below the smallest step that a block can store, and far above where squares underflow.
+constexpr float kNegligible = 1e-9F;
+
+float reciprocal(float step) { return std::abs(step) < kNegligible * kNegligible ? 0 : 1 / step; }
+
+/// The levels `base + step * q`, for whole numbers `q`.
+struct Grid {
+  float step = 0;
+  float base = 0;
+};
+
+/// Weighted sums over a group's weights `x` and their nearest levels' numbers `q`.
+struct Moments {
+  double q, qq, qx;
+};
+
+/// Weights that share a scale, each with the importance of its error.
+template <int Size>
+class Group {
+ public:
+  template <class Importance>
+  Group(const float* values, int lowest, int highest, const Importance& importance)
+      : lowest_(Lanes{} + static_cast<float>(lowest)),
+        highest_(Lanes{} + static_cast<float>(highest)) {
+    std::memcpy(values_, values, sizeof values_);
+    for (int i = 0; i < kRuns; ++i) importance_[i] = importance(values_[i]);
+  }
+
+  Moments moments(Grid grid) const {
+    const float inverse = reciprocal(grid.step);
+    Lanes q{}, qq{}, qx{};
+    for (int i = 0; i < kRuns; ++i) {
+      const Lanes level = nearest(i, grid.base, inverse);
+      const Lanes weighted = importance_[i] * level;
+      q += weighted;
+      qq += weighted * level;
+      qx += weighted * values_[i];
+    }
+    return {total(q), total(qq), total(qx)};
+  }
+
+  float error(Grid grid) const {
+    const float inverse = reciprocal(grid.step);
+    Lanes sum{};
+    for (int i = 0; i < kRuns; ++i) {
+      const Lanes miss = grid.base + grid.step * nearest(i, grid.base, inverse) - values_[i];
+      sum += importance_[i] * miss * miss;
+    }
+    return total(sum);
+  }
+
+  /// Codes count from the lowest level.
+  void write_codes(Grid grid, uint8_t* codes) const {
+    const float inverse = reciprocal(grid.step);
+    for (int i = 0; i < kRuns; ++i) {
+      const Lanes four = nearest(i, grid.base, inverse) - lowest_;
+      for (int lane = 0; lane < 4; ++lane) codes[4 * i + lane] = static_cast<uint8_t>(four[lane]);
+    }
+  }
+
+  /// The total importance, and the weighted sum of the weights.
+  std::pair<double, double> totals() const {
+    Lanes ones{}, x{};
+    for (int i = 0; i < kRuns; ++i) {
+      ones += importance_[i];
+      x += importance_[i] * values_[i];
+    }
+    return {total(ones), total(x)};
+  }
+
+ private:
+  static constexpr int kRuns = Size / 4;
+
+  Lanes nearest(int run, float base, float inverse) const {
+    // Floats of this size are whole numbers, so adding it rounds.
+    constexpr float kRounder = 0x1.8p23F;
+    Lanes level = (values_[run] - base) * inverse;
+    level = level > lowest_ ? level : lowest_;
+    level = level < highest_ ? level : highest_;
+    return (level + kRounder) - kRounder;
+  }
+
+  Lanes lowest_;
+  Lanes highest_;
+  Lanes values_[kRuns];
+  Lanes importance_[kRuns];
+};
+
+/// The search stretches a group's range by up to one level either way, in this many moves.
+constexpr int kStretches = 10;
+
+float stretched(int levels, int move) {
+  return static_cast<float>(levels) + static_cast<float>(move) / kStretches;
+}
+
+Group<32> group_with_min(const float* values, int top_code) {
+  float squares = 0;
+  for (int i = 0; i < 32; ++i) squares += values[i] * values[i];
+  const float typical = std::sqrt(squares / 32);
+  return {values, 0, top_code, [typical](Lanes x) { return typical + (x < 0 ? -x : x); }};
+}
+
+/// Each stretch proposes codes, and least squares gives the best grid for those codes. The format
+/// cannot store a base above zero.
+Grid fit_with_min(const Group<32>& group, const float* values, int top_code) {
+  const float low = std::min(0.0F, *std::min_element(values, values + 32));
+  const float range = *std::max_element(values, values + 32) - low;
+  Grid best{range / static_cast<float>(top_code), low};
+  if (range < kNegligible) return best;
+
+  const auto [ones, x] = group.totals();
+  double most_explained = 0;
+  for (int move = -kStretches; move <= kStretches; ++move) {
+    const Moments m = group.moments({range / stretched(top_code, move), low});
+    const double determinant = ones * m.qq - m.q * m.q;
+    // Nearly equal codes determine no step.
+    if (determinant <= 1e-5 * ones * m.qq) continue;
+    const double base = std::min(0.0, (m.qq * x - m.q * m.qx) / determinant);
+    const double step = (m.qx - base * m.q) / m.qq;
+    const double explained = step * m.qx + base * x;
+    if (step > 0 && explained > most_explained) {
+      most_explained = explained;
+      best = {static_cast<float>(step), static_cast<float>(base)};
+    }
+  }
+  return best;
+}
+
+Group<16> symmetric_group(const float* values) {
+  return {values, -32, 31, [](Lanes x) { return x * x; }};
+}
+
+bool smaller_magnitude(float a, float b) { return std::abs(a) < std::abs(b); }
+
+/// The step takes the sign that puts the largest weight on the longer, negative side.
+float fit_symmetric(const Group<16>& group, const float* values) {
+  const float extreme = *std::max_element(values, values + 16, smaller_magnitude);
+  if (std::abs(extreme) < kNegligible) return 0;
+  double best = 0;
+  double most_explained = 0;
+  for (int move = -kStretches; move <= kStretches; ++move) {
+    const Moments m = group.moments({-extreme / stretched(32, move)});
+    const double step = m.qx / m.qq;
+    if (step * m.qx > most_explained) {
+      most_explained = step * m.qx;
+      best = step;
+    }
+  }
+  return static_cast<float>(best);
+}
+
+/// The two multiples of `unit`, from `lowest` to `highest`, that lie around `value`.
+std::array<int, 2> multiples_around(float value, float unit, int lowest, int highest) {
+  const float below = std::clamp(std::floor(value * reciprocal(unit)), static_cast<float>(lowest),
+                                 static_cast<float>(highest - 1));
+  return {static_cast<int>(below), static_cast<int>(below) + 1};
+}
+
+/// A block's scale must not round to zero while its weights are not.
+Half nonzero_half(float value) {
+  Half half = Half::from(value);
+  if (value != 0 && half.value() == 0) half.bits |= 1;
+  return half;
+}
+
+}  // namespace
+
+Unpacked<256, 8> search_with_mins(const float* values, int top_code) {
+  constexpr int kTopScale = 63;
+  std::array<Grid, 8> ideal;
+  Grid widest;
+  for (int g = 0; g < 8; ++g) {
+    ideal[g] = fit_with_min(group_with_min(values + 32 * g, top_code), values + 32 * g, top_code);
+    widest = {std::max(widest.step, ideal[g].step), std::min(widest.base, ideal[g].base)};
+  }
+
+  Unpacked<256, 8> block{};
+  block.d = nonzero_half(widest.step / kTopScale);
+  block.dmin = nonzero_half(-widest.base / kTopScale);
+  const float d = block.d.value();
+  const float dmin = block.dmin.value();
+  const auto grid = [&](int scale, int min) {
+    return Grid{d * static_cast<float>(scale), -dmin * static_cast<float>(min)};
+  };
+  for (int g = 0; g < 8; ++g) {
+    const Group<32> group = group_with_min(values + 32 * g, top_code);
+    float least_error = std::numeric_limits<float>::infinity();
+    for (const int scale : multiples_around(ideal[g].step, d, 0, kTopScale)) {
+      for (const int min : multiples_around(-ideal[g].base, dmin, 0, kTopScale)) {
+        const float error = group.error(grid(scale, min));
+        if (error >= least_error) continue;
+        least_error = error;
+        block.scales[g] = scale;
+        block.mins[g] = min;
+      }
+    }
+    group.write_codes(grid(block.scales[g], block.mins[g]), &block.codes[32 * g]);
+  }
+  return block;
+}
+
+Unpacked<256, 16> search_symmetric(const float* values) {
+  constexpr int kScaleZero = 128;
+  std::array<float, 16> ideal;
+  for (int g = 0; g < 16; ++g) {
+    ideal[g] = fit_symmetric(symmetric_group(values + 16 * g), values + 16 * g);
+  }
+
+  Unpacked<256, 16> block{};
+  const float widest = *std::max_element(ideal.begin(), ideal.end(), smaller_magnitude);
+  block.d = nonzero_half(-widest / kScaleZero);
+  const float d = block.d.value();
+  const auto grid = [d](int scale) { return Grid{d * static_cast<float>(scale)}; };
+  for (int g = 0; g < 16; ++g) {
+    const Group<16> group = symmetric_group(values + 16 * g);
+    const auto [below, above] = multiples_around(ideal[g], d, -kScaleZero, kScaleZero - 1);
+    const int scale = group.error(grid(above)) < group.error(grid(below)) ? above : below;
+    block.scales[g] = scale + kScaleZero;
+    group.write_codes(grid(scale), &block.codes[16 * g]);
+  }
+  return block;
+}
+
+}  // namespace suri
