@@ -1,0 +1,107 @@
+#include "convert/checkpoint.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "formats/bytes.h"
+#include "formats/safetensors.h"
+
+namespace suri {
+namespace {
+
+std::string plain_name(std::string_view name) {
+  // "model." comes before or after "language_model.", depending on the version of transformers.
+  for (const std::string_view prefix : {"model.", "language_model.", "model.", "transformer.",
+                                        "bert.", "roberta.", "nomic_bert."}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  // The first BERT checkpoints kept TensorFlow's names for a norm's parameters.
+  const std::string module(name.substr(0, name.rfind('.')));
+  if (name.ends_with(".gamma")) return module + ".weight";
+  if (name.ends_with(".beta")) return module + ".bias";
+  return std::string(name);
+}
+
+std::string describe(const Shape& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += suri::format("{}{}", text.empty() ? "" : " x ", size);
+  return abridged(text);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const std::filesystem::path& folder, SourceModel& model)
+    : folder_(folder), model_(model) {
+  for (const Tensor& tensor : read_checkpoint_tensors(folder)) {
+    if (!tensors_.emplace(plain_name(tensor.name), tensor).second) {
+      fail("{}: tensor {} appears twice", folder.string(), abridged(tensor.name));
+    }
+  }
+}
+
+void Checkpoint::enter_layer(std::string_view layers, int64_t index) {
+  source_prefix_ = suri::format("{}.{}.", layers, index);
+  target_prefix_ = suri::format("blk.{}.", index);
+}
+
+void Checkpoint::leave_layer() {
+  source_prefix_.clear();
+  target_prefix_.clear();
+}
+
+bool Checkpoint::has(std::string_view source) const {
+  return tensors_.contains(source_prefix_ + std::string(source));
+}
+
+Tensor Checkpoint::take(std::string_view source, const Shape& shape) {
+  const std::string name = source_prefix_ + std::string(source);
+  auto node = tensors_.extract(name);
+  if (!node) fail("{}: tensor {} is missing", folder_.string(), name);
+  if (node.mapped().shape != shape) {
+    fail("{}: tensor {} is {}, but config.json implies {}", folder_.string(), node.mapped().name,
+         describe(node.mapped().shape), describe(shape));
+  }
+  return std::move(node.mapped());
+}
+
+SourceWeight& Checkpoint::add(std::string_view target, Shape shape, std::vector<Tensor> pieces) {
+  model_.weights.push_back(
+      {target_prefix_ + std::string(target), std::move(shape), std::move(pieces)});
+  return model_.weights.back();
+}
+
+SourceWeight& Checkpoint::add(std::string_view target, const Tensor& tensor) {
+  return add(target, tensor.shape, {tensor});
+}
+
+SourceWeight& Checkpoint::weight(std::string_view source, std::string_view target,
+                                 const Shape& shape) {
+  return add(std::string(target) + ".weight", take(std::string(source) + ".weight", shape));
+}
+
+SourceWeight& Checkpoint::bias(std::string_view source, std::string_view target, int64_t size) {
+  return add(std::string(target) + ".bias", take(std::string(source) + ".bias", {size}));
+}
+
+void Checkpoint::weight_and_bias(std::string_view source, std::string_view target,
+                                 const Shape& shape) {
+  weight(source, target, shape);
+  bias(source, target, shape.front());
+}
+
+size_t Checkpoint::skip(std::initializer_list<std::string_view> affixes) {
+  return std::erase_if(tensors_, [&](const auto& entry) {
+    return std::any_of(affixes.begin(), affixes.end(), [&](std::string_view affix) {
+      return entry.first.starts_with(affix) || entry.first.ends_with(affix);
+    });
+  });
+}
+
+void Checkpoint::finish() const {
+  if (tensors_.empty()) return;
+  fail("{}: tensor {} is unknown in the {} model that config.json describes", folder_.string(),
+       abridged(tensors_.begin()->second.name), model_.metadata.describe("general.architecture"));
+}
+
+}  // namespace suri

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "convert/source_weight.h"
+
+namespace suri {
+
+using Shape = std::vector<int64_t>;
+
+/// Moves the tensors of a Hugging Face folder into a model, under their GGUF names.
+///
+/// Tensors are named here without the prefixes that vary with the class that saved them, such as
+/// "model." and "transformer.". One that is missing, or has another shape, throws.
+class Checkpoint {
+ public:
+  Checkpoint(const std::filesystem::path& folder, SourceModel& model);
+
+  /// Until `leave_layer`, names are relative to "`layers`.`index`." and to "blk.`index`.".
+  void enter_layer(std::string_view layers, int64_t index);
+  void leave_layer();
+
+  /// False once the tensor has been taken.
+  bool has(std::string_view source) const;
+  Tensor take(std::string_view source, const Shape& shape);
+  /// The reference lasts until the next weight is added.
+  SourceWeight& add(std::string_view target, Shape shape, std::vector<Tensor> pieces);
+  SourceWeight& add(std::string_view target, const Tensor& tensor);
+
+  /// Moves "`source`.weight" to "`target`.weight".
+  SourceWeight& weight(std::string_view source, std::string_view target, const Shape& shape);
+  /// Moves "`source`.bias" to "`target`.bias".
+  SourceWeight& bias(std::string_view source, std::string_view target, int64_t size);
+  /// Both, for a linear layer or a layer norm.
+  void weight_and_bias(std::string_view source, std::string_view target, const Shape& shape);
+
+  /// Drops the tensors whose names start or end with one of `affixes`, and counts them.
+  size_t skip(std::initializer_list<std::string_view> affixes);
+  /// Throws if a tensor was neither taken nor skipped.
+  void finish() const;
+
+ private:
+  std::filesystem::path folder_;
+  SourceModel& model_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+  std::string source_prefix_;
+  std::string target_prefix_;
+};
+
+}  // namespace suri

@@ -1,0 +1,131 @@
+#include "convert/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/format.h"
+#include "formats/bytes.h"
+
+namespace suri {
+namespace {
+
+constexpr std::string_view kOriginalContext = "original_max_position_embeddings";
+
+/// The context before it was extended.
+int64_t original_context(const Config& config, const Config& rope) {
+  if (config.has(kOriginalContext)) return config.count(kOriginalContext);
+  return rope.count_or(kOriginalContext, config.count("max_position_embeddings"));
+}
+
+double extension(const Config& config, const Config& rope) {
+  return rope.positive_or("factor", static_cast<double>(config.count("max_position_embeddings")) /
+                                        static_cast<double>(original_context(config, rope)));
+}
+
+/// Llama 3 slows the pairs that turn few times in the original context, and blends in between.
+std::vector<float> llama3_factors(const Config& config, const Config& rope, double base,
+                                  int64_t dimensions) {
+  const double factor = rope.positive("factor");
+  const double few_turns = rope.positive("low_freq_factor");
+  const double many_turns = rope.positive("high_freq_factor");
+  const auto context = static_cast<double>(original_context(config, rope));
+  std::vector<float> factors;
+  for (int64_t i = 0; i < dimensions; i += 2) {
+    const double frequency =
+        std::pow(base, -static_cast<double>(i) / static_cast<double>(dimensions));
+    const double turns = context * frequency / (2 * std::numbers::pi);
+    double kept = turns >= many_turns ? 1 : 0;
+    if (turns > few_turns && turns < many_turns)
+      kept = (turns - few_turns) / (many_turns - few_turns);
+    factors.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
+  }
+  return factors;
+}
+
+void describe_yarn(const Config& config, const Config& rope, const ModelKeys& keys) {
+  rope.expect(R"({"beta_fast": 32, "beta_slow": 1, "truncate": true})");
+  const double factor = extension(config, rope);
+  if (factor < 1) rope.reject("factor", "should be at least 1");
+  keys.text("rope.scaling.type", "yarn");
+  keys.real("rope.scaling.factor", factor);
+  keys.count("rope.scaling.original_context_length", original_context(config, rope));
+
+  // Readers apply the usual magnitude themselves, and multiply it by this key.
+  const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(factor); };
+  double wanted = magnitude(1);
+  if (rope.has("mscale") && rope.has("mscale_all_dim")) {
+    wanted = magnitude(rope.positive("mscale")) / magnitude(rope.positive("mscale_all_dim"));
+  }
+  wanted = rope.positive_or("attention_factor", wanted);
+  if (wanted != magnitude(1)) keys.real("rope.scaling.attn_factor", wanted / magnitude(1));
+}
+
+void describe_longrope(const Config& config, const Config& rope, int64_t dimensions,
+                       const ModelKeys& keys) {
+  for (const char* length : {"long", "short"}) {
+    const std::string key = suri::format("{}_factor", length);
+    const std::vector<float> factors = rope.positives(key);
+    if (std::ssize(factors) != dimensions / 2) {
+      rope.reject(key, suri::format("should hold {} numbers", dimensions / 2));
+    }
+    keys.model().weights.push_back(
+        SourceWeight::of(suri::format("rope_factors_{}.weight", length), factors));
+  }
+  const int64_t context = original_context(config, rope);
+  const double growth = std::log(std::max(1.0, extension(config, rope))) /
+                        std::log(static_cast<double>(std::max<int64_t>(context, 2)));
+  keys.count("rope.scaling.original_context_length", context);
+  keys.real("rope.scaling.attn_factor",
+            rope.positive_or("attention_factor", std::sqrt(1 + growth)));
+}
+
+}  // namespace
+
+Config rope_settings(const Config& config) {
+  return config.object(config.either("rope_scaling", "rope_parameters"));
+}
+
+void describe_rope(const Config& config, const Config& rope, int64_t head_size,
+                   const ModelKeys& keys) {
+  const std::string_view architecture = keys.architecture();
+  const auto setting = [&](std::string_view key, double fallback) {
+    return rope.positive_or(key, config.positive_or(key, fallback));
+  };
+  const double base = setting("rope_theta", 10000);
+  const double share = setting("partial_rotary_factor", 1);
+  if (share > 1 || (share < 1 && architecture != "phi3")) {
+    config.reject("partial_rotary_factor", suri::format("cannot be {} in {}", share, architecture));
+  }
+  const auto dimensions = static_cast<int64_t>(static_cast<double>(head_size) * share);
+  if (dimensions < 2 || dimensions % 2 != 0 || dimensions > 65536) {
+    config.reject("head_dim",
+                  suri::format("gives {} channels to rotate, and that should be an even "
+                               "number up to 65536",
+                               dimensions));
+  }
+  keys.real("rope.freq_base", base);
+  keys.count("rope.dimension_count", dimensions);
+
+  const std::string_view type_key = rope.either("rope_type", "type");
+  const std::string type = rope.has(type_key) ? rope.text(type_key) : "default";
+  // Dynamic scaling changes nothing within the model's own context.
+  if (type == "default" || type == "dynamic") return;
+  // Phi-3's first releases had other names for LongRoPE.
+  if (architecture == "phi3" && (type == "longrope" || type == "su" || type == "yarn")) {
+    describe_longrope(config, rope, dimensions, keys);
+  } else if (type == "linear") {
+    keys.text("rope.scaling.type", "linear");
+    keys.real("rope.scaling.factor", rope.positive("factor"));
+  } else if (type == "yarn") {
+    describe_yarn(config, rope, keys);
+  } else if (type == "llama3" && architecture == "llama") {
+    keys.model().weights.push_back(
+        SourceWeight::of("rope_freqs.weight", llama3_factors(config, rope, base, dimensions)));
+  } else {
+    rope.reject(type_key,
+                suri::format("is {}, which is not supported in {}", abridged(type), architecture));
+  }
+}
+
+}  // namespace suri

@@ -1,0 +1,99 @@
+#include "convert/type_mix.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+
+namespace suri {
+namespace {
+
+using enum WeightType;
+
+constexpr FileType kFileTypes[] = {
+    {"F32", 0, F32},   {"F16", 1, F16},      {"BF16", 32, BF16},   {"Q8_0", 7, Q8_0},
+    {"Q4_0", 2, Q4_0}, {"Q4_K_M", 15, Q4_K}, {"Q5_K_M", 17, Q5_K}, {"Q6_K", 18, Q6_K},
+};
+
+bool fits(WeightType type, const SourceWeight& weight) {
+  return weight.shape.back() % type_info(type).block_values == 0;
+}
+
+/// A type that is at least as precise, in blocks of 32.
+WeightType with_small_blocks(WeightType type) {
+  if (type == Q4_K) return Q5_0;
+  if (type == Q5_K) return Q5_1;
+  return type == Q6_K ? Q8_0 : type;
+}
+
+}  // namespace
+
+const FileType& find_file_type(std::string_view name) {
+  std::string upper(name);
+  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  std::string known;
+  for (const FileType& type : kFileTypes) {
+    if (type.name == upper) return type;
+    known += suri::format("{}{}", known.empty() ? "" : ", ", type.name);
+  }
+  fail("cannot convert to '{}'; the types are {}", name, known);
+}
+
+const FileType& own_file_type(const SourceModel& model) {
+  return find_file_type(type_info(model.find("token_embd.weight")->pieces.front().type).name);
+}
+
+bool is_quantizable(const SourceWeight& weight) {
+  const std::string_view name = weight.name;
+  if (!name.ends_with("weight") || weight.shape.size() == 1 || weight.rows() == 1) return false;
+  return !name.ends_with("_norm.weight") && !name.ends_with("ffn_gate_inp.weight") &&
+         name != "position_embd.weight" && name != "token_types.weight";
+}
+
+TypeMix::TypeMix(const SourceModel& model, const FileType& file_type)
+    : usual_(file_type.usual), has_output_(model.find("output.weight") != nullptr) {
+  const Metadata& metadata = model.metadata;
+  const std::string_view architecture = metadata.text("general.architecture").value_or("");
+  const auto count = [&](std::string_view name) -> int64_t {
+    const std::string key = suri::format("{}.{}", architecture, name);
+    return metadata.is_array(key) ? 0 : metadata.integer(key).value_or(0);
+  };
+  layers_ = std::clamp<int64_t>(count("block_count"), 0, 1 << 30);
+  has_eight_experts_ = count("expert_count") == 8;
+  const int64_t kv_heads = count("attention.head_count_kv");
+  const bool is_grouped = kv_heads != 0 && kv_heads != count("attention.head_count");
+  is_70b_ = layers_ == 80 && (architecture == "qwen2" || (architecture == "llama" && is_grouped));
+}
+
+/// The first and last eighths of the layers do, and every third layer between them.
+bool TypeMix::deserves_more_bits(std::string_view name) const {
+  if (!name.starts_with("blk.") || (usual_ != Q4_K && usual_ != Q5_K)) return false;
+  int64_t layer = 0;
+  std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+  return layer < layers_ / 8 || layer >= 7 * layers_ / 8 || (layer - layers_ / 8) % 3 == 2;
+}
+
+WeightType TypeMix::preferred(const SourceWeight& weight) const {
+  const std::string_view name = weight.name;
+  if (name == (has_output_ ? "output.weight" : "token_embd.weight")) {
+    return usual_ == Q8_0 ? Q8_0 : Q6_K;
+  }
+  if (name.ends_with("attn_v.weight") || name.ends_with("attn_qkv.weight")) {
+    if (has_eight_experts_) return Q8_0;
+    if (deserves_more_bits(name)) return Q6_K;
+    if (is_70b_ && usual_ == Q4_K) return Q5_K;
+  }
+  if (has_eight_experts_ && name.ends_with("attn_k.weight")) return Q8_0;
+  if (has_eight_experts_ && name.ends_with("attn_output.weight") && usual_ == Q4_K) return Q5_K;
+  if (name.find("ffn_down") != std::string_view::npos && deserves_more_bits(name)) return Q6_K;
+  return usual_;
+}
+
+WeightType TypeMix::choose(const SourceWeight& weight) const {
+  if (type_info(usual_).block_values == 1) return usual_;
+  const WeightType type = preferred(weight);
+  if (fits(type, weight)) return type;
+  return fits(with_small_blocks(type), weight) ? with_small_blocks(type) : F16;
+}
+
+}  // namespace suri
