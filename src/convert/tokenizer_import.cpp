@@ -1,0 +1,290 @@
+#include "convert/tokenizer_import.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/mapping.h"
+#include "convert/tokenizer_source.h"
+#include "formats/json_file.h"
+#include "text/tokenizer.h"
+
+namespace suri {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace tokenizer;
+using nlohmann::json;
+
+constexpr int64_t kMaxRows = int64_t{1} << 24;
+
+/// Names `path` in whatever `read` finds wrong.
+template <class Read>
+void blaming(const fs::path& path, const Read& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  } catch (const json::exception& error) {
+    fail("{}: {}", path.string(), printable(error.what()));
+  }
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+json read_if_present(const fs::path& path) { return is_file(path) ? read_json(path) : json(); }
+
+/// The optional files. A missing one is null.
+struct Settings {
+  explicit Settings(const fs::path& folder)
+      : tokenizer(read_if_present(folder / "tokenizer_config.json")),
+        special_tokens(read_if_present(folder / "special_tokens_map.json")),
+        model(read_if_present(folder / "config.json")),
+        generation(read_if_present(folder / "generation_config.json")) {}
+
+  json tokenizer;
+  json special_tokens;
+  json model;
+  json generation;
+};
+
+void read_source(const fs::path& folder, const Settings& settings, Source& source,
+                 Metadata& metadata) {
+  if (const fs::path path = folder / "tokenizer.json"; is_file(path)) {
+    const json file = read_json(path);
+    blaming(path, [&] { read_tokenizer_json(file, source, metadata); });
+  } else if (const fs::path model = folder / "tokenizer.model"; is_file(model)) {
+    blaming(model, [&] { read_sentence_piece_model(model, source, metadata); });
+    if (member(settings.tokenizer, "legacy") == false && *metadata.flag(key::kAddSpacePrefix)) {
+      metadata.set_text(key::kSpacePrefix, "first");
+    }
+    const json added = read_if_present(folder / "added_tokens.json");
+    blaming(folder / "added_tokens.json", [&] {
+      for (const auto& entry : added.items()) {
+        add_token(entry.value().get<int64_t>(), {{"content", entry.key()}}, source);
+      }
+    });
+  } else {
+    fail(
+        "{} has no tokenizer.json or tokenizer.model; transformers writes one with "
+        "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+        folder.string());
+  }
+  blaming(folder / "tokenizer_config.json", [&] {
+    for (const auto& entry : member(settings.tokenizer, "added_tokens_decoder").items()) {
+      int64_t id = -1;
+      std::from_chars(entry.key().data(), entry.key().data() + entry.key().size(), id);
+      add_token(id, entry.value(), source);
+    }
+  });
+}
+
+/// The token that the settings give a role such as "eos", which makes it special.
+std::optional<Token> named_token(const Settings& settings, std::string_view role, Source& source) {
+  for (const json* file : {&settings.tokenizer, &settings.special_tokens}) {
+    const json& value = member(*file, format("{}_token", role));
+    const json& name = value.is_object() ? member(value, "content") : value;
+    if (!name.is_string()) continue;
+    const auto found = std::find_if(
+        source.tokens.begin(), source.tokens.end(),
+        [&](const auto& token) { return token.text == name.get_ref<const std::string&>(); });
+    if (found == source.tokens.end()) continue;
+    if (found->type != TokenType::unknown) found->type = TokenType::control;
+    return static_cast<Token>(found - source.tokens.begin());
+  }
+  return {};
+}
+
+/// The ids that the model's own settings give a role. Stale ones, such as -1, are left out.
+std::vector<Token> configured_ids(const Settings& settings, std::string_view role,
+                                  const Source& source) {
+  std::vector<Token> ids;
+  for (const json* file :
+       {&settings.model, &member(settings.model, "text_config"), &settings.generation}) {
+    for (const json& id : member(*file, format("{}_token_id", role))) {  // one, or a list
+      if (id.is_number_unsigned() && id.get<uint64_t>() < source.tokens.size()) {
+        ids.push_back(id.get<Token>());
+      }
+    }
+  }
+  return ids;
+}
+
+void set_roles(const Settings& settings, Source& source, Metadata& metadata) {
+  const auto find_role = [&](std::string_view role, std::optional<Token> own = {}) {
+    if (const auto named = named_token(settings, role, source)) return named;
+    const std::vector<Token> ids = configured_ids(settings, role, source);
+    return ids.empty() ? own : ids[0];
+  };
+  const auto set_id = [&](std::string_view key, std::optional<Token> token) {
+    if (token) metadata.set_uint32(key, *token);
+  };
+  std::optional<Token> bos = find_role("bos", source.bos);
+  std::optional<Token> eos = find_role("eos", source.eos);
+  std::optional<Token> separator = find_role("sep");
+
+  std::vector<Token> ends = configured_ids(settings, "eos", source);
+  // A stale config.json may name an ordinary word, which must not end replies.
+  std::erase_if(ends, [&](Token token) { return source.at(token).type == TokenType::normal; });
+  if (eos) ends.push_back(*eos);
+
+  const json& wants_bos = member(settings.tokenizer, "add_bos_token");
+  bool add_bos = wants_bos.is_boolean() ? wants_bos == true : source.bos.has_value();
+  bool add_eos = member(settings.tokenizer, "add_eos_token") == true;
+  if (const auto& frame = source.frame) {
+    if (frame->opening.size() > 1 || frame->closing.size() > 1) {
+      warn(
+          "tokenizer.json puts several tokens at one end of a text, and only the outer one is "
+          "kept");
+    }
+    add_bos = !frame->opening.empty();
+    add_eos = !frame->closing.empty();
+    if (add_bos) bos = frame->opening.front();
+    if (add_eos) eos = frame->closing.back();
+    if (add_eos && (source.kind == Kind::word_piece || frame->separator.size() > 1))
+      separator = eos;
+    metadata.set_flag(key::kAddSeparator, frame->separator.size() > (add_eos ? 1 : 0));
+    metadata.set_int32s(key::kPairSeparator, frame->separator);
+    metadata.set_flag(key::kPairHasTypes, frame->pair_has_types);
+  }
+  metadata.set_flag(key::kAddBos, add_bos && bos);
+  metadata.set_flag(key::kAddEos, add_eos && eos);
+  set_id(key::kBos, bos);
+  set_id(key::kEos, eos);
+  set_id(key::kSeparator, separator);
+  set_id(key::kPadding, find_role("pad"));
+  set_id(key::kMask, find_role("mask"));
+  const std::optional<Token> named_unknown = find_role("unk");
+  set_id(key::kUnknown, source.unknown ? source.unknown : named_unknown);
+
+  std::erase(ends, eos);
+  std::sort(ends.begin(), ends.end());
+  ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+  if (!ends.empty()) metadata.set_int32s(key::kEndTokens, ends);
+}
+
+/// Puts a token in the form that GGUF files have it.
+void respell(Kind kind, Token id, SourceToken& token) {
+  if (token.text.empty()) token = {.text = format("[PAD{}]", id), .score = token.score};
+  if (token.type != TokenType::normal) return;
+  std::string& text = token.text;
+  if (kind == Kind::word_piece) {
+    // GGUF marks the pieces that start a word, where BERT marks those that do not.
+    text = text.starts_with("##") && text.size() > 2 ? text.substr(2) : "▁" + text;
+  } else if (kind != Kind::byte_bpe && fallback_byte(text)) {
+    token.type = TokenType::byte;
+  }
+}
+
+void set_vocabulary(Source& source, Metadata& metadata) {
+  constexpr std::string_view kModels[] = {"gpt2", "llama", "bert", "t5"};  // by Kind
+  metadata.set_text(key::kModel, kModels[static_cast<int>(source.kind)]);
+  if (source.kind != Kind::byte_bpe) metadata.set_text(key::kPre, "default");
+  if (source.unknown && source.kind != Kind::word_piece) {
+    source.at(*source.unknown).type = TokenType::unknown;
+  }
+  std::vector<std::string> texts;
+  std::vector<int32_t> types;
+  std::vector<float> scores;
+  std::vector<Token> strip_left;
+  std::vector<Token> strip_right;
+  for (Token id = 0; id < std::ssize(source.tokens); ++id) {
+    SourceToken& token = source.tokens[id];
+    respell(source.kind, id, token);
+    texts.push_back(std::move(token.text));
+    types.push_back(static_cast<int32_t>(token.type));
+    scores.push_back(token.score);
+    if (token.strips_left) strip_left.push_back(id);
+    if (token.strips_right) strip_right.push_back(id);
+  }
+  metadata.set_texts(key::kTokens, texts);
+  metadata.set_int32s(key::kTypes, types);
+  if (source.kind == Kind::sentence_piece || source.kind == Kind::unigram) {
+    metadata.set_float32s(key::kScores, scores);
+  }
+  if (!strip_left.empty()) metadata.set_int32s(key::kStripLeft, strip_left);
+  if (!strip_right.empty()) metadata.set_int32s(key::kStripRight, strip_right);
+}
+
+std::string read_template(const fs::path& path) {
+  const Mapping file = Mapping::of_file(path);
+  std::string_view text(reinterpret_cast<const char*>(file.data()), file.bytes().size());
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  return std::string(text);
+}
+
+/// By name. Files of their own win over the settings, as in transformers.
+std::map<std::string, std::string> find_chat_templates(const fs::path& folder,
+                                                       const Settings& settings) {
+  std::map<std::string, std::string> templates;
+  const auto add = [&](const json& file) {
+    const json& value = member(file, "chat_template");
+    if (value.is_string()) {
+      templates["default"] = value.get<std::string>();
+      return;
+    }
+    for (const json& entry : value) {
+      templates[entry.at("name").get<std::string>()] = entry.at("template").get<std::string>();
+    }
+  };
+  const json processor = read_if_present(folder / "chat_template.json");
+  blaming(folder / "chat_template.json", [&] { add(processor); });
+  blaming(folder / "tokenizer_config.json", [&] { add(settings.tokenizer); });
+  if (const fs::path path = folder / "chat_template.jinja"; is_file(path)) {
+    templates["default"] = read_template(path);
+  }
+  std::error_code absent;
+  for (const fs::path& path :
+       fs::directory_iterator(folder / "additional_chat_templates", absent)) {
+    if (path.extension() == ".jinja") templates[path.stem()] = read_template(path);
+  }
+  return templates;
+}
+
+void set_chat_templates(const fs::path& folder, const Settings& settings, Metadata& metadata) {
+  std::vector<std::string> names;
+  for (const auto& [name, text] : find_chat_templates(folder, settings)) {
+    if (name == "default") {
+      metadata.set_text("tokenizer.chat_template", text);
+      continue;
+    }
+    std::string& key = names.emplace_back(name);
+    std::replace_if(
+        key.begin(), key.end(), [](uint8_t c) { return std::isalnum(c) == 0; }, '_');
+    metadata.set_text("tokenizer.chat_template." + key, text);
+  }
+  if (!names.empty()) metadata.set_texts("tokenizer.chat_templates", names);
+}
+
+}  // namespace
+
+void import_tokenizer(const fs::path& folder, int64_t vocabulary_rows, Metadata& metadata) {
+  if (vocabulary_rows < 1 || vocabulary_rows > kMaxRows) {
+    fail("{}: the model has {} vocabulary rows, and 1 to {} are supported", folder.string(),
+         vocabulary_rows, kMaxRows);
+  }
+  const Settings settings(folder);
+  Source source;
+  source.tokens.resize(vocabulary_rows);
+  read_source(folder, settings, source, metadata);
+  set_chat_templates(folder, settings, metadata);
+  if (const json& count = member(settings.model, "type_vocab_size"); count.is_number_unsigned()) {
+    metadata.set_uint32(key::kSegmentTypeCount, count.get<uint32_t>());
+  }
+  blaming(folder, [&] {
+    set_roles(settings, source, metadata);
+    set_vocabulary(source, metadata);
+    // What would not load is refused now, before any weight is converted.
+    const Tokenizer loaded(metadata);
+  });
+}
+
+}  // namespace suri

@@ -1,0 +1,178 @@
+// Byte-level BPE, as in GPT-2: patterns cut the text into words, and ranked merges join bytes.
+
+#include <array>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "text/tokenizer/encoder.h"
+#include "text/tokenizer/merger.h"
+#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/pre_tokenizers.h"
+
+namespace suri::tokenizer {
+namespace {
+
+/// Ranks are floats, which count exactly up to here.
+constexpr size_t kMaxMerges = size_t{1} << 24;
+
+PreTokenizer read_pre_tokenizer(const Metadata& metadata) {
+  const std::string_view name = metadata.text(key::kPre).value_or("");
+  const std::optional<PreTokenizer> known = find_pre_tokenizer(name);
+  PreTokenizer result = known.value_or(PreTokenizer{.splits = {std::string(kByteLevelPattern)}});
+  if (const auto splits = metadata.texts(key::kSplits)) {
+    const auto byte_splits =
+        metadata.texts(key::kByteSplits).value_or(std::vector<std::string_view>());
+    result.splits = {splits->begin(), splits->end()};
+    result.byte_splits = {byte_splits.begin(), byte_splits.end()};
+  } else if (!known) {
+    warn(
+        "{} is {}, so text is split as for GPT-2, which may worsen answers; name the model's own "
+        "pre-tokenizer with --override-kv {}=str:NAME",
+        key::kPre, name.empty() ? "missing" : format("the unknown '{}'", printable(name)),
+        key::kPre);
+  }
+  result.ignore_merges = metadata.flag(key::kIgnoreMerges).value_or(result.ignore_merges);
+  return result;
+}
+
+/// Real vocabularies omit rare control bytes and the lead bytes of the emptiest planes.
+bool is_common_byte(int byte) {
+  return byte == '\t' || byte == '\n' || byte == '\r' || (byte >= ' ' && byte < 0x7F) ||
+         (byte >= 0x80 && byte < 0xC0) || (byte >= 0xC2 && byte <= 0xF0);
+}
+
+/// The merge of each pair of tokens, by open addressing.
+class MergeTable {
+ public:
+  MergeTable(const Metadata& metadata, const Vocabulary& vocabulary) {
+    const auto merges = metadata.texts(key::kMerges);
+    if (!merges) fail("{} is missing", key::kMerges);
+    if (merges->size() > kMaxMerges) fail("{} has more than {} entries", key::kMerges, kMaxMerges);
+    slots_.resize(merges->size() + merges->size() / 2 + 1);
+    std::string bytes;
+    for (size_t rank = 0; rank < merges->size(); ++rank) {
+      const std::string_view merge = (*merges)[rank];
+      const size_t space = merge.find(' ', 1);
+      if (space == std::string_view::npos) {
+        fail("{}: entry {} is not two tokens with a space between them", key::kMerges, rank);
+      }
+      // A merge of tokens that the vocabulary lacks can never apply.
+      bytes.clear();
+      if (!append_spelled_bytes(merge.substr(0, space), bytes)) continue;
+      const size_t middle = bytes.size();
+      if (!append_spelled_bytes(merge.substr(space + 1), bytes)) continue;
+      const Token left = vocabulary.find(std::string_view(bytes).substr(0, middle));
+      const Token right = vocabulary.find(std::string_view(bytes).substr(middle));
+      if (left == kNoToken || right == kNoToken) continue;
+      slots_[slot_of(left, right)] = {
+          left, right, {vocabulary.find(bytes), static_cast<float>(rank)}};
+    }
+  }
+
+  Merge find(Token left, Token right) const { return slots_[slot_of(left, right)].merge; }
+
+ private:
+  struct Slot {
+    Token left = kNoToken;
+    Token right = kNoToken;
+    Merge merge;
+  };
+
+  size_t slot_of(Token left, Token right) const {
+    const uint64_t pair = static_cast<uint64_t>(left) << 24 | static_cast<uint64_t>(right);
+    size_t slot = (pair * 0x9E3779B97F4A7C15 >> 32) * slots_.size() >> 32;
+    while (slots_[slot].left != kNoToken &&
+           (slots_[slot].left != left || slots_[slot].right != right)) {
+      if (++slot == slots_.size()) slot = 0;
+    }
+    return slot;
+  }
+
+  std::vector<Slot> slots_;
+};
+
+class ByteBpe final : public Encoder {
+ public:
+  ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary, const PreTokenizer& pre)
+      : vocabulary_(vocabulary),
+        merges_(metadata, vocabulary),
+        splitter_(pre.splits, key::kSplits),
+        byte_splitter_(pre.byte_splits, key::kByteSplits),
+        ignore_merges_(pre.ignore_merges) {
+    std::string lacking;
+    for (int byte = 0; byte < 256; ++byte) {
+      byte_tokens_[byte] = vocabulary.find(std::string(1, static_cast<char>(byte)));
+      if (byte_tokens_[byte] != kNoToken || !is_common_byte(byte)) continue;
+      lacking += format(" 0x{:02X}{}", byte, byte == '\n' ? " (newline)" : "");
+    }
+    if (!lacking.empty()) {
+      warn("{} lacks these bytes, which will be left out of every text:{}", key::kTokens, lacking);
+    }
+  }
+
+  void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    Merger merger;
+    while (!text.empty()) {
+      // Patterns need valid UTF-8, so a stray byte is a word of its own.
+      const size_t valid = valid_prefix_size(text);
+      if (valid > 0) encode_valid(text.substr(0, valid), merger, tokens);
+      if (valid == text.size()) break;
+      encode_word(text.substr(valid, 1), merger, tokens);
+      text.remove_prefix(valid + 1);
+    }
+  }
+
+ private:
+  void encode_valid(std::string_view text, Merger& merger, std::vector<Token>& tokens) const {
+    std::vector<std::string_view> words = {text};
+    splitter_.split(words);
+    if (byte_splitter_.empty()) {
+      for (const std::string_view word : words) encode_word(word, merger, tokens);
+      return;
+    }
+    std::string spelled;
+    spelled.reserve(2 * text.size());  // so that it never moves
+    for (std::string_view& word : words) {
+      const size_t begin = spelled.size();
+      append_byte_spelling(word, spelled);
+      word = std::string_view(spelled).substr(begin);
+    }
+    byte_splitter_.split(words);
+    std::string bytes;
+    for (const std::string_view word : words) {
+      bytes.clear();
+      append_spelled_bytes(word, bytes);
+      encode_word(bytes, merger, tokens);
+    }
+  }
+
+  void encode_word(std::string_view word, Merger& merger, std::vector<Token>& tokens) const {
+    if (const Token whole = ignore_merges_ ? vocabulary_.find(word) : kNoToken; whole != kNoToken) {
+      tokens.push_back(whole);
+      return;
+    }
+    merger.clear();
+    for (size_t at = 0; at < word.size(); ++at) {
+      // As in `tokenizers`, a lacking byte is dropped and its neighbours may then merge.
+      const Token token = byte_tokens_[static_cast<uint8_t>(word[at])];
+      if (token != kNoToken) merger.add(token, at, at + 1);
+    }
+    merger.run([&](auto& left, auto& right) { return merges_.find(left.token, right.token); },
+               [&](auto& symbol) { tokens.push_back(symbol.token); });
+  }
+
+  const Vocabulary& vocabulary_;
+  MergeTable merges_;
+  Splitter splitter_;
+  Splitter byte_splitter_;
+  bool ignore_merges_;
+  std::array<Token, 256> byte_tokens_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> make_byte_bpe(const Metadata& metadata, const Vocabulary& vocabulary) {
+  return std::make_unique<ByteBpe>(metadata, vocabulary, read_pre_tokenizer(metadata));
+}
+
+}  // namespace suri::tokenizer

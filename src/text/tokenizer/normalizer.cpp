@@ -1,0 +1,154 @@
+#include "text/tokenizer/normalizer.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/tokenizer/pre_tokenizers.h"
+
+namespace suri::tokenizer {
+namespace {
+
+/// Bounds how much a character map can inflate a text.
+constexpr size_t kMaxReplacementBytes = 256;
+
+/// Sets `choice` from a key that holds one of `names`, which are in the enumeration's order.
+template <class Enum>
+void read_choice(const Metadata& metadata, std::string_view key,
+                 std::initializer_list<std::string_view> names, Enum& choice) {
+  const auto name = metadata.text(key);
+  if (!name) return;
+  const auto* found = std::find(names.begin(), names.end(), *name);
+  if (found == names.end()) fail("{} has the unknown value '{}'", key, printable(*name));
+  choice = static_cast<Enum>(found - names.begin());
+}
+
+size_t grapheme_size(std::string_view text) {
+  int32_t state = 0;
+  Character last = character_at(text, 0);
+  size_t size = last.size;
+  while (size < text.size() && last.code >= 0) {
+    const Character next = character_at(text, size);
+    if (next.code < 0 || utf8proc_grapheme_break_stateful(last.code, next.code, &state)) break;
+    last = next;
+    size += next.size;
+  }
+  return size;
+}
+
+}  // namespace
+
+CharacterMap::CharacterMap(const std::vector<int64_t>& bytes) {
+  // The trie's size in bytes, the trie, then the replacements. Numbers are little-endian.
+  const auto word_at = [&](size_t at) {
+    uint32_t word = 0;
+    for (size_t i = 0; i < 4; ++i) word |= uint32_t{static_cast<uint8_t>(bytes[at + i])} << 8 * i;
+    return word;
+  };
+  const size_t trie_bytes = bytes.size() < 4 ? 0 : word_at(0);
+  if (trie_bytes < 4 || trie_bytes % 4 != 0 || 4 + trie_bytes > bytes.size()) {
+    fail("{} is cut short or damaged", key::kCharacterMap);
+  }
+  for (size_t at = 4; at < 4 + trie_bytes; at += 4) units_.push_back(word_at(at));
+  size_t run = 0;
+  for (size_t at = 4 + trie_bytes; at < bytes.size(); ++at) {
+    replacements_ += static_cast<char>(bytes[at]);
+    run = replacements_.back() == '\0' ? 0 : run + 1;
+    if (run > kMaxReplacementBytes) {
+      fail("{} has a replacement of more than {} bytes", key::kCharacterMap, kMaxReplacementBytes);
+    }
+  }
+}
+
+std::optional<std::string_view> CharacterMap::find(std::string_view text) const {
+  const auto offset = [](uint32_t unit) { return (unit >> 10) << ((unit & 0x200) >> 6); };
+  size_t node = offset(units_[0]);
+  for (const char byte : text) {
+    const auto label = static_cast<uint8_t>(byte);
+    node ^= label;
+    if (label == 0 || node >= units_.size() || (units_[node] & 0x800000FF) != label) break;
+    const bool has_value = (units_[node] & 0x100) != 0;
+    node ^= offset(units_[node]);
+    if (!has_value || node >= units_.size()) continue;
+    const size_t value = units_[node] & 0x7FFFFFFF;
+    if (value < replacements_.size()) return replacements_.c_str() + value;
+  }
+  return {};
+}
+
+std::string CharacterMap::apply(std::string_view text) const {
+  // SentencePiece itself replaces longest matches. `tokenizers`, which today's models are trained
+  // with, replaces a short grapheme as a whole and a longer one character by character.
+  constexpr size_t kMaxWholeGrapheme = 5;
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    const std::string_view grapheme = text.substr(0, grapheme_size(text));
+    text.remove_prefix(grapheme.size());
+    if (const auto whole = grapheme.size() <= kMaxWholeGrapheme ? find(grapheme) : std::nullopt) {
+      result += *whole;
+      continue;
+    }
+    for (size_t at = 0; at < grapheme.size();) {
+      const std::string_view character = grapheme.substr(at, character_at(grapheme, at).size);
+      result += find(character).value_or(character);
+      at += character.size();
+    }
+  }
+  return result;
+}
+
+Normalizer::Normalizer(const Metadata& metadata, Kind kind)
+    : has_space_mark_(kind == Kind::sentence_piece || kind == Kind::unigram) {
+  if (has_space_mark_) {
+    if (const auto bytes = metadata.integers(key::kCharacterMap); bytes && !bytes->empty()) {
+      character_map_.emplace(*bytes);
+    }
+    if (metadata.flag(key::kRemoveExtraSpaces).value_or(false)) whitespace_ = Whitespace::trim;
+    read_choice(metadata, key::kWhitespace, {"keep", "collapse", "trim", "split"}, whitespace_);
+    if (metadata.flag(key::kAddSpacePrefix).value_or(kind == Kind::sentence_piece)) {
+      space_prefix_ = SpacePrefix::extra;
+    }
+  } else if (kind == Kind::byte_bpe) {
+    const auto known = find_pre_tokenizer(metadata.text(key::kPre).value_or(""));
+    if (known) normal_form_ = known->normal_form;
+  }
+  read_choice(metadata, key::kNormalForm, {"none", "NFC", "NFKC"}, normal_form_);
+  read_choice(metadata, key::kSpacePrefix, {"never", "first", "always"}, space_prefix_);
+}
+
+std::string Normalizer::with_plain_spaces(std::string_view text) const {
+  const bool trims = whitespace_ == Whitespace::trim || whitespace_ == Whitespace::split;
+  std::string result;
+  result.reserve(text.size() + 1);
+  for (size_t at = 0; at < text.size();) {
+    const auto [code, size] = character_at(text, at);
+    const std::string_view character = text.substr(at, size);
+    at += size;
+    if (code != ' ' && character != kSpaceMark &&
+        !(whitespace_ == Whitespace::split && is_whitespace(code))) {
+      result += character;
+    } else if (whitespace_ == Whitespace::keep ||
+               (result.empty() ? !trims : result.back() != ' ')) {
+      result += ' ';
+    }
+  }
+  if (trims && result.ends_with(' ')) result.pop_back();
+  return result;
+}
+
+std::string Normalizer::apply(std::string_view text, bool starts_text) const {
+  std::string result = normalized(text, normal_form_);
+  if (character_map_) result = character_map_->apply(result);
+  if (has_space_mark_) result = with_plain_spaces(result);
+  const bool wants_space =
+      space_prefix_ == SpacePrefix::always || (space_prefix_ == SpacePrefix::first && starts_text);
+  if (!result.empty() &&
+      (space_prefix_ == SpacePrefix::extra || (wants_space && result[0] != ' '))) {
+    result.insert(result.begin(), ' ');
+  }
+  return result;
+}
+
+}  // namespace suri::tokenizer
