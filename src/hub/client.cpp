@@ -1,0 +1,234 @@
+#include "hub/client.h"
+
+#include <algorithm>
+#include <charconv>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "hub/digest.h"
+#include "hub/documents.h"
+#include "hub/files.h"
+#include "hub/settings.h"
+#include "hub/text.h"
+
+namespace suri::hub {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr auto kOptionalTimeout = 2s;
+constexpr size_t kMaxPageBytes = 16 << 20;
+constexpr int kMaxPages = 1000;
+constexpr size_t kMaxFiles = 100'000;
+
+class Retries {
+ public:
+  /// Whether to try again after `response`. If so, it has waited.
+  bool allow(const HttpResponse& response) {
+    constexpr int kMaxRetries = 4;
+    constexpr int kMaxWaitSeconds = 60;
+    const std::string header = response.header("RETRY-AFTER");
+    int asked = 0;
+    std::from_chars(header.data(), header.data() + header.size(), asked);
+    if (!response.is_transient || used_ == kMaxRetries || asked > kMaxWaitSeconds) return false;
+    std::this_thread::sleep_for(std::max(asked * 1000ms, 250ms * (1 << used_++)));
+    return true;
+  }
+
+ private:
+  int used_ = 0;
+};
+
+std::string percent_encoded(std::string_view path) {
+  std::string encoded;
+  for (const char c : path) {
+    if (is_word({&c, 1}, "/-._~")) {
+      encoded += c;
+    } else {
+      encoded += format("%{:02X}", static_cast<unsigned>(static_cast<unsigned char>(c)));
+    }
+  }
+  return encoded;
+}
+
+/// The target of `<url>; rel="next"` in a Link header, or nothing.
+std::string next_page(const std::string& links) {
+  const size_t relation = std::min(links.find("rel=\"next\""), links.find("rel=next"));
+  if (relation == links.npos) return {};
+  const size_t open = links.rfind('<', relation);
+  if (open == links.npos) return {};
+  return links.substr(open + 1, links.find('>', open) - open - 1);
+}
+
+/// The start of a blob, on disk, and its running hash.
+class PartialBlob {
+ public:
+  PartialBlob(const fs::path& path, const RemoteFile& remote,
+              const std::function<void(uint64_t)>& report)
+      : remote_(remote), file_(path), digest_(empty_digest()) {
+    if (fs::file_size(path) > remote.size) file_.clear();
+    read_blocks(path, [&](std::string_view block) {
+      absorb(block);
+      report(size_);
+    });
+  }
+
+  uint64_t size() const { return size_; }
+  bool is_intact() const { return size_ == remote_.size && digest_.hex() == remote_.hash; }
+  void publish(const fs::path& blob) { file_.publish(blob); }
+
+  void append(std::string_view bytes) {
+    file_.append(bytes);
+    absorb(bytes);
+  }
+
+  void restart() {
+    file_.clear();
+    digest_ = empty_digest();
+    size_ = 0;
+  }
+
+ private:
+  Digest empty_digest() const {
+    return remote_.hash.size() == 64 ? Digest::sha256() : Digest::git_blob(remote_.size);
+  }
+
+  void absorb(std::string_view bytes) {
+    digest_.add(bytes);
+    size_ += bytes.size();
+  }
+
+  const RemoteFile& remote_;
+  AppendFile file_;
+  Digest digest_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace
+
+Client::Client(std::string repository)
+    : repository_(std::move(repository)),
+      endpoint_(endpoint()),
+      token_(access_token()),
+      http_(endpoint_, token_) {}
+
+Listing Client::list(bool is_optional) {
+  const std::string base = format("{}/api/models/{}", endpoint_, repository_);
+  std::string body;
+  query(base + "/revision/main", is_optional, body);
+  Listing listing{parse_commit(body, endpoint_)};
+
+  // Asking by commit keeps the pages and the files consistent if the branch moves meanwhile.
+  std::string url = format("{}/tree/{}?recursive=true&expand=false", base, listing.commit);
+  for (int page = 0; !url.empty(); ++page) {
+    url = next_page(query(url, is_optional, body).header("LINK"));
+    parse_tree_page(body, endpoint_, listing);
+    if (listing.files.size() > kMaxFiles || page == kMaxPages) {
+      fail("{} lists more than {} files or {} pages", repository_, kMaxFiles, kMaxPages);
+    }
+  }
+  return listing;
+}
+
+HttpResponse Client::query(const std::string& url, bool is_optional, std::string& body) {
+  HttpRequest request{.url = url, .timeout = is_optional ? kOptionalTimeout : 0s};
+  request.on_body = [&](const HttpResponse&, std::string_view bytes) {
+    body += bytes;
+    if (body.size() > kMaxPageBytes) {
+      fail("the hub's answer about {} is over {}", repository_, format_bytes(kMaxPageBytes));
+    }
+  };
+  for (Retries retries;;) {
+    body.clear();
+    HttpResponse response = http_.get(request);
+    if (response.is_ok()) return response;
+    if (is_optional || !retries.allow(response)) fail_for(response, repository_);
+  }
+}
+
+void Client::download(const Listing& listing, const std::string& path, const fs::path& partial,
+                      const fs::path& blob, const std::function<void(uint64_t)>& report) {
+  const RemoteFile& remote = listing.files.at(path);
+  const std::string subject = repository_ + '/' + path;
+  PartialBlob bytes(partial, remote, report);
+  bool is_first_block = true;
+
+  HttpRequest request{.url = format("{}/{}/resolve/{}/{}", endpoint_, repository_, listing.commit,
+                                    percent_encoded(path))};
+  request.on_tick = [&] { report(bytes.size()); };
+  request.on_body = [&](const HttpResponse& head, std::string_view block) {
+    if (std::exchange(is_first_block, false) &&
+        !head.header("CONTENT-RANGE").starts_with(format("bytes {}-", request.offset))) {
+      bytes.restart();  // the server ignored the range
+    }
+    if (block.size() > remote.size - bytes.size()) {
+      fs::remove(partial);
+      fail("the hub sent more of {} than the {} bytes that it lists", subject, remote.size);
+    }
+    bytes.append(block);
+    report(bytes.size());
+  };
+
+  // The bytes of an earlier run may be what is wrong, so a first mismatch starts afresh.
+  for (int pass = 0; pass < 2; ++pass) {
+    Retries retries;
+    for (uint64_t furthest = bytes.size(); bytes.size() < remote.size;) {
+      request.offset = bytes.size();
+      is_first_block = true;
+      HttpResponse response = http_.get(request);
+      if (bytes.size() == remote.size) break;
+      if (response.is_ok()) {
+        response.fault = format("it ended after {} of {} bytes", bytes.size(), remote.size);
+        response.is_transient = true;
+      }
+      if (bytes.size() > furthest) {
+        furthest = bytes.size();
+        retries = {};
+      }
+      if (!retries.allow(response)) fail_for(response, subject);
+    }
+    if (bytes.is_intact()) return bytes.publish(blob);
+    bytes.restart();
+  }
+  fs::remove(partial);
+  fail("{} arrived twice with the wrong checksum; something on the way is changing it", subject);
+}
+
+void Client::fail_unverifiable(const std::string& path) const {
+  fail(
+      "the hub lists no checksum for {}/{}; if the model is gated, accept its terms at {}/{} and "
+      "set HF_TOKEN",
+      repository_, path, endpoint_, repository_);
+}
+
+void Client::fail_for(const HttpResponse& response, const std::string& subject) const {
+  if (!response.fault.empty()) {
+    fail("cannot fetch {} from {}: {}", subject, endpoint_, response.fault);
+  }
+  const std::string_view token_advice =
+      token_.empty() ? "set HF_TOKEN" : "check that your token (HF_TOKEN) is valid and has access";
+  if (response.header("X-ERROR-CODE") == "GatedRepo") {
+    fail("{} is gated: accept its terms at {}/{} and {}", repository_, endpoint_, repository_,
+         token_advice);
+  }
+  const std::string message = response.header("X-ERROR-MESSAGE").substr(0, 300);
+  const std::string status =
+      format("HTTP {}{}{}", response.status, message.empty() ? "" : ": ", message);
+  switch (response.status) {
+    case 401:  // also the answer for a missing repository, so as not to reveal private ones
+    case 404:
+      fail("{} was not found at {} ({}); check the name, and if it is private, {}", subject,
+           endpoint_, status, token_advice);
+    case 403:
+      fail("{} refuses access to {} ({}); if it is gated or private, {}", endpoint_, subject,
+           status, token_advice);
+    case 429:
+      fail("{} is limiting requests ({}); try again later", endpoint_, status);
+    default:
+      fail("cannot fetch {} from {}: {}", subject, endpoint_, status);
+  }
+}
+
+}  // namespace suri::hub

@@ -1,0 +1,230 @@
+#include "hub/http.h"
+
+#include <curl/curl.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <exception>
+#include <utility>
+
+#include "base/error.h"
+#include "hub/settings.h"
+#include "hub/text.h"
+
+namespace suri::hub {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxRedirects = 10;
+constexpr long kConnectSeconds = 10;
+constexpr size_t kMaxHeaderBytes = 1 << 20;
+constexpr size_t kMaxUnwantedBodyBytes = 1 << 20;
+
+struct Curl {
+  decltype(&curl_global_init) global_init;
+  decltype(&curl_easy_init) init;
+  decltype(&curl_easy_cleanup) cleanup;
+  decltype(&curl_easy_reset) reset;
+  decltype(&curl_easy_setopt) set;
+  decltype(&curl_easy_getinfo) get;
+  decltype(&curl_easy_perform) perform;
+  decltype(&curl_easy_strerror) describe;
+};
+
+Curl load_curl() {
+  void* library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail("downloads need libcurl (Debian: libcurl4): {}", dlerror());
+  const auto bind = [library]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (function == nullptr) fail("libcurl.so.4 has no {}", name);
+  };
+  Curl curl{};
+  bind(curl.global_init, "curl_global_init");
+  bind(curl.init, "curl_easy_init");
+  bind(curl.cleanup, "curl_easy_cleanup");
+  bind(curl.reset, "curl_easy_reset");
+  bind(curl.set, "curl_easy_setopt");
+  bind(curl.get, "curl_easy_getinfo");
+  bind(curl.perform, "curl_easy_perform");
+  bind(curl.describe, "curl_easy_strerror");
+  const CURLcode code = curl.global_init(CURL_GLOBAL_DEFAULT);
+  if (code != CURLE_OK) fail("libcurl cannot start: {}", curl.describe(code));
+  return curl;
+}
+
+const Curl& curl() {
+  static const Curl loaded = load_curl();
+  return loaded;
+}
+
+bool is_transient(CURLcode code) {
+  switch (code) {
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+      return true;
+    default:
+      return false;
+  }
+}
+
+/// One request and its response, as libcurl's callbacks see them.
+struct Exchange {
+  void* handle;
+  const HttpRequest& request;
+  std::chrono::seconds stall_limit = stall_timeout();
+  Clock::time_point last_byte = Clock::now();
+  size_t header_bytes = 0;
+  size_t unwanted_bytes = 0;
+  bool has_stalled = false;
+  HttpResponse response;
+  std::exception_ptr thrown;
+
+  // Each of these three returns whether to go on.
+
+  bool take_header(std::string_view line) {
+    const size_t colon = line.find(':');
+    if (line.starts_with("HTTP/")) {
+      response.headers.clear();
+    } else if (colon != line.npos) {
+      std::string& value = response.headers[upper_case(line.substr(0, colon))];
+      value += (value.empty() ? "" : ", ") + trimmed(line.substr(colon + 1));
+    }
+    last_byte = Clock::now();
+    header_bytes += line.size();
+    return header_bytes <= kMaxHeaderBytes;
+  }
+
+  bool take_body(std::string_view bytes) {
+    curl().get(handle, CURLINFO_RESPONSE_CODE, &response.status);
+    if (response.is_ok()) {
+      request.on_body(response, bytes);
+    } else {
+      unwanted_bytes += bytes.size();
+    }
+    last_byte = Clock::now();
+    return unwanted_bytes <= kMaxUnwantedBodyBytes;
+  }
+
+  bool tick() {
+    has_stalled = Clock::now() - last_byte > stall_limit;
+    if (request.on_tick) request.on_tick();
+    return !has_stalled;
+  }
+
+  /// An exception must not unwind through libcurl.
+  template <class Step>
+  bool guard(const Step& step) {
+    try {
+      return !thrown && step();
+    } catch (...) {
+      thrown = std::current_exception();
+      return false;
+    }
+  }
+};
+
+template <bool (Exchange::*take)(std::string_view)>
+size_t on_bytes(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& exchange = *static_cast<Exchange*>(context);
+  return exchange.guard([&] { return (exchange.*take)({data, size}); }) ? size : 0;
+}
+
+int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  auto& exchange = *static_cast<Exchange*>(context);
+  return exchange.guard([&] { return exchange.tick(); }) ? 0 : 1;
+}
+
+}  // namespace
+
+std::string HttpResponse::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+HttpClient::HttpClient(const std::string& endpoint, std::string token)
+    : origin_(endpoint.substr(0, endpoint.find('/', endpoint.find("://") + 3)) + '/'),
+      token_(std::move(token)),
+      handle_(curl().init(), curl().cleanup) {
+  if (!handle_) fail("libcurl cannot start a transfer");
+}
+
+HttpResponse HttpClient::get(const HttpRequest& request) {
+  // Redirects are followed here so that the token rule does not depend on libcurl's version.
+  std::string url = request.url;
+  bool is_secure = origin_.starts_with("https://");
+  for (int hop = 0; hop <= kMaxRedirects; ++hop) {
+    if (url.starts_with("https://")) {
+      is_secure = true;
+    } else if (is_secure || !url.starts_with("http://")) {
+      return {.fault = "the hub points to an address that is not HTTPS"};
+    }
+    HttpResponse response = exchange(url, request);
+    url = response.header("LOCATION");
+    if (!response.fault.empty() || response.status / 100 != 3 || url.empty()) return response;
+  }
+  return {.fault = format("more than {} redirects", kMaxRedirects)};
+}
+
+HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& request) {
+  void* handle = handle_.get();
+  const auto set = [handle](CURLoption option, auto value) { curl().set(handle, option, value); };
+  Exchange exchange{handle, request};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  std::string authorization = "Authorization: Bearer " + token_;
+  curl_slist headers{authorization.data(), nullptr};
+  const std::string bundle = certificate_bundle();
+
+  set(CURLOPT_URL, url.c_str());
+  set(CURLOPT_USERAGENT, "suri");
+  if (!token_.empty() && url.starts_with(origin_)) set(CURLOPT_HTTPHEADER, &headers);
+  if (request.offset != 0) set(CURLOPT_RANGE, format("{}-", request.offset).c_str());
+  if (!bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
+  set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  set(CURLOPT_TIMEOUT_MS, static_cast<long>(request.timeout.count()));
+  set(CURLOPT_NOSIGNAL, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+  set(CURLOPT_QUICK_EXIT, 1L);  // else a timeout still waits for a name server that is not there
+#endif
+  set(CURLOPT_BUFFERSIZE, 1L << 19);
+  set(CURLOPT_ERRORBUFFER, detail.data());
+  set(CURLOPT_HEADERFUNCTION, &on_bytes<&Exchange::take_header>);
+  set(CURLOPT_HEADERDATA, &exchange);
+  set(CURLOPT_WRITEFUNCTION, &on_bytes<&Exchange::take_body>);
+  set(CURLOPT_WRITEDATA, &exchange);
+  set(CURLOPT_XFERINFOFUNCTION, &on_tick);
+  set(CURLOPT_XFERINFODATA, &exchange);
+  set(CURLOPT_NOPROGRESS, 0L);
+
+  const CURLcode code = curl().perform(handle);
+  HttpResponse response = std::move(exchange.response);
+  curl().get(handle, CURLINFO_RESPONSE_CODE, &response.status);
+  char* location = nullptr;
+  curl().get(handle, CURLINFO_REDIRECT_URL, &location);
+  if (location != nullptr) response.headers["LOCATION"] = location;  // made absolute
+  curl().reset(handle);  // it keeps the connection, and forgets the pointers into this frame
+  if (exchange.thrown) std::rethrow_exception(exchange.thrown);
+
+  if (exchange.has_stalled) {
+    response.fault = format("nothing arrived for {} s", exchange.stall_limit.count());
+    response.is_transient = true;
+  } else if (code != CURLE_OK) {
+    response.fault = detail[0] != '\0' ? detail.data() : curl().describe(code);
+    response.is_transient = is_transient(code);
+  } else {
+    response.is_transient =
+        response.status == 408 || response.status == 429 || response.status >= 500;
+  }
+  return response;
+}
+
+}  // namespace suri::hub

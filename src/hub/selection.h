@@ -1,0 +1,49 @@
+#pragma once
+
+// Which of a folder's or a repository's files make up the model.
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace suri::hub {
+
+/// Relative paths.
+using FileNames = std::set<std::string>;
+
+/// A GGUF file, or the parts of a split one.
+struct GgufModel {
+  /// The path without the part number and the extension, in upper case.
+  std::string name;
+  /// Such as "Q4_K_M"; empty if the name has none.
+  std::string quant;
+  /// In order.
+  std::vector<std::string> parts;
+  size_t expected_parts = 1;
+
+  bool is_whole() const { return parts.size() == expected_parts; }
+};
+
+enum class Preference { for_running, for_converting };
+
+/// The models that `tag` names, or all of them if it is empty, best first. A tag is a quant or the
+/// end of a file's name, in any letter case. Projectors and importance matrices are not models.
+std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::string& tag,
+                                        Preference preference);
+
+/// Whether two models differ in no more than their quants.
+bool are_variants(const GgufModel& a, const GgufModel& b);
+
+/// "Q4_K_M, Q8_0": a tag for each model.
+std::string list_tags(const std::vector<GgufModel>& models);
+
+inline constexpr const char* kConfig = "config.json";
+inline constexpr const char* kWeights = "model.safetensors";
+inline constexpr const char* kWeightIndex = "model.safetensors.index.json";
+
+bool has_checkpoint(const FileNames& files);
+
+/// The files that conversion reads, other than the weights and their index.
+std::vector<std::string> checkpoint_side_files(const FileNames& files);
+
+}  // namespace suri::hub

@@ -1,0 +1,101 @@
+#include "hub/source.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+
+#include "base/error.h"
+#include "hub/text.h"
+
+namespace suri::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool remove_any_prefix(std::string& text, std::initializer_list<std::string_view> prefixes) {
+  for (const std::string_view prefix : prefixes) {
+    if (!upper_case(text).starts_with(upper_case(prefix))) continue;
+    text.erase(0, prefix.size());
+    return true;
+  }
+  return false;
+}
+
+/// The hub's rule. Without "--" and "..", a repository has a cache folder to itself.
+bool is_valid_name(std::string_view name) {
+  const auto may_end = [](char c) { return c != '-' && c != '.'; };
+  return is_word(name, "-._") && name.size() <= 96 && may_end(name.front()) &&
+         may_end(name.back()) && name.find("--") == name.npos && name.find("..") == name.npos;
+}
+
+bool is_repository(std::string_view text) {
+  const size_t slash = text.find('/');
+  return slash != text.npos && is_valid_name(text.substr(0, slash)) &&
+         is_valid_name(text.substr(slash + 1));
+}
+
+Source split_tag(const std::string& text, Source::Kind kind) {
+  const size_t colon = text.rfind(':');
+  if (colon == text.npos) return {kind, text};
+  const std::string tag = text.substr(colon + 1);
+  return {kind, text.substr(0, colon), upper_case(tag) == "LATEST" ? "" : tag};
+}
+
+/// "hf.co/owner/name[:tag]", or the address of a repository's or a GGUF file's page.
+std::optional<Source> parse_link(const std::string& text) {
+  std::string rest = text;
+  const bool has_scheme = remove_any_prefix(rest, {"https://", "http://"});
+  if (!remove_any_prefix(rest, {"hf.co/", "huggingface.co/", "www.huggingface.co/"})) {
+    if (has_scheme) fail("{}: only huggingface.co links work; for a mirror set HF_ENDPOINT", text);
+    return std::nullopt;
+  }
+  Source source = split_tag(rest.substr(0, rest.find('?')), Source::Kind::repository);
+  while (source.location.ends_with('/')) source.location.pop_back();
+  const size_t name_end = source.location.find('/', source.location.find('/') + 1);
+  std::string page = source.location.substr(std::min(name_end, source.location.size()));
+  source.location.resize(source.location.size() - page.size());
+
+  const bool names_file = remove_any_prefix(page, {"/blob/main/", "/resolve/main/"});
+  if (names_file) source.tag = page;
+  if (!is_repository(source.location) || !(names_file || page.empty() || page == "/tree/main")) {
+    fail("{} does not name a model; write owner/repo[:quant]", text);
+  }
+  return source;
+}
+
+bool has_model_extension(const std::string& path) {
+  const std::string extension = upper_case(fs::path(path).extension().string());
+  return extension == ".GGUF" || extension == ".SAFETENSORS" || extension == ".BIN";
+}
+
+}  // namespace
+
+Source parse_source(const std::string& text) {
+  if (text.empty()) fail("no model was named; give a file, a folder or owner/repo[:quant]");
+  if (text.find('\0') != text.npos) fail("the model's name has a NUL character");
+  std::error_code error;
+  const fs::file_status status = fs::status(text, error);
+  if (fs::exists(status)) {
+    return {fs::is_directory(status) ? Source::Kind::folder : Source::Kind::file, text};
+  }
+  if (const std::optional<Source> link = parse_link(text)) return *link;
+
+  Source source = split_tag(text, Source::Kind::folder);
+  std::error_code absent;
+  if (fs::is_directory(source.location, absent)) return source;
+  if (fs::exists(source.location, absent)) {
+    fail("{} is a file, so it takes no quant; `suri convert` makes one", source.location);
+  }
+  if (status.type() != fs::file_type::not_found) fail("{}: {}", text, error.message());
+  if (has_model_extension(source.location)) fail("{}: no such file", text);
+  if (!is_repository(source.location)) {
+    fail("{}: no such file or folder; a model on the hub is named owner/repo[:quant]", text);
+  }
+  if (fs::is_directory(fs::path(source.location).parent_path(), absent)) {
+    fail("{}: no such file or folder; for the hub's model of that name write hf.co/{}", text, text);
+  }
+  source.kind = Source::Kind::repository;
+  return source;
+}
+
+}  // namespace suri::hub

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+namespace suri::hub {
+
+/// A model argument, taken apart.
+struct Source {
+  enum class Kind { file, folder, repository };
+
+  Kind kind;
+  /// A path that exists, or a valid "owner/name".
+  std::string location;
+  /// What followed the colon, or the file that a link names.
+  std::string tag;
+};
+
+/// What exists on disk wins. Throws "no such file" for anything that looks like a mistyped path.
+Source parse_source(const std::string& text);
+
+}  // namespace suri::hub

@@ -1,0 +1,55 @@
+// resolve_probe model|original SOURCE [CANCEL_AT_BYTES]
+//
+// Prints each call to the converter and to the progress callback, and then the path. Its converter
+// writes the type and a checkpoint's file names.
+
+#include <fstream>
+#include <iostream>
+#include <set>
+
+#include "base/error.h"
+#include "hub/files.h"
+#include "hub/hub.h"
+
+namespace fs = std::filesystem;
+
+namespace {
+
+void check(const fs::path& config, std::string_view type) {
+  std::cout << "check " << type << '\n';
+  if (suri::hub::read_file(config, 1000).find("llama") == std::string::npos) {
+    suri::fail("unknown architecture");
+  }
+  if (!type.empty() && type != "Q8_0" && type != "Q4_K_M") suri::fail("unknown type {}", type);
+}
+
+void convert(const fs::path& folder, const fs::path& output, std::string_view type) {
+  std::cout << "convert " << type << '\n';
+  std::set<std::string> names;
+  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  const fs::path draft = output.string() + ".draft";
+  {
+    std::ofstream file(draft);
+    file << "type=" << type;
+    for (const std::string& name : names) file << ' ' << name;
+  }
+  fs::rename(draft, output);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto progress = [&](std::string_view, uint64_t done, uint64_t total) {
+    std::cout << "progress " << done << ' ' << total << '\n';
+    if (argc > 3 && done >= std::stoull(argv[3])) suri::fail("cancelled");
+  };
+  const auto resolve =
+      std::string_view(argv[1]) == "model" ? suri::resolve_model : suri::resolve_original;
+  try {
+    const fs::path path = resolve(argv[2], {check, convert}, progress);
+    std::cout << path.string() << '\n';
+  } catch (const suri::Error& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
