@@ -248,7 +248,7 @@ def unit_scales(kind: Type) -> np.ndarray:
     scales = [1.0]
     if len(SCALE_FIELDS[kind.name]) == 2:
         scales.append(-sample([1, 0]).mean() / sample([0, 1]).mean())
-    return np.array(scales) / float(sample(scales).std())
+    return np.asarray(np.array(scales) / sample(scales).std())
 
 
 def weights(rng: np.random.Generator, t: Tensor, kind: Type) -> np.ndarray:

@@ -1,0 +1,227 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/flag_values.h"
+#include "cli/flags.h"
+
+namespace suri::cli {
+namespace {
+
+using GroupMaker = FlagGroup (*)(Arguments&);
+
+struct Command {
+  std::string name;
+  const char* summary;
+  CommandFunction function;
+  /// Where two groups have the same spelling, it belongs to the first.
+  std::vector<GroupMaker> groups;
+};
+
+std::vector<Command> commands() {
+  return {
+      {"run",
+       "Chat with a model, or answer one prompt",
+       run_command,
+       {source_flags, input_flags, chat_flags, load_flags, sampling_flags}},
+      {"serve",
+       "Serve a model over HTTP",
+       serve_command,
+       {source_flags, serve_flags, load_flags, sampling_flags}},
+      {"pull", "Download a model and print its path", pull_command, {source_flags}},
+      {"convert", "Write a model as a GGUF file of one type", convert_command, {convert_flags}},
+      {"info", "Show a model's metadata and memory plan", info_command, {source_flags, load_flags}},
+      {"tokenize",
+       "Show the tokens of a text",
+       tokenize_command,
+       {source_flags, input_flags, tokenize_flags}},
+      {"perplexity",
+       "Measure how well a model predicts a text",
+       perplexity_command,
+       {source_flags, input_flags, perplexity_flags, load_flags}},
+      {"bench",
+       "Measure prefill and decode speed",
+       bench_command,
+       {source_flags, bench_flags, load_flags}},
+  };
+}
+
+// llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them.
+constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags, input_flags,
+                                        sampling_flags, chat_flags, ignored_flags};
+
+std::string overview() {
+  std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
+  for (const Command& command : commands()) {
+    text += format("  %-12s%s\n", command.name.c_str(), command.summary);
+  }
+  return text +
+         "\nMODEL is a GGUF file, a Hugging Face folder or owner/repo[:quant].\n"
+         "`suri COMMAND --help` lists a command's options, and `suri --version` the version.\n";
+}
+
+/// Whether `word`, after a flag whose value is optional, is that value and not the model.
+bool is_optional_value(const std::string& word) {
+  return word == "auto" || parse_on_off(word) ||
+         (!word.empty() && word.find_first_not_of("-0123456789,") == std::string::npos);
+}
+
+/// CLI11 rejects -ngl and reads -fit as -f it, so each flag is known to it by one long name, and
+/// the other spellings are translated first.
+class Parser {
+ public:
+  Parser(const Command& command, Arguments& arguments)
+      : app_(command.summary, "suri " + command.name) {
+    app_.formatter(std::make_shared<Formatter>());
+    app_.add_option("MODEL", arguments.model,
+                    "A GGUF file, a Hugging Face folder or owner/repo[:quant]");
+    if (command.function == convert_command) {
+      app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
+    }
+    for (const GroupMaker make : command.groups) add(make(arguments), true);
+    for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
+  }
+
+  /// False after printing the help.
+  bool parse(std::span<const std::string> words) {
+    try {
+      std::vector<std::string> translated = translate(words);
+      std::reverse(translated.begin(), translated.end());
+      app_.parse(translated);
+      return true;
+    } catch (const CLI::CallForHelp&) {
+      print(app_.help());
+      return false;
+    } catch (const CLI::ParseError& error) {
+      reject(error.what());
+    }
+  }
+
+ private:
+  struct Spelling {
+    std::string long_name;
+    std::string_view value;
+  };
+
+  /// Shows a flag's spellings, which `add` stores as its option text, in place of its long name.
+  class Formatter : public CLI::Formatter {
+   public:
+    Formatter() { column_width(40); }
+    std::string make_option_name(const CLI::Option* option, bool positional) const override {
+      const std::string& text = option->get_option_text();
+      return text.empty() ? CLI::Formatter::make_option_name(option, positional) : text;
+    }
+    std::string make_option_opts(const CLI::Option* /*option*/) const override { return ""; }
+  };
+
+  void add(const FlagGroup& group, bool shown) {
+    for (const Flag& flag : group.flags) {
+      std::vector<std::string> names = split(flag.names, ' ');
+      std::erase_if(names, [&](const std::string& name) { return spellings_.contains(name); });
+      const auto long_name = std::find_if(names.begin(), names.end(),
+                                          [](const std::string& n) { return n.starts_with("--"); });
+      if (long_name == names.end()) continue;
+      for (const std::string& name : names) spellings_[name] = {*long_name, flag.value};
+
+      const auto apply = [set = flag.set, name = *long_name](const CLI::results_t& values) {
+        try {
+          set(values.back());
+        } catch (const UsageError& expected) {
+          throw UsageError(name + " takes " + expected.what() + ", not \"" + values.back() + "\"");
+        }
+        return true;
+      };
+      app_.add_option(*long_name, apply, flag.help)
+          ->trigger_on_parse()
+          ->option_text(CLI::detail::join(names, ", ") + " " + flag.value)
+          ->group(shown && *flag.help != '\0' ? group.title : "");
+    }
+  }
+
+  /// Turns every flag into two words, its long name and its value, which a switch leaves empty.
+  std::vector<std::string> translate(std::span<const std::string> words) const {
+    std::vector<std::string> result;
+    for (auto word = words.begin(); word != words.end(); ++word) {
+      if (*word == "--") {
+        result.insert(result.end(), word, words.end());
+        break;
+      }
+      if (!word->starts_with('-') || *word == "-h" || *word == "--help") {
+        result.push_back(*word);
+        continue;
+      }
+      const size_t equals = word->find('=');
+      std::string name = word->substr(0, equals);
+      std::replace(name.begin(), name.end(), '_', '-');
+      const auto found = spellings_.find(name);
+      if (found == spellings_.end()) reject("unknown option " + name);
+      const Spelling& spelling = found->second;
+      const bool has_next = word + 1 != words.end();
+      std::string value;
+      if (equals != std::string::npos) {
+        if (spelling.value.empty()) reject(name + " takes no value");
+        value = word->substr(equals + 1);
+      } else if (spelling.value.starts_with('[')) {
+        if (has_next && is_optional_value(word[1])) value = *++word;
+      } else if (!spelling.value.empty()) {
+        if (!has_next) reject(name + " needs a value");
+        value = *++word;
+      }
+      result.push_back(spelling.long_name);
+      result.push_back(value);
+    }
+    return result;
+  }
+
+  [[noreturn]] void reject(const std::string& problem) const {
+    throw UsageError(problem + "; see `" + app_.get_name() + " --help`");
+  }
+
+  CLI::App app_;
+  std::map<std::string, Spelling> spellings_;
+};
+
+void read_escapes(Arguments& arguments) {
+  for (auto* text : {&arguments.input.prompt, &arguments.chat.system}) {
+    if (*text) *text = unescape(**text);
+  }
+  Request& request = arguments.request;
+  for (auto* texts : {&request.stop, &request.sampling.dry_sequence_breakers}) {
+    for (std::string& text : *texts) text = unescape(text);
+  }
+}
+
+}  // namespace
+
+CommandFunction parse_command_line(const std::vector<std::string>& words, Arguments& arguments) {
+  if (words.empty()) throw UsageError("no command was given; see `suri --help`");
+  const std::string& name = words.front();
+  if (name == "--help" || name == "-h" || name == "help") {
+    print(overview());
+    return nullptr;
+  }
+  if (name == "--version") {
+    print("suri " + std::string(version()) + "\n");
+    return nullptr;
+  }
+  for (const Command& command : commands()) {
+    if (command.name != name) continue;
+    if (command.function == perplexity_command) arguments.load.context = 512;
+    if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
+    if (arguments.model.empty()) {
+      throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
+    }
+    if (arguments.input.escape) read_escapes(arguments);
+    return command.function;
+  }
+  throw UsageError("unknown command \"" + name + "\"; see `suri --help`");
+}
+
+}  // namespace suri::cli

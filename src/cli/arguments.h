@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/server.h"
+#include "suri/error.h"
+#include "suri/generation.h"
+#include "suri/options.h"
+
+namespace suri::cli {
+
+/// A command line that cannot be understood.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct InputArguments {
+  std::optional<std::string> prompt;
+  std::optional<std::string> file;
+  /// Read backslash escapes in texts on the command line.
+  bool escape = true;
+};
+
+struct ChatArguments {
+  std::optional<std::string> system;
+  std::optional<std::string> system_file;
+  /// Whether to use the chat template. Unset, it is used if the model has one.
+  std::optional<bool> conversation;
+  bool interactive = false;
+  std::optional<bool> color;
+};
+
+struct TokenizeArguments {
+  TokenizeOptions options{.add_special = true, .parse_special = true};
+  bool ids_only = false;
+  bool show_count = false;
+};
+
+struct BenchArguments {
+  std::vector<int> prompt_sizes;
+  std::vector<int> generation_sizes;
+  std::vector<int> depths;
+  std::vector<int> threads;
+  std::vector<int> streams;
+  int repetitions = 5;
+  bool warm_up = true;
+  bool json = false;
+};
+
+struct Arguments {
+  std::string model;
+  LoadOptions load;
+  /// Everything but the prompt.
+  Request request;
+  InputArguments input;
+  ChatArguments chat;
+  TokenizeArguments tokenize;
+  BenchArguments bench;
+  server::ServerOptions server;
+  /// Of `convert`.
+  std::string output;
+  std::string type = "Q8_0";
+  /// Of `perplexity`; negative is all.
+  int chunks = -1;
+};
+
+using CommandFunction = void (*)(const Arguments&);
+
+/// Fills `arguments` from the words after the program's name, and returns the command that they
+/// name. Returns null after printing the help or the version.
+CommandFunction parse_command_line(const std::vector<std::string>& words, Arguments& arguments);
+
+}  // namespace suri::cli

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <filesystem>
+#include <random>
+
+#include "cli/bench_report.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/flag_values.h"
+#include "cli/loading.h"
+
+namespace suri::cli {
+namespace {
+
+constexpr int kWarmUpSteps = 2;
+
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+/// Measures through `Model::generate`, as users are served, on seeded random tokens.
+class Bench {
+ public:
+  explicit Bench(Model& model) : model_(model) {}
+
+  BenchResult run(const BenchTest& test, const BenchArguments& arguments) {
+    // Decoding needs a token to start from, even at depth zero.
+    prefixes_.clear();
+    for (int stream = 0; stream < test.streams; ++stream) {
+      prefixes_.push_back(with_random_tokens({}, std::max(test.depth, test.prompt > 0 ? 0 : 1)));
+    }
+    if (arguments.warm_up) measure(test.prompt, std::min(test.generated, kWarmUpSteps));
+    BenchResult result{model_.info(), model_.memory(), test};
+    for (int i = 0; i < arguments.repetitions; ++i) {
+      result.samples.push_back(measure(test.prompt, test.generated));
+      add_profile(result.profile);
+    }
+    return result;
+  }
+
+ private:
+  BenchSample measure(int prompt, int steps) {
+    for (const std::vector<Token>& prefix : prefixes_) {
+      if (prefix.size() > 1) finish(start(prefix, 0, true));
+    }
+    model_.take_profile();
+    return prompt > 0 ? prefill(prompt) : decode(steps);
+  }
+
+  BenchSample prefill(int count) {
+    const std::vector<Token>& prefix = prefixes_.front();
+    const Summary summary = finish(start(with_random_tokens(prefix, count), 1, !prefix.empty()));
+    return {static_cast<double>(summary.prompt_tokens - summary.cached_tokens),
+            summary.prompt_seconds};
+  }
+
+  /// Times from the first token of the first stream to the last token of the last.
+  BenchSample decode(int steps) {
+    std::vector<Generation> streams;
+    streams.reserve(prefixes_.size());
+    for (const std::vector<Token>& prefix : prefixes_) {
+      streams.push_back(start(prefix, steps + 1, true));
+    }
+    double tokens = 0;
+    double first = std::numeric_limits<double>::max();
+    double last = 0;
+    for (Generation& stream : streams) {
+      const Summary summary = finish(std::move(stream));
+      last = seconds_now();
+      first = std::min(first, last - summary.generation_seconds);
+      tokens += summary.generated_tokens - 1;
+    }
+    return {tokens, last - first};
+  }
+
+  Generation start(const std::vector<Token>& prompt, int max_tokens, bool cache_prompt) {
+    return model_.generate({.prompt = prompt,
+                            .max_tokens = max_tokens,
+                            .sampling = {.seed = random_()},
+                            .ignore_eos = true,
+                            .cache_prompt = cache_prompt});
+  }
+
+  static Summary finish(Generation generation) {
+    Summary summary = *generation.finish().summary;
+    check_finished(summary);
+    return summary;
+  }
+
+  std::vector<Token> with_random_tokens(std::vector<Token> tokens, int count) {
+    std::uniform_int_distribution<Token> pick(0, model_.vocabulary().size() - 1);
+    for (int i = 0; i < count; ++i) tokens.push_back(pick(random_));
+    return tokens;
+  }
+
+  void add_profile(std::vector<OperationProfile>& totals) {
+    for (const OperationProfile& operation : model_.take_profile()) {
+      auto total = std::find_if(totals.begin(), totals.end(), [&](const OperationProfile& t) {
+        return t.name == operation.name;
+      });
+      if (total == totals.end()) total = totals.insert(total, {operation.name});
+      total->calls += operation.calls;
+      total->seconds += operation.seconds;
+      total->bytes += operation.bytes;
+      total->multiply_adds += operation.multiply_adds;
+    }
+  }
+
+  Model& model_;
+  std::mt19937 random_{1};
+  /// What is already in each stream's context.
+  std::vector<std::vector<Token>> prefixes_;
+};
+
+std::vector<int> or_default(const std::vector<int>& values, int fallback) {
+  return values.empty() ? std::vector{fallback} : values;
+}
+
+std::vector<BenchTest> list_tests(const BenchArguments& arguments) {
+  std::vector<BenchTest> tests;
+  for (const int depth : or_default(arguments.depths, 0)) {
+    for (const int prompt : or_default(arguments.prompt_sizes, 512)) {
+      if (prompt > 0) tests.push_back({.prompt = prompt, .depth = depth});
+    }
+    for (const int steps : or_default(arguments.generation_sizes, 128)) {
+      for (const int streams : or_default(arguments.streams, 1)) {
+        if (steps > 0) tests.push_back({.generated = steps, .depth = depth, .streams = streams});
+      }
+    }
+  }
+  if (tests.empty()) throw UsageError("-p and -n are both 0, so there is nothing to measure");
+  return tests;
+}
+
+/// Makes room for the largest of `tests`, with all its streams running at once.
+LoadOptions sized_for(const std::vector<BenchTest>& tests, LoadOptions options) {
+  // The cache is handed out in pages, so each stream may hold more than it uses.
+  constexpr int64_t kSpareTokens = 256;
+  for (const BenchTest& test : tests) {
+    const int64_t length =
+        int64_t{std::max(test.depth, test.prompt > 0 ? 0 : 1)} + test.prompt + test.generated + 1;
+    if (length + kSpareTokens > INT_MAX / test.streams) {
+      throw UsageError("-p, -n, -d and --streams ask for more tokens than a cache can hold");
+    }
+    options.context = std::max(options.context, static_cast<int>(length));
+    options.cache_tokens =
+        std::max(options.cache_tokens, static_cast<int>(length + kSpareTokens) * test.streams);
+    options.parallel = std::max(options.parallel, test.streams);
+  }
+  return options;
+}
+
+std::vector<std::string> list_models(const std::string& argument) {
+  std::error_code ignored;
+  return std::filesystem::exists(argument, ignored) ? std::vector{argument} : split(argument, ',');
+}
+
+}  // namespace
+
+void bench_command(const Arguments& arguments) {
+  const BenchArguments& bench = arguments.bench;
+  const std::vector<BenchTest> tests = list_tests(bench);
+  LoadOptions options = sized_for(tests, arguments.load);
+  std::vector<BenchResult> results;
+  for (const std::string& source : list_models(arguments.model)) {
+    for (const int threads : or_default(bench.threads, 0)) {
+      options.threads = std::max(threads, 0);
+      Model model(source, options);
+      Bench runner(model);
+      if (!bench.json && results.empty()) print(markdown_header());
+      for (const BenchTest& test : tests) {
+        results.push_back(runner.run(test, bench));
+        if (!bench.json) print(markdown_row(results.back()));
+      }
+    }
+  }
+  if (bench.json) return print(json_report(results));
+  for (const BenchResult& result : results) print(markdown_profile(result));
+}
+
+}  // namespace suri::cli

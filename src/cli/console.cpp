@@ -1,0 +1,156 @@
+#include "cli/console.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include "suri/error.h"
+
+namespace suri::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstProgress{500};
+constexpr milliseconds kBarInterval{100};
+constexpr milliseconds kLineInterval{10'000};
+constexpr size_t kBarWidth = 20;
+
+/// Standard error, whose last line may hold a progress bar.
+class StatusLine {
+ public:
+  void note(std::string_view line) {
+    const std::lock_guard lock(mutex_);
+    erase_bar();
+    std::fprintf(stderr, "%s\n", printable(line).c_str());
+  }
+
+  void progress(std::string_view task, uint64_t done, uint64_t total) {
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point now = Clock::now();
+    if (task != task_) {
+      task_ = task;
+      next_ = now + kFirstProgress;
+    }
+    if (done == total) {
+      task_.clear();
+      return erase_bar();
+    }
+    if (now < next_) return;
+    next_ = now + (terminal_ ? kBarInterval : kLineInterval);
+    const double share = done < total ? static_cast<double>(done) / static_cast<double>(total) : 0;
+    const std::string amount =
+        format("%3.0f%% of %s", 100 * share, format_bytes(std::max(done, total)).c_str());
+    if (terminal_) return draw_bar(share, amount);
+    std::fprintf(stderr, "%s: %s\n", printable(task).c_str(), amount.c_str());
+  }
+
+ private:
+  void draw_bar(double share, const std::string& amount) {
+    std::string bar(static_cast<size_t>(share * kBarWidth), '#');
+    bar.resize(kBarWidth, '.');
+    std::string line = "[" + bar + "] " + amount + "  " + task_;
+    // A line that wraps could not be redrawn.
+    winsize size{};
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
+      line = line.substr(0, size.ws_col - 1);
+    }
+    std::fprintf(stderr, "\r%s\x1b[K", printable(line).c_str());
+    bar_shown_ = true;
+  }
+
+  void erase_bar() {
+    if (bar_shown_) std::fputs("\r\x1b[K", stderr);
+    bar_shown_ = false;
+  }
+
+  std::mutex mutex_;
+  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  bool bar_shown_ = false;
+  std::string task_;
+  Clock::time_point next_;
+};
+
+StatusLine& status_line() {
+  static StatusLine instance;
+  return instance;
+}
+
+}  // namespace
+
+std::string format(const char* pattern, ...) {
+  va_list arguments;
+  va_start(arguments, pattern);
+  std::string text(std::max(std::vsnprintf(nullptr, 0, pattern, arguments), 0), '\0');
+  va_end(arguments);
+  va_start(arguments, pattern);
+  std::vsnprintf(text.data(), text.size() + 1, pattern, arguments);
+  va_end(arguments);
+  return text;
+}
+
+std::string format_bytes(uint64_t bytes) {
+  auto amount = static_cast<double>(bytes);
+  const char* unit = "B";
+  for (const char* larger : {"KiB", "MiB", "GiB", "TiB"}) {
+    if (amount < 1024) break;
+    amount /= 1024;
+    unit = larger;
+  }
+  return format("%.*f %s", bytes < 1024 ? 0 : 2, amount, unit);
+}
+
+std::string format_parameters(uint64_t count) {
+  const double millions = static_cast<double>(count) / 1e6;
+  return millions < 999 ? format("%.3g M", millions) : format("%.3g B", millions / 1000);
+}
+
+std::string printable(std::string_view text, std::string_view keep) {
+  std::string result;
+  while (!text.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+    const bool control = length < 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC;
+    if (!control || keep.find(text[0]) != std::string_view::npos) {
+      result += text.substr(0, length);
+      text.remove_prefix(length);
+    } else {
+      result += text[0] == '\n' ? "\\n" : format("\\x%02x", static_cast<uint8_t>(text[0]));
+      text.remove_prefix(1);
+    }
+  }
+  return result;
+}
+
+void print(std::string_view text) {
+  static const bool terminal = isatty(STDOUT_FILENO) != 0;
+  const std::string bytes = terminal ? printable(text, "\n\t") : std::string(text);
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t written = write(STDOUT_FILENO, bytes.data() + done, bytes.size() - done);
+    if (written >= 0) {
+      done += written;
+    } else if (errno == EPIPE) {
+      throw OutputClosed();
+    } else if (errno != EINTR) {
+      throw Error(format("cannot write to standard output: %s", std::strerror(errno)));
+    }
+  }
+}
+
+void note(std::string_view line) { status_line().note(line); }
+
+void show_progress(std::string_view task, uint64_t done, uint64_t total) {
+  status_line().progress(task, done, total);
+}
+
+}  // namespace suri::cli

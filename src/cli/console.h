@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace suri::cli {
+
+/// Thrown when nobody reads standard output any more, which is no failure.
+struct OutputClosed {};
+
+[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
+
+/// "512 B", "1.50 GiB".
+std::string format_bytes(uint64_t bytes);
+
+/// "135 M", "8.03 B".
+std::string format_parameters(uint64_t count);
+
+/// `text` with control characters and bytes that are not UTF-8 escaped, except for those in `keep`.
+std::string printable(std::string_view text, std::string_view keep = "");
+
+/// Writes to standard output at once. A terminal gets the control characters escaped, except for
+/// newline and tab, so that no model or file can drive it.
+void print(std::string_view text);
+
+/// Writes one line to standard error, from any thread.
+void note(std::string_view line);
+
+/// A `Progress` for standard error: a bar on a terminal, otherwise a line now and then. A task that
+/// is soon over shows nothing.
+void show_progress(std::string_view task, uint64_t done, uint64_t total);
+
+}  // namespace suri::cli

@@ -1,0 +1,75 @@
+#include "cli/flag_values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "cli/arguments.h"
+#include "cli/console.h"
+
+namespace suri::cli {
+namespace {
+
+template <class Number, class... Base>
+bool parse_all(std::string_view text, Number& value, Base... base) {
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, value, base...);
+  return result.ec == std::errc() && result.ptr == end;
+}
+
+}  // namespace
+
+int parse_int(std::string_view text, int least, int most) {
+  int value = 0;
+  if (!parse_all(text, value) || value < least || value > most) {
+    throw UsageError(format("a whole number from %d to %d", least, most));
+  }
+  return value;
+}
+
+float parse_float(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  float value = 0;
+  if (!parse_all(text, value) || std::isnan(value)) throw UsageError("a number, such as 0.5");
+  return value;
+}
+
+std::optional<bool> parse_on_off(std::string_view text) {
+  if (text == "on" || text == "true" || text == "enabled" || text == "1") return true;
+  if (text == "off" || text == "false" || text == "disabled" || text == "0") return false;
+  return std::nullopt;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+std::string unescape(std::string_view text) {
+  constexpr std::string_view kLetters = "nrt'\"\\";
+  constexpr std::string_view kMeanings = "\n\r\t'\"\\";
+  std::string result;
+  while (!text.empty()) {
+    const size_t letter = text.size() > 1 && text[0] == '\\' ? kLetters.find(text[1]) : text.npos;
+    unsigned char byte = 0;
+    if (letter != text.npos) {
+      result += kMeanings[letter];
+      text.remove_prefix(2);
+    } else if (text.size() >= 4 && text.starts_with("\\x") &&
+               parse_all(text.substr(2, 2), byte, 16)) {
+      result += static_cast<char>(byte);
+      text.remove_prefix(4);
+    } else {
+      result += text[0];
+      text.remove_prefix(1);
+    }
+  }
+  return result;
+}
+
+}  // namespace suri::cli

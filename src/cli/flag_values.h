@@ -1,0 +1,24 @@
+#pragma once
+
+#include <climits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace suri::cli {
+
+/// These throw a `UsageError` that says what was expected.
+int parse_int(std::string_view text, int least = INT_MIN, int most = INT_MAX);
+/// Infinities are numbers too, but NaN is not.
+float parse_float(std::string_view text);
+
+/// True for on, false for off, in any of llama.cpp's spellings; otherwise nothing.
+std::optional<bool> parse_on_off(std::string_view text);
+
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// Reads \n, \r, \t, \', \", \\ and \xNN. Any other backslash stays.
+std::string unescape(std::string_view text);
+
+}  // namespace suri::cli

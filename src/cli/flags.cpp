@@ -1,0 +1,294 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "cli/flag_values.h"
+
+namespace suri::cli {
+namespace {
+
+void ignore(const std::string& /*value*/) {}
+
+template <class Target>
+Setter text(Target& target) {
+  return [&target](const std::string& value) { target = value; };
+}
+
+template <class Target>
+Setter set(Target& target, bool constant) {
+  return [&target, constant](const std::string& /*value*/) { target = constant; };
+}
+
+Setter whole(int& target, int least = INT_MIN, int most = INT_MAX) {
+  return
+      [&target, least, most](const std::string& value) { target = parse_int(value, least, most); };
+}
+
+/// For settings where zero and every negative number all ask for the default.
+Setter count_or_default(int& target) {
+  return [&target](const std::string& value) { target = std::max(parse_int(value), 0); };
+}
+
+Setter real(float& target) {
+  return [&target](const std::string& value) { target = parse_float(value); };
+}
+
+Setter list(std::vector<int>& target, int least) {
+  return [&target, least](const std::string& value) {
+    for (const std::string& item : split(value, ',')) target.push_back(parse_int(item, least));
+  };
+}
+
+/// The smallest positive hint wins, and anything else is no hint.
+Setter batch_hint(int& target) {
+  return [&target](const std::string& value) {
+    int hint = 0;
+    std::from_chars(value.data(), value.data() + value.size(), hint);
+    if (hint > 0 && (target == 0 || hint < target)) target = hint;
+  };
+}
+
+Setter overrides(std::vector<std::string>& target) {
+  return [&target](const std::string& value) {
+    // Commas separate overrides, except for those inside a string, which no KEY=TYPE: follows.
+    const size_t first = target.size();
+    for (const std::string& part : split(value, ',')) {
+      if (target.size() == first || part.find(':', part.find('=')) != std::string::npos) {
+        target.push_back(part);
+      } else {
+        target.back() += "," + part;
+      }
+    }
+  };
+}
+
+Setter seed(std::optional<uint64_t>& target) {
+  return [&target](const std::string& value) {
+    target.reset();
+    if (value == "-1") return;
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error != std::errc() || *end != '\0') throw UsageError("a whole number, or -1 for random");
+    if (number != UINT32_MAX) target = number;  // which is -1 to llama.cpp
+  };
+}
+
+Setter logit_bias(std::vector<std::pair<Token, float>>& target) {
+  return [&target](const std::string& value) {
+    const size_t sign = std::min(value.find_first_of("+-"), value.size());
+    try {
+      target.emplace_back(parse_int(value.substr(0, sign), 0), parse_float(value.substr(sign)));
+    } catch (const UsageError&) {
+      throw UsageError("a token id and a signed bias, such as 15043+1 or 15043-inf");
+    }
+  };
+}
+
+Setter sequence_breaker(std::vector<std::string>& target) {
+  return [&target, first = true](const std::string& value) mutable {
+    if (std::exchange(first, false) || value == "none") target.clear();
+    if (value != "none") target.push_back(value);
+  };
+}
+
+}  // namespace
+
+FlagGroup source_flags(Arguments& arguments) {
+  return {
+      "Model",
+      {
+          {"-m --model", "MODEL", "The same as the MODEL argument", text(arguments.model)},
+          {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", text(arguments.model)},
+      }};
+}
+
+FlagGroup load_flags(Arguments& arguments) {
+  LoadOptions& load = arguments.load;
+  return {
+      "Loading",
+      {
+          {"-dev --device", "NAME", "auto, cpu, cpu:portable or reference", text(load.device)},
+          {"-t --threads", "N", "Threads (default -1: one a physical core)",
+           count_or_default(load.threads)},
+          {"-c --ctx-size", "N", "Tokens of context (default 0: the model's, or what fits)",
+           whole(load.context, 0)},
+          {"-np --parallel", "N", "Requests that run together (default -1: automatic)",
+           count_or_default(load.parallel)},
+          {"-b --batch-size", "N", "A hint for the tokens in one step",
+           batch_hint(load.batch_tokens)},
+          {"-ub --ubatch-size", "N", "The same; the smaller hint wins",
+           batch_hint(load.batch_tokens)},
+          {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", ignore},
+          {"-ngl --gpu-layers --n-gpu-layers", "N", "Accepted; every layer runs on --device",
+           ignore},
+          {"--mlock", "", "Ask the system to keep the weights in memory", set(load.mlock, true)},
+          {"--no-mmap", "", "Copy every weight into memory", set(load.mmap, false)},
+          {"--mmap", "", "", set(load.mmap, true)},
+          {"--override-kv", "KEY=TYPE:VALUE", "Replace metadata; TYPE is int, float, bool or str",
+           overrides(load.overrides)},
+          {"--rope-freq-base", "X", "Replace the model's rotary base", real(load.rope_freq_base)},
+          {"--rope-freq-scale", "X", "Multiply positions by X", real(load.rope_freq_scale)},
+      }};
+}
+
+FlagGroup input_flags(Arguments& arguments) {
+  InputArguments& input = arguments.input;
+  return {
+      "Input",
+      {
+          {"-p --prompt", "TEXT", "The text", text(input.prompt)},
+          {"-f --file", "FILE", "A UTF-8 file that holds the text", text(input.file)},
+          {"--no-escape", "", "Keep \\n and the like as they are typed", set(input.escape, false)},
+          {"-e --escape", "", "", set(input.escape, true)},
+      }};
+}
+
+FlagGroup chat_flags(Arguments& arguments) {
+  ChatArguments& chat = arguments.chat;
+  const auto color = [&chat](const std::string& value) {
+    chat.color = value.empty() ? true : parse_on_off(value);
+  };
+  return {
+      "Chat",
+      {
+          {"-sys --system-prompt", "TEXT", "The system message", text(chat.system)},
+          {"-sysf --system-prompt-file", "FILE", "A file that holds it", text(chat.system_file)},
+          {"-i --interactive", "", "Go on chatting after the answer", set(chat.interactive, true)},
+          {"-if --interactive-first", "", "", set(chat.interactive, true)},
+          {"-no-cnv --no-conversation", "", "Continue raw text, with no chat template",
+           set(chat.conversation, false)},
+          {"-cnv --conversation", "", "Chat even if the model has no template",
+           set(chat.conversation, true)},
+          {"-co --color", "[on|off]", "Colour the prompt (default: on a terminal)", color},
+      }};
+}
+
+FlagGroup sampling_flags(Arguments& arguments) {
+  Request& request = arguments.request;
+  SamplingOptions& s = request.sampling;
+  const auto stop = [&request](const std::string& value) {
+    if (!value.empty()) request.stop.push_back(value);
+  };
+  return {"Sampling",
+          {
+              {"-n --predict --n-predict", "N", "The most tokens in a reply (default -1: no limit)",
+               whole(request.max_tokens)},
+              {"-r --reverse-prompt", "TEXT", "End the reply before this text; repeatable", stop},
+              {"--ignore-eos", "", "Never end the reply by choice", set(request.ignore_eos, true)},
+              {"-sp --special", "", "Show control tokens", set(request.render_special, true)},
+              {"-s --seed", "N", "Default -1: random", seed(s.seed)},
+              {"--temp --temperature", "X", "Default 0.8; 0 takes the likeliest token",
+               real(s.temperature)},
+              {"--top-k", "N", "Default 40; 0 is off", whole(s.top_k)},
+              {"--top-p", "X", "Default 0.95; 1 is off", real(s.top_p)},
+              {"--min-p", "X", "Default 0.05; 0 is off", real(s.min_p)},
+              {"--typical --typical-p", "X", "Default 1: off", real(s.typical_p)},
+              {"--repeat-last-n", "N", "Tokens that the penalties see (default 64; -1 is all)",
+               whole(s.repeat_last_n, -1)},
+              {"--repeat-penalty", "X", "Default 1: off", real(s.repeat_penalty)},
+              {"--frequency-penalty", "X", "Default 0: off", real(s.frequency_penalty)},
+              {"--presence-penalty", "X", "Default 0: off", real(s.presence_penalty)},
+              {"--dry-multiplier", "X", "Default 0: off", real(s.dry_multiplier)},
+              {"--dry-base", "X", "Default 1.75", real(s.dry_base)},
+              {"--dry-allowed-length", "N", "Default 2", whole(s.dry_allowed_length)},
+              {"--dry-penalty-last-n", "N", "Default -1: all", whole(s.dry_penalty_last_n, -1)},
+              {"--dry-sequence-breaker", "TEXT", "Replaces \\n : \" *; repeatable, or none",
+               sequence_breaker(s.dry_sequence_breakers)},
+              {"--xtc-probability", "X", "Default 0: off", real(s.xtc_probability)},
+              {"--xtc-threshold", "X", "Default 0.1", real(s.xtc_threshold)},
+              {"--mirostat", "N", "Version 1 or 2 (default 0: off)", whole(s.mirostat, 0, 2)},
+              {"--mirostat-lr", "X", "Its learning rate (default 0.1)", real(s.mirostat_eta)},
+              {"--mirostat-ent", "X", "Its target entropy (default 5)", real(s.mirostat_tau)},
+              {"-l --logit-bias", "ID+X", "Add to a token's logit; ID-inf bans it; repeatable",
+               logit_bias(s.logit_bias)},
+          }};
+}
+
+FlagGroup serve_flags(Arguments& arguments) {
+  server::ServerOptions& server = arguments.server;
+  return {"Server",
+          {
+              {"--host", "HOST", "The address to listen on (default 127.0.0.1)", text(server.host)},
+              {"--port", "N", "Default 8080; 0 takes a free one", whole(server.port, 0, 65535)},
+              {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
+               whole(server.idle_seconds, 1)},
+          }};
+}
+
+FlagGroup convert_flags(Arguments& arguments) {
+  return {"Output",
+          {{"--type --outtype", "TYPE",
+            "F32, F16, BF16, Q8_0 (default), Q4_0, Q4_K_M, Q5_K_M or Q6_K", text(arguments.type)}}};
+}
+
+FlagGroup tokenize_flags(Arguments& arguments) {
+  TokenizeArguments& tokenize = arguments.tokenize;
+  return {
+      "Tokens",
+      {
+          {"--ids", "", "Print only the ids, as a JSON list", set(tokenize.ids_only, true)},
+          {"--no-bos", "", "Add no token such as BOS", set(tokenize.options.add_special, false)},
+          {"--no-parse-special", "", "Read a control token's name as plain text",
+           set(tokenize.options.parse_special, false)},
+          {"--show-count", "", "Also print the number of tokens", set(tokenize.show_count, true)},
+          {"--stdin", "", "", ignore},
+      }};
+}
+
+FlagGroup perplexity_flags(Arguments& arguments) {
+  return {"Perplexity",
+          {
+              {"-c --ctx-size", "N", "Tokens in a chunk (default 512)",
+               whole(arguments.load.context, 0)},
+              {"--chunks", "N", "The most chunks to score (default -1: all)",
+               whole(arguments.chunks, -1)},
+          }};
+}
+
+FlagGroup bench_flags(Arguments& arguments) {
+  BenchArguments& bench = arguments.bench;
+  const auto output = [&bench](const std::string& value) {
+    if (value != "json" && value != "md") throw UsageError("json or md");
+    bench.json = value == "json";
+  };
+  const auto mmap = [&arguments](const std::string& value) {
+    arguments.load.mmap = parse_int(value, 0, 1) == 1;
+  };
+  return {
+      "Tests",
+      {
+          {"-p --n-prompt", "N,...", "Prompt sizes (default 512)", list(bench.prompt_sizes, 0)},
+          {"-n --n-gen", "N,...", "Steps to decode (default 128)", list(bench.generation_sizes, 0)},
+          {"-d --n-depth", "N,...", "Tokens already in the context (default 0)",
+           list(bench.depths, 0)},
+          {"-t --threads", "N,...", "Default: one a physical core", list(bench.threads, -1)},
+          {"--streams", "N,...", "Sequences that decode together (default 1)",
+           list(bench.streams, 1)},
+          {"-r --repetitions", "N", "Default 5", whole(bench.repetitions, 1)},
+          {"-o --output", "md|json", "Default md", output},
+          {"--profile", "", "Time each operation", set(arguments.load.profile, true)},
+          {"--no-warmup", "", "Skip the untimed first run", set(bench.warm_up, false)},
+          {"-mmp --mmap", "0|1", "", mmap},
+      }};
+}
+
+FlagGroup ignored_flags(Arguments& /*arguments*/) {
+  return {"",
+          {
+              {"--jinja --warmup --no-warmup --no-display-prompt --simple-io -st --single-turn "
+               "--no-context-shift --perf --no-perf -cb --cont-batching -nocb --no-cont-batching "
+               "-kvu --kv-unified -nkvo --no-kv-offload --no-webui -v --verbose --log-disable "
+               "--progress",
+               "", "", ignore},
+              {"-tb --threads-batch --threads-http --keep --cache-reuse --poll --prio --numa "
+               "-sm --split-mode -ts --tensor-split -mg --main-gpu -lv --verbosity",
+               "VALUE", "", ignore},
+              {"-fit --fit", "[on|off]", "", ignore},
+          }};
+}
+
+}  // namespace suri::cli

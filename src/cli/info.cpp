@@ -1,0 +1,51 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "suri/model.h"
+
+namespace suri::cli {
+namespace {
+
+void print_row(const std::string& name, const std::string& value, int width = 14) {
+  print(format("  %-*s %s\n", width, printable(name).c_str(), printable(value).c_str()));
+}
+
+void print_model(const ModelInfo& info) {
+  std::string types;
+  for (const auto& [type, count] : info.weight_types) {
+    types += format("%s%d %s", types.empty() ? "" : ", ", count, type.c_str());
+  }
+  print("Model\n");
+  print_row("file", info.path.string());
+  print_row("name", info.name);
+  print_row("architecture", info.architecture);
+  print_row("parameters", format_parameters(info.parameters));
+  print_row("size", format_bytes(info.file_bytes));
+  print_row("tensors", types);
+  print("\nMetadata\n");
+  for (const auto& [key, value] : info.metadata) print_row(key, value, 42);
+}
+
+void print_plan(const MemoryPlan& plan) {
+  print("\nMemory plan\n");
+  print_row("device", plan.device);
+  print_row("threads", std::to_string(plan.threads));
+  print_row("context", format("%d tokens", plan.context));
+  print_row("step", format("up to %d tokens of %d requests", plan.batch_tokens, plan.parallel));
+  print_row("weights", format_bytes(plan.weight_bytes));
+  print_row("workspace", format_bytes(plan.workspace_bytes));
+  print_row("KV cache", format_bytes(plan.cache_bytes) +
+                            format(" for %d tokens, taken as it is used", plan.cache_tokens));
+  print_row("total", format_bytes(plan.weight_bytes + plan.workspace_bytes + plan.cache_bytes));
+  print_row("free", format_bytes(plan.free_bytes));
+}
+
+}  // namespace
+
+void info_command(const Arguments& arguments) {
+  // The metadata comes first, since it is most wanted for a model that cannot be planned.
+  const ModelInfo info = Model::inspect(arguments.model, arguments.load);
+  print_model(info);
+  print_plan(Model::plan(info.path.string(), arguments.load));
+}
+
+}  // namespace suri::cli

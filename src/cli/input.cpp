@@ -1,0 +1,88 @@
+#include "cli/input.h"
+
+#include <poll.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+
+#include "cli/console.h"
+
+namespace suri::cli {
+namespace {
+
+constexpr size_t kMaxTextBytes = size_t{1} << 30;
+constexpr int kQuietWaitMilliseconds = 2000;
+
+[[noreturn]] void reject_unreadable(const std::string& name) {
+  throw Error("cannot read " + name + ": " + std::strerror(errno));
+}
+
+std::string read_bytes(std::FILE* file, const std::string& name) {
+  std::string bytes;
+  char block[65536];
+  while (const size_t count = std::fread(block, 1, sizeof block, file)) {
+    if (std::memchr(block, 0, count) != nullptr) {
+      throw Error(name + " is UTF-16 or binary; save it as UTF-8 text");
+    }
+    bytes.append(block, count);
+    if (bytes.size() > kMaxTextBytes) throw Error(name + " is over " + format_bytes(kMaxTextBytes));
+  }
+  if (std::ferror(file) != 0) reject_unreadable(name);
+  return bytes;
+}
+
+std::string decode(std::string_view bytes, const std::string& name) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  std::string text;
+  while (!bytes.empty()) {
+    if (bytes.starts_with("\r\n")) bytes.remove_prefix(1);
+    utf8proc_int32_t code = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code);
+    if (length < 0) {
+      throw Error(format("%s is not UTF-8 on line %td; save it as UTF-8 text", name.c_str(),
+                         1 + std::count(text.begin(), text.end(), '\n')));
+    }
+    text += code == '\r' ? "\n" : bytes.substr(0, length);
+    bytes.remove_prefix(length);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string read_text_file(const std::string& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
+                                                             std::fclose);
+  if (!file) reject_unreadable(path);
+  return decode(read_bytes(file.get(), path), path);
+}
+
+std::optional<std::string> read_piped_text() {
+  if (isatty(STDIN_FILENO) != 0) return std::nullopt;
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+  if (poll(&input, 1, kQuietWaitMilliseconds) == 0) {
+    note("Waiting for standard input; add </dev/null if there is none.");
+  }
+  if ((input.revents & POLLNVAL) != 0) return std::nullopt;
+  return decode(read_bytes(stdin, "standard input"), "standard input");
+}
+
+std::string read_text(const InputArguments& input) {
+  if (input.file) return read_text_file(*input.file);
+  if (input.prompt) return *input.prompt;
+  if (auto piped = read_piped_text()) return std::move(*piped);
+  throw UsageError("no text was given; use -p TEXT, -f FILE or a pipe");
+}
+
+std::string without_final_newline(std::string text) {
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
+}  // namespace suri::cli

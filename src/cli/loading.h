@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "suri/model.h"
+
+namespace suri::cli {
+
+/// "llama, 135 M parameters, Q8_0, 138.10 MiB".
+std::string describe(const ModelInfo& info);
+
+/// Loads a model, and says on standard error what was loaded and how.
+Model load_model(const std::string& source, const LoadOptions& options);
+
+/// Throws if the request that `summary` describes ended in an error.
+void check_finished(const Summary& summary);
+
+}  // namespace suri::cli

@@ -1,0 +1,132 @@
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/conversation.h"
+#include "cli/input.h"
+#include "cli/line_editor.h"
+#include "cli/loading.h"
+
+namespace suri::cli {
+namespace {
+
+// Posted for each update and each Ctrl-C. A signal handler may use a semaphore, but no lock.
+sem_t wakeups;
+std::atomic<bool> interrupted = false;
+
+void catch_ctrl_c() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) {
+    interrupted = true;
+    sem_post(&wakeups);
+  };
+  sigaction(SIGINT, &action, nullptr);
+}
+
+void report(const Summary& summary) {
+  if (summary.reason == FinishReason::context_full) {
+    note("The reply stops here because the context is full; -c sets its size.");
+  }
+  if (isatty(STDERR_FILENO) == 0 || summary.generated_tokens < 2) return;
+  note(format("[prompt %.0f tokens/s, reply %.1f tokens/s]",
+              (summary.prompt_tokens - summary.cached_tokens) / summary.prompt_seconds,
+              (summary.generated_tokens - 1) / summary.generation_seconds));
+}
+
+/// Prints the reply to `message` as it comes, and adds the turn to the conversation.
+void answer(Model& model, Conversation& conversation, Request request, const std::string& message) {
+  interrupted = false;
+  request.prompt = conversation.prompt_for(message, request.max_tokens);
+  Generation generation = model.generate(std::move(request), [] { sem_post(&wakeups); });
+  std::string reply;
+  std::optional<Summary> summary;
+  while (!summary) {
+    sem_wait(&wakeups);
+    if (interrupted) generation.cancel();
+    if (const std::optional<Update> update = generation.poll()) {
+      print(update->text);
+      reply += update->text;
+      summary = update->summary;
+    }
+  }
+  if (!reply.ends_with('\n')) print("\n");
+  check_finished(*summary);
+  report(*summary);
+  conversation.add_turn(message, reply);
+}
+
+void chat(Model& model, Conversation& conversation, const Arguments& arguments,
+          const std::optional<std::string>& opening) {
+  const bool terminal = isatty(STDIN_FILENO) != 0;
+  if (terminal) {
+    catch_ctrl_c();
+    note("Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again, and \\ continues a line.");
+  }
+  if (opening) answer(model, conversation, arguments.request, *opening);
+  LineEditor editor(arguments.chat.color.value_or(std::getenv("NO_COLOR") == nullptr));
+  while (true) {
+    if (terminal) note("");
+    const std::optional<std::string> message = editor.read_message();
+    if (!message || message == "/exit") return;
+    if (message == "/clear") {
+      conversation.clear();
+    } else if (!message->empty()) {
+      try {
+        answer(model, conversation, arguments.request, *message);
+      } catch (const Error& error) {
+        // Someone at a terminal can try again; a script must not go on as if it had an answer.
+        if (!terminal) throw;
+        note(std::string("suri: error: ") + error.what());
+      }
+    }
+  }
+}
+
+/// -p, -f and piped input, in that order with a blank line between them.
+std::optional<std::string> opening_message(const Arguments& arguments) {
+  std::optional<std::string> message = arguments.input.prompt;
+  const auto append = [&](const std::string& text) {
+    message = (message ? *message + "\n\n" : "") + without_final_newline(text);
+  };
+  if (arguments.input.file) append(read_text_file(*arguments.input.file));
+  if (arguments.chat.interactive) return message;
+  if (const std::optional<std::string> piped = read_piped_text(); piped && !piped->empty()) {
+    append(*piped);
+  }
+  if (!message && isatty(STDIN_FILENO) == 0) {
+    throw UsageError("there is no prompt and no terminal; use -p TEXT, -f FILE or a pipe");
+  }
+  return message;
+}
+
+std::optional<std::string> system_message(const ChatArguments& chat) {
+  if (chat.system_file) return without_final_newline(read_text_file(*chat.system_file));
+  return chat.system;
+}
+
+}  // namespace
+
+void run_command(const Arguments& arguments) {
+  const std::optional<std::string> system = system_message(arguments.chat);
+  const std::optional<std::string> opening = opening_message(arguments);
+  sem_init(&wakeups, 0, 0);
+  Model model = load_model(arguments.model, arguments.load);
+  const bool templated =
+      arguments.chat.conversation.value_or(model.vocabulary().has_chat_template());
+  if (!templated && !arguments.chat.conversation) {
+    note("The model has no chat template, so it continues the text; -cnv chats anyway.");
+  }
+  Conversation conversation(model, templated, system);
+  if (opening && !arguments.chat.interactive) {
+    answer(model, conversation, arguments.request, *opening);
+  } else {
+    chat(model, conversation, arguments, opening);
+  }
+}
+
+}  // namespace suri::cli

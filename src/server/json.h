@@ -1,0 +1,33 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace suri::server {
+
+using Json = nlohmann::json;
+
+constexpr int kMaxJsonDepth = 64;
+constexpr int kMaxJsonKeys = 100'000;
+
+/// Parses a request's body, which must be an object within the limits above.
+Json parse_body(std::string_view body);
+
+/// Compact JSON, with U+FFFD for any bytes that are not UTF-8.
+std::string dump(const Json& value);
+
+bool is_utf8(const std::string& bytes);
+
+/// Throws the error for a field that holds something other than `expected`.
+[[noreturn]] void reject_field(std::string_view key, std::string_view expected);
+
+/// Null for a field that is absent or null.
+const Json* find_field(const Json& object, std::string_view key);
+
+/// Each leaves `value` as it is when the field is absent or null. Numbers saturate.
+void read_field(const Json& object, std::string_view key, bool& value);
+void read_field(const Json& object, std::string_view key, int& value);
+void read_field(const Json& object, std::string_view key, float& value);
+
+}  // namespace suri::server

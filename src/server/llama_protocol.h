@@ -1,0 +1,13 @@
+#pragma once
+
+#include "server/route.h"
+
+/// llama-server's own routes.
+namespace suri::server::llama {
+
+std::unique_ptr<Responder> health(const Call& call);
+std::unique_ptr<Responder> completion(const Call& call);
+std::unique_ptr<Responder> tokenize(const Call& call);
+std::unique_ptr<Responder> detokenize(const Call& call);
+
+}  // namespace suri::server::llama

@@ -1,0 +1,164 @@
+#include "server/request_fields.h"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "suri/error.h"
+
+namespace suri::server {
+namespace {
+
+template <class Value>
+using SamplerField = std::pair<const char*, Value SamplingOptions::*>;
+
+constexpr SamplerField<float> kRealFields[] = {
+    {"temperature", &SamplingOptions::temperature},
+    {"top_p", &SamplingOptions::top_p},
+    {"min_p", &SamplingOptions::min_p},
+    {"typical_p", &SamplingOptions::typical_p},
+    {"repeat_penalty", &SamplingOptions::repeat_penalty},
+    {"frequency_penalty", &SamplingOptions::frequency_penalty},
+    {"presence_penalty", &SamplingOptions::presence_penalty},
+    {"dry_multiplier", &SamplingOptions::dry_multiplier},
+    {"dry_base", &SamplingOptions::dry_base},
+    {"xtc_probability", &SamplingOptions::xtc_probability},
+    {"xtc_threshold", &SamplingOptions::xtc_threshold},
+    {"mirostat_tau", &SamplingOptions::mirostat_tau},
+    {"mirostat_eta", &SamplingOptions::mirostat_eta},
+};
+
+constexpr SamplerField<int> kWholeFields[] = {
+    {"top_k", &SamplingOptions::top_k},
+    {"min_keep", &SamplingOptions::min_keep},
+    {"repeat_last_n", &SamplingOptions::repeat_last_n},
+    {"dry_allowed_length", &SamplingOptions::dry_allowed_length},
+    {"dry_penalty_last_n", &SamplingOptions::dry_penalty_last_n},
+    {"mirostat", &SamplingOptions::mirostat},
+};
+
+bool in_vocabulary(int64_t id, const Vocabulary& vocabulary) {
+  return id >= 0 && id < vocabulary.size();
+}
+
+void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings) {
+  const Json* field = find_field(body, key);
+  if (field == nullptr) return;
+  strings.clear();
+  // Iterating over a lone string visits the string itself.
+  for (const Json& item : *field) {
+    if (!item.is_string() || field->is_object()) reject_field(key, "a string or a list of strings");
+    if (auto text = item.get<std::string>(); !text.empty()) strings.push_back(std::move(text));
+  }
+}
+
+void read_seed(const Json& body, std::optional<uint64_t>& seed) {
+  const Json* field = find_field(body, "seed");
+  if (field == nullptr) return;
+  if (!field->is_number_integer()) reject_field("seed", "a whole number");
+  seed = field->get<uint64_t>();
+  // Clients ask for a random seed with -1, and some send it as an unsigned 32-bit number.
+  if (!field->is_number_unsigned() || seed == std::numeric_limits<uint32_t>::max()) seed.reset();
+}
+
+[[noreturn]] void reject_logit_bias() {
+  reject_field("logit_bias", "[[token id or text, number or false], ...], or an object of those");
+}
+
+float read_bias(const Json& value) {
+  using Limits = std::numeric_limits<float>;
+  if (value.is_boolean() && !value.get<bool>()) return -Limits::infinity();
+  if (!value.is_number()) reject_logit_bias();
+  return static_cast<float>(
+      std::clamp<double>(value.get<double>(), Limits::lowest(), Limits::max()));
+}
+
+/// An object's key is a token id if it is a number, and text otherwise.
+Json bias_target(const std::string& key) {
+  int64_t id = 0;
+  const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+  return error == std::errc() && *end == '\0' ? Json(id) : Json(key);
+}
+
+void read_logit_bias(const Json& body, const Vocabulary& vocabulary,
+                     std::vector<std::pair<Token, float>>& biases) {
+  const Json* field = find_field(body, "logit_bias");
+  if (field == nullptr) return;
+  if (!field->is_structured()) reject_logit_bias();
+  biases.clear();
+  // Ids outside the vocabulary are skipped, as clients keep one list for all their models.
+  const auto add = [&](const Json& target, float bias) {
+    if (target.is_string()) {
+      for (const Token token : vocabulary.tokenize(target.get_ref<const std::string&>())) {
+        biases.emplace_back(token, bias);
+      }
+    } else if (!target.is_number_integer()) {
+      reject_logit_bias();
+    } else if (in_vocabulary(target.get<int64_t>(), vocabulary)) {
+      biases.emplace_back(target.get<Token>(), bias);
+    }
+  };
+  for (auto item = field->begin(); item != field->end(); ++item) {
+    if (field->is_object()) {
+      add(bias_target(item.key()), read_bias(*item));
+    } else if (item->is_array() && item->size() == 2) {
+      add(item->front(), read_bias(item->back()));
+    } else {
+      reject_logit_bias();
+    }
+  }
+}
+
+void refuse_constraint(const Json& body, const std::string& key) {
+  const Json* field = find_field(body, key);
+  if (field == nullptr || field->empty() || *field == "") return;
+  throw Error("\"" + key + "\" is not supported: the reply could not be held to it");
+}
+
+}  // namespace
+
+std::vector<Token> read_tokens(const Json& value, std::string_view key,
+                               const Vocabulary& vocabulary, TokenizeOptions options) {
+  constexpr std::string_view kExpected = "text, or a list of token ids and texts";
+  if (!value.is_string() && !value.is_array()) reject_field(key, kExpected);
+  std::vector<Token> tokens;
+  for (const Json& item : value) {
+    if (item.is_string()) {
+      const auto more = vocabulary.tokenize(item.get_ref<const std::string&>(), options);
+      tokens.insert(tokens.end(), more.begin(), more.end());
+    } else if (!item.is_number_integer()) {
+      reject_field(key, kExpected);
+    } else if (in_vocabulary(item.get<int64_t>(), vocabulary)) {
+      tokens.push_back(item.get<Token>());
+    } else {
+      throw Error("\"" + std::string(key) + "\" holds the token " + dump(item) +
+                  ", but ids run from 0 to " + std::to_string(vocabulary.size() - 1));
+    }
+    options.add_special = false;
+  }
+  return tokens;
+}
+
+void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
+  refuse_constraint(body, "grammar");
+  refuse_constraint(body, "json_schema");
+  SamplingOptions& options = request.sampling;
+  for (const auto& [key, member] : kRealFields) read_field(body, key, options.*member);
+  for (const auto& [key, member] : kWholeFields) read_field(body, key, options.*member);
+  read_strings(body, "dry_sequence_breakers", options.dry_sequence_breakers);
+  read_seed(body, options.seed);
+  read_logit_bias(body, vocabulary, options.logit_bias);
+  read_strings(body, "stop", request.stop);
+  read_field(body, "ignore_eos", request.ignore_eos);
+}
+
+Json sampler_fields(const SamplingOptions& options) {
+  Json fields;
+  for (const auto& [key, member] : kRealFields) fields[key] = options.*member;
+  for (const auto& [key, member] : kWholeFields) fields[key] = options.*member;
+  fields["dry_sequence_breakers"] = options.dry_sequence_breakers;
+  return fields;
+}
+
+}  // namespace suri::server
