@@ -1,0 +1,110 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/jinja/parser.h"
+#include "text/jinja/renderer.h"
+
+namespace suri {
+namespace {
+
+using jinja::Value;
+using Json = nlohmann::ordered_json;
+
+// A runaway template stops early on a short conversation, while a long one has room even for
+// templates that scan all the messages once for each message.
+constexpr uint64_t kStepsPerValue = 10'000;
+constexpr uint64_t kStepsPerByte = 16;
+
+/// Some templates build control tokens from the role: `'<|' + role + '|>'`.
+bool is_known_role(const Json& role) {
+  constexpr auto kRoles = std::to_array<std::string_view>(
+      {"system", "developer", "user", "assistant", "model", "tool", "function", "ipython",
+       "observation", "tool_call", "tool_response", "tool_results"});
+  return role.is_string() && std::find(kRoles.begin(), kRoles.end(),
+                                       role.get_ref<const std::string&>()) != kRoles.end();
+}
+
+/// Where a value stands on the way to a message's role.
+enum class Place : uint8_t { kMessages, kMessage, kElsewhere };
+
+Value user_string(const std::string& text) {
+  jinja::grant_steps(kStepsPerByte * text.size());
+  return Value::string(text, true);
+}
+
+Value to_value(const Json& json, Place place, int& depth) {
+  jinja::grant_steps(kStepsPerValue);
+  if (json.is_string()) return user_string(json.get_ref<const std::string&>());
+  if (json.is_boolean()) return Value::boolean(json.get<bool>());
+  if (json.is_number_float() || (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX)) {
+    return Value::real(json.get<double>());
+  }
+  if (json.is_number()) return Value::integer(json.get<int64_t>());
+  if (!json.is_structured()) return Value::none();
+
+  const jinja::DepthGuard guard(depth, jinja::kMaxValueDepth, "a value's nesting");
+  if (json.is_array()) {
+    const Place inner = place == Place::kMessages ? Place::kMessage : Place::kElsewhere;
+    jinja::Items items;
+    for (const Json& item : json.get_ref<const Json::array_t&>()) {
+      jinja::push(items, to_value(item, inner, depth));
+    }
+    return Value::list(std::move(items));
+  }
+  Value dict = Value::empty_dict();
+  for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
+    const bool is_trusted = place == Place::kMessage && key == "role" && is_known_role(item);
+    dict.as_dict().set(user_string(key), is_trusted
+                                             ? Value::string(item.get_ref<const std::string&>())
+                                             : to_value(item, Place::kElsewhere, depth));
+  }
+  return dict;
+}
+
+void add_variables(jinja::Dict& context, const Json& variables) {
+  if (!variables.is_object()) fail("the chat template's variables must be an object");
+  try {
+    for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
+      const Place place = name == "messages" ? Place::kMessages : Place::kElsewhere;
+      int depth = 0;
+      context.set(user_string(name), to_value(value, place, depth));
+    }
+  } catch (const Error& error) {
+    fail("the chat template's variables: {}", error.what());
+  }
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string bos_token, std::string eos_token)
+    : template_(std::make_shared<const jinja::Template>(jinja::parse(source))),
+      bos_token_(std::move(bos_token)),
+      eos_token_(std::move(eos_token)) {}
+
+std::string_view ChatTemplate::chatml() {
+  return R"({%- for message in messages %}
+  {{- '<|im_start|>' + message.role + '\n' + (message.content or '') + '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+  {{- '<|im_start|>assistant\n' }}
+{%- endif %})";
+}
+
+MarkedText ChatTemplate::render(const Json& variables) const {
+  jinja::budget = {};
+  // What transformers passes when its caller does not.
+  jinja::Dict context;
+  context.set(Value::string("bos_token"), Value::string(bos_token_));
+  context.set(Value::string("eos_token"), Value::string(eos_token_));
+  context.set(Value::string("tools"), Value::none());
+  context.set(Value::string("documents"), Value::none());
+  context.set(Value::string("add_generation_prompt"), Value::boolean(false));
+  add_variables(context, variables);
+  return jinja::render(*template_, context);
+}
+
+}  // namespace suri
