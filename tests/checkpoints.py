@@ -1,0 +1,309 @@
+"""Tiny random transformers checkpoints, one for each architecture and way of saving it.
+
+    model = save_checkpoint("gemma3", folder)
+    expected = logprobs(model, harness.tokens(70))
+
+transformers' own initial weights hide faults: attention is uniform, norms are ones and biases are
+zeros. These make every tensor and setting move the result, given a prompt of 70 tokens or so.
+"""
+
+import itertools
+import json
+import string
+from copy import deepcopy
+from dataclasses import dataclass
+
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+
+VOCABULARY = 1536
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 256,
+}
+END = {"bos_token_id": 1500, "eos_token_id": 1500, "pad_token_id": None}
+ROTARY = SIZES | END | {"intermediate_size": 96, "num_key_value_heads": 2, "rms_norm_eps": 1e-2}
+GPT2 = SIZES | END | {"layer_norm_epsilon": 1e-2}
+ENCODER = SIZES | {"intermediate_size": 96, "layer_norm_eps": 1e-2}
+ROBERTA = ENCODER | {"type_vocab_size": 1, "max_position_embeddings": 258}
+BIASES = {"attention_bias": True, "mlp_bias": True}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+QWEN3 = ROTARY | {"head_dim": 32}
+QWEN3_MOE = QWEN3 | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "norm_topk_prob": True,
+}
+GEMMA = ROTARY | {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
+GEMMA2 = GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 6.0}
+GEMMA3 = GEMMA | {
+    "num_hidden_layers": 7,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 4.0, "rope_theta": 5000.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+    },
+}
+GRANITE = ROTARY | {
+    "attention_multiplier": 0.18,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
+GRANITE4 = GRANITE | {
+    "layer_types": ["attention"] * 2,
+    "position_embedding_type": "rope",
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "shared_intermediate_size": 128,
+    "tie_word_embeddings": True,
+}
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 16,
+    "patch_size": 8,
+}
+
+
+def rope(kind="default", **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
+
+
+LINEAR = rope("linear", factor=4.0)
+YARN = rope("yarn", factor=4.0, original_max_position_embeddings=64)
+YARN_SCALED = rope("yarn", factor=4.0, original_max_position_embeddings=64, attention_factor=0.9)
+LLAMA3 = rope(
+    "llama3",
+    factor=8.0,
+    low_freq_factor=1.0,
+    high_freq_factor=4.0,
+    original_max_position_embeddings=64,
+)
+# transformers turns to the long factors once a sequence passes 64 tokens.
+LONGROPE = {"original_max_position_embeddings": 64} | rope(
+    "longrope",
+    partial_rotary_factor=0.75,
+    short_factor=[1.0, 1.1, 1.2, 1.3, 1.4, 1.5],
+    long_factor=[1.5, 2.0, 3.0, 4.0, 6.0, 8.0],
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model_class: str
+    config: dict
+    pooling: str | None = None
+    """The mode in sentence-transformers' files: mean_tokens, cls_token or lasttoken."""
+    old_config: bool = False
+    """Write rope_theta and rope_scaling, as transformers 4 did."""
+    fused: bool = False
+    """Keep the experts fused, as they are in memory."""
+
+
+DECODERS = {
+    "llama": Recipe("LlamaForCausalLM", ROTARY | rope()),
+    "llama-tied": Recipe("LlamaForCausalLM", ROTARY | {"tie_word_embeddings": True}),
+    "llama-biases": Recipe("LlamaForCausalLM", ROTARY | BIASES),
+    "llama-linear": Recipe("LlamaForCausalLM", ROTARY | LINEAR, old_config=True),
+    "llama-yarn": Recipe("LlamaForCausalLM", ROTARY | YARN_SCALED),
+    "llama3": Recipe("LlamaForCausalLM", ROTARY | LLAMA3),
+    "llama3-old": Recipe("LlamaForCausalLM", ROTARY | LLAMA3, old_config=True),
+    "mistral": Recipe("MistralForCausalLM", ROTARY | {"head_dim": 32, "sliding_window": None}),
+    "mixtral": Recipe("MixtralForCausalLM", ROTARY | EXPERTS),
+    "mixtral-fused": Recipe("MixtralForCausalLM", ROTARY | EXPERTS, fused=True),
+    "qwen2": Recipe("Qwen2ForCausalLM", ROTARY | rope()),
+    "qwen2-yarn": Recipe("Qwen2ForCausalLM", ROTARY | YARN, old_config=True),
+    "gpt2": Recipe("GPT2LMHeadModel", GPT2),
+    "qwen3": Recipe("Qwen3ForCausalLM", QWEN3),
+    "qwen3moe": Recipe("Qwen3MoeForCausalLM", QWEN3_MOE),
+    "qwen3moe-fused": Recipe("Qwen3MoeForCausalLM", QWEN3_MOE, fused=True),
+    "gemma2": Recipe("Gemma2ForCausalLM", GEMMA2),
+    "gemma3": Recipe("Gemma3ForCausalLM", GEMMA3),
+    "gemma3-old": Recipe("Gemma3ForCausalLM", GEMMA3 | {"sliding_window_pattern": 3}, None, True),
+    "gemma3-vision": Recipe("Gemma3ForConditionalGeneration", GEMMA3),
+    "granite": Recipe("GraniteForCausalLM", GRANITE),
+    "granite4": Recipe("GraniteMoeHybridForCausalLM", GRANITE4),
+    "granitemoe": Recipe("GraniteMoeForCausalLM", GRANITE | EXPERTS),
+    "granitemoe-fused": Recipe("GraniteMoeForCausalLM", GRANITE | EXPERTS, fused=True),
+    "phi3": Recipe("Phi3ForCausalLM", ROTARY | {"original_max_position_embeddings": 256}),
+    "phi3-longrope": Recipe("Phi3ForCausalLM", ROTARY | LONGROPE),
+}
+EMBEDDERS = {
+    "bert": Recipe("BertModel", ENCODER, "mean_tokens"),
+    "xlm-roberta": Recipe("XLMRobertaModel", ROBERTA, "cls_token"),
+    "nomic-bert": Recipe("NomicBertModel", ENCODER | rope(), "mean_tokens"),
+    "qwen3-embedding": Recipe("Qwen3Model", QWEN3, "lasttoken"),
+}
+RERANKERS = {
+    "bert-reranker": Recipe("BertForSequenceClassification", ENCODER | {"num_labels": 1}),
+    "xlm-roberta-reranker": Recipe(
+        "XLMRobertaForSequenceClassification", ROBERTA | {"num_labels": 1}
+    ),
+}
+RECIPES = DECODERS | EMBEDDERS | RERANKERS
+
+
+def words(count):
+    """Words of two letters and then three, each a shorter one plus a letter."""
+    spellings = (itertools.product(string.ascii_lowercase, repeat=size) for size in (2, 3))
+    return ["".join(word) for word in itertools.islice(itertools.chain(*spellings), count)]
+
+
+def byte_level_tokenizer():
+    """Ids below 256 are those bytes. The model has more rows than there are tokens."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = itertools.count(256)
+    pieces = [chr(byte if byte in printable else next(others)) for byte in range(256)]
+    merged = words(1500 - 256)
+    ids = {piece: index for index, piece in enumerate(pieces + merged)}
+    tokenizer = tokenizers.Tokenizer(models.BPE(ids, [(word[:-1], word[-1]) for word in merged]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    # llama.cpp looks for all four in any model with "phi3" in its name.
+    tokenizer.add_special_tokens(["<|endoftext|>", "<s>", "</s>", "<unk>"])
+    return tokenizer, {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"}
+
+
+def wordpiece_tokenizer():
+    special = {
+        f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")
+    }
+    letters = list(string.ascii_lowercase)
+    pieces = [*special.values(), *letters, *(f"##{letter}" for letter in letters)]
+    pieces += words(VOCABULARY - len(pieces))
+    ids = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = tokenizers.Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return tokenizer, special
+
+
+def unigram_tokenizer():
+    special = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+    pieces = [*special.values(), "▁", *string.ascii_lowercase]
+    pieces += [f"▁{word}" for word in words(VOCABULARY - len(pieces))]
+    scored = [(piece, -5 - index / 1000) for index, piece in enumerate(pieces)]
+    tokenizer = tokenizers.Tokenizer(models.Unigram(scored, unk_id=3))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> </s> $B </s>",
+        special_tokens=[("<s>", 0), ("</s>", 2)],
+    )
+    return tokenizer, special | {"cls_token": "<s>", "sep_token": "</s>"}
+
+
+def save_tokenizer(model_type, folder):
+    make = {
+        "bert": wordpiece_tokenizer,
+        "nomic_bert": wordpiece_tokenizer,
+        "xlm-roberta": unigram_tokenizer,
+    }.get(model_type, byte_level_tokenizer)
+    tokenizer, special = make()
+    tokenizer.add_special_tokens(list(special.values()))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(special))
+
+
+@torch.no_grad()
+def randomize(model):
+    is_gemma = model.config.model_type.startswith("gemma")
+    for name, values in model.named_parameters():
+        owner = model.get_submodule(name.rpartition(".")[0])
+        if name.endswith("bias"):
+            values.normal_(0, 0.3)
+        elif values.ndim == 1:
+            values.normal_(0 if is_gemma else 1, 0.3)  # Gemma's norms add the one themselves
+        elif isinstance(owner, torch.nn.Embedding):
+            values.normal_(0, 0.15 if is_gemma else 0.3)
+        else:
+            inputs = values.shape[0 if type(owner).__name__ == "Conv1D" else -1]
+            values.normal_(0, 1.3 * inputs**-0.5)
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def edit_tensors(folder, change):
+    tensors = load_file(folder / "model.safetensors")
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+def to_old_config(config):
+    settings = config.pop("rope_parameters")
+    if "sliding_attention" in settings:
+        config["rope_local_base_freq"] = settings["sliding_attention"]["rope_theta"]
+        settings = settings["full_attention"]
+        del config["layer_types"]
+    config["rope_theta"] = settings.pop("rope_theta")
+    config["rope_scaling"] = {"type": settings.pop("rope_type"), **settings}
+
+
+def save_pooling(mode, folder):
+    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
+    listed = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"}
+        for path, kind in modules.items()
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
+
+
+def save_checkpoint(name, folder, dtype=torch.float32, shard_size="1GB", **overrides):
+    """Saves RECIPES[name] in `folder`, and returns the model with the saved values in float32."""
+    recipe = RECIPES[name]
+    model_class = getattr(transformers, recipe.model_class)
+    settings = deepcopy(recipe.config | overrides)
+    if "vision_config" in model_class.config_class.sub_configs:
+        settings = {"text_config": settings, "vision_config": VISION, "mm_tokens_per_image": 4}
+    # Only the eager implementation applies Gemma 2's soft cap.
+    config = model_class.config_class(**settings, attn_implementation="eager")
+    torch.manual_seed(0)
+    model = model_class(config).eval()
+    randomize(model)
+    for values in model.parameters():  # not model.to(), which would round the rotary frequencies
+        values.data = values.data.to(dtype)
+    transformers.logging.disable_progress_bar()
+    model.save_pretrained(folder, max_shard_size=shard_size, save_original_format=not recipe.fused)
+    save_tokenizer(config.model_type, folder)
+    if recipe.old_config:
+        edit_json(folder / "config.json", to_old_config)
+    if recipe.pooling:
+        save_pooling(recipe.pooling, folder)
+    return model.float()
+
+
+@torch.no_grad()
+def logprobs(model, tokens):
+    """The next token's distribution after each of `tokens`, as [token, vocabulary]."""
+    return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1).numpy()
+
+
+@torch.no_grad()
+def embedding(name, model, tokens):
+    """The pooled vector, of unit length, of one of EMBEDDERS."""
+    states = model(torch.tensor([tokens])).last_hidden_state[0]
+    pooled = {"mean_tokens": states.mean(0), "cls_token": states[0], "lasttoken": states[-1]}
+    return torch.nn.functional.normalize(pooled[RECIPES[name].pooling], dim=0).numpy()
+
+
+@torch.no_grad()
+def score(model, tokens, token_types=None):
+    """The relevance that one of RERANKERS gives. The token types are zeros by default."""
+    types = torch.tensor([token_types or [0] * len(tokens)])
+    return model(torch.tensor([tokens]), token_type_ids=types).logits.item()
