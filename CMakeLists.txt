@@ -31,6 +31,7 @@ if(SURI_TESTS)
   find_package(GTest REQUIRED)
   find_library(RAPIDCHECK rapidcheck REQUIRED)
   enable_testing()
+  add_custom_target(unit_tests)
 endif()
 
 include(cmake/layers.cmake)

@@ -1,7 +1,7 @@
 # suri_layer(NAME [USES layers...] [LINKS libraries...])
 #
 # Builds src/NAME into the static library suri_NAME and, with SURI_TESTS, the C++ files of
-# tests/NAME into the executable NAME_test.
+# tests/NAME into the executable NAME_test, which the target unit_tests includes.
 function(suri_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
   list(TRANSFORM layer_USES PREPEND suri_)
@@ -22,6 +22,7 @@ function(suri_layer name)
     target_link_libraries(${name}_test PRIVATE suri_${name} GTest::gmock_main ${RAPIDCHECK})
     # Tests spend their time in the library, so optimising them would only slow the build.
     target_compile_options(${name}_test PRIVATE -O0)
+    add_dependencies(unit_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   endif()
 

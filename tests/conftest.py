@@ -88,21 +88,25 @@ def model(tmp_path_factory):
     return make
 
 
-def starter(*command):
-    with ExitStack() as stack:
-        yield lambda *args: stack.enter_context(harness.Server(command, *args))
-
-
 @pytest.fixture
 def serve(build_dir):
-    """serve(model, *flags) -> suri's server."""
-    yield from starter(build_dir / "suri", "serve")
+    """serve(model, *flags) -> suri's server, which must exit cleanly after the test."""
+    with ExitStack() as stack:
+
+        def start(*args):
+            server = stack.enter_context(harness.Server([build_dir / "suri", "serve"], *args))
+            stack.callback(server.stop)
+            return server
+
+        yield start
 
 
 @pytest.fixture
 def oracle(llama_cpp):
     """oracle(model, *flags) -> llama.cpp's server, the source of expected numbers."""
-    yield from starter(llama_cpp("llama-server"), "--device", "none")
+    command = [llama_cpp("llama-server"), "--device", "none"]
+    with ExitStack() as stack:
+        yield lambda *args: stack.enter_context(harness.Server(command, *args))
 
 
 @pytest.fixture

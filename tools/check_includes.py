@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Check that every #include in a source tree points down the layers."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# What each folder under src/ may include, besides itself and all that those may include.
+LAYERS: dict[str, list[str]] = {
+    "base": [],
+    "quant": ["base"],
+    "formats": ["quant"],
+    "program": ["quant"],
+    "backends": ["program"],
+    "models": ["formats", "program"],
+    "text": ["formats"],
+    "sampling": ["base"],
+    "runtime": ["program"],
+    "engine": ["models", "runtime", "text", "sampling"],
+    "hub": ["base"],
+    "convert": ["formats", "text"],
+    "api": ["engine", "backends", "hub", "convert"],
+    "server": [],
+    "cli": ["server"],
+}
+# Every layer may include these public headers, but only API_USERS may include the others.
+VALUE_HEADERS = {"error.h", "generation.h", "log.h", "options.h", "sampling.h", "token.h"}
+API_USERS = {"api", "server", "cli"}
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def reachable(layer: str) -> set[str]:
+    return {layer}.union(*map(reachable, LAYERS[layer]))
+
+
+def allowed(source: Path, target: Path) -> bool:
+    """Both paths start at the root: src/LAYER/... or include/suri/..."""
+    if source.parts[0] == "include":
+        needs_value_header = source.name in VALUE_HEADERS
+        return target.parts[0] == "include" and (
+            target.name in VALUE_HEADERS or not needs_value_header
+        )
+    if target.parts[0] == "include":
+        return target.name in VALUE_HEADERS or source.parts[1] in API_USERS
+    return target.parts[0] == "src" and target.parts[1] in reachable(source.parts[1])
+
+
+def resolve(root: Path, source: Path, name: str) -> Path | None:
+    """The project's file that `name` means in `source`, or None for a library's header."""
+    for folder in (source.parent, Path("include"), Path("src")):
+        target = Path(os.path.normpath(folder / name))
+        if (root / target).is_file():
+            return target
+    return None
+
+
+def violations(root: Path) -> Iterator[str]:
+    for path in sorted([*root.glob("include/**/*.*"), *root.glob("src/**/*.*")]):
+        source = path.relative_to(root)
+        if source.parts[0] == "src" and source.parts[1] not in LAYERS:
+            yield f"{source}: {source.parts[1]} is not a known layer"
+            continue
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            match = INCLUDE.match(line)
+            target = resolve(root, source, match[1]) if match else None
+            if target and not allowed(source, target):
+                yield f"{source}:{number}: may not include {target}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", nargs="?", type=Path, default=Path(__file__).parents[1])
+    found = list(violations(parser.parse_args().root))
+    for violation in found:
+        print(violation)
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
