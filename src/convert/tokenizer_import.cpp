@@ -12,6 +12,7 @@
 #include "convert/tokenizer_source.h"
 #include "formats/json_file.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer/unicode.h"
 
 namespace suri {
 namespace {
@@ -151,7 +152,7 @@ void set_roles(const Settings& settings, Source& source, Metadata& metadata) {
     if (add_eos && (source.kind == Kind::word_piece || frame->separator.size() > 1))
       separator = eos;
     metadata.set_flag(key::kAddSeparator, frame->separator.size() > (add_eos ? 1 : 0));
-    metadata.set_int32s(key::kPairSeparator, frame->separator);
+    if (!frame->separator.empty()) metadata.set_int32s(key::kPairSeparator, frame->separator);
     metadata.set_flag(key::kPairHasTypes, frame->pair_has_types);
   }
   metadata.set_flag(key::kAddBos, add_bos && bos);
@@ -173,10 +174,19 @@ void set_roles(const Settings& settings, Source& source, Metadata& metadata) {
 /// Puts a token in the form that GGUF files have it.
 void respell(Kind kind, Token id, SourceToken& token) {
   if (token.text.empty()) token = {.text = format("[PAD{}]", id), .score = token.score};
-  if (token.type != TokenType::normal) return;
   std::string& text = token.text;
+  if (kind == Kind::sentence_piece && token.type == TokenType::user_defined) {
+    // These are matched against the text itself, which has spaces and not marks.
+    size_t marks = 0;
+    while (std::string_view(text).substr(marks * kSpaceMark.size()).starts_with(kSpaceMark))
+      ++marks;
+    text.replace(0, marks * kSpaceMark.size(), marks, ' ');
+  }
+  if (token.type != TokenType::normal) return;
   if (kind == Kind::word_piece) {
-    // GGUF marks the pieces that start a word, where BERT marks those that do not.
+    // GGUF marks the pieces that start a word, where BERT marks those that do not. One that
+    // continues a word with the mark itself stays as it is, lest it be taken for a start.
+    if (text.starts_with("##▁") && text != "##▁") return;
     text = text.starts_with("##") && text.size() > 2 ? text.substr(2) : "▁" + text;
   } else if (kind != Kind::byte_bpe && fallback_byte(text)) {
     token.type = TokenType::byte;
@@ -218,7 +228,11 @@ std::string read_template(const fs::path& path) {
   std::string_view text(reinterpret_cast<const char*>(file.data()), file.bytes().size());
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  return std::string(text);
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (!text.substr(at).starts_with("\r\n")) result += text[at];
+  }
+  return result;
 }
 
 /// By name. Files of their own win over the settings, as in transformers.

@@ -129,7 +129,7 @@ void read_byte_bpe(const json& model, const Steps& steps, Source& source, Metada
   if (!same_patterns(pre.splits, named.splits) ||
       !same_patterns(pre.byte_splits, named.byte_splits)) {
     metadata.set_texts(key::kSplits, pre.splits);
-    metadata.set_texts(key::kByteSplits, pre.byte_splits);
+    if (!pre.byte_splits.empty()) metadata.set_texts(key::kByteSplits, pre.byte_splits);
   }
   if (pre.ignore_merges != named.ignore_merges)
     metadata.set_flag(key::kIgnoreMerges, pre.ignore_merges);

@@ -1,5 +1,6 @@
 // Byte-level BPE, as in GPT-2: patterns cut the text into words, and ranked merges join bytes.
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -41,61 +42,38 @@ bool is_common_byte(int byte) {
          (byte >= 0x80 && byte < 0xC0) || (byte >= 0xC2 && byte <= 0xF0);
 }
 
-/// The merge of each pair of tokens, by open addressing.
-class MergeTable {
- public:
-  MergeTable(const Metadata& metadata, const Vocabulary& vocabulary) {
-    const auto merges = metadata.texts(key::kMerges);
-    if (!merges) fail("{} is missing", key::kMerges);
-    if (merges->size() > kMaxMerges) fail("{} has more than {} entries", key::kMerges, kMaxMerges);
-    slots_.resize(merges->size() + merges->size() / 2 + 1);
-    std::string bytes;
-    for (size_t rank = 0; rank < merges->size(); ++rank) {
-      const std::string_view merge = (*merges)[rank];
-      const size_t space = merge.find(' ', 1);
-      if (space == std::string_view::npos) {
-        fail("{}: entry {} is not two tokens with a space between them", key::kMerges, rank);
-      }
-      // A merge of tokens that the vocabulary lacks can never apply.
-      bytes.clear();
-      if (!append_spelled_bytes(merge.substr(0, space), bytes)) continue;
-      const size_t middle = bytes.size();
-      if (!append_spelled_bytes(merge.substr(space + 1), bytes)) continue;
-      const Token left = vocabulary.find(std::string_view(bytes).substr(0, middle));
-      const Token right = vocabulary.find(std::string_view(bytes).substr(middle));
-      if (left == kNoToken || right == kNoToken) continue;
-      slots_[slot_of(left, right)] = {
-          left, right, {vocabulary.find(bytes), static_cast<float>(rank)}};
+constexpr float kNoRank = -1;
+
+/// A merge is a cut inside the token that it makes, so its rank is kept at that byte's offset in
+/// the vocabulary. That takes one look-up a merge, where a table of pairs would take four.
+std::vector<float> read_ranks(const Metadata& metadata, const Vocabulary& vocabulary) {
+  const auto merges = metadata.texts(key::kMerges);
+  if (!merges) fail("{} is missing", key::kMerges);
+  if (merges->size() > kMaxMerges) fail("{} has more than {} entries", key::kMerges, kMaxMerges);
+  std::vector<float> ranks(vocabulary.offset(vocabulary.size()), kNoRank);
+  std::string bytes;
+  for (size_t rank = 0; rank < merges->size(); ++rank) {
+    const std::string_view merge = (*merges)[rank];
+    const size_t space = merge.find(' ', 1);
+    if (space == std::string_view::npos || space + 1 == merge.size()) {
+      fail("{}: entry {} is not two tokens with a space between them", key::kMerges, rank);
     }
+    // A merge that makes no token of the vocabulary can never apply.
+    bytes.clear();
+    if (!append_spelled_bytes(merge.substr(0, space), bytes)) continue;
+    const size_t cut = bytes.size();
+    if (!append_spelled_bytes(merge.substr(space + 1), bytes)) continue;
+    const Token token = vocabulary.find(bytes);
+    if (token != kNoToken) ranks[vocabulary.offset(token) + cut] = static_cast<float>(rank);
   }
-
-  Merge find(Token left, Token right) const { return slots_[slot_of(left, right)].merge; }
-
- private:
-  struct Slot {
-    Token left = kNoToken;
-    Token right = kNoToken;
-    Merge merge;
-  };
-
-  size_t slot_of(Token left, Token right) const {
-    const uint64_t pair = static_cast<uint64_t>(left) << 24 | static_cast<uint64_t>(right);
-    size_t slot = (pair * 0x9E3779B97F4A7C15 >> 32) * slots_.size() >> 32;
-    while (slots_[slot].left != kNoToken &&
-           (slots_[slot].left != left || slots_[slot].right != right)) {
-      if (++slot == slots_.size()) slot = 0;
-    }
-    return slot;
-  }
-
-  std::vector<Slot> slots_;
-};
+  return ranks;
+}
 
 class ByteBpe final : public Encoder {
  public:
   ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary, const PreTokenizer& pre)
       : vocabulary_(vocabulary),
-        merges_(metadata, vocabulary),
+        ranks_(read_ranks(metadata, vocabulary)),
         splitter_(pre.splits, key::kSplits),
         byte_splitter_(pre.byte_splits, key::kByteSplits),
         ignore_merges_(pre.ignore_merges) {
@@ -151,18 +129,30 @@ class ByteBpe final : public Encoder {
       tokens.push_back(whole);
       return;
     }
+    // As in `tokenizers`, a lacking byte is dropped and its neighbours may then merge.
+    const auto is_lacking = [&](uint8_t byte) { return byte_tokens_[byte] == kNoToken; };
+    std::string kept;
+    if (std::any_of(word.begin(), word.end(), is_lacking)) {
+      kept = word;
+      std::erase_if(kept, is_lacking);
+      word = kept;
+    }
     merger.clear();
     for (size_t at = 0; at < word.size(); ++at) {
-      // As in `tokenizers`, a lacking byte is dropped and its neighbours may then merge.
-      const Token token = byte_tokens_[static_cast<uint8_t>(word[at])];
-      if (token != kNoToken) merger.add(token, at, at + 1);
+      merger.add(byte_tokens_[static_cast<uint8_t>(word[at])], at, at + 1);
     }
-    merger.run([&](auto& left, auto& right) { return merges_.find(left.token, right.token); },
-               [&](auto& symbol) { tokens.push_back(symbol.token); });
+    merger.run(
+        [&](auto& left, auto& right) {
+          const Token token = vocabulary_.find(word.substr(left.begin, right.end - left.begin));
+          if (token == kNoToken) return Merge{};
+          const float rank = ranks_[vocabulary_.offset(token) + left.end - left.begin];
+          return rank == kNoRank ? Merge{} : Merge{token, rank};
+        },
+        [&](auto& symbol) { tokens.push_back(symbol.token); });
   }
 
   const Vocabulary& vocabulary_;
-  MergeTable merges_;
+  std::vector<float> ranks_;
   Splitter splitter_;
   Splitter byte_splitter_;
   bool ignore_merges_;

@@ -118,9 +118,13 @@ bool Vocabulary::append_piece(Token token, std::string_view spelling) {
     return false;
   }
   if (kind_ == Kind::word_piece) {
-    const bool starts_word = spelling.starts_with(kSpaceMark) && spelling != kSpaceMark;
-    if (starts_word) bytes_ += ' ';
-    bytes_ += spelling.substr(starts_word ? kSpaceMark.size() : 0);
+    if (spelling.starts_with(kSpaceMark) && spelling != kSpaceMark) {
+      bytes_ += ' ';
+      spelling.remove_prefix(kSpaceMark.size());
+    } else if (spelling.starts_with("##▁")) {
+      spelling.remove_prefix(2);  // a piece that continues a word with the mark itself
+    }
+    bytes_ += spelling;
     return true;
   }
   // Inside an added token, as in "<｜fim▁hole｜>", the mark stands for itself.

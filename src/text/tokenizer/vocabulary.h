@@ -35,6 +35,8 @@ class Vocabulary {
   std::string_view piece(Token token) const {
     return {bytes_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
   }
+  /// Where a piece starts when all are laid end to end. `size()` gives their total.
+  size_t offset(Token token) const { return offsets_[token]; }
 
   /// The token that plain text may become, or kNoToken. Never a special token, so that no merge
   /// can forge one.

@@ -1,0 +1,305 @@
+"""Imported tokenizers give the ids that `tokenizers` and `sentencepiece` give."""
+
+import json
+import random
+import subprocess
+
+import gguf
+import pytest
+import sentencepiece
+from tokenizer_samples import PRE_TOKENIZERS, SAMPLES, byte_level, random_texts, split
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+
+CORPUS = SAMPLES + random_texts(1, 300)
+TEXTS = SAMPLES + random_texts(2, 300)
+
+
+class Probe:
+    """Suri's tokenizer for a Hugging Face folder."""
+
+    def __init__(self, build_dir, folder, rows, path):
+        self.program, self.path = build_dir / "tokenizer_probe", path
+        self.imported = subprocess.run(
+            [self.program, folder, str(rows), path], input="", capture_output=True, text=True
+        )
+
+    def ask(self, lines):
+        assert self.imported.returncode == 0, self.imported.stderr
+        out = subprocess.check_output([self.program, self.path], input="\n".join(lines), text=True)
+        return [[int(number) for number in line.split()] for line in out.splitlines()]
+
+    def encode(self, texts, special=False):
+        return self.ask(f"encode {special:d} {special:d} x{text.encode().hex()}" for text in texts)
+
+    def fields(self):
+        fields = gguf.GGUFReader(self.path).fields.items()
+        return {key.removeprefix("tokenizer."): field.contents() for key, field in fields}
+
+
+@pytest.fixture
+def load(build_dir, tmp_path):
+    return lambda folder, rows=2000: Probe(build_dir, folder, rows, tmp_path / "vocabulary.gguf")
+
+
+@pytest.fixture
+def load_saved(load, tmp_path):
+    def save(tokenizer, rows=2000, **files):
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        for name, content in files.items():
+            (tmp_path / f"{name}.json").write_text(json.dumps(content))
+        return load(tmp_path, rows)
+
+    return save
+
+
+def assert_same_ids(probe, tokenizer, pairs=False):
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
+    rng = random.Random(3)
+    marked = [
+        "a" + "".join(rng.choice([*added, *added, " ", "  ", "\n", "word", "<"]) for _ in range(6))
+        for _ in range(60)
+    ]
+    texts = TEXTS + marked
+    for text, ids in zip(texts, probe.encode(texts, special=True), strict=True):
+        assert ids == tokenizer.encode(text).ids, ascii(text)
+    for text, ids in zip(TEXTS, probe.encode(TEXTS), strict=True):
+        assert ids == tokenizer.encode(text, add_special_tokens=False).ids, ascii(text)
+    if pairs:
+        query, document = "Where is Köln?", "On the Rhine, in 德国."
+        expected = tokenizer.encode(query, document)
+        line = f"pair x{query.encode().hex()} x{document.encode().hex()}"
+        assert probe.ask([line]) == [expected.ids + expected.type_ids]
+
+
+def assert_round_trips(probe, texts):
+    echoes = probe.ask(f"echo x{text.encode().hex()}" for text in texts)
+    assert [bytes(echo).decode() for echo in echoes] == texts
+
+
+@pytest.mark.parametrize(
+    "repo, pairs",
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", False),
+        ("openai-community/gpt2", False),
+        ("FacebookAI/roberta-base", True),
+        ("sentence-transformers/all-MiniLM-L6-v2", True),
+        ("google-bert/bert-base-cased", True),
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", True),
+    ],
+)
+def test_published_tokenizers(hub_snapshot, load, repo, pairs):
+    folder = hub_snapshot(repo, ["*.json"])
+    probe = load(folder, json.loads((folder / "config.json").read_text())["vocab_size"])
+    assert probe.imported.stderr == ""
+    assert_same_ids(probe, Tokenizer.from_file(str(folder / "tokenizer.json")), pairs)
+
+
+def train_byte_bpe(steps, normalizer=None, ignore_merges=False):
+    """Trained on unsplit text, so that a cut in the wrong place shows in the ids."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
+    tokenizer.pre_tokenizer = byte_level(False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=1800,
+        initial_alphabet=pre.ByteLevel.alphabet(),
+        special_tokens=["<|start|>", "<|stop|>"],
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    # No merge leads to " zebra", so only ignore_merges can.
+    file = json.loads(tokenizer.to_str())
+    file["model"]["vocab"]["Ġzebra"] = len(file["model"]["vocab"])
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    tokenizer.pre_tokenizer = pre.Sequence(steps)
+    tokenizer.normalizer = normalizer
+    tokenizer.add_tokens(["<think>", "<think>>", AddedToken("<eat>", lstrip=True, rstrip=True)])
+    return tokenizer
+
+
+@pytest.mark.parametrize("name", PRE_TOKENIZERS)
+def test_known_pre_tokenizers(load_saved, name):
+    tokenizer = train_byte_bpe(**PRE_TOKENIZERS[name])
+    probe = load_saved(tokenizer)
+    assert_same_ids(probe, tokenizer)
+    fields = probe.fields()
+    assert fields["ggml.pre"] == name
+    assert not {"suri.splits", "suri.ignore_merges", "suri.normal_form"} & set(fields)
+    if tokenizer.normalizer is None:
+        assert_round_trips(probe, TEXTS)
+
+
+UNNAMED = {
+    "digit groups": {"steps": [split(r"(?=(\d{3})+(?!\d))"), byte_level(True)]},
+    "literal": {"steps": [pre.Split(".", "contiguous"), pre.Punctuation(), byte_level(False)]},
+    "prefix space": {"steps": [pre.ByteLevel(add_prefix_space=True)], "ignore_merges": True},
+    "NFKC": {"steps": [byte_level(True)], "normalizer": normalizers.NFKC()},
+}
+
+
+@pytest.mark.parametrize("name", UNNAMED)
+def test_pre_tokenizers_without_a_name(load_saved, name):
+    tokenizer = train_byte_bpe(**UNNAMED[name])
+    assert_same_ids(load_saved(tokenizer), tokenizer)
+
+
+def train_sentence_piece(folder, **options):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS),
+        model_prefix=str(folder / "tokenizer"),
+        vocab_size=900,
+        hard_vocab_limit=False,
+        character_coverage=0.98,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return sentencepiece.SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
+
+
+LLAMA = {
+    "model_type": "bpe",
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+}
+SENTENCE_PIECE = {
+    "llama": LLAMA,
+    "gemma": LLAMA | {"add_dummy_prefix": False, "user_defined_symbols": ["▁▁", "▁▁▁", "<b>"]},
+    "unknowns": LLAMA | {"byte_fallback": False, "remove_extra_whitespaces": True},
+}
+
+
+@pytest.mark.parametrize("name", SENTENCE_PIECE)
+def test_tokenizer_model(load, tmp_path, name):
+    oracle = train_sentence_piece(tmp_path, **SENTENCE_PIECE[name])
+    probe = load(tmp_path)
+    texts = [text for text in TEXTS if "▁" not in text]  # a space to Suri, as to `tokenizers`
+    for text, ids in zip(texts, probe.encode(texts), strict=True):
+        assert ids == oracle.encode(text), ascii(text)
+    if name != "unknowns":
+        assert_round_trips(probe, texts)
+
+
+MARK_SPACES = normalizers.Replace(" ", "▁")
+SPACE_STEPS = {
+    "llama 2": (normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]), None),
+    "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False)),
+    "always": (None, pre.Metaspace(prepend_scheme="always", split=False)),
+    "gemma": (MARK_SPACES, pre.Split(" ", "merged_with_previous")),
+}
+
+
+@pytest.mark.parametrize("name", SPACE_STEPS)
+def test_sentence_piece_style_bpe(load_saved, tmp_path, name):
+    trained = train_sentence_piece(tmp_path, **LLAMA)
+    vocab = {trained.id_to_piece(i): i for i in range(len(trained))}
+    halves = [(piece[:i], piece[i:]) for piece in vocab for i in range(1, len(piece))]
+    merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = SPACE_STEPS[name]
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.add_special_tokens([AddedToken("<|user|>", rstrip=True, normalized=False)])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    assert_same_ids(load_saved(tokenizer), tokenizer)
+
+
+@pytest.mark.parametrize("spaces", ["split", "collapse", "keep"])
+def test_unigram(load_saved, tmp_path, spaces):
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    trained = ModelProto.FromString(train_sentence_piece(tmp_path).serialized_model_proto())
+    # Sums of these are exact, so that rounding cannot decide between equal divisions.
+    pieces = [(piece.piece, round(piece.score * 1024) / 1024) for piece in trained.pieces]
+    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0))
+    steps = [normalizers.Precompiled(trained.normalizer_spec.precompiled_charsmap)]
+    steps += [normalizers.Replace(Regex(" {2,}"), " ")] * (spaces == "collapse")
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    cuts = [pre.WhitespaceSplit()] * (spaces == "split")
+    tokenizer.pre_tokenizer = pre.Sequence([*cuts, pre.Metaspace()])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
+    assert_same_ids(load_saved(tokenizer), tokenizer, pairs=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lowercase": False}, {"strip_accents": False, "handle_chinese_chars": False}],
+    ids=str,
+)
+def test_word_piece(load_saved, options):
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(**options)
+    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
+    special = ["[UNK]", "[CLS]", "[SEP]"]
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=1500, special_tokens=special, show_progress=False
+    )
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    assert_same_ids(load_saved(tokenizer), tokenizer, pairs=True)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return train_byte_bpe(**PRE_TOKENIZERS["gpt-2"])
+
+
+def test_roles_templates_and_padding(load_saved, tmp_path, plain):
+    think = plain.token_to_id("<think>")
+    named = [{"name": "default", "template": "old"}, {"name": "tool use", "template": "tools"}]
+    (tmp_path / "chat_template.jinja").write_bytes("\ufeffnew\r\n".encode())
+    probe = load_saved(
+        plain,
+        tokenizer_config={"add_bos_token": True, "eos_token": "<|stop|>", "chat_template": named},
+        special_tokens_map={"bos_token": {"content": "<|start|>"}},
+        config={"eos_token_id": 500, "pad_token_id": -1},
+        generation_config={"eos_token_id": [1, think]},
+    )
+    assert probe.encode(["", "<|start|>"], special=True) == [[0], [0]]
+    assert probe.ask(["ends"]) == [[1, think]]
+    fields = probe.fields()
+    assert (fields["chat_template"], fields["chat_template.tool_use"]) == ("new\n", "tools")
+    assert fields["chat_templates"] == ["tool_use"]
+    assert (fields["ggml.tokens"][-1], fields["ggml.token_type"][-1]) == ("[PAD1999]", 5)
+    assert "ggml.padding_token_id" not in fields
+
+
+DAMAGE = {
+    "no model": (lambda file: file.pop("model"), "model"),
+    "too many tokens": (lambda file: file["model"]["vocab"].update(z=5000), "5000"),
+    "unknown step": (lambda file: file.update(normalizer={"type": "Lowercase"}), "Lowercase"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_a_damaged_tokenizer_is_refused(load, tmp_path, plain, name):
+    damage, word = DAMAGE[name]
+    file = json.loads(plain.to_str())
+    damage(file)
+    (tmp_path / "tokenizer.json").write_text(json.dumps(file))
+    done = load(tmp_path).imported
+    assert done.returncode == 1
+    assert "tokenizer.json" in done.stderr and word in done.stderr
+
+
+def test_a_missing_or_cut_tokenizer_model_is_refused(load, tmp_path):
+    assert "no tokenizer.json" in load(tmp_path).imported.stderr
+    train_sentence_piece(tmp_path, **LLAMA)
+    path = tmp_path / "tokenizer.model"
+    path.write_bytes(path.read_bytes()[:-3])
+    assert "tokenizer.model: it is cut short" in load(tmp_path).imported.stderr
+
+
+@pytest.mark.parametrize("kind", ["bytes", "sentencepiece"])
+def test_llama_cpp_reads_the_keys(llama_cpp, load, load_saved, tmp_path, plain, kind):
+    if kind == "bytes":
+        probe = load_saved(plain)
+    else:
+        train_sentence_piece(tmp_path, **LLAMA)
+        probe = load(tmp_path)
+    text = SAMPLES[1]
+    command = [llama_cpp("llama-tokenize"), "-m", probe.path, "--ids", "--log-disable", "-p", text]
+    assert [json.loads(subprocess.check_output(command))] == probe.encode([text], special=True)
