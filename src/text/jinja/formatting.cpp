@@ -50,7 +50,7 @@ class Cursor {
   int64_t take_number() {
     int64_t number = 0;
     while (const char digit = take("0123456789")) {
-      number = std::min<int64_t>(number * 10 + (digit - '0'), kMaxStringBytes + 1);
+      number = std::min<int64_t>(number * 10 + (digit - '0'), INT32_MAX);
     }
     return number;
   }

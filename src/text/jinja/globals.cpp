@@ -29,7 +29,7 @@ Value range(const Value& /*self*/, Arguments& arguments) {
   return Value::list(std::move(items), ListType::kRange);
 }
 
-Value dict(const Value& /*self*/, Arguments& arguments) {
+Value dict(Arguments& arguments) {
   if (!arguments.has_positional()) return arguments.rest_named();
   const Value source = arguments.required("source");
   source.require_defined();
@@ -110,12 +110,36 @@ class Cycler : public Object {
   size_t position_ = 0;
 };
 
+/// `dict`, which is called and also has a method.
+class DictType : public Object {
+ public:
+  Value attribute(const Value& self, const Value& name) override {
+    static constexpr Builtin kFromKeys = {"fromkeys", from_keys};
+    return name.view() == kFromKeys.name ? bind(kFromKeys, self) : Value::undefined(name);
+  }
+
+  Value call(Arguments& arguments) override {
+    Value result = dict(arguments);
+    arguments.finish("dict");
+    return result;
+  }
+
+ private:
+  static Value from_keys(const Value& /*self*/, Arguments& arguments) {
+    const Items keys = items_of(arguments.required("iterable"));
+    const Value value = arguments.or_none("value");
+    Value result = Value::empty_dict();
+    for (const Value& key : keys) result.as_dict().set(key, value);
+    return result;
+  }
+};
+
 class NamespaceMaker : public Object {
  public:
   explicit NamespaceMaker(Items& owner) : owner_(owner) {}
 
   Value call(Arguments& arguments) override {
-    push(owner_, dict({}, arguments));
+    push(owner_, dict(arguments));
     arguments.finish("namespace");
     return Value::object<Namespace>(owner_.back().as_dict());
   }
@@ -126,7 +150,6 @@ class NamespaceMaker : public Object {
 
 constexpr auto kFunctions = std::to_array<Builtin>({
     {"range", range},
-    {"dict", dict},
     {"raise_exception", raise_exception},
     {"strftime_now", strftime_now},
     {"joiner",
@@ -145,6 +168,7 @@ Value Namespace::attribute(const Value& /*self*/, const Value& name) {
 }
 
 std::optional<Value> Globals::find(std::string_view name) {
+  if (name == "dict") return Value::object<DictType>();
   if (name == "namespace") return Value::object<NamespaceMaker>(namespace_attributes_);
   const Builtin* function = find_builtin(kFunctions, name);
   if (function == nullptr) return std::nullopt;

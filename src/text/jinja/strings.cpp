@@ -137,6 +137,7 @@ size_t find_last(std::string_view text, std::string_view part) {
 }
 
 Value strip(const Value& string, const Value& set, Side side) {
+  if (!set.is_none() && !set.is_string()) set.fail_expected("a string");
   const auto strips = [&set](int32_t code, std::string_view bytes) {
     return set.is_none() ? is_space(code) : find_first(set.view(), bytes) != kNotFound;
   };
