@@ -122,10 +122,10 @@ Listing Client::list(bool is_optional) {
 
   // Asking by commit keeps the pages and the files consistent if the branch moves meanwhile.
   std::string url = format("{}/tree/{}?recursive=true&expand=false", base, listing.commit);
-  for (int page = 0; !url.empty(); ++page) {
+  for (int page = 1; !url.empty(); ++page) {
     url = next_page(query(url, is_optional, body).header("LINK"));
     parse_tree_page(body, endpoint_, listing);
-    if (listing.files.size() > kMaxFiles || page == kMaxPages) {
+    if (listing.files.size() > kMaxFiles || (page == kMaxPages && !url.empty())) {
       fail("{} lists more than {} files or {} pages", repository_, kMaxFiles, kMaxPages);
     }
   }

@@ -53,14 +53,16 @@ std::string RepositoryCache::main_commit() const {
 std::vector<std::string> RepositoryCache::commits() const {
   if (!fs::is_directory(folder_ / "snapshots")) return {};
   const std::string main = main_commit();
-  std::set<std::pair<fs::file_time_type, std::string>> by_time;
+  std::set<std::pair<fs::file_time_type, std::string>, std::greater<>> newest_first;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots")) {
     const std::string commit = entry.path().filename();
     if (!entry.is_directory() || !is_hex(commit, 40)) continue;
-    by_time.emplace(commit == main ? fs::file_time_type::max() : entry.last_write_time(), commit);
+    newest_first.emplace(commit == main ? fs::file_time_type::max() : entry.last_write_time(),
+                         commit);
   }
   std::vector<std::string> commits;
-  for (auto it = by_time.rbegin(); it != by_time.rend(); ++it) commits.push_back(it->second);
+  commits.reserve(newest_first.size());
+  for (const auto& [time, commit] : newest_first) commits.push_back(commit);
   return commits;
 }
 

@@ -173,13 +173,12 @@ std::vector<std::string> checkpoint_side_files(const FileNames& files) {
                        "chat_template.jinja",
                        "chat_template.json",
                        "modules.json",
-                       "1_Pooling/config.json",
                        "sentence_bert_config.json"};
   const Words repeated_in_tokenizer_json = {"vocab.json", "merges.txt", "vocab.txt"};
   const bool has_tokenizer_json = files.contains("tokenizer.json");
   std::vector<std::string> chosen;
   for (const std::string& file : files) {
-    if (is_one_of(names, file) ||
+    if (is_one_of(names, file) || file.ends_with("_Pooling/config.json") ||
         (!has_tokenizer_json && is_one_of(repeated_in_tokenizer_json, file)) ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
       chosen.push_back(file);
