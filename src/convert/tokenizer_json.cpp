@@ -86,8 +86,8 @@ std::string split_pattern(const json& step) {
   }
   if (type != "Split") refuse(step);
   const json& literal = member(step.at("pattern"), "String");
-  const std::string pattern = literal.is_string() ? "\\Q" + text_of(literal) + "\\E"
-                                                  : text_of(step.at("pattern").at("Regex"));
+  std::string pattern = literal.is_string() ? "\\Q" + text_of(literal) + "\\E"
+                                            : text_of(step.at("pattern").at("Regex"));
   if (behavior == "Isolated") return pattern;
   if (behavior == "Contiguous" && !is_set(step, "invert")) return "(?:" + pattern + ")+";
   // Conversions from tiktoken keep only the matches, of a pattern that leaves nothing unmatched.

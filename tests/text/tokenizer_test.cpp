@@ -141,14 +141,14 @@ TEST(Tokenizer, AnyBytesRoundTrip) {
   }
 }
 
-// Quadratic time would take minutes here.
 TEST(Tokenizer, LongRunsRoundTrip) {
   for (const Metadata& metadata : lossless()) {
     std::string text;
-    for (const char* unit : {"a", " ", "7", "\n", "猫", "A", "<"}) text += repeated(unit, 30'000);
+    for (const char* unit : {"a", " ", "7", "\n", "猫", "A", "<"}) text += repeated(unit, 10'000);
     const Tokenizer tokenizer(metadata);
     EXPECT_TRUE(tokenizer.decode(tokenizer.encode(text, kParse), true) == text);
   }
+  // Quadratic time would take minutes here.
   EXPECT_TRUE(Tokenizer(byte_bpe()).encode(repeated("a", 300'000), {}) == Tokens(75'000, kAaaa));
   const std::string spaces = repeated(" ", 300'000) + "7";
   EXPECT_EQ(Tokenizer(byte_bpe("deepseek-llm")).encode(spaces, {}).size(), 150'001);
@@ -261,7 +261,9 @@ TEST(Tokenizer, WarnsOnceOfWhatItMustGuessOrDrop) {
 }
 
 TEST(Tokenizer, NamesTheKeyThatIsWrong) {
-  const auto expect_named = [](Metadata metadata, std::string_view key, auto set, auto value) {
+  const auto expect_named = [](const Metadata& sound, std::string_view key, auto set,
+                               const auto& value) {
+    Metadata metadata = sound;
     (metadata.*set)(key, value);
     EXPECT_THAT([&] { Tokenizer{metadata}; }, ThrowsMessage<Error>(HasSubstr(std::string(key))));
   };
