@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "suri/embedding.h"
 #include "suri/generation.h"
 #include "suri/options.h"
 #include "suri/token.h"
@@ -34,7 +35,8 @@ struct ModelInfo {
   std::vector<std::pair<std::string, std::string>> metadata;
 };
 
-/// A model's tokenizer and chat template. It needs no weights, and is safe to share between threads.
+/// A model's tokenizer and chat template. It needs no weights, and is safe to share between
+/// threads.
 class Vocabulary {
  public:
   /// `source` is a GGUF file, a Hugging Face folder or "owner/repo[:quant]".
@@ -75,15 +77,28 @@ class Model {
   static ModelInfo inspect(const std::string& source, const LoadOptions& options = {});
   /// What loading would take. Throws, as loading does, when the model cannot run or cannot fit.
   static MemoryPlan plan(const std::string& source, const LoadOptions& options = {});
+  /// Runs a short prompt through `options.device` and the reference, one operation at a time.
+  static std::vector<OperationCheck> check(const std::string& source,
+                                           const LoadOptions& options = {});
 
   const ModelInfo& info() const;
   const MemoryPlan& memory() const;
   const Vocabulary& vocabulary() const;
+  /// False for an encoder.
+  bool can_generate() const;
+  bool can_rerank() const;
+  int embedding_width() const;
+  Pooling default_pooling() const;
 
   /// Queues a request, or throws if it is invalid. `on_update` is called, on the engine's thread,
   /// whenever there is an update to take; it must return quickly and must not use the generation.
   /// It is not called once the generation is destroyed.
   Generation generate(Request request, std::function<void()> on_update = {});
+
+  /// These queue a request, or throw if any of its inputs is invalid. `on_ready` is called once,
+  /// under the terms of `on_update`; for a request with no inputs, before the call returns.
+  PendingEmbeddings embed(const EmbeddingRequest& request, std::function<void()> on_ready = {});
+  PendingEmbeddings rerank(const RerankRequest& request, std::function<void()> on_ready = {});
 
   /// Returns and resets the times gathered under `LoadOptions::profile`.
   std::vector<OperationProfile> take_profile();

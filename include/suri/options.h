@@ -22,6 +22,9 @@ struct LoadOptions {
   int parallel = 0;
   /// A hint for the most tokens in one step. No value fails or changes a result.
   int batch_tokens = 0;
+  /// How the KV cache holds keys and values: "f16", or "q8_0" in about half the memory.
+  std::string cache_type_k = "f16";
+  std::string cache_type_v = "f16";
   /// False copies every weight into memory, so that none is read from the file later.
   bool mmap = true;
   /// Ask the system to keep the weights in memory.
@@ -61,6 +64,20 @@ struct OperationProfile {
   /// Weights, KV and activations that the operation has to read or write.
   double bytes = 0;
   double multiply_adds = 0;
+};
+
+/// How far a device's result for one operation is from the reference's, given the same inputs.
+struct OperationCheck {
+  /// -1 outside the layers.
+  int layer = -1;
+  /// Such as "ffn_down" and "Linear".
+  std::string name;
+  std::string kind;
+  /// The length of the difference over the length of the result, less any residual.
+  double error = 0;
+  double tolerance = 0;
+
+  bool diverges() const { return !(error <= tolerance); }
 };
 
 }  // namespace suri

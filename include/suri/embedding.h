@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "suri/token.h"
+
+namespace suri {
+
+/// How the vectors of an input's tokens become one.
+enum class Pooling { none, mean, cls, last };
+
+/// Text, which gets the model's special tokens, or tokens, which are taken as they are.
+using EmbeddingInput = std::variant<std::string, std::vector<Token>>;
+
+struct EmbeddingRequest {
+  std::vector<EmbeddingInput> inputs;
+  /// By default the model's own.
+  std::optional<Pooling> pooling;
+  /// If positive, keep only this many leading dimensions.
+  int dimensions = 0;
+  /// Scale each vector to length 1, after it is shortened.
+  bool normalize = true;
+  /// Cut an input that is longer than the context, instead of refusing it.
+  bool truncate = false;
+};
+
+struct RerankRequest {
+  std::string query;
+  std::vector<std::string> documents;
+  /// Cut a document that does not fit in the context beside the query, instead of refusing it.
+  bool truncate = false;
+};
+
+struct Embedding {
+  /// One vector of `width` numbers, or with `Pooling::none` one for each token. From a reranker,
+  /// the logits of its classes; the first is the document's score.
+  std::vector<float> values;
+  int width = 0;
+  /// After any truncation.
+  int tokens = 0;
+  bool truncated = false;
+};
+
+class EmbeddingResults;
+
+/// Embeddings that are being computed. Destroying this cancels them.
+class PendingEmbeddings {
+ public:
+  explicit PendingEmbeddings(std::shared_ptr<EmbeddingResults> results);
+  PendingEmbeddings(PendingEmbeddings&& other) noexcept = default;
+  PendingEmbeddings& operator=(PendingEmbeddings&& other) noexcept;
+  ~PendingEmbeddings();
+
+  bool ready() const;
+  /// Waits, and takes one result for each input, in order. Throws if any of them failed.
+  std::vector<Embedding> get();
+
+ private:
+  std::shared_ptr<EmbeddingResults> results_;
+};
+
+}  // namespace suri

@@ -1,0 +1,112 @@
+#include "suri/model.h"
+
+#include <algorithm>
+
+#include "api/setup.h"
+#include "api/source.h"
+#include "api/vocabulary.h"
+#include "backends/reference/reference.h"
+#include "engine/embedding_task.h"
+#include "engine/engine.h"
+#include "engine/generation_task.h"
+#include "runtime/check.h"
+
+namespace suri {
+
+struct Model::State {
+  State(const Gguf& file, const LoadOptions& options)
+      : setup(file, options),
+        info(naming(file, [&] { return describe_model(file); })),
+        vocabulary(std::make_shared<Vocabulary::State>(file)),
+        plan(setup.plan(options)),
+        memory(setup.report(plan)),
+        limits{std::min(setup.network.vocabulary, vocabulary.size()), plan.capacity.context},
+        runner(setup.network.program, setup.placement, plan.capacity, options.progress,
+               options.profile ? &profiler : nullptr),
+        engine(setup.network.program, runner, plan, setup.network.causal) {}
+
+  const Tokenizer& tokenizer() const { return vocabulary.state_->tokenizer; }
+
+  template <class AnyRequest>
+  PendingEmbeddings submit(const AnyRequest& request, std::function<void()> on_ready) {
+    const auto results = std::make_shared<EmbeddingResults>(std::move(on_ready));
+    engine.submit(EmbeddingTasks{setup.network, tokenizer(), limits, results}.make(request));
+    return PendingEmbeddings(results);
+  }
+
+  Setup setup;
+  ModelInfo info;
+  Vocabulary vocabulary;
+  Plan plan;
+  MemoryPlan memory;
+  Limits limits;
+  Profiler profiler;
+  Runner runner;
+  Engine engine;  // last, so that its thread stops before anything that it uses goes
+};
+
+Model::Model(const std::string& source, const LoadOptions& options)
+    : state_(std::make_unique<State>(open_model(source, options), options)) {}
+Model::Model(Model&& other) noexcept = default;
+Model& Model::operator=(Model&& other) noexcept = default;
+Model::~Model() = default;
+
+ModelInfo Model::inspect(const std::string& source, const LoadOptions& options) {
+  const Gguf file = open_model(source, options);
+  return naming(file, [&] { return describe_model(file); });
+}
+
+MemoryPlan Model::plan(const std::string& source, const LoadOptions& options) {
+  const Setup setup(open_model(source, options), options);
+  return setup.report(setup.plan(options));
+}
+
+std::vector<OperationCheck> Model::check(const std::string& source, const LoadOptions& options) {
+  const Gguf file = open_model(source, options);
+  const Setup setup(file, options);
+  const Network& network = setup.network;
+  // Few enough for the reference to get through a large model, and more than a tile.
+  constexpr int kMostTokens = 14;
+  std::vector<Token> tokens = Vocabulary::State(file).tokenizer.encode(
+      "A lighthouse keeper counted 47 ships, then wrote: all of them were late again today.",
+      {.add_special = true});
+  std::erase_if(tokens, [&](Token token) { return token >= network.vocabulary; });
+  tokens.resize(std::min(kMostTokens, network.context));
+  return check_device(network.program, tokens, network.causal, *setup.backend,
+                      *make_reference_backend(setup.threads), options.progress);
+}
+
+const ModelInfo& Model::info() const { return state_->info; }
+const MemoryPlan& Model::memory() const { return state_->memory; }
+const Vocabulary& Model::vocabulary() const { return state_->vocabulary; }
+bool Model::can_generate() const { return state_->setup.network.head == Network::Head::next_token; }
+bool Model::can_rerank() const { return state_->setup.network.head == Network::Head::classes; }
+Pooling Model::default_pooling() const { return state_->setup.network.pooling; }
+
+int Model::embedding_width() const {
+  const Program& program = state_->setup.network.program;
+  return program.values[program.hidden.value()].width;
+}
+
+Generation Model::generate(Request request, std::function<void()> on_update) {
+  if (!can_generate())
+    fail("this model is an encoder: it makes embeddings, and cannot generate text");
+  const auto channel = std::make_shared<Channel>(std::move(on_update));
+  std::vector<std::unique_ptr<Task>> tasks;
+  tasks.push_back(
+      make_generation_task(std::move(request), state_->tokenizer(), state_->limits, channel));
+  state_->engine.submit(std::move(tasks));
+  return Generation(channel);
+}
+
+PendingEmbeddings Model::embed(const EmbeddingRequest& request, std::function<void()> on_ready) {
+  return state_->submit(request, std::move(on_ready));
+}
+
+PendingEmbeddings Model::rerank(const RerankRequest& request, std::function<void()> on_ready) {
+  return state_->submit(request, std::move(on_ready));
+}
+
+std::vector<OperationProfile> Model::take_profile() { return state_->profiler.take(); }
+
+}  // namespace suri

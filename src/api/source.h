@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "base/error.h"
+#include "formats/gguf.h"
+#include "suri/model.h"
+
+namespace suri {
+
+/// Finds, opens and overrides the GGUF file that a model argument stands for.
+Gguf open_model(const std::string& source, const LoadOptions& options);
+
+ModelInfo describe_model(const Gguf& file);
+
+/// Returns `work()`, putting the file's name before any error that it throws.
+template <class Work>
+auto naming(const Gguf& file, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail("{}: {}", file.path.string(), error.what());
+  }
+}
+
+}  // namespace suri

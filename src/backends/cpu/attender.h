@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/kv_cache.h"
+
+namespace suri::cpu {
+
+/// Shares an `Attention` out among the threads.
+///
+/// A query is one head of one row. The queries that read the same KV head of a sequence are taken
+/// in tiles, so that its keys and values are read once for all of them. When there are too few
+/// tiles to keep the threads busy, as in decoding, the spans of each tile are shared out too.
+class Attender {
+ public:
+  Attender(const Context& context, const Capacity& capacity)
+      : context_(context), capacity_(capacity) {}
+
+  void expect(const KvCache& cache, int heads);
+  void carve(Carver& carver);
+
+  void run(const Attention& op, const KvCache& cache, const Batch& batch, int heads, Rows queries,
+           Rows out);
+
+ private:
+  struct Tile {
+    const SequenceRows* sequence;
+    int kv_head;
+    /// Queries are counted row by row within the sequence and the KV head's group.
+    int first_query;
+    int queries;
+    int first_span;
+    int end_span;
+    /// When spans are shared out: the tile's first item of work, and its first partial.
+    int64_t first_item;
+    int64_t first_partial;
+  };
+  struct Scratch {
+    float* queries;
+    float* totals;
+    float* partials;
+    Half* decoded;
+  };
+  class Pass;
+
+  const Context& context_;
+  Capacity capacity_;
+  int head_size_ = 0;
+  size_t decoded_halves_ = 0;
+  int64_t shared_partial_count_ = 0;
+  float* shared_partials_ = nullptr;
+  std::vector<Scratch> scratch_;  // by thread
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace suri::cpu

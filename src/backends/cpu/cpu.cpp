@@ -1,0 +1,358 @@
+#include "backends/cpu/cpu.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "backends/cpu/attender.h"
+#include "backends/cpu/experts.h"
+#include "backends/cpu/multiplier.h"
+#include "base/format.h"
+#include "base/machine.h"
+#include "base/stopwatch.h"
+
+namespace suri::cpu {
+namespace {
+
+/// Construction only plans; `load` takes the memory.
+class CpuSegment final : public Segment {
+ public:
+  CpuSegment(const Context& context, const Program& program, const Cut& cut,
+             const Capacity& capacity)
+      : context_(context),
+        kernels_(context.kernels),
+        program_(program),
+        cut_(cut),
+        capacity_(capacity),
+        weights_(context, program, cut),
+        layout_(ValueLayout::of(program, cut,
+                                [&](const Value& value) {
+                                  return sizeof(float) * Rows::stride_for(value.width) *
+                                         capacity.max_rows(value.rows);
+                                })),
+        multiplier_(context),
+        attender_(context, capacity),
+        mixer_(context, multiplier_) {
+    for (const Instruction& instruction : cut.instructions(program)) {
+      if (const auto state = operands(instruction.operation).state) {
+        caches_.try_emplace(*state, kernels_, program.states[*state]);
+      }
+      std::visit([&](const auto& op) { expect(op); }, instruction.operation);
+    }
+  }
+
+  MemoryNeed need() {
+    Carver plan;
+    carve(plan);
+    MemoryNeed need{.weights = weights_.bytes(), .workspace = plan.used()};
+    for (const auto& [id, cache] : caches_) need.page[cache.state().pool] += cache.page_bytes();
+    return need;
+  }
+
+  void load(const Progress& progress) {
+    weights_.load(progress);
+    workspace_ = Mapping::of_zeros(need().workspace);
+    Carver carver(workspace_.data());
+    carve(carver);
+    for (auto& [id, cache] : caches_) cache.reserve(capacity_.pages[cache.state().pool]);
+  }
+
+  void write(ValueId value, std::span<const float> rows) override {
+    const size_t width = width_of(value);
+    for (size_t row = 0; row * width < rows.size(); ++row) {
+      std::copy_n(&rows[row * width], width, rows_of(value)[static_cast<int64_t>(row)]);
+    }
+  }
+
+  void read(ValueId value, int first_row, std::span<float> rows) override {
+    const size_t width = width_of(value);
+    for (size_t at = 0; at < rows.size(); at += width) {
+      std::copy_n(rows_of(value)[first_row++], width, &rows[at]);
+    }
+  }
+
+  void copy_page(Pool pool, int from, int to) override {
+    for (const auto& [id, cache] : caches_) {
+      if (cache.state().pool == pool) cache.copy_page(from, to);
+    }
+  }
+
+  void run(const Batch& batch, std::span<double> seconds) override {
+    batch_ = &batch;
+    Stopwatch watch;
+    for (const auto& [id, turns] : turns_) fill_turns(program_.rotations[id], turns);
+    for (size_t i = cut_.begin; i < cut_.end; ++i) {
+      std::visit([&](const auto& op) { execute(op); }, program_.instructions[i].operation);
+      if (!seconds.empty()) seconds[i - cut_.begin] = watch.lap();
+    }
+  }
+
+ private:
+  int width_of(ValueId value) const { return program_.values[value].width; }
+  int count_of(ValueId value) const { return batch_->rows(program_.values[value].rows); }
+  int capacity_of(ValueId value) const { return capacity_.max_rows(program_.values[value].rows); }
+  Rows rows_of(std::optional<ValueId> value) const {
+    if (!value || values_ == nullptr) return {};
+    return {reinterpret_cast<float*>(values_ + layout_.offsets[*value]),
+            Rows::stride_for(width_of(*value))};
+  }
+  static const float* optional_data(const std::vector<float>& values) {
+    return values.empty() ? nullptr : values.data();
+  }
+
+  ExpertMixer::Operands operands_of(const Experts& op) const {
+    return {weights_[op.gate],    weights_[op.up],      weights_[op.down],
+            width_of(op.experts), rows_of(op.in),       rows_of(op.experts),
+            rows_of(op.shares),   rows_of(op.residual), rows_of(op.out)};
+  }
+
+  // Planning: each operation says what scratch memory it will want.
+
+  void expect_products(const Operation& operation, ValueId in) {
+    std::vector<const Matrix*> matrices;
+    for (const WeightId id : operands(operation).matrices) matrices.push_back(&weights_[id]);
+    multiplier_.expect(matrices, static_cast<int>(matrices.size()),
+                       std::min(capacity_of(in), Multiplier::kMaxTokens));
+  }
+  void expect_row(int width) { scratch_width_ = std::max(scratch_width_, width); }
+
+  void expect(const Embed& op) { expect_row(width_of(op.out)); }
+  void expect(const Norm& /*op*/) {}
+  void expect(const Linear& op) { expect_products(op, op.in); }
+  void expect(const GatedLinear& op) { expect_products(op, op.in); }
+  void expect(const RopeStore& op) {
+    expect_row(padded_width(program_.states[op.state].head_size));
+    if (op.rotation) turns_.try_emplace(*op.rotation);
+  }
+  void expect(const Attention& op) {
+    attender_.expect(caches_.at(op.state), width_of(op.out) / program_.states[op.state].head_size);
+  }
+  void expect(const Route& op) { expect_row(width_of(op.scores)); }
+  void expect(const Experts& op) { mixer_.expect(operands_of(op), capacity_of(op.in)); }
+  void expect(const Gather& /*op*/) {}
+
+  void carve(Carver& carver) {
+    values_ = carver.take<std::byte>(layout_.bytes);
+    scratch_ = carver.take_rows(context_.threads.size(), scratch_width_);
+    half_scratch_ = carver.take<Half>(context_.threads.size() * scratch_.stride);
+    for (auto& [id, turns] : turns_) {
+      const auto pairs = static_cast<int>(program_.rotations[id].frequencies.size());
+      turns = carver.take_rows(capacity_.rows, 4 * pairs);
+    }
+    multiplier_.carve(carver);
+    attender_.carve(carver);
+    mixer_.carve(carver);
+  }
+
+  // Running.
+
+  /// Calls `visit(row, thread)`. A few rows stay on the calling thread, which saves a barrier.
+  template <class Visit>
+  void for_rows(int count, const Visit& visit) const {
+    constexpr int kGrain = 16;
+    context_.threads.for_ranges(count, kGrain, [&](int64_t begin, int64_t end, int thread) {
+      for (auto row = static_cast<int>(begin); row < end; ++row) visit(row, thread);
+    });
+  }
+
+  /// Calls `visit(first_row, rows)` on chunks of near-equal size that suit the multiplier.
+  template <class Visit>
+  static void for_chunks(int count, const Visit& visit) {
+    if (count == 0) return;
+    constexpr int kWholeTiles = 4;
+    const int size =
+        round_up(ceil_div(count, ceil_div(count, Multiplier::kMaxTokens)), kWholeTiles);
+    for (int first = 0; first < count; first += size) visit(first, std::min(size, count - first));
+  }
+
+  /// Every layer with this rotation turns a row by the same angles.
+  void fill_turns(const Rotation& rotation, Rows turns) const {
+    const size_t pairs = rotation.frequencies.size();
+    const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
+    for_rows(batch_->rows(RowSet::tokens), [&](int row, int) {
+      float* cosines = turns[row];
+      float* sines = cosines + 2 * pairs;
+      for (size_t i = 0; i < pairs; ++i) {
+        const float angle = static_cast<float>(batch_->positions[row]) * rotation.frequencies[i];
+        const size_t first = adjacent ? 2 * i : i;
+        const size_t second = adjacent ? 2 * i + 1 : i + pairs;
+        cosines[first] = cosines[second] = rotation.scale * std::cos(angle);
+        sines[second] = rotation.scale * std::sin(angle);
+        sines[first] = -sines[second];
+      }
+    });
+  }
+
+  void execute(const Embed& op) {
+    const int width = width_of(op.out);
+    for_rows(count_of(op.out), [&](int row, int thread) {
+      float* out = rows_of(op.out)[row];
+      const auto add = [&](WeightId table, int index, float scale) {
+        weights_[table].read_row(index, scratch_[thread]);
+        kernels_.add_scaled(out, scale, scratch_[thread], width);
+      };
+      std::fill_n(out, width, 0.0F);
+      add(op.tokens, batch_->tokens[row], op.scale);
+      if (op.positions) add(*op.positions, batch_->positions[row], 1);
+      if (op.types) add(*op.types, batch_->token_types[row], 1);
+    });
+  }
+
+  void execute(const Norm& op) {
+    for_rows(count_of(op.out), [&](int row, int) {
+      kernels_.normalize(op.normalizer, rows_of(op.in)[row], rows_of(op.residual)[row],
+                         rows_of(op.out)[row]);
+    });
+  }
+
+  void execute(const Linear& op) {
+    const Rows in = rows_of(op.in);
+    for_chunks(count_of(op.in), [&](int first, int rows) {
+      std::array<Product, Linear::kMaxParts> products;
+      for (size_t i = 0; i < op.parts.size(); ++i) {
+        const Linear::Part& part = op.parts[i];
+        const Rows out = rows_of(part.out);
+        products.at(i) = {.weight = &weights_[part.affine.weight],
+                          .in = {in[first], in.stride},
+                          .tokens = rows,
+                          .epilogue = {.bias = optional_data(part.affine.bias),
+                                       .inner_scale = op.inner_scale,
+                                       .activation = op.activation,
+                                       .scale = op.scale,
+                                       .residual = rows_of(op.residual)[first],
+                                       .out = out[first],
+                                       .stride = out.stride}};
+      }
+      multiplier_.run(std::span(products).first(op.parts.size()));
+    });
+  }
+
+  void execute(const GatedLinear& op) {
+    const Rows in = rows_of(op.in);
+    const Rows out = rows_of(op.out);
+    for_chunks(count_of(op.in), [&](int first, int rows) {
+      const Product product{.weight = &weights_[op.up.weight],
+                            .gate = &weights_[op.gate.weight],
+                            .in = {in[first], in.stride},
+                            .tokens = rows,
+                            .epilogue = {.bias = optional_data(op.up.bias),
+                                         .gate_bias = optional_data(op.gate.bias),
+                                         .activation = op.activation,
+                                         .out = out[first],
+                                         .stride = out.stride}};
+      multiplier_.run({&product, 1});
+    });
+  }
+
+  void execute(const RopeStore& op) {
+    const KvCache& cache = caches_.at(op.state);
+    const int size = cache.state().head_size;
+    const Rotation* rotation = op.rotation ? &program_.rotations[*op.rotation] : nullptr;
+    const Rows turns = op.rotation ? turns_.at(*op.rotation) : Rows{};
+    for_rows(count_of(op.out), [&](int row, int thread) {
+      const auto place = [&](const std::optional<Normalizer>& norm, const float* in, float* out) {
+        if (norm) {
+          kernels_.normalize(*norm, in, nullptr, out);
+        } else {
+          std::copy_n(in, size, out);
+        }
+        if (rotation == nullptr) return;
+        kernels_.rotate(rotation->pairing, turns[row],
+                        static_cast<int>(rotation->frequencies.size()), out);
+      };
+      for (int at = 0; at < width_of(op.out); at += size) {
+        place(op.query_norm, rows_of(op.queries)[row] + at, rows_of(op.out)[row] + at);
+      }
+      const int position = batch_->positions[row];
+      const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
+      const int page = sequence.pages[cache.state().pool][position / kPageTokens];
+      for (int at = 0; at < width_of(op.keys); at += size) {
+        place(op.key_norm, rows_of(op.keys)[row] + at, scratch_[thread]);
+        cache.store(page, position % kPageTokens, at / size, scratch_[thread],
+                    rows_of(op.values)[row] + at, half_scratch_ + thread * scratch_.stride);
+      }
+    });
+  }
+
+  void execute(const Attention& op) {
+    const KvCache& cache = caches_.at(op.state);
+    attender_.run(op, cache, *batch_, width_of(op.out) / cache.state().head_size,
+                  rows_of(op.queries), rows_of(op.out));
+  }
+
+  void execute(const Route& op) {
+    for_rows(count_of(op.scores), [&](int row, int thread) {
+      route_row(kernels_, op, rows_of(op.scores)[row], width_of(op.scores), width_of(op.experts),
+                scratch_[thread], rows_of(op.experts)[row], rows_of(op.shares)[row]);
+    });
+  }
+
+  void execute(const Experts& op) { mixer_.run(op, operands_of(op), count_of(op.in)); }
+
+  void execute(const Gather& op) {
+    const std::vector<int>& selection = batch_->selection(program_.values[op.out].rows);
+    for_rows(count_of(op.out), [&](int row, int) {
+      std::copy_n(rows_of(op.in)[selection[row]], width_of(op.out), rows_of(op.out)[row]);
+    });
+  }
+
+  const Context& context_;
+  const Kernels& kernels_;
+  const Program& program_;
+  Cut cut_;
+  Capacity capacity_;
+  Weights weights_;
+  ValueLayout layout_;
+  Multiplier multiplier_;
+  Attender attender_;
+  ExpertMixer mixer_;
+  std::map<StateId, KvCache> caches_;
+
+  Mapping workspace_;
+  std::byte* values_ = nullptr;
+  std::map<RotationId, Rows> turns_;
+  int scratch_width_ = 0;
+  Rows scratch_;  // a row for each thread
+  Half* half_scratch_ = nullptr;
+  const Batch* batch_ = nullptr;
+};
+
+const Kernels& best_kernels(bool portable) {
+  const Kernels* tuned = portable ? nullptr : avx2_kernels();
+  return tuned != nullptr ? *tuned : portable_kernels();
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options)
+      : threads_(options.threads), context_{options, best_kernels(options.portable), threads_} {}
+
+  std::string name() const override { return format("cpu ({})", context_.kernels.name); }
+  uint64_t free_bytes() const override { return available_memory(); }
+  bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
+    return true;
+  }
+
+  MemoryNeed measure(const Program& program, const Cut& cut,
+                     const Capacity& capacity) const override {
+    return CpuSegment(context_, program, cut, capacity).need();
+  }
+
+  std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
+                                   const Progress& progress) override {
+    auto segment = std::make_unique<CpuSegment>(context_, program, cut, capacity);
+    segment->load(progress);
+    return segment;
+  }
+
+ private:
+  ThreadPool threads_;
+  Context context_;
+};
+
+}  // namespace
+}  // namespace suri::cpu
+
+std::unique_ptr<suri::Backend> suri::make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(options);
+}

@@ -1,0 +1,108 @@
+#include "backends/cpu/experts.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+namespace suri::cpu {
+
+void route_row(const Kernels& kernels, const Route& op, const float* scores, int count, int used,
+               float* scratch, float* experts, float* shares) {
+  std::copy_n(scores, count, scratch);
+  kernels.softmax(scratch, count);
+  constexpr float kTaken = -1;
+  float total = 0;
+  for (int k = 0; k < used; ++k) {
+    int best = 0;
+    for (int i = 1; i < count; ++i) {
+      // Even among NaNs, no expert is chosen twice.
+      if (scratch[i] > scratch[best] || scratch[best] == kTaken) best = i;
+    }
+    experts[k] = static_cast<float>(best);
+    shares[k] = std::exchange(scratch[best], kTaken);
+    total += shares[k];
+  }
+  if (!op.renormalize) return;
+  for (int k = 0; k < used; ++k) shares[k] /= total;
+}
+
+void ExpertMixer::expect(const Operands& operands, int rows) {
+  const int count = operands.up.source->count;
+  const int64_t choices = int64_t{std::min(rows, Multiplier::kMaxTokens)} * operands.used;
+  multiplier_.expect(std::array{&operands.gate, &operands.up}, count, choices);
+  multiplier_.expect(std::array{&operands.down}, count, choices);
+  max_choices_ = std::max(max_choices_, choices);
+  hidden_width_ = std::max(hidden_width_, operands.up.source->rows);
+  out_width_ = std::max(out_width_, operands.down.source->rows);
+  ends_.reserve(count);
+  products_.reserve(count);
+}
+
+void ExpertMixer::carve(Carver& carver) {
+  hidden_ = carver.take_rows(max_choices_, hidden_width_);
+  results_ = carver.take_rows(max_choices_, out_width_);
+  sorted_rows_ = carver.take<int>(max_choices_);
+  places_ = carver.take<int>(max_choices_);
+}
+
+void ExpertMixer::run(const Experts& op, const Operands& operands, int rows) {
+  for (int first = 0; first < rows; first += Multiplier::kMaxTokens) {
+    run_chunk(op, operands, first, std::min(Multiplier::kMaxTokens, rows - first));
+  }
+}
+
+void ExpertMixer::run_chunk(const Experts& op, const Operands& operands, int first_row, int rows) {
+  const int used = operands.used;
+  const auto expert_of = [&](int choice) {
+    return static_cast<int>(operands.experts[first_row + choice / used][choice % used]);
+  };
+  // A counting sort. Each count becomes a start, which moves on to the end as choices are placed.
+  ends_.assign(operands.up.source->count, 0);
+  for (int choice = 0; choice < rows * used; ++choice) ++ends_[expert_of(choice)];
+  std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), 0);
+  for (int choice = 0; choice < rows * used; ++choice) {
+    places_[choice] = ends_[expert_of(choice)]++;
+    sorted_rows_[places_[choice]] = first_row + choice / used;
+  }
+
+  const auto multiply = [&](const auto& product_from) {
+    products_.clear();
+    for (int expert = 0, begin = 0; expert < std::ssize(ends_); begin = ends_[expert++]) {
+      if (ends_[expert] == begin) continue;
+      Product& product = products_.emplace_back(product_from(begin));
+      product.stacked = expert;
+      product.tokens = ends_[expert] - begin;
+    }
+    multiplier_.run(products_);
+  };
+  multiply([&](int begin) {
+    return Product{
+        .weight = &operands.up,
+        .gate = &operands.gate,
+        .in = operands.in,
+        .rows = sorted_rows_ + begin,
+        .epilogue = {.activation = op.activation, .out = hidden_[begin], .stride = hidden_.stride}};
+  });
+  multiply([&](int begin) {
+    return Product{.weight = &operands.down,
+                   .in = {hidden_[begin], hidden_.stride},
+                   .epilogue = {.out = results_[begin], .stride = results_.stride}};
+  });
+
+  const int width = operands.down.source->rows;
+  context_.threads.for_ranges(rows, 4, [&](int64_t begin, int64_t end, int) {
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t row = first_row + index;
+      float* sum = operands.out[row];
+      std::fill_n(sum, width, 0.0F);
+      for (int k = 0; k < used; ++k) {
+        context_.kernels.add_scaled(sum, op.scale * operands.shares[row][k],
+                                    results_[places_[index * used + k]], width);
+      }
+      if (op.residual) context_.kernels.add_scaled(sum, 1, operands.residual[row], width);
+    }
+  });
+}
+
+}  // namespace suri::cpu

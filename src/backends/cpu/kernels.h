@@ -1,0 +1,114 @@
+#pragma once
+
+// The CPU's inner loops, as a table of functions. They are written once, in `kernels/`, over a few
+// vector primitives, and compiled once for each instruction set.
+//
+// Every kernel gives a row the same bits whatever other rows it is given, and whichever thread
+// calls it. See "The same answer" in docs/architecture.md.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "program/batch.h"
+#include "program/operations.h"
+#include "quant/half.h"
+#include "quant/type.h"
+
+namespace suri::cpu {
+
+/// A matrix is cut into strips of this many rows. A strip interleaves its rows, so that each has
+/// its own vector lane and no product needs a horizontal sum.
+inline constexpr int kStripRows = 16;
+
+/// The kernels of one weight format.
+struct MatrixKernels {
+  size_t (*strip_bytes)(int columns);
+  /// Makes a strip from up to `kStripRows` rows in the file's layout.
+  void (*pack)(const std::byte* rows, int row_count, int columns, std::byte* strip);
+  void (*read_row)(const std::byte* strip, int columns, int row, float* values);
+
+  /// The size of one token's prepared input: a multiple of 32.
+  size_t (*input_bytes)(int columns);
+  /// Quantizes or copies the input of one of `tokens` tokens into their shared buffer.
+  void (*prepare)(const float* x, int columns, int token, int tokens, std::byte* inputs);
+  /// sums[token][row] = the product of the strip's row and the token's input.
+  void (*multiply)(const std::byte* strip, int columns, const std::byte* inputs, int tokens,
+                   float* sums);
+};
+
+/// Turns one strip's sums into outputs. Without a gate,
+///     out = scale * activation((sums + bias) * inner_scale) + residual
+/// and with one,
+///     out = activation(gate_sums + gate_bias) * (sums + bias).
+/// The pointers address the strip's first channel, and the optional ones may be null.
+struct Epilogue {
+  const float* bias = nullptr;
+  const float* gate_bias = nullptr;
+  float inner_scale = 1;
+  Activation activation = Activation::none;
+  float scale = 1;
+  const float* residual = nullptr;
+  float* out = nullptr;
+  size_t stride = 0;  // of `out` and `residual`, which have room for a whole strip
+  int channels = 0;   // that the biases have for this strip
+};
+
+/// Attention sums each span of this many absolute positions alone, and merges the spans from left
+/// to right. The result is then the same however the spans are shared out.
+inline constexpr int kSpanPages = 4;
+inline constexpr int kSpanTokens = kSpanPages * kPageTokens;
+
+/// One KV head's pages in one span. Both are strips of halves:
+///   keys    [kPageTokens / kStripRows][head size][kStripRows tokens]
+///   values  [padded head size / kStripRows][kPageTokens][kStripRows channels]
+struct SpanPages {
+  std::array<const Half*, kSpanPages> keys{};
+  std::array<const Half*, kSpanPages> values{};
+};
+
+/// Attention over some spans, not yet divided by its total. It is a float array: the weighted sum
+/// of values, padded to whole strips, and then a strip that starts with these two numbers.
+enum PartialField { kLargestScore, kTotal };
+
+constexpr int padded_width(int width) { return round_up(width, kStripRows); }
+constexpr int partial_floats(int head_size) { return padded_width(head_size) + kStripRows; }
+
+struct SpanQueries {
+  const float* queries;    // [count][head_size], already scaled
+  const Visible* visible;  // [count], counted from the span's start, and within it
+  int count;
+  int head_size;
+  float soft_cap;
+};
+
+struct Kernels {
+  const char* name;
+  MatrixKernels (*matrix)(WeightType type);
+  void (*finish)(const Epilogue& epilogue, const float* sums, const float* gate_sums, int tokens);
+  /// out = normalizer(in) + residual, which may be null. `out` may be `in`.
+  void (*normalize)(const Normalizer& normalizer, const float* in, const float* residual,
+                    float* out);
+  /// sum += scale * term
+  void (*add_scaled)(float* sum, float scale, const float* term, int count);
+  void (*softmax)(float* scores, int count);
+  /// Turns a head's pairs; `turns` holds a cosine for each of their channels, then a signed sine.
+  void (*rotate)(Rotation::Pairing pairing, const float* turns, int pairs, float* head);
+  /// Clamps to `State::kLargest` and rounds, writing whole vectors. NaN becomes a number, and makes
+  /// the result false.
+  bool (*to_halves)(const float* values, int count, Half* halves);
+  /// Decodes `lines` lines of a strip of bytes. `scales` has a step for each lane or, with
+  /// `scale_per_line`, for each line.
+  void (*decode_strip)(const int8_t* levels, const Half* scales, bool scale_per_line, int lines,
+                       Half* halves);
+  /// Writes one partial for each query.
+  void (*attend)(const SpanQueries& queries, const SpanPages& pages, float* partials);
+  /// Adds to each of `count` partials the one from the span to its right.
+  void (*merge)(float* partials, const float* later, int count, int head_size);
+};
+
+const Kernels& portable_kernels();
+/// Null where the processor lacks AVX2, FMA or F16C.
+const Kernels* avx2_kernels();
+
+}  // namespace suri::cpu

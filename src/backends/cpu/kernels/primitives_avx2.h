@@ -1,0 +1,78 @@
+#pragma once
+
+// The primitives of primitives_portable.h, with AVX2, FMA and F16C.
+
+#include <immintrin.h>
+
+#include "backends/cpu/kernels/vectors.h"
+
+namespace suri::cpu::SURI_ISA {
+
+inline constexpr const char* kName = "AVX2";
+inline constexpr int kIntegerTile = 4;
+inline constexpr int kFloatTile = 6;
+
+template <class Vector>
+SURI_INLINE void pin(Vector& x) {
+  asm("" : "+x"(x));
+}
+
+SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
+  return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
+
+SURI_INLINE Ints dot_pairs(Shorts a, Shorts b) {
+  return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
+
+SURI_INLINE Bytes with_sign(Bytes x, Bytes sign) {
+  return as<Bytes>(_mm256_sign_epi8(as<__m256i>(x), as<__m256i>(sign)));
+}
+
+SURI_INLINE Bytes magnitude(Bytes x) { return as<Bytes>(_mm256_abs_epi8(as<__m256i>(x))); }
+
+SURI_INLINE Bytes look_up(Bytes table, Bytes indices) {
+  return as<Bytes>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices)));
+}
+
+SURI_INLINE Shorts pick_bytes(Bytes x, int first, int second) {
+  constexpr int32_t kLane = 0x00040004;
+  constexpr Ints kLaneStarts = {0, kLane, 2 * kLane, 3 * kLane, 0, kLane, 2 * kLane, 3 * kLane};
+  // An index with its top bit set gives zero.
+  const auto picks = static_cast<int32_t>(0x80008000U | first | second << 16);
+  return as<Shorts>(look_up(x, as<Bytes>(kLaneStarts + picks)));
+}
+
+SURI_INLINE Ints round_to_ints(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
+
+SURI_INLINE Bytes narrow(const std::array<Ints, 4>& ints) {
+  const __m256i low = _mm256_packs_epi32(as<__m256i>(ints[0]), as<__m256i>(ints[1]));
+  const __m256i high = _mm256_packs_epi32(as<__m256i>(ints[2]), as<__m256i>(ints[3]));
+  // Packing works within each 128 bits, which leaves the words interleaved.
+  const auto words = as<Ints>(_mm256_packs_epi16(low, high));
+  return as<Bytes>(__builtin_shufflevector(words, words, 0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+SURI_INLINE Ints widen(const int8_t* from) {
+  return as<Ints>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+}
+
+SURI_INLINE Ints widen(const uint8_t* from) {
+  return as<Ints>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
+}
+
+SURI_INLINE Ints widen(const uint16_t* from) {
+  return as<Ints>(_mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+
+SURI_INLINE Floats load_floats(const Half* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+
+SURI_INLINE void store_halves(Half* to, Floats x) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace suri::cpu::SURI_ISA

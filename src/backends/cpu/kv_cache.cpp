@@ -1,0 +1,135 @@
+#include "backends/cpu/kv_cache.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+namespace suri::cpu {
+namespace {
+
+constexpr Half kNotANumber{0x7E00};
+
+/// Where a channel of a slot lies among a head's keys, and among its values.
+size_t key_index(int slot, int channel, int head_size) {
+  return (static_cast<size_t>(slot / kStripRows) * head_size + channel) * kStripRows +
+         slot % kStripRows;
+}
+size_t value_index(int slot, int channel) {
+  return (static_cast<size_t>(channel / kStripRows) * kPageTokens + slot) * kStripRows +
+         channel % kStripRows;
+}
+
+/// Quantizes a head block by block. `put(channel, level)` places a level, and `scales` is the
+/// slot's first. Returns false if the head holds a NaN, which is stored as zero.
+template <class Put>
+bool quantize_head(const float* head, int size, Half* scales, const Put& put) {
+  bool clean = true;
+  for (int begin = 0; begin < size; begin += State::kBlockValues, scales += kPageTokens) {
+    const int count = std::min(State::kBlockValues, size - begin);
+    std::array<float, State::kBlockValues> block;
+    float largest = 0;
+    for (int i = 0; i < count; ++i) {
+      const float x = head[begin + i];
+      clean = clean && !std::isnan(x);
+      block[i] = std::isnan(x) ? 0 : std::clamp(x, -State::kLargest, State::kLargest);
+      largest = std::max(largest, std::abs(block[i]));
+    }
+    *scales = Half::from(largest / 127);
+    const float step = scales->bits == 0 ? 1 : largest / 127;
+    for (int i = 0; i < count; ++i) put(begin + i, static_cast<int8_t>(std::rint(block[i] / step)));
+  }
+  return clean;
+}
+
+}  // namespace
+
+KvCache::KvCache(const Kernels& kernels, const State& state)
+    : kernels_(kernels),
+      state_(state),
+      key_bytes_(bytes_for(state.key_type)),
+      value_bytes_(bytes_for(state.value_type)) {}
+
+size_t KvCache::bytes_for(WeightType type) const {
+  return type == WeightType::F16 ? sizeof(Half) * levels()
+                                 : levels() + sizeof(Half) * blocks() * kPageTokens;
+}
+
+void KvCache::copy_page(int from, int to) const {
+  std::memcpy(keys(to, 0), keys(from, 0), page_bytes());
+}
+
+void KvCache::store(int page, int slot, int head, const float* key, const float* value,
+                    Half* scratch) const {
+  const int size = state_.head_size;
+  const auto scales = [&](std::byte* strips) {
+    return reinterpret_cast<Half*>(strips + levels()) + slot;
+  };
+  bool clean = true;
+
+  std::byte* const value_strips = values(page, head);
+  if (state_.value_type == WeightType::F16) {
+    clean = kernels_.to_halves(value, size, scratch);
+    for (int channel = 0; channel < size; channel += kStripRows) {
+      std::copy_n(scratch + channel, std::min(kStripRows, size - channel),
+                  reinterpret_cast<Half*>(value_strips) + value_index(slot, channel));
+    }
+  } else {
+    clean = quantize_head(value, size, scales(value_strips), [&](int channel, int8_t level) {
+      value_strips[value_index(slot, channel)] = static_cast<std::byte>(level);
+    });
+  }
+
+  // Values are multiplied even where they are masked, so they must be finite. Masked scores are
+  // overwritten, so the key can carry the news of a NaN to just the rows that see this slot.
+  std::byte* const key_strips = keys(page, head);
+  if (state_.key_type == WeightType::F16) {
+    if (!kernels_.to_halves(key, size, scratch) || !clean) scratch[0] = kNotANumber;
+    Half* lane = reinterpret_cast<Half*>(key_strips) + key_index(slot, 0, size);
+    for (int64_t channel = 0; channel < size; ++channel)
+      lane[channel * kStripRows] = scratch[channel];
+  } else {
+    clean &= quantize_head(key, size, scales(key_strips), [&](int channel, int8_t level) {
+      key_strips[key_index(slot, channel, size)] = static_cast<std::byte>(level);
+    });
+    if (!clean) *scales(key_strips) = kNotANumber;
+  }
+}
+
+SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible wanted,
+                              Half* scratch) const {
+  const int size = state_.head_size;
+  const auto decode = [&](const std::byte* strips, size_t first, int channel, int slot,
+                          bool scale_per_line, int lines) {
+    const Half* scales = reinterpret_cast<const Half*>(strips + levels()) +
+                         channel / State::kBlockValues * kPageTokens + slot;
+    kernels_.decode_strip(reinterpret_cast<const int8_t*>(strips) + first, scales, scale_per_line,
+                          lines, scratch + first);
+  };
+  SpanPages found;
+  for (int i = wanted.begin / kPageTokens; i < pages_for(wanted.end); ++i) {
+    const std::byte* strips = keys(pages[i], head);
+    found.keys[i] = reinterpret_cast<const Half*>(strips);
+    if (state_.key_type != WeightType::F16) {
+      for (int slot = 0; slot < kPageTokens; slot += kStripRows) {
+        for (int channel = 0; channel < size; channel += State::kBlockValues) {
+          decode(strips, key_index(slot, channel, size), channel, slot, false,
+                 std::min(State::kBlockValues, size - channel));
+        }
+      }
+      found.keys[i] = std::exchange(scratch, scratch + levels());
+    }
+
+    strips = values(pages[i], head);
+    found.values[i] = reinterpret_cast<const Half*>(strips);
+    if (state_.value_type != WeightType::F16) {
+      for (int channel = 0; channel < size; channel += kStripRows) {
+        decode(strips, value_index(0, channel), channel, 0, true, kPageTokens);
+      }
+      found.values[i] = std::exchange(scratch, scratch + levels());
+    }
+  }
+  return found;
+}
+
+}  // namespace suri::cpu

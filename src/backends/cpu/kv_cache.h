@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backends/cpu/context.h"
+
+namespace suri::cpu {
+
+/// The pages of one `State`. A page holds each head's keys and then its values, as the strips that
+/// `SpanPages` describes. Q8_0 strips hold bytes instead of halves, and are followed by their
+/// scales, one for each block of channels and each token.
+class KvCache {
+ public:
+  KvCache(const Kernels& kernels, const State& state);
+
+  const State& state() const { return state_; }
+  uint64_t page_bytes() const { return state_.heads * (key_bytes_ + value_bytes_); }
+  /// Reserves addresses. Memory is committed as pages are written.
+  void reserve(int pages) { memory_ = Mapping::of_zeros(pages * page_bytes()); }
+  void copy_page(int from, int to) const;
+
+  /// Writes one head's key and value. `scratch` has room for a padded head.
+  void store(int page, int slot, int head, const float* key, const float* value,
+             Half* scratch) const;
+
+  /// The halves that `span_pages` may need as scratch.
+  size_t decoded_halves() const { return size_t{2} * kSpanTokens * padded_width(state_.head_size); }
+  /// One head's pages for the positions `wanted` of a span. Q8_0 pages are decoded into `scratch`.
+  SpanPages span_pages(std::span<const int> pages, int head, Visible wanted, Half* scratch) const;
+
+ private:
+  std::byte* keys(int page, int head) const {
+    return memory_.data() + page * page_bytes() + head * (key_bytes_ + value_bytes_);
+  }
+  std::byte* values(int page, int head) const { return keys(page, head) + key_bytes_; }
+  size_t levels() const { return size_t{kPageTokens} * padded_width(state_.head_size); }
+  int blocks() const { return ceil_div(state_.head_size, State::kBlockValues); }
+  size_t bytes_for(WeightType type) const;
+
+  const Kernels& kernels_;
+  State state_;
+  size_t key_bytes_;  // of one head in one page
+  size_t value_bytes_;
+  Mapping memory_;
+};
+
+}  // namespace suri::cpu

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/weights.h"
+
+namespace suri::cpu {
+
+/// One matrix, or a gate and its partner, applied to some rows.
+struct Product {
+  const Matrix* weight = nullptr;
+  const Matrix* gate = nullptr;
+  int stacked = 0;  // which of the weights' matrices
+  Rows in;
+  /// The rows of `in` to take; null takes the first `tokens`.
+  const int* rows = nullptr;
+  int tokens = 0;
+  /// For the first token and channel.
+  Epilogue epilogue;
+};
+
+/// Runs products on all threads: first their inputs are prepared, then the strips are shared out.
+class Multiplier {
+ public:
+  /// The most tokens in a product. Their sums and a panel then fit in the first-level cache.
+  static constexpr int kMaxTokens = 256;
+
+  explicit Multiplier(const Context& context) : context_(context) {}
+
+  /// Plans for a run of up to `products` products with these weights, and `tokens` tokens for each
+  /// weight over all of the products.
+  void expect(std::span<const Matrix* const> weights, int products, int64_t tokens);
+  void carve(Carver& carver);
+
+  void run(std::span<const Product> products);
+
+ private:
+  /// A product's rows in the form that one format's kernels read. Products may share one.
+  struct Input {
+    const Product* product;
+    const Matrix* reader;
+    std::byte* prepared;
+  };
+  struct Job {
+    const Product* product;
+    const std::byte* input;
+    const std::byte* gate_input;
+  };
+
+  const std::byte* input_for(const Product& product, const Matrix& reader, Carver& carver);
+  void multiply(const Job& job, int strip, int thread) const;
+
+  const Context& context_;
+  uint64_t input_bytes_ = 0;
+  uint64_t strip_bytes_ = 0;
+  std::byte* input_memory_ = nullptr;
+  std::byte* strip_memory_ = nullptr;  // a strip for each thread, for weights not repacked
+  std::vector<Input> inputs_;
+  std::vector<Job> jobs_;
+};
+
+}  // namespace suri::cpu

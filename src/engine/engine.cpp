@@ -1,0 +1,82 @@
+#include "engine/engine.h"
+
+#include <cassert>
+#include <exception>
+
+namespace suri {
+
+Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool causal)
+    : program_(program),
+      runner_(runner),
+      cache_(plan.capacity.pages, program.window,
+             [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); }),
+      scheduler_(plan, causal, cache_),
+      thread_([this] { serve(); }) {}
+
+Engine::~Engine() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+void Engine::submit(std::vector<std::unique_ptr<Task>> tasks) {
+  {
+    const std::lock_guard lock(mutex_);
+    std::move(tasks.begin(), tasks.end(), std::back_inserter(arrivals_));
+  }
+  wake_.notify_one();
+}
+
+void Engine::serve() {
+  for (bool stopping = false; !stopping;) {
+    {
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
+      for (std::unique_ptr<Task>& task : arrivals_) scheduler_.add(std::move(task));
+      arrivals_.clear();
+      stopping = stopping_;
+    }
+    scheduler_.abandon(stopping);
+    if (scheduler_.idle()) continue;
+    try {
+      step();
+    } catch (const std::exception& error) {  // the device failed, which spoils the whole step
+      for (Scheduler::Entry& entry : scheduler_.running()) {
+        if (entry.task) scheduler_.retire(entry)->fail(error.what());
+      }
+    }
+  }
+}
+
+void Engine::step() {
+  scheduler_.plan_step(batch_);
+  assert(!batch_.tokens.empty());
+  runner_.run(batch_);
+  for (Scheduler::Entry& entry : scheduler_.running()) {
+    if (entry.rows == 0) continue;
+    cache_.commit(entry.lease,
+                  std::span(entry.task->tokens).first(entry.lease.length + entry.rows));
+    try {
+      deliver(entry);
+    } catch (const std::exception& error) {
+      scheduler_.retire(entry)->fail(error.what());
+      continue;
+    }
+    if (entry.lease.length == std::ssize(entry.task->tokens)) scheduler_.retire(entry)->complete();
+  }
+}
+
+void Engine::deliver(Scheduler::Entry& entry) {
+  Task& task = *entry.task;
+  const ValueId value = (task.wants_logits ? program_.logits : program_.hidden).value();
+  row_.resize(program_.values[value].width);
+  for (int i = 0; i < entry.results; ++i, ++task.wanted_begin) {
+    runner_.read(value, entry.first_result + i, row_);
+    task.take(row_);
+  }
+}
+
+}  // namespace suri

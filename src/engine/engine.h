@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "engine/scheduler.h"
+#include "runtime/runner.h"
+
+namespace suri {
+
+/// The thread that runs a model: it takes tasks from any thread, and steps until they are done.
+class Engine {
+ public:
+  Engine(const Program& program, Runner& runner, const Plan& plan, bool causal);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  /// Abandons the tasks that are left.
+  ~Engine();
+
+  /// Each task's tokens are in the vocabulary, at least one and at most the context.
+  void submit(std::vector<std::unique_ptr<Task>> tasks);
+
+ private:
+  void serve();
+  void step();
+  void deliver(Scheduler::Entry& entry);
+
+  const Program& program_;
+  Runner& runner_;
+  PageCache cache_;
+  Scheduler scheduler_;
+  Batch batch_;
+  std::vector<float> row_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::unique_ptr<Task>> arrivals_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace suri

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/channel.h"
+#include "engine/sequence_limits.h"
+#include "engine/task.h"
+#include "text/tokenizer.h"
+
+namespace suri {
+
+/// The task that answers `request` through `channel`. Throws if the request is invalid.
+std::unique_ptr<Task> make_generation_task(Request request, const Tokenizer& tokenizer,
+                                           const Limits& limits, std::shared_ptr<Channel> channel);
+
+}  // namespace suri

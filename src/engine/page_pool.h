@@ -1,0 +1,42 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+namespace suri {
+
+/// Page numbers, each free, in use or idle. An idle page has no users but still holds something
+/// worth keeping. Freed pages are given out before new ones, which keeps committed memory low.
+class PagePool {
+ public:
+  explicit PagePool(int size) : size_(size) {}
+
+  /// Free and idle pages.
+  int available() const { return size_ - in_use_; }
+  int users(int page) const { return pages_[page].users; }
+  /// The page that has to be discarded before `take` can succeed, if any: the longest idle.
+  std::optional<int> victim() const;
+
+  /// A free page, with one user.
+  int take();
+  void add_user(int page);
+  /// True if that leaves the page idle.
+  bool remove_user(int page);
+  /// Frees an idle page.
+  void discard(int page);
+
+ private:
+  struct Page {
+    int users = 0;
+    std::list<int>::iterator place;  // in `idle_`
+  };
+
+  int size_;
+  int in_use_ = 0;
+  std::vector<Page> pages_;  // those ever taken
+  std::vector<int> free_;
+  std::list<int> idle_;  // oldest first
+};
+
+}  // namespace suri

@@ -1,0 +1,124 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+
+namespace suri {
+namespace {
+
+/// While replies are streaming, prompts get only this many rows a step, so that no stream stalls.
+constexpr int kPromptRowsBesideStreams = 64;
+
+int rows_left(const Scheduler::Entry& entry) {
+  return static_cast<int>(entry.task->tokens.size()) - entry.lease.length;
+}
+
+bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; }
+
+}  // namespace
+
+std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
+  cache_.release(entry.lease);
+  return std::move(entry.task);
+}
+
+void Scheduler::drop_retired() {
+  std::erase_if(running_, [](const Entry& entry) { return entry.task == nullptr; });
+}
+
+void Scheduler::abandon(bool all) {
+  for (Entry& entry : running_) {
+    if (entry.task && (all || entry.task->cancelled())) retire(entry)->abandon();
+  }
+  drop_retired();
+  std::erase_if(waiting_, [&](const std::unique_ptr<Task>& task) {
+    const bool ends = all || task->cancelled();
+    if (ends) task->abandon();
+    return ends;
+  });
+}
+
+void Scheduler::plan_step(Batch& batch) {
+  drop_retired();
+  batch.clear();
+  const auto decoding =
+      static_cast<int>(std::count_if(running_.begin(), running_.end(), is_decoding));
+  Budget budget{std::min(plan_.batch_tokens, plan_.capacity.rows - decoding),
+                plan_.capacity.scored_rows - static_cast<int>(running_.size())};
+  if (decoding > 0) budget.prompt_rows = std::min(budget.prompt_rows, kPromptRowsBesideStreams);
+
+  const size_t veterans = running_.size();  // whose decoding rows are already counted
+  bool crowded = false;
+  for (size_t index = 0; index < running_.size() || (!crowded && admit(budget)); ++index) {
+    const size_t before = running_.size();
+    int rows = rows_for(running_[index], budget);
+    if (!make_room(index, rows)) rows = 0;
+    crowded |= running_.size() < before || rows == 0;
+    Entry& entry = running_[index];
+    if (index >= veterans || !is_decoding(entry)) budget.prompt_rows -= rows;
+    entry.rows = rows;
+    append(entry, batch, budget);
+  }
+}
+
+bool Scheduler::admit(Budget& budget) {
+  if (waiting_.empty() || budget.prompt_rows <= 0 || budget.extra_logits <= 0 ||
+      std::ssize(running_) >= plan_.parallel) {
+    return false;
+  }
+  const Task& task = *waiting_.front();
+  const auto length = static_cast<int>(task.tokens.size());
+  // An encoder's input is computed whole, so one that is longer than a step gets a step of its own.
+  if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
+
+  Lease lease{.shared = causal_ && task.uses_cache, .prompt_end = length};
+  const int reusable = lease.shared ? std::min(task.wanted_begin, length - 1) : 0;
+  // A page for each running task to grow into keeps a newcomer from being paused at once.
+  const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
+  if (!cache_.attach(lease, task.tokens, reusable, spare)) return false;
+  running_.push_back({std::move(waiting_.front()), std::move(lease)});
+  --budget.extra_logits;
+  waiting_.pop_front();
+  running_.back().task->start(running_.back().lease.length);
+  return true;
+}
+
+int Scheduler::rows_for(const Entry& entry, const Budget& budget) const {
+  if (!causal_ || is_decoding(entry)) return rows_left(entry);
+  int rows = std::min(rows_left(entry), budget.prompt_rows);
+  if (entry.task->wants_logits) {
+    const int unscored = std::max(0, entry.task->wanted_begin - entry.lease.length);
+    rows = std::min(rows, unscored + 1 + budget.extra_logits);
+  }
+  return rows;
+}
+
+/// Reserves an entry's pages, pausing newer tasks if it must.
+bool Scheduler::make_room(size_t index, int rows) {
+  Lease& lease = running_[index].lease;
+  while (!cache_.reserve(lease, lease.length + rows)) {
+    if (index + 1 == running_.size()) return false;
+    waiting_.push_front(retire(running_.back()));
+    running_.pop_back();
+  }
+  return true;
+}
+
+void Scheduler::append(Entry& entry, Batch& batch, Budget& budget) {
+  const Task& task = *entry.task;
+  const int first = entry.lease.length;
+  entry.first_result = batch.rows(task.wants_logits ? RowSet::scored : RowSet::kept);
+  entry.results = std::max(0, std::min(task.wanted_end, first + entry.rows) - task.wanted_begin);
+  if (entry.rows == 0) return;
+
+  const int first_row = batch.add(std::span(task.tokens).subspan(first, entry.rows), first,
+                                  {entry.lease.pages.full, entry.lease.pages.window});
+  if (!task.token_types.empty()) {
+    std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
+  }
+  for (int i = 0; i < entry.results; ++i) {
+    batch.keep(first_row + task.wanted_begin - first + i, task.wants_logits);
+  }
+  if (task.wants_logits) budget.extra_logits -= std::max(0, entry.results - 1);
+}
+
+}  // namespace suri

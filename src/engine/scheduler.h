@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/page_cache.h"
+#include "engine/task.h"
+#include "runtime/plan.h"
+
+namespace suri {
+
+/// Decides which rows of which tasks make up each step.
+///
+/// Tasks are served in the order of their arrival. Every decoding task gets its row, and prompts
+/// share the rest of the step. When pages run out the newest task is paused, and later starts again
+/// from whatever of it is still cached. The oldest can always go on, so every task finishes.
+class Scheduler {
+ public:
+  struct Entry {
+    std::unique_ptr<Task> task;  // null once it has ended
+    Lease lease;
+    /// In the current step: its rows, and its results among the batch's kept or scored rows.
+    int rows = 0;
+    int first_result = 0;
+    int results = 0;
+  };
+
+  Scheduler(const Plan& plan, bool causal, PageCache& cache)
+      : plan_(plan), causal_(causal), cache_(cache) {}
+
+  void add(std::unique_ptr<Task> task) { waiting_.push_back(std::move(task)); }
+  bool idle() const { return running_.empty() && waiting_.empty(); }
+
+  /// Ends the cancelled tasks, or all tasks.
+  void abandon(bool all);
+  /// Fills `batch`, and the running entries' accounts of it.
+  void plan_step(Batch& batch);
+  std::vector<Entry>& running() { return running_; }
+  /// Frees an entry's pages and takes its task. The entry goes at the next `plan_step`.
+  std::unique_ptr<Task> retire(Entry& entry);
+
+ private:
+  /// What is left of a step.
+  struct Budget {
+    int prompt_rows = 0;
+    int extra_logits = 0;  // beyond one for each task
+  };
+
+  void drop_retired();
+  bool admit(Budget& budget);
+  int rows_for(const Entry& entry, const Budget& budget) const;
+  bool make_room(size_t index, int rows);
+  static void append(Entry& entry, Batch& batch, Budget& budget);
+
+  const Plan& plan_;
+  bool causal_;
+  PageCache& cache_;
+  std::vector<Entry> running_;  // oldest first
+  std::deque<std::unique_ptr<Task>> waiting_;
+};
+
+}  // namespace suri

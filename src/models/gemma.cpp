@@ -1,0 +1,82 @@
+// Gemma 2 and 3: a norm after each block as well as before, and layers that see only a window.
+
+#include <cmath>
+
+#include "models/architectures.h"
+#include "models/rotation.h"
+
+namespace suri::models {
+namespace {
+
+struct Gemma {
+  /// One layer in this many sees the whole context.
+  int period;
+  int default_window;
+  /// The 27B model alone scales its scores by the width over the heads, and no key says so.
+  int layers_of_27b;
+  float score_cap;
+  float logit_cap;
+  RotationId global_rotation;
+  RotationId window_rotation;
+};
+
+bool has_window(const Builder& model, int layer, int default_period) {
+  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+  if (const auto listed = model.keys.layer_entry(kPattern, layer)) return *listed != 0;
+  const int period = model.keys.count(kPattern, default_period);
+  return period == 0 || (layer + 1) % period != 0;
+}
+
+void build(Builder& model, const Gemma& gemma) {
+  const Keys& keys = model.keys;
+  const Heads heads = model.heads();
+  const int scalar = model.layers == gemma.layers_of_27b ? model.width / heads.queries : heads.size;
+  const float scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(scalar)));
+  const float score_cap = keys.positive("attn_logit_softcapping", gemma.score_cap);
+  const int window = keys.count("attention.sliding_window", gemma.default_window);
+
+  ValueId x = model.embed(std::sqrt(static_cast<float>(model.width)));
+  model.for_layers([&](int layer) {
+    const bool windowed = window > 0 && has_window(model, layer, gemma.period);
+    const AttentionOptions attention{
+        .rotation = windowed ? gemma.window_rotation : gemma.global_rotation,
+        .head_norms = true,
+        .scale = scale,
+        .soft_cap = score_cap,
+        .window = windowed ? window : 0};
+    const ValueId attended = model.attention(model.norm("attn_norm", x), attention, {});
+    x = model.norm("post_attention_norm", attended, x);
+    const ValueId fed = model.feed_forward(model.norm("ffn_norm", x), Activation::gelu_tanh, {});
+    x = model.norm("post_ffw_norm", fed, x);
+  });
+
+  Then capped;
+  if (const float cap = keys.positive("final_logit_softcapping", gemma.logit_cap); cap > 0) {
+    capped = {.inner_scale = 1 / cap, .activation = Activation::tanh, .scale = cap};
+  }
+  model.predict_tokens(model.norm("output_norm", x), capped);
+}
+
+}  // namespace
+
+void gemma2(Builder& model) {
+  const RotationId rotation = model.add(scaled_rotation(model, Rotation::Pairing::halves));
+  build(model, {.period = 2,
+                .default_window = 4096,
+                .layers_of_27b = 46,
+                .score_cap = 50,
+                .logit_cap = 30,
+                .global_rotation = rotation,
+                .window_rotation = rotation});
+}
+
+void gemma3(Builder& model) {
+  constexpr auto kPairing = Rotation::Pairing::halves;
+  const float window_base = model.keys.positive("rope.freq_base_swa", 1e4F);
+  build(model, {.period = 6,
+                .layers_of_27b = 62,
+                .global_rotation = model.add(scaled_rotation(model, kPairing)),
+                .window_rotation = model.add(plain_rotation(model, kPairing, window_base))});
+}
+
+}  // namespace suri::models

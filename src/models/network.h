@@ -1,0 +1,40 @@
+#pragma once
+
+#include "formats/gguf.h"
+#include "program/program.h"
+#include "suri/embedding.h"
+
+namespace suri {
+
+/// A model's program, and what has to be known to feed it.
+struct Network {
+  enum class Head { none, next_token, classes };
+
+  Program program;
+  /// What `program.logits` are.
+  Head head = Head::none;
+  /// A row sees only earlier rows, so a sequence can be computed in pieces and cached.
+  bool causal = true;
+  Pooling pooling = Pooling::last;
+  /// Rows of the token table and of the token-type table.
+  int vocabulary = 0;
+  int token_types = 0;
+  /// The context that the model was trained for. Learned positions cannot go beyond it.
+  int context = 0;
+  bool has_learned_positions = false;
+};
+
+struct NetworkOptions {
+  /// The context that was asked for, or zero for the model's own.
+  int context = 0;
+  WeightType key_type = WeightType::F16;
+  WeightType value_type = WeightType::F16;
+  /// If positive, these replace the file's values.
+  float rope_base = 0;
+  float rope_scale = 0;
+};
+
+/// Throws for an unknown architecture, and for keys or tensors that are missing or do not agree.
+Network build_network(const Gguf& file, const NetworkOptions& options);
+
+}  // namespace suri

@@ -1,0 +1,86 @@
+#include "models/rotation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+
+namespace suri::models {
+namespace {
+
+/// YaRN leaves alone the pairs that turn many times in the original context, slows those that turn
+/// less than once by the whole `stretch`, and blends the ones between.
+void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotation) {
+  const Keys& keys = model.keys;
+  const double context = keys.size("rope.scaling.original_context_length", model.context());
+  const auto pairs = static_cast<double>(rotation.frequencies.size());
+  const auto pair_that_turns = [&](double times) {
+    return pairs * std::log(context / (times * 2 * std::numbers::pi)) / std::log(base);
+  };
+  const double first =
+      std::max(0.0, std::floor(pair_that_turns(keys.positive("rope.scaling.yarn_beta_fast", 32))));
+  const double last = std::min(
+      2 * pairs - 1, std::ceil(pair_that_turns(keys.positive("rope.scaling.yarn_beta_slow", 1))));
+  for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
+    const double slowed =
+        std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
+    rotation.frequencies[i] *= static_cast<float>(1 - slowed + slowed / stretch);
+  }
+  if (stretch > 1) rotation.scale *= 1 + 0.1F * std::log(stretch);
+}
+
+}  // namespace
+
+int rotary_pairs(const Builder& model) {
+  const int head_size = model.heads().size;
+  const int channels = model.keys.size("rope.dimension_count", head_size);
+  if (channels % 2 != 0 || channels > head_size) {
+    fail("{} is {}, but should be even and at most the head size, {}",
+         model.keys.name("rope.dimension_count"), channels, head_size);
+  }
+  return channels / 2;
+}
+
+Rotation plain_rotation(const Builder& model, Rotation::Pairing pairing, float base) {
+  Rotation rotation{.pairing = pairing, .frequencies = std::vector<float>(rotary_pairs(model))};
+  const auto pairs = static_cast<double>(rotation.frequencies.size());
+  for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
+    rotation.frequencies[i] = static_cast<float>(std::pow(base, -static_cast<double>(i) / pairs));
+  }
+  return rotation;
+}
+
+Rotation scaled_rotation(const Builder& model, Rotation::Pairing pairing,
+                         std::span<const float> factors) {
+  const Keys& keys = model.keys;
+  const NetworkOptions& options = model.options;
+  const float base =
+      options.rope_base > 0 ? options.rope_base : keys.positive("rope.freq_base", 1e4F);
+  Rotation rotation = plain_rotation(model, pairing, base);
+  for (size_t i = 0; i < factors.size(); ++i) rotation.frequencies[i] /= factors[i];
+  rotation.scale = keys.positive("rope.scaling.attn_factor", 1);
+
+  const std::string_view type = keys.text("rope.scaling.type", "linear");
+  float stretch = 1;
+  if (type == "linear" || type == "yarn") {
+    stretch = keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", 1));
+  } else if (type != "none" && type != "longrope") {
+    fail("the key {} is \"{:.40}\", which is not supported", keys.name("rope.scaling.type"), type);
+  }
+  if (options.rope_scale > 0) stretch = 1 / options.rope_scale;
+  if (type == "yarn") {
+    apply_yarn(model, base, stretch, rotation);
+  } else {
+    for (float& frequency : rotation.frequencies) frequency /= stretch;
+  }
+
+  const auto usable = [](float frequency) { return std::isfinite(frequency * Keys::kLargestSize); };
+  if (!std::all_of(rotation.frequencies.begin(), rotation.frequencies.end(), usable)) {
+    fail("a rope base of {} and scale of {} give frequencies that are not finite", base,
+         1 / stretch);
+  }
+  return rotation;
+}
+
+}  // namespace suri::models

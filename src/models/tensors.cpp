@@ -1,0 +1,89 @@
+#include "models/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "models/keys.h"
+
+namespace suri::models {
+namespace {
+
+/// "64 x 128", without leading ones.
+std::string shape_text(std::span<const int64_t> shape) {
+  std::string text;
+  for (const int64_t size : shape) {
+    if (text == "1") text.clear();
+    text += (text.empty() ? "" : " x ") + (size == Tensors::kAny ? "N" : std::to_string(size));
+  }
+  return text;
+}
+
+bool is_for_images_or_sound(std::string_view name) {
+  constexpr std::array kPrefixes = {"v.", "a.", "mm.", "vision_", "multi_modal_", "resampler."};
+  return std::any_of(kPrefixes.begin(), kPrefixes.end(),
+                     [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+}  // namespace
+
+Weight Tensors::weight(const std::string& name, int count, int rows, int columns) {
+  const Tensor* tensor = file_.find(name);
+  if (tensor == nullptr) fail("the tensor {} is missing", name);
+  const std::array<int64_t, 3> wanted = {count, rows, columns};
+  std::vector<int64_t> shape = tensor->shape;
+  while (shape.size() > wanted.size() && shape.front() == 1) shape.erase(shape.begin());
+  while (shape.size() < wanted.size()) shape.insert(shape.begin(), 1);
+  const auto agrees = [](int64_t size, int64_t wanted_size) {
+    return size >= 1 && size <= Keys::kLargestSize && (wanted_size == kAny || size == wanted_size);
+  };
+  if (!std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end(), agrees)) {
+    fail("the tensor {} is {}, but the model's keys call for {}", name, shape_text(shape),
+         shape_text(wanted));
+  }
+  taken_.insert(tensor);
+  return {tensor->type,
+          static_cast<int>(shape[0]),
+          static_cast<int>(shape[1]),
+          static_cast<int>(shape[2]),
+          tensor->data.data(),
+          tensor->file};
+}
+
+std::vector<float> Tensors::numbers(const std::string& name, int size) {
+  const Weight row = weight(name, 1, 1, size);
+  std::vector<float> values(row.columns);
+  dequantize(row.type, row.data, values);
+  if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
+    fail("the tensor {} holds a number that is not finite", name);
+  }
+  return values;
+}
+
+std::vector<float> Tensors::optional_numbers(const std::string& name, int size) {
+  return has(name) ? numbers(name, size) : std::vector<float>{};
+}
+
+void Tensors::review_leftovers() const {
+  int other_media = 0;
+  std::vector<std::string_view> unknown;
+  for (const Tensor& tensor : file_.tensors) {
+    if (taken_.contains(&tensor)) continue;
+    if (tensor.name.starts_with("blk.")) {
+      fail("the tensor {} has no place in this architecture's layers", tensor.name);
+    }
+    if (is_for_images_or_sound(tensor.name)) {
+      ++other_media;
+    } else {
+      unknown.push_back(tensor.name);
+    }
+  }
+  if (other_media > 0)
+    warn("skipping {} vision or audio tensors: only text is supported", other_media);
+  if (!unknown.empty())
+    warn("skipping {} unused tensors, such as {}", unknown.size(), unknown.front());
+}
+
+}  // namespace suri::models

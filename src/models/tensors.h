@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/gguf.h"
+#include "program/program.h"
+
+namespace suri::models {
+
+/// A file's tensors. It checks the shape of each that is taken, and knows which are left over.
+class Tensors {
+ public:
+  /// In a wanted shape, a size that the file decides.
+  static constexpr int kAny = -1;
+
+  explicit Tensors(const Gguf& file) : file_(file) {}
+
+  bool has(const std::string& name) const { return file_.find(name) != nullptr; }
+  /// `count` matrices. Leading dimensions of 1 may be left out.
+  Weight weight(const std::string& name, int count, int rows, int columns);
+  /// Decoded, and all finite.
+  std::vector<float> numbers(const std::string& name, int size);
+  /// Empty if there is no such tensor.
+  std::vector<float> optional_numbers(const std::string& name, int size);
+
+  /// Throws for a tensor in a text layer that was not taken, since the model would then compute
+  /// something else than it should. Others are skipped with a notice.
+  void review_leftovers() const;
+
+ private:
+  const Gguf& file_;
+  std::set<const Tensor*> taken_;
+};
+
+}  // namespace suri::models

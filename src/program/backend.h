@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "program/batch.h"
+#include "program/cut.h"
+#include "program/program.h"
+#include "suri/log.h"
+
+namespace suri {
+
+/// A cut, compiled for one device, with its weights, workspace and state. A segment never outlives
+/// its back end or its program, and is used by one thread at a time.
+class Segment {
+ public:
+  virtual ~Segment() = default;
+
+  /// Sets the first rows of one of the cut's inputs, for the next run only.
+  virtual void write(ValueId value, std::span<const float> rows) = 0;
+  /// Runs a batch that is within the capacity. `seconds` is empty, or receives the time of each
+  /// instruction.
+  virtual void run(const Batch& batch, std::span<double> seconds) = 0;
+  /// Copies out whole rows of one of the cut's outputs.
+  virtual void read(ValueId value, int first_row, std::span<float> rows) = 0;
+  /// Copies a page in each state of `pool`.
+  virtual void copy_page(Pool pool, int from, int to) = 0;
+};
+
+/// The bytes that a segment takes.
+struct MemoryNeed {
+  uint64_t weights = 0;
+  uint64_t workspace = 0;
+  /// For each page of a pool; not part of `workspace`.
+  PerPool<uint64_t> page{};
+};
+
+/// A device that runs programs. It names no model.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  virtual uint64_t free_bytes() const = 0;
+  virtual bool supports(const Program& program, const Operation& operation) const = 0;
+  /// What `compile` would take, without taking it. The result does not depend on `capacity.pages`.
+  virtual MemoryNeed measure(const Program& program, const Cut& cut,
+                             const Capacity& capacity) const = 0;
+  virtual std::unique_ptr<Segment> compile(const Program& program, const Cut& cut,
+                                           const Capacity& capacity, const Progress& progress) = 0;
+};
+
+}  // namespace suri

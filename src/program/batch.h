@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "base/numbers.h"
+#include "program/program.h"
+#include "suri/token.h"
+
+namespace suri {
+
+/// Position `p` of a sequence lives in slot `p % kPageTokens` of its page `p / kPageTokens`.
+inline constexpr int kPageTokens = 64;
+
+constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
+
+/// The rows that one sequence has in a batch: consecutive rows, at consecutive positions.
+struct SequenceRows {
+  int first_row = 0;
+  int rows = 0;
+  int first_position = 0;
+  /// The page that holds each `kPageTokens` positions from 0 on. Pages that lie wholly before every
+  /// row's window are not read, and may be anything.
+  PerPool<std::span<const int>> pages;
+
+  int end_position() const { return first_position + rows; }
+};
+
+/// One step's work. Prefill, decoding and embedding differ only in the numbers.
+struct Batch {
+  // One entry a row.
+  std::vector<Token> tokens;
+  std::vector<int> token_types;
+  std::vector<int> positions;
+  std::vector<int> sequence_of;
+
+  std::vector<SequenceRows> sequences;
+  /// `RowSet::kept` as indices of rows, and `RowSet::scored` as indices into `kept`.
+  std::vector<int> kept;
+  std::vector<int> scored;
+
+  int rows(RowSet set) const {
+    return static_cast<int>(set == RowSet::tokens ? tokens.size() : selection(set).size());
+  }
+  const std::vector<int>& selection(RowSet set) const {
+    return set == RowSet::kept ? kept : scored;
+  }
+
+  /// Appends a sequence's rows, all of token type 0, and returns the first.
+  int add(std::span<const Token> new_tokens, int first_position,
+          const PerPool<std::span<const int>>& pages);
+  /// Adds a row to `kept`, and to `scored` too if `with_logits`.
+  void keep(int row, bool with_logits);
+  void clear();
+};
+
+/// The positions that a row attends to.
+struct Visible {
+  int begin = 0;
+  int end = 0;
+};
+
+inline Visible visible_from(const Attention& op, const SequenceRows& sequence, int position) {
+  return {op.window > 0 ? std::max(0, position + 1 - op.window) : 0,
+          op.causal ? position + 1 : sequence.end_position()};
+}
+
+/// The largest batch that a compiled segment has to run, and the size of its state.
+struct Capacity {
+  int rows = 0;
+  int scored_rows = 0;
+  /// Positions are below this.
+  int context = 0;
+  PerPool<int> pages{};
+
+  int max_rows(RowSet set) const { return set == RowSet::scored ? scored_rows : rows; }
+};
+
+}  // namespace suri

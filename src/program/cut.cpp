@@ -1,0 +1,70 @@
+#include "program/cut.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace suri {
+
+Cut Cut::of(const Program& program, size_t begin, size_t end) {
+  Cut cut{.begin = begin, .end = end};
+  std::set<ValueId> known;
+  std::set<ValueId> made;
+  for (const Instruction& instruction : cut.instructions(program)) {
+    const Operands used = operands(instruction.operation);
+    for (const ValueId value : used.inputs) {
+      if (known.insert(value).second) cut.inputs.push_back(value);
+    }
+    known.insert(used.outputs.begin(), used.outputs.end());
+    made.insert(used.outputs.begin(), used.outputs.end());
+  }
+  const auto export_value = [&](ValueId value) {
+    if (made.erase(value) > 0) cut.outputs.push_back(value);
+  };
+  for (size_t later = end; later < program.instructions.size(); ++later) {
+    for (const ValueId value : operands(program.instructions[later].operation).inputs) {
+      export_value(value);
+    }
+  }
+  if (program.hidden) export_value(*program.hidden);
+  if (program.logits) export_value(*program.logits);
+  return cut;
+}
+
+bool can_cut_before(const Program& program, size_t index) {
+  return index == program.instructions.size() ||
+         !std::holds_alternative<Attention>(program.instructions[index].operation);
+}
+
+ValueLayout ValueLayout::of(const Program& program, const Cut& cut,
+                            const std::function<uint64_t(const Value&)>& bytes_of) {
+  std::vector<size_t> last_use(program.values.size(), 0);
+  for (size_t i = cut.begin; i < cut.end; ++i) {
+    for (const ValueId value : operands(program.instructions[i].operation).inputs) {
+      last_use[value] = i;
+    }
+  }
+  for (const ValueId value : cut.outputs) last_use[value] = cut.end;
+
+  ValueLayout layout{.offsets = std::vector<uint64_t>(program.values.size())};
+  std::map<uint64_t, ValueId> live;  // by offset
+  const auto place = [&](ValueId value) {
+    const uint64_t size = bytes_of(program.values[value]);
+    uint64_t offset = 0;
+    for (const auto& [start, other] : live) {
+      if (offset + size <= start) break;
+      offset = start + bytes_of(program.values[other]);
+    }
+    live.emplace(offset, value);
+    layout.offsets[value] = offset;
+    layout.bytes = std::max(layout.bytes, offset + size);
+  };
+  for (const ValueId value : cut.inputs) place(value);
+  for (size_t i = cut.begin; i < cut.end; ++i) {
+    for (const ValueId value : operands(program.instructions[i].operation).outputs) place(value);
+    std::erase_if(live, [&](const auto& entry) { return last_use[entry.second] <= i; });
+  }
+  return layout;
+}
+
+}  // namespace suri

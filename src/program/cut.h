@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "program/program.h"
+
+namespace suri {
+
+/// A run of a program's instructions that one device executes. It holds every use of its states.
+struct Cut {
+  /// Works out `inputs` and `outputs` from the rest of the program.
+  static Cut of(const Program& program, size_t begin, size_t end);
+
+  std::span<const Instruction> instructions(const Program& program) const {
+    return std::span(program.instructions).subspan(begin, end - begin);
+  }
+
+  size_t begin = 0;
+  size_t end = 0;
+  /// Values that are written before a run, and values that are read after it.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+
+/// Whether a cut may start at instruction `index`: it may not part a store from its attention.
+bool can_cut_before(const Program& program, size_t index);
+
+/// Where each of a cut's values lies in one buffer. Values that are never live together share
+/// bytes.
+struct ValueLayout {
+  /// `bytes_of` gives sizes that are multiples of the alignment wanted.
+  static ValueLayout of(const Program& program, const Cut& cut,
+                        const std::function<uint64_t(const Value&)>& bytes_of);
+
+  std::vector<uint64_t> offsets;  // by `ValueId`
+  uint64_t bytes = 0;
+};
+
+}  // namespace suri

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/mapping.h"
+#include "program/operations.h"
+#include "quant/type.h"
+
+namespace suri {
+
+/// Which rows of a batch a value has. Each set lies within the one before.
+enum class RowSet {
+  tokens,  // every token
+  kept,    // those whose final hidden state is wanted
+  scored,  // those whose logits are wanted too
+};
+
+/// A float matrix of rows by `width` channels, written by exactly one operation.
+struct Value {
+  int width = 0;
+  RowSet rows = RowSet::tokens;
+};
+
+/// `count` stacked matrices as they lie in a file: row after row, at any alignment.
+struct Weight {
+  WeightType type = WeightType::F32;
+  int count = 1;
+  int rows = 0;
+  int columns = 0;
+  const std::byte* data = nullptr;
+  /// Keeps `data` alive.
+  std::shared_ptr<const Mapping> file;
+
+  size_t row_bytes() const { return type_info(type).bytes(columns); }
+  size_t bytes() const { return row_bytes() * rows * count; }
+  const std::byte* row(int matrix, int index) const {
+    return data + (static_cast<size_t>(matrix) * rows + index) * row_bytes();
+  }
+};
+
+/// States of one kind share a numbering of pages, so a sequence has one page table a pool.
+enum class Pool {
+  full,    // every position of a sequence stays
+  window,  // only the last `Program::window` positions are read
+};
+
+/// One thing a pool.
+template <class T>
+struct PerPool {
+  T full;
+  T window;
+
+  T& operator[](Pool pool) { return pool == Pool::full ? full : window; }
+  const T& operator[](Pool pool) const { return pool == Pool::full ? full : window; }
+};
+
+/// Paged keys and values. A decoder has one a layer. An encoder needs nothing from an earlier step,
+/// so all its layers write over the same one.
+struct State {
+  /// Keys and values are clamped to this, so that none becomes infinite in half precision.
+  static constexpr float kLargest = 65000;
+  /// Channels that share a scale in a Q8_0 head; its last block may be shorter.
+  static constexpr int kBlockValues = 32;
+
+  int heads = 0;
+  int head_size = 0;
+  Pool pool = Pool::full;
+  /// F16 or Q8_0.
+  WeightType key_type = WeightType::F16;
+  WeightType value_type = WeightType::F16;
+};
+
+/// Turns pair `i` of a head by the float32 product `position * frequencies[i]`, and multiplies it
+/// by `scale`. Channels beyond the pairs stay as they are.
+struct Rotation {
+  enum class Pairing { adjacent, halves };  // (2i, 2i + 1), or (i, i + pairs)
+  Pairing pairing = Pairing::adjacent;
+  std::vector<float> frequencies;
+  float scale = 1;
+};
+
+struct Instruction {
+  Operation operation;
+  /// The same in every layer, such as "ffn_down".
+  std::string name;
+  /// -1 outside the layers.
+  int layer = -1;
+};
+
+/// A model, as a list of operations that names no device.
+struct Program {
+  std::vector<Instruction> instructions;
+  std::vector<Value> values;
+  std::vector<Weight> weights;
+  std::vector<State> states;
+  std::vector<Rotation> rotations;
+  /// The widest window of any layer whose state is in `Pool::window`; otherwise zero.
+  int window = 0;
+  /// The results: `RowSet::kept` hidden states and, if the model has a head, `RowSet::scored`
+  /// logits.
+  std::optional<ValueId> hidden;
+  std::optional<ValueId> logits;
+
+  ValueId add_value(int width, RowSet rows) {
+    values.push_back({width, rows});
+    return static_cast<ValueId>(values.size()) - 1;
+  }
+};
+
+/// What an operation reads and writes.
+struct Operands {
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  /// Weights that it multiplies by, and weights that it only looks rows up in.
+  std::vector<WeightId> matrices;
+  std::vector<WeightId> tables;
+  std::optional<StateId> state;
+};
+
+Operands operands(const Operation& operation);
+
+/// "Linear", "RopeStore".
+std::string_view kind_name(const Operation& operation);
+
+}  // namespace suri

@@ -1,0 +1,68 @@
+#include "runtime/profiler.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace suri {
+namespace {
+
+void add_attention_work(const Program& program, const Attention& op, const Batch& batch,
+                        OperationProfile& profile) {
+  const State& state = program.states[op.state];
+  const auto slot_bytes = [&](WeightType type) {
+    const TypeInfo& info = type_info(type);
+    return 1.0 * state.heads * state.head_size * info.block_bytes / info.block_values;
+  };
+  for (const SequenceRows& sequence : batch.sequences) {
+    const int read =
+        sequence.end_position() - visible_from(op, sequence, sequence.first_position).begin;
+    profile.bytes += read * (slot_bytes(state.key_type) + slot_bytes(state.value_type));
+    for (int position = sequence.first_position; position < sequence.end_position(); ++position) {
+      const Visible visible = visible_from(op, sequence, position);
+      profile.multiply_adds += 2.0 * (visible.end - visible.begin) * program.values[op.out].width;
+    }
+  }
+}
+
+void add_work(const Program& program, const Operation& operation, const Batch& batch,
+              OperationProfile& profile) {
+  const Operands used = operands(operation);
+  const double rows = batch.rows(program.values[used.outputs.front()].rows);
+  for (const auto& values : {used.inputs, used.outputs}) {
+    for (const ValueId value : values)
+      profile.bytes += rows * program.values[value].width * sizeof(float);
+  }
+  const auto* experts = std::get_if<Experts>(&operation);
+  const double products = rows * (experts != nullptr ? program.values[experts->experts].width : 1);
+  for (const WeightId id : used.matrices) {
+    const Weight& weight = program.weights[id];
+    profile.multiply_adds += products * weight.rows * weight.columns;
+    // Rows are taken to choose different experts for as long as there are any.
+    profile.bytes += static_cast<double>(weight.bytes()) * std::min(1.0, products / weight.count);
+  }
+  if (const auto* attention = std::get_if<Attention>(&operation)) {
+    add_attention_work(program, *attention, batch, profile);
+  }
+}
+
+}  // namespace
+
+void Profiler::add(const Program& program, const Batch& batch, std::span<const double> seconds) {
+  const std::lock_guard lock(mutex_);
+  for (size_t i = 0; i < seconds.size(); ++i) {
+    const Instruction& instruction = program.instructions[i];
+    auto profile = std::find_if(profiles_.begin(), profiles_.end(),
+                                [&](const auto& other) { return other.name == instruction.name; });
+    if (profile == profiles_.end()) profile = profiles_.insert(profile, {instruction.name});
+    ++profile->calls;
+    profile->seconds += seconds[i];
+    add_work(program, instruction.operation, batch, *profile);
+  }
+}
+
+std::vector<OperationProfile> Profiler::take() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(profiles_, {});
+}
+
+}  // namespace suri

@@ -1,0 +1,48 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+
+namespace suri {
+
+Runner::Runner(const Program& program, const Placement& placement, const Capacity& capacity,
+               const Progress& progress, Profiler* profiler)
+    : program_(program), profiler_(profiler), maker_(program.values.size()) {
+  size_t largest_input = 0;
+  for (const auto& [backend, cut] : placement) {
+    stages_.push_back({cut, backend->compile(program, cut, capacity, progress)});
+    for (const ValueId value : cut.outputs) maker_[value] = stages_.back().segment.get();
+    for (const ValueId id : cut.inputs) {
+      const Value& value = program.values[id];
+      largest_input =
+          std::max(largest_input, static_cast<size_t>(value.width) * capacity.max_rows(value.rows));
+    }
+  }
+  in_transit_.resize(largest_input);
+  if (profiler != nullptr) seconds_.resize(program.instructions.size());
+}
+
+void Runner::run(const Batch& batch) {
+  for (const auto& [cut, segment] : stages_) {
+    for (const ValueId id : cut.inputs) {
+      const Value& value = program_.values[id];
+      const auto rows =
+          std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
+      read(id, 0, rows);
+      segment->write(id, rows);
+    }
+    segment->run(batch, seconds_.empty()
+                            ? std::span<double>()
+                            : std::span(seconds_).subspan(cut.begin, cut.end - cut.begin));
+  }
+  if (profiler_ != nullptr) profiler_->add(program_, batch, seconds_);
+}
+
+void Runner::read(ValueId value, int first_row, std::span<float> rows) {
+  maker_[value]->read(value, first_row, rows);
+}
+
+void Runner::copy_page(Pool pool, int from, int to) {
+  for (const Stage& stage : stages_) stage.segment->copy_page(pool, from, to);
+}
+
+}  // namespace suri

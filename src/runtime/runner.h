@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/placement.h"
+#include "runtime/profiler.h"
+
+namespace suri {
+
+/// A program compiled on its devices. It runs the segments in order, and carries values across
+/// cuts.
+class Runner {
+ public:
+  /// `profiler` may be null.
+  Runner(const Program& program, const Placement& placement, const Capacity& capacity,
+         const Progress& progress, Profiler* profiler);
+
+  void run(const Batch& batch);
+  /// Copies out whole rows of one of the program's results.
+  void read(ValueId value, int first_row, std::span<float> rows);
+  void copy_page(Pool pool, int from, int to);
+
+ private:
+  struct Stage {
+    Cut cut;
+    std::unique_ptr<Segment> segment;
+  };
+
+  const Program& program_;
+  Profiler* profiler_;
+  std::vector<Stage> stages_;
+  std::vector<Segment*> maker_;  // of each value that leaves its segment
+  std::vector<float> in_transit_;
+  std::vector<double> seconds_;
+};
+
+}  // namespace suri
