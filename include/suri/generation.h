@@ -22,6 +22,17 @@ struct Request {
   bool ignore_eos = false;
   /// Show the text of control tokens in the reply.
   bool render_special = false;
+  /// Control tokens with exactly these texts are always shown in the reply, are seen by
+  /// `grammar_triggers`, and match a grammar's literals by their text. While a grammar governs, all
+  /// other control tokens are banned, except the end tokens where it may end.
+  std::vector<std::string> preserved_tokens;
+  /// GBNF that the reply must match. Empty for none.
+  std::string grammar;
+  /// The text of a JSON Schema that the reply must satisfy, instead of `grammar`. Empty for none.
+  std::string json_schema;
+  /// If there are any, the reply is free, and may end, until one of them appears in its text. The
+  /// grammar or schema governs everything after that string.
+  std::vector<std::string> grammar_triggers;
   /// Report each generated token's log-probability and this many of the likeliest tokens.
   std::optional<int> top_logprobs;
   /// Report the log-probability of each prompt token from this index on, which is at least 1.
