@@ -11,17 +11,13 @@
 #include <utility>
 #include <vector>
 
+#include "suri/chat.h"
 #include "suri/embedding.h"
 #include "suri/generation.h"
 #include "suri/options.h"
 #include "suri/token.h"
 
 namespace suri {
-
-struct Message {
-  std::string role;
-  std::string content;
-};
 
 struct ModelInfo {
   std::filesystem::path path;
@@ -44,6 +40,7 @@ class Vocabulary {
 
   int size() const;
   std::optional<Token> bos() const;
+  std::optional<Token> eos() const;
 
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
   /// The bytes that `tokens` spell, which need not be valid UTF-8.
@@ -52,9 +49,16 @@ class Vocabulary {
   std::string piece(Token token) const;
 
   bool has_chat_template() const;
+  /// The template's source, byte for byte; ChatML's if the model has none.
+  std::string_view chat_template() const;
   /// The prompt that asks for the assistant's next turn; ChatML if the model has no template. The
   /// text of a control token inside a message stays text.
   std::vector<Token> chat_prompt(std::span<const Message> messages) const;
+  /// Returns `request` with the prompt, grammar and preserved tokens that `conversation` needs,
+  /// and a parser for the reply. Throws if the conversation is invalid or the template refuses it.
+  Chat chat(const ChatRequest& conversation, Request request = {}) const;
+  /// Throws if the model has no fill-in-the-middle tokens. The text of a control token stays text.
+  std::vector<Token> infill_prompt(const InfillRequest& request) const;
 
  private:
   friend class Model;

@@ -36,6 +36,8 @@ struct LoadOptions {
   /// Zero keeps the model's value, in both.
   float rope_freq_base = 0;
   float rope_freq_scale = 0;
+  /// Jinja source to use in place of the model's chat templates.
+  std::string chat_template;
   /// Follows downloading, converting and loading.
   Progress progress;
 };
