@@ -12,7 +12,7 @@ namespace suri {
 struct ToolCall {
   std::string id;
   std::string name;
-  /// A JSON object, as text.
+  /// A JSON object, as text. It is left unfinished if the model broke the call or was cut off.
   std::string arguments;
 
   bool operator==(const ToolCall&) const = default;
@@ -46,6 +46,10 @@ struct ChatRequest {
   std::string tool_name;
   /// False allows at most one call in the reply.
   bool parallel_tool_calls = true;
+  /// If the template has no tool format that suri can parse, describe the tools in the system
+  /// message. False leaves them to the template, which may drop them, as transformers does: for
+  /// showing what the template alone renders, as /apply-template does.
+  bool tool_fallback = true;
   /// At most one of these: a JSON Schema or a GBNF grammar for the content of the reply. The model
   /// may still reason first, or call a tool instead.
   std::string json_schema;
