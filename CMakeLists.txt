@@ -26,6 +26,7 @@ find_library(CRYPTO libcrypto.a REQUIRED)
 find_library(EDIT libedit.a REQUIRED)
 find_library(TINFO libtinfo.a REQUIRED)
 find_library(BSD libbsd.a REQUIRED)
+find_library(MD libmd.a REQUIRED)
 
 if(SURI_TESTS)
   find_package(GTest REQUIRED)
@@ -55,9 +56,18 @@ suri_layer(server USES api)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources})
-target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD})
+target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
 
 # The front ends do no arithmetic, and optimising their libraries' templates fully would take a
 # large part of the whole build.
 target_compile_options(suri_server PRIVATE -O1)
 target_compile_options(suri PRIVATE -O0)
+
+# The kernels are unusable without inlining and vectorisation, whatever the build type.
+target_compile_options(suri_backends PRIVATE -O2)
+
+# These layers name no back end, but their tests need one.
+if(SURI_TESTS)
+  target_link_libraries(runtime_test PRIVATE suri_backends)
+  target_link_libraries(engine_test PRIVATE suri_backends)
+endif()
