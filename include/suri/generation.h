@@ -76,6 +76,20 @@ struct Update {
   std::optional<Summary> summary;
 };
 
+/// What a model is doing, as of its last step.
+struct Activity {
+  /// Sequences: a request for embeddings has one for each input.
+  int running = 0;
+  int waiting = 0;
+  /// KV pages that running sequences hold. Pages that are only cached do not count.
+  int pages_in_use = 0;
+  // Since the model was loaded.
+  uint64_t steps = 0;
+  uint64_t computed_tokens = 0;
+  /// Times that a sequence gave up its pages to an older one, to go on later.
+  uint64_t pauses = 0;
+};
+
 class Channel;
 
 /// A request in progress. Its output collects until it is taken, so a slow reader delays nobody.

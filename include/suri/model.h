@@ -104,6 +104,8 @@ class Model {
   PendingEmbeddings embed(const EmbeddingRequest& request, std::function<void()> on_ready = {});
   PendingEmbeddings rerank(const RerankRequest& request, std::function<void()> on_ready = {});
 
+  Activity activity() const;
+
   /// Returns and resets the times gathered under `LoadOptions::profile`.
   std::vector<OperationProfile> take_profile();
 

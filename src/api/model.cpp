@@ -107,6 +107,8 @@ PendingEmbeddings Model::rerank(const RerankRequest& request, std::function<void
   return state_->submit(request, std::move(on_ready));
 }
 
+Activity Model::activity() const { return state_->engine.activity(); }
+
 std::vector<OperationProfile> Model::take_profile() { return state_->profiler.take(); }
 
 }  // namespace suri

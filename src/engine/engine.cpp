@@ -30,13 +30,27 @@ void Engine::submit(std::vector<std::unique_ptr<Task>> tasks) {
   wake_.notify_one();
 }
 
+Activity Engine::activity() const {
+  const std::lock_guard lock(mutex_);
+  Activity now = activity_;
+  now.waiting += static_cast<int>(arrivals_.size());
+  return now;
+}
+
+void Engine::publish_activity() {
+  const std::lock_guard lock(mutex_);
+  activity_ = scheduler_.activity();
+}
+
 void Engine::serve() {
   for (bool stopping = false; !stopping;) {
     {
       std::unique_lock lock(mutex_);
+      activity_ = scheduler_.activity();
       wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
       for (std::unique_ptr<Task>& task : arrivals_) scheduler_.add(std::move(task));
       arrivals_.clear();
+      activity_ = scheduler_.activity();
       stopping = stopping_;
     }
     scheduler_.abandon(stopping);
@@ -54,6 +68,7 @@ void Engine::serve() {
 void Engine::step() {
   scheduler_.plan_step(batch_);
   assert(!batch_.tokens.empty());
+  publish_activity();
   runner_.run(batch_);
   for (Scheduler::Entry& entry : scheduler_.running()) {
     if (entry.rows == 0) continue;

@@ -22,9 +22,11 @@ class Engine {
 
   /// Each task's tokens are in the vocabulary, at least one and at most the context.
   void submit(std::vector<std::unique_ptr<Task>> tasks);
+  Activity activity() const;
 
  private:
   void serve();
+  void publish_activity();
   void step();
   void deliver(Scheduler::Entry& entry);
 
@@ -35,9 +37,10 @@ class Engine {
   Batch batch_;
   std::vector<float> row_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<std::unique_ptr<Task>> arrivals_;
+  Activity activity_;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -41,6 +41,7 @@ class PageCache {
   PageCache(PerPool<int> pages, int window, CopyPage copy_page);
 
   int available(Pool pool) const { return pools_[pool].available(); }
+  int pages_in_use() const { return pools_.full.in_use() + pools_.window.in_use(); }
 
   /// Starts `lease` with as many as possible of the first `reusable` tokens already computed. Does
   /// nothing and returns false unless all of `tokens` would fit with `spare` pages left over.

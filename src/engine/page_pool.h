@@ -14,6 +14,7 @@ class PagePool {
 
   /// Free and idle pages.
   int available() const { return size_ - in_use_; }
+  int in_use() const { return in_use_; }
   int users(int page) const { return pages_[page].users; }
   /// The page that has to be discarded before `take` can succeed, if any: the longest idle.
   std::optional<int> victim() const;

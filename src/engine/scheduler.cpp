@@ -21,6 +21,14 @@ std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
   return std::move(entry.task);
 }
 
+Activity Scheduler::activity() const {
+  Activity now = totals_;
+  for (const Entry& entry : running_) now.running += entry.task ? 1 : 0;
+  now.waiting = static_cast<int>(waiting_.size());
+  now.pages_in_use = cache_.pages_in_use();
+  return now;
+}
+
 void Scheduler::drop_retired() {
   std::erase_if(running_, [](const Entry& entry) { return entry.task == nullptr; });
 }
@@ -58,6 +66,8 @@ void Scheduler::plan_step(Batch& batch) {
     entry.rows = rows;
     append(entry, batch, budget);
   }
+  ++totals_.steps;
+  totals_.computed_tokens += batch.tokens.size();
 }
 
 bool Scheduler::admit(Budget& budget) {
@@ -99,6 +109,7 @@ bool Scheduler::make_room(size_t index, int rows) {
     if (index + 1 == running_.size()) return false;
     waiting_.push_front(retire(running_.back()));
     running_.pop_back();
+    ++totals_.pauses;
   }
   return true;
 }

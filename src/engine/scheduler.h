@@ -7,6 +7,7 @@
 #include "engine/page_cache.h"
 #include "engine/task.h"
 #include "runtime/plan.h"
+#include "suri/generation.h"
 
 namespace suri {
 
@@ -31,6 +32,8 @@ class Scheduler {
 
   void add(std::unique_ptr<Task> task) { waiting_.push_back(std::move(task)); }
   bool idle() const { return running_.empty() && waiting_.empty(); }
+
+  Activity activity() const;
 
   /// Ends the cancelled tasks, or all tasks.
   void abandon(bool all);
@@ -58,6 +61,7 @@ class Scheduler {
   PageCache& cache_;
   std::vector<Entry> running_;  // oldest first
   std::deque<std::unique_ptr<Task>> waiting_;
+  Activity totals_;
 };
 
 }  // namespace suri

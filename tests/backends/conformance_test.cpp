@@ -1,0 +1,385 @@
+// Every back end against the reference, and against itself under other schedules. A new back end
+// joins the list at the end of this file.
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
+#include "support/random_program.h"
+
+namespace suri::testing {
+namespace {
+
+/// Float32 sums of a few hundred terms.
+constexpr double kFloatError = 1e-5;
+/// Rounding a normal input to 127 steps of its block's largest, about 3 deviations, leaves an
+/// error of 3 / 127 / sqrt(12), or 0.7%. A gated product has two of those, and an expert three.
+constexpr double kByteInputError = 0.03;
+/// A key or value that is an ulp off may round to the neighbouring half, or the neighbouring byte.
+constexpr double kCacheError = 1e-3;
+
+constexpr std::array kActivations = {Activation::none, Activation::silu, Activation::gelu_tanh,
+                                     Activation::gelu_erf, Activation::tanh};
+
+struct Device {
+  const char* name;
+  std::unique_ptr<Backend> (*make)(int threads);
+};
+
+using Inputs = std::map<ValueId, Floats>;
+
+class Conformance : public ::testing::TestWithParam<Device> {
+ protected:
+  static Batch rows_of_one_sequence(int count) {
+    Batch batch;
+    batch.add(std::vector<Token>(count), 0, {});
+    return batch;
+  }
+
+  /// Runs the batches in turn on both back ends, and compares `outputs` after each. Inputs that are
+  /// not given are normal.
+  void compare(RandomProgram& p, std::span<const Batch> batches,
+               const std::vector<ValueId>& outputs, double tolerance, const Inputs& given = {}) {
+    Cut cut = whole(p.program);
+    cut.outputs = outputs;
+    Capacity capacity{.context = 2048, .pages = {64, 64}};
+    for (const Batch& batch : batches)
+      capacity.rows = std::max(capacity.rows, batch.rows(RowSet::tokens));
+    capacity.scored_rows = capacity.rows;
+    const std::array segments = {device_->compile(p.program, cut, capacity, {}),
+                                 reference_->compile(p.program, cut, capacity, {})};
+    for (const Batch& batch : batches) {
+      const auto size_of = [&](ValueId id) {
+        return static_cast<size_t>(p.program.values[id].width) *
+               batch.rows(p.program.values[id].rows);
+      };
+      for (const ValueId id : cut.inputs) {
+        const Floats rows = given.contains(id) ? given.at(id) : p.normal(size_of(id));
+        for (const auto& segment : segments) segment->write(id, std::span(rows).first(size_of(id)));
+      }
+      for (const auto& segment : segments) segment->run(batch, {});
+      for (const ValueId id : outputs) {
+        Floats got(size_of(id));
+        Floats wanted(size_of(id));
+        segments[0]->read(id, 0, got);
+        segments[1]->read(id, 0, wanted);
+        EXPECT_LE(relative_error(got, wanted), tolerance)
+            << batch.tokens.size() << " rows, value " << id;
+      }
+    }
+  }
+
+  void compare_rows(RandomProgram& p, const std::vector<int>& counts,
+                    const std::vector<ValueId>& outputs, double tolerance,
+                    const Inputs& given = {}) {
+    std::vector<Batch> batches(counts.size());
+    std::transform(counts.begin(), counts.end(), batches.begin(), rows_of_one_sequence);
+    compare(p, batches, outputs, tolerance, given);
+  }
+
+  static double tolerance_for(const TypeInfo& type) {
+    return type.block_values > 1 ? kByteInputError : kFloatError;
+  }
+
+  std::unique_ptr<Backend> device_ = GetParam().make(2);
+  std::unique_ptr<Backend> reference_ = make_reference_backend(1);
+};
+
+TEST_P(Conformance, LinearInEveryFormatAndAwkwardSize) {
+  for (const TypeInfo& type : all_types()) {
+    for (const auto& [rows, least_columns] : {std::pair{1, 1}, {17, 257}, {47, 700}}) {
+      SCOPED_TRACE(std::string(type.name) + " with rows " + std::to_string(rows));
+      RandomProgram p;
+      const int columns = round_up(least_columns, type.block_values);
+      const Linear op{p.value(columns), {{{p.weight(type.type, rows, columns)}, p.value(rows)}}};
+      p.add(op);
+      // Whole numbers with a 127 in every block lose nothing as bytes, so the bound is tight.
+      Floats exact(size_t{7} * columns);
+      for (size_t i = 0; i < exact.size(); ++i) {
+        exact[i] = static_cast<float>(i % 32 == 5 ? 127 : p.between(-127, 127)) / 64;
+      }
+      // A single sum can cancel, which magnifies its error.
+      compare_rows(p, {1, 2, 7}, {op.parts[0].out}, rows == 1 ? 100 * kFloatError : kFloatError,
+                   {{op.in, exact}});
+      if (rows > 1) compare_rows(p, {5}, {op.parts[0].out}, tolerance_for(type));
+    }
+  }
+}
+
+TEST_P(Conformance, ExtremeLevelsDoNotOverflowShortSums) {
+  for (const TypeInfo& type : all_types()) {
+    if (type.block_values == 1) continue;
+    for (const int fill : {0x00, 0x80, 0xFF}) {
+      SCOPED_TRACE(std::string(type.name) + " filled with " + std::to_string(fill));
+      RandomProgram p;
+      const Linear op{p.value(256), {{{p.weight(type.type, 1, 256, 1, fill)}, p.value(1)}}};
+      p.add(op);
+      // Inputs as large as can be, each with its weight's sign or all with the opposite one.
+      Floats inputs(256);
+      dequantize(type.type, p.program.weights[0].data, inputs);
+      for (float& x : inputs) x = x < 0 ? -1 : 1;
+      for (int i = 0; i < 4 * 256; ++i) inputs.push_back(-inputs[i]);
+      compare_rows(p, {1, 5}, {op.parts[0].out}, 10 * kFloatError, {{op.in, inputs}});
+    }
+  }
+}
+
+TEST_P(Conformance, LinearWithMoreRowsThanAGridDimension) {
+  RandomProgram p;
+  const Linear op{p.value(32), {{{p.weight(WeightType::Q5_1, 65599, 32)}, p.value(65599)}}};
+  p.add(op);
+  compare_rows(p, {1, 2}, {op.parts[0].out}, kByteInputError);
+}
+
+TEST_P(Conformance, LinearWithThreeFormatsAndManyTokens) {
+  RandomProgram p;
+  Linear op{.in = p.value(256)};
+  for (const WeightType type : {WeightType::Q4_K, WeightType::Q6_K, WeightType::Q4_K}) {
+    op.parts.push_back({{p.weight(type, 19, 256), p.normal(19)}, p.value(19)});
+  }
+  p.add(op);
+  compare_rows(p, {257, 3}, operands(op).outputs, kByteInputError);
+}
+
+TEST_P(Conformance, ActivationsScalesAndResiduals) {
+  for (const Activation activation : kActivations) {
+    for (const float inner_scale : {0.5F, 200.0F}) {
+      RandomProgram p;
+      const auto affine = [&] { return Affine{p.weight(WeightType::F32, 21, 33), p.normal(21)}; };
+      const Linear plain{p.value(33), {{affine(), p.value(21)}}, inner_scale, activation, 3,
+                         p.value(21)};
+      const GatedLinear gated{plain.in, affine(), affine(), activation, p.value(21)};
+      p.add(plain);
+      p.add(gated);
+      compare_rows(p, {1, 13}, {plain.parts[0].out, gated.out}, kFloatError);
+    }
+  }
+}
+
+TEST_P(Conformance, GatedLinearWithTwoFormats) {
+  RandomProgram p;
+  const GatedLinear op{p.value(512),
+                       {p.weight(WeightType::IQ2_XS, 67, 512)},
+                       {p.weight(WeightType::Q5_0, 67, 512)},
+                       Activation::silu,
+                       p.value(67)};
+  p.add(op);
+  compare_rows(p, {1, 6}, {op.out}, kByteInputError);
+}
+
+TEST_P(Conformance, EmbedFromTablesThatAreAlsoMatrices) {
+  for (const TypeInfo& type : all_types()) {
+    SCOPED_TRACE(type.name);
+    RandomProgram p;
+    const int width = round_up(45, type.block_values);
+    const Embed op{p.weight(type.type, 37, width), 3, p.weight(type.type, 50, width),
+                   p.weight(WeightType::F32, 2, width), p.value(width)};
+    p.add(op);
+    p.add(Linear{op.out, {{{op.tokens}, p.value(37)}}});
+    Batch batch;
+    batch.add(consecutive(37), 11, {});
+    batch.token_types = p.tokens(37, 2);
+    compare(p, {&batch, 1}, {op.out}, kFloatError);
+  }
+}
+
+TEST_P(Conformance, NormAndGather) {
+  for (const auto kind : {Normalizer::Kind::rms, Normalizer::Kind::layer}) {
+    for (const int width : {1, 7, 64, 1031}) {
+      RandomProgram p;
+      const Norm op{p.value(width), p.normalizer(kind, width), p.value(width), p.value(width)};
+      const Gather kept{op.out, p.value(width, RowSet::kept)};
+      const Gather scored{kept.out, p.value(width, RowSet::scored)};
+      for (const Operation& operation : std::vector<Operation>{op, kept, scored}) p.add(operation);
+      Batch batch = rows_of_one_sequence(41);
+      for (const int row : {0, 7, 8, 40}) batch.keep(row, row % 8 == 0);
+      compare(p, {&batch, 1}, {op.out, kept.out, scored.out}, kFloatError);
+    }
+  }
+}
+
+TEST_P(Conformance, RoutingBreaksTiesByIndex) {
+  for (const bool renormalize : {false, true}) {
+    RandomProgram p;
+    const Route op{p.value(13), renormalize, p.value(4), p.value(4)};
+    p.add(op);
+    Floats scores(size_t{13} * 40);
+    for (float& score : scores) score = static_cast<float>(p.between(-2, 2));
+    compare_rows(p, {1, 40}, {op.experts, op.shares}, kFloatError, {{op.scores, scores}});
+  }
+}
+
+TEST_P(Conformance, Experts) {
+  for (const WeightType type : {WeightType::BF16, WeightType::MXFP4, WeightType::IQ3_S}) {
+    RandomProgram p;
+    const TypeInfo& info = type_info(type);
+    const int width = round_up(35, info.block_values);
+    const int hidden = round_up(19, info.block_values);
+    const Route route{p.value(5), true, p.value(2), p.value(2)};
+    const Experts op{p.value(width),
+                     route.experts,
+                     route.shares,
+                     p.weight(type, hidden, width, 5),
+                     p.weight(type, hidden, width, 5),
+                     p.weight(type, width, hidden, 5),
+                     Activation::silu,
+                     0.7F,
+                     p.value(width),
+                     p.value(width)};
+    p.add(route);
+    p.add(op);
+    compare_rows(p, {1, width < 256 ? 259 : 9}, {op.out}, tolerance_for(info));
+  }
+}
+
+TEST_P(Conformance, AttentionOverRaggedBatchesAndScatteredPages) {
+  struct Case {
+    int heads, kv_heads, head_size, pairs, window;
+    float soft_cap;
+    bool causal;
+    WeightType keys, values;
+  };
+  constexpr auto kHalf = WeightType::F16;
+  constexpr auto kByte = WeightType::Q8_0;
+  int index = 0;
+  for (const Case& c : {Case{1, 1, 2, 1, 0, 0, true, kHalf, kHalf},
+                        {7, 1, 16, 8, 0, 0, true, kHalf, kHalf},
+                        {4, 2, 40, 11, 70, 2, true, kHalf, kByte},
+                        {2, 2, 64, 32, 1, 0, true, kByte, kByte},
+                        {2, 1, 34, 0, 300, 0, true, kByte, kHalf},
+                        {2, 2, 24, 12, 0, 0, false, kHalf, kHalf}}) {
+    SCOPED_TRACE("case " + std::to_string(++index));
+    RandomProgram p;
+    const int width = c.heads * c.head_size;
+    const int kv_width = c.kv_heads * c.head_size;
+    RopeStore store{p.value(width), p.value(kv_width), p.value(kv_width)};
+    store.state = p.state({c.kv_heads, c.head_size, Pool::full, c.keys, c.values});
+    store.out = p.value(width);
+    if (c.pairs > 0)
+      store.rotation = p.rotation(static_cast<Rotation::Pairing>(index % 2), c.pairs, 1.1F);
+    if (index % 3 == 0) {
+      store.query_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);
+      store.key_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);
+    }
+    const Attention op{store.out,     store.state, 2 / std::sqrt(static_cast<float>(c.head_size)),
+                       c.soft_cap,    c.causal,    c.window,
+                       p.value(width)};
+    p.add(store);
+    p.add(op);
+
+    std::vector<int> pages = consecutive(30);
+    std::shuffle(pages.begin(), pages.end(), p.random);
+    std::array<int, 3> lengths{};
+    std::vector<Batch> batches;
+    for (const std::array<int, 3>& rows :
+         {std::array{1, 65, 257}, {17, 0, 1}, {1, 200, 270}, {0, 0, 1}}) {
+      Batch& batch = batches.emplace_back();
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const auto table = std::span(pages).subspan(10 * i, 10);
+        if (rows[i] > 0) batch.add(std::vector<Token>(rows[i]), lengths[i], {table, table});
+        lengths[i] += c.causal ? rows[i] : 0;
+      }
+    }
+    compare(p, batches, {store.out, op.out}, kCacheError);
+  }
+}
+
+TEST_P(Conformance, ANanReachesOnlyTheRowsThatSeeIt) {
+  for (const WeightType cache : {WeightType::F16, WeightType::Q8_0}) {
+    RandomProgram p;
+    const RopeStore store{
+        p.value(8), p.value(8), p.value(8), {}, {}, {}, p.state({1, 8, Pool::full, cache, cache}),
+        p.value(8)};
+    const Attention op{.queries = store.out, .state = store.state, .out = p.value(8)};
+    p.add(store);
+    p.add(op);
+    p.program.hidden = op.out;
+    const auto segment = device_->compile(p.program, whole(p.program), {4, 4, 4, {1, 1}}, {});
+    const std::vector<int> page = {0};
+    Batch batch;
+    batch.add(std::vector<Token>(4), 0, {page, page});
+    Floats rows = p.normal(32);
+    segment->write(store.queries, rows);
+    segment->write(store.keys, rows);
+    rows[9] = INFINITY;
+    rows[16] = NAN;
+    segment->write(store.values, rows);
+    segment->run(batch, {});
+    segment->read(op.out, 0, rows);
+    for (int i = 0; i < 32; ++i) EXPECT_EQ(std::isfinite(rows[i]), i < 16) << i;
+  }
+}
+
+constexpr std::array<ModelShape, 5> kModels = {{
+    {.type = WeightType::F16},
+    {.type = WeightType::Q4_K, .width = 256},
+    {.type = WeightType::Q8_0, .cache = WeightType::Q8_0, .window = 100},
+    {.type = WeightType::Q5_1, .experts = 5},
+    {.type = WeightType::BF16, .causal = false},
+}};
+
+TEST_P(Conformance, WholeModels) {
+  for (ModelShape shape : kModels) {
+    shape.type = WeightType::F32;  // errors of byte inputs grow from layer to layer
+    shape.width = 32;
+    RandomModel model(shape);
+    const auto tokens = model.tokens(150, RandomModel::kVocabulary);
+    EXPECT_LT(relative_error(logits_alone(model.program, *device_, tokens),
+                             logits_alone(model.program, *reference_, tokens)),
+              kCacheError);
+  }
+}
+
+TEST_P(Conformance, LogitsDoNotDependOnChunksNeighboursStalePagesOrThreads) {
+  for (const ModelShape& shape : kModels) {
+    RandomModel model(shape);
+    constexpr int kLength = 600;
+    const auto tokens = model.tokens(kLength, RandomModel::kVocabulary);
+    const Floats alone = logits_alone(model.program, *device_, tokens);
+    for (const int threads : {1, 3}) {
+      const auto backend = GetParam().make(threads);
+      const auto segment =
+          backend->compile(model.program, whole(model.program), {700, 700, kLength, {12, 12}}, {});
+      const std::vector<int> pages = consecutive(10);
+      const std::vector<int> other_pages = {11, 10};
+      Batch batch;
+      batch.add(model.tokens(kLength, RandomModel::kVocabulary), 0, {pages, pages});
+      segment->run(batch, {});
+
+      Floats logits(alone.size());
+      for (int done = 0; done < kLength;) {
+        const int wish = std::array{1, 1, 2, 5, 37, 130}.at(model.between(0, 5));
+        const int rows = shape.causal ? std::min(wish, kLength - done) : kLength;
+        batch.clear();
+        if (model.between(0, 1) == 0) {
+          batch.add(model.tokens(model.between(1, 90), RandomModel::kVocabulary), 0,
+                    {other_pages, other_pages});
+        }
+        const int first = batch.add(std::span(tokens).subspan(done, rows), done, {pages, pages});
+        for (int row = 0; row < rows; ++row) batch.keep(first + row, true);
+        segment->run(batch, {});
+        constexpr size_t kWidth = RandomModel::kVocabulary;
+        segment->read(*model.program.logits, 0,
+                      std::span(logits).subspan(done * kWidth, rows * kWidth));
+        done += rows;
+      }
+      EXPECT_TRUE(logits == alone) << type_info(shape.type).name << ", threads " << threads;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Devices, Conformance,
+    ::testing::Values(Device{"cpu",
+                             [](int threads) { return make_cpu_backend({.threads = threads}); }},
+                      Device{"portable",
+                             [](int threads) {
+                               return make_cpu_backend(
+                                   {.threads = threads, .portable = true, .mmap = false});
+                             }}),
+    [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace suri::testing

@@ -1,0 +1,213 @@
+#include "engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include <future>
+#include <set>
+
+#include "backends/cpu/cpu.h"
+#include "support/random_program.h"
+
+namespace suri::testing {
+namespace {
+
+constexpr int kVocabulary = RandomModel::kVocabulary;
+
+struct Outcome {
+  std::string ending;
+  int cached = -1;
+  int starts = 0;
+  Floats logits;
+};
+
+/// Asks for the logits of `text` from `first_wanted` on. It starts with `prompt` tokens, and
+/// "generates" the rest.
+class ScriptedTask : public Task {
+ public:
+  ScriptedTask(std::vector<Token> text, int prompt, int first_wanted) : text_(std::move(text)) {
+    tokens.assign(text_.begin(), text_.begin() + prompt);
+    wanted_begin = first_wanted;
+    wanted_end = prompt;
+  }
+
+  bool cancelled() const override { return wanted_begin >= cancel_at; }
+  void start(int cached) override {
+    if (outcome_.starts++ == 0) outcome_.cached = cached;
+  }
+  void take(std::span<float> row) override {
+    if (wanted_begin == throw_at) throw std::runtime_error("thrown");
+    outcome_.logits.insert(outcome_.logits.end(), row.begin(), row.end());
+    if (wanted_begin + 1 == std::ssize(tokens) && tokens.size() < text_.size()) {
+      tokens.push_back(text_[wanted_end++]);
+    }
+  }
+  void complete() override { fail("complete"); }
+  void abandon() override { fail("abandoned"); }
+  void fail(const std::string& message) override {
+    outcome_.ending = message;
+    promise.set_value(std::move(outcome_));
+  }
+
+  int cancel_at = INT32_MAX;
+  int throw_at = -1;
+  std::promise<Outcome> promise;
+
+ private:
+  std::vector<Token> text_;
+  Outcome outcome_;
+};
+
+class Rig {
+ public:
+  Rig(const ModelShape& shape, const PlanRequest& request)
+      : model(shape),
+        plan(make_plan(model.program, place_whole(model.program, *backend_), request)),
+        runner_(model.program, place_whole(model.program, *backend_), plan.capacity, {}, nullptr),
+        engine_(model.program, runner_, plan, shape.causal) {}
+
+  std::future<Outcome> submit(std::unique_ptr<ScriptedTask> task) {
+    std::future<Outcome> outcome = task->promise.get_future();
+    std::vector<std::unique_ptr<Task>> tasks;
+    tasks.push_back(std::move(task));
+    engine_.submit(std::move(tasks));
+    return outcome;
+  }
+
+  /// Checks a reply against the same text computed alone, and returns the tokens found cached.
+  int converse(const std::vector<Token>& text, int prompt) {
+    const Outcome outcome = submit(std::make_unique<ScriptedTask>(text, prompt, prompt - 1)).get();
+    expect_as_alone(outcome, text);
+    return outcome.cached;
+  }
+
+  void expect_as_alone(const Outcome& outcome, const std::vector<Token>& text) {
+    ASSERT_EQ(outcome.ending, "complete");
+    ASSERT_FALSE(outcome.logits.empty());
+    const Floats alone = logits_alone(model.program, *second_backend_, text);
+    EXPECT_TRUE(std::equal(outcome.logits.rbegin(), outcome.logits.rend(), alone.rbegin()));
+  }
+
+  /// The first `kept` tokens of `text`, then random ones other than the last of the vocabulary.
+  std::vector<Token> continued(std::vector<Token> text, int kept, int length) {
+    text.resize(kept);
+    for (const Token token : model.tokens(length - kept, kVocabulary - 1)) text.push_back(token);
+    return text;
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_ = make_cpu_backend({.threads = 2});
+  std::unique_ptr<Backend> second_backend_ = make_cpu_backend({});
+
+ public:
+  RandomModel model;
+  Plan plan;
+
+ private:
+  Runner runner_;
+  Engine engine_;
+};
+
+TEST(Engine, ReusesExactlyTheCommonPrefix) {
+  Rig rig({}, {.context = 2000});
+  const auto first = rig.continued({}, 0, 300);
+  EXPECT_EQ(rig.converse(first, 250), 0);
+  EXPECT_EQ(rig.converse(first, 250), 249);
+  EXPECT_EQ(rig.converse(rig.continued(first, 300, 400), 350), 300);
+  for (const int kept : {1, 64, 137}) {
+    auto edited = rig.continued(first, kept, 200);
+    edited[kept] = kVocabulary - 1;
+    EXPECT_EQ(rig.converse(edited, 190), kept);
+  }
+}
+
+TEST(Engine, AWindowedModelKeepsTheCacheForARetryAnEditAndTheNextTurn) {
+  constexpr int kPrompt = 3000;
+  constexpr int kEnd = 3400;
+  Rig rig({.window = 100}, {.context = 20000});
+  EXPECT_LT(rig.plan.capacity.pages.window, rig.plan.capacity.pages.full / 2);
+  const auto first = rig.continued({}, 0, kEnd);
+  EXPECT_EQ(rig.converse(first, kPrompt), 0);
+  EXPECT_EQ(rig.converse(rig.continued(first, kPrompt, kPrompt + 5), kPrompt), kPrompt - 1);
+  EXPECT_EQ(rig.converse(rig.continued(first, kEnd, kEnd + 20), kEnd + 10), kEnd);
+  const auto edit_at = [&](int kept, int variant) {
+    auto edited = rig.continued(first, kept, kept + 50);
+    edited[kept] = (first[kept] + variant) % kVocabulary;
+    return rig.converse(edited, kept + 40);
+  };
+  EXPECT_EQ(edit_at(kPrompt - 700, 1), kPrompt - 700);
+  // The windows far back were given up; but where one prompt branched, the next one can.
+  EXPECT_EQ(edit_at(500, 1), 0);
+  EXPECT_EQ(edit_at(500, 2), 500);
+}
+
+TEST(PageCache, ALongSequenceTouchesOnlyAFewWindowPages) {
+  PageCache cache({2001, 1000}, 128, {});
+  const std::vector<Token> tokens(size_t{2000} * kPageTokens);
+  Lease lease{.shared = true, .prompt_end = 10};
+  ASSERT_TRUE(cache.attach(lease, tokens, 0, 0));
+  for (int end = 32; end <= std::ssize(tokens); end += 32) {
+    ASSERT_TRUE(cache.reserve(lease, end));
+    cache.commit(lease, std::span(tokens).first(end));
+  }
+  EXPECT_LE(std::set(lease.pages.window.begin(), lease.pages.window.end()).size(), 5);
+  cache.release(lease);
+  EXPECT_EQ(cache.available(Pool::full), 2001);
+  EXPECT_EQ(cache.available(Pool::window), 1000);
+}
+
+TEST(Engine, ACrowdInASmallCacheGetsTheAnswersThatEachGetsAlone) {
+  int pauses = 0;
+  for (const int window : {0, 1, 70}) {
+    for (const int batch_tokens : {1, 37, 256}) {
+      constexpr int kContext = 330;
+      Rig rig({.window = window},
+              {.context = kContext, .parallel = 6, .batch_tokens = batch_tokens});
+      RandomModel& random = rig.model;
+      std::vector<std::vector<Token>> texts = {rig.continued({}, 0, kContext)};
+      std::vector<std::future<Outcome>> outcomes;
+      std::vector<std::string> endings;
+      for (int i = 0; i < 24; ++i) {
+        const auto earlier = texts[random.between(0, i)];
+        const int length = random.between(0, 3) == 0 ? kContext : random.between(1, kContext);
+        const int kept = random.between(0, std::min<int>(length, static_cast<int>(earlier.size())));
+        texts.push_back(rig.continued(earlier, kept, length));
+        const int prompt = random.between(1, length);
+        const int first_wanted = i % 4 == 0 ? random.between(0, prompt - 1) : prompt - 1;
+        auto task = std::make_unique<ScriptedTask>(texts.back(), prompt, first_wanted);
+        task->uses_cache = i % 5 != 0;
+        endings.emplace_back(i % 7 == 3 ? "abandoned" : i % 7 == 5 ? "thrown" : "complete");
+        if (endings.back() == "abandoned") task->cancel_at = random.between(prompt - 1, length - 1);
+        if (endings.back() == "thrown") task->throw_at = length - 1;
+        outcomes.push_back(rig.submit(std::move(task)));
+      }
+      for (size_t i = 0; i < outcomes.size(); ++i) {
+        const Outcome outcome = outcomes[i].get();
+        pauses += std::max(0, outcome.starts - 1);
+        // A task that is cancelled in its last step still completes.
+        if (outcome.ending == "complete" || endings[i] == "complete") {
+          rig.expect_as_alone(outcome, texts[i + 1]);
+        } else {
+          EXPECT_EQ(outcome.ending, endings[i]);
+        }
+      }
+      rig.converse(rig.continued({}, 0, kContext), kContext);  // which needs every page back
+    }
+  }
+  EXPECT_GT(pauses, 0);
+}
+
+TEST(Engine, AnEncoderPacksInputsOfAnyLength) {
+  Rig rig({.causal = false}, {.context = 700, .causal = false, .parallel = 1, .batch_tokens = 1});
+  std::vector<std::vector<Token>> texts;
+  std::vector<std::future<Outcome>> outcomes;
+  for (int i = 0; i < 120; ++i) {
+    const int length = i % 40 == 7 ? 700 : rig.model.between(1, i < 90 ? 4 : 200);
+    texts.push_back(rig.continued({}, 0, length));
+    outcomes.push_back(
+        rig.submit(std::make_unique<ScriptedTask>(texts.back(), length, length - 1)));
+  }
+  for (size_t i = 0; i < texts.size(); ++i) rig.expect_as_alone(outcomes[i].get(), texts[i]);
+}
+
+}  // namespace
+}  // namespace suri::testing

@@ -1,0 +1,227 @@
+#pragma once
+
+// Seeded programs with random weights, and a plain way to run them.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "program/backend.h"
+#include "quant/encode.h"
+
+namespace suri::testing {
+
+using Floats = std::vector<float>;
+
+/// The environment's SEED, so that other cases can be tried.
+inline unsigned seed() {
+  const char* text = std::getenv("SEED");
+  return text != nullptr ? std::stoul(text) : 0;
+}
+
+class RandomProgram {
+ public:
+  Program program;
+  std::mt19937 random{seed()};
+
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(random); }
+
+  Floats normal(size_t count, float deviation = 1, float mean = 0) {
+    std::normal_distribution<float> distribution(mean, deviation);
+    Floats values(count);
+    for (float& value : values) value = distribution(random);
+    return values;
+  }
+
+  std::vector<Token> tokens(int count, int vocabulary) {
+    std::vector<Token> list(count);
+    for (Token& token : list) token = between(0, vocabulary - 1);
+    return list;
+  }
+
+  ValueId value(int width, RowSet rows = RowSet::tokens) { return program.add_value(width, rows); }
+
+  void add(Operation operation, const std::string& name = "", int layer = -1) {
+    program.instructions.push_back({std::move(operation), name, layer});
+  }
+
+  /// Weights below 0.5. Quantized blocks are random bytes or, given `fill`, nearly all that byte.
+  /// They start at an odd address, as a file's may.
+  WeightId weight(WeightType type, int rows, int columns, int count = 1, int fill = -1) {
+    const TypeInfo& info = type_info(type);
+    const size_t blocks = static_cast<size_t>(count) * rows * columns / info.block_values;
+    std::byte* data = storage_.emplace_back(blocks * info.block_bytes + 1).data() + 1;
+    if (info.block_values == 1) {
+      quantize(type, normal(blocks, 0.1F), data);
+    } else {
+      std::vector<std::vector<std::byte>> choices(fill < 0 ? 61 : 1);
+      for (auto& choice : choices) choice = block(info, fill);
+      for (size_t i = 0; i < blocks; ++i) {
+        std::memcpy(data + i * info.block_bytes, choices[random() % choices.size()].data(),
+                    info.block_bytes);
+      }
+    }
+    program.weights.push_back({type, count, rows, columns, data});
+    return static_cast<WeightId>(program.weights.size()) - 1;
+  }
+
+  Normalizer normalizer(Normalizer::Kind kind, int width) {
+    return {kind, 1e-3F, normal(width, 0.2F, 1),
+            kind == Normalizer::Kind::layer ? normal(width, 0.2F) : Floats{}};
+  }
+
+  RotationId rotation(Rotation::Pairing pairing, int pairs, float scale = 1) {
+    Floats frequencies(pairs);
+    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(0.7F, static_cast<float>(i));
+    program.rotations.push_back({pairing, frequencies, scale});
+    return static_cast<RotationId>(program.rotations.size()) - 1;
+  }
+
+  StateId state(const State& state) {
+    program.states.push_back(state);
+    return static_cast<StateId>(program.states.size()) - 1;
+  }
+
+ private:
+  /// Draws until the scale fields, wherever the format has them, happen to be reasonable.
+  std::vector<std::byte> block(const TypeInfo& info, int fill) {
+    std::vector<std::byte> bytes(info.block_bytes);
+    Floats values(info.block_values);
+    for (;;) {
+      std::memset(bytes.data(), fill, bytes.size());
+      for (size_t i = 0; i < (fill < 0 ? bytes.size() : 6); ++i) {
+        bytes[fill < 0 ? i : random() % bytes.size()] = static_cast<std::byte>(random());
+      }
+      info.decode(bytes.data(), 1, values.data());
+      if (std::all_of(values.begin(), values.end(), [](float x) { return std::abs(x) < 0.5F; }) &&
+          std::any_of(values.begin(), values.end(), [](float x) { return std::abs(x) > 0.05F; })) {
+        return bytes;
+      }
+    }
+  }
+
+  std::deque<std::vector<std::byte>> storage_;
+};
+
+struct ModelShape {
+  WeightType type = WeightType::F16;
+  WeightType cache = WeightType::F16;
+  int width = 32;
+  bool causal = true;
+  /// For the first of its two layers.
+  int window = 0;
+  int experts = 0;
+};
+
+/// Two transformer layers, which use every operation.
+struct RandomModel : RandomProgram {
+  static constexpr int kVocabulary = 50;
+
+  explicit RandomModel(const ModelShape& shape) {
+    const int width = shape.width;
+    const auto linear = [&](ValueId in, int rows, std::optional<ValueId> residual = {}) {
+      const Value source = program.values[in];
+      const ValueId out = value(rows, source.rows);
+      add(Linear{.in = in,
+                 .parts = {{{weight(shape.type, rows, source.width)}, out}},
+                 .residual = residual},
+          "linear");
+      return out;
+    };
+    const auto norm = [&](ValueId in) {
+      const ValueId out = value(width, program.values[in].rows);
+      add(Norm{in, normalizer(Normalizer::Kind::rms, width), {}, out}, "norm");
+      return out;
+    };
+    const auto gather = [&](ValueId in, RowSet rows) {
+      const ValueId out = value(width, rows);
+      add(Gather{in, out}, "gather");
+      return out;
+    };
+    program.window = shape.window;
+    const RotationId turns = rotation(Rotation::Pairing::halves, 4);
+    ValueId x = value(width);
+    add(Embed{.tokens = weight(shape.type, kVocabulary, width), .scale = 8, .out = x}, "embed");
+    for (int layer = 0; layer < 2; ++layer) {
+      const int window = layer == 0 ? shape.window : 0;
+      const StateId cache =
+          state({2, 8, window > 0 ? Pool::window : Pool::full, shape.cache, shape.cache});
+      ValueId in = norm(x);
+      const RopeStore store{linear(in, 32), linear(in, 16), linear(in, 16), {}, {},
+                            turns,          cache,          value(32)};
+      const Attention attention{store.out, cache, 0.5F, 0, shape.causal, window, value(32)};
+      add(store, "rope_store", layer);
+      add(attention, "attention", layer);
+      Linear project{.in = attention.out,
+                     .parts = {{{weight(WeightType::F16, width, 32)}, value(width)}},
+                     .residual = x};
+      x = project.parts[0].out;
+      add(std::move(project), "project", layer);
+      in = norm(x);
+      const auto matrix = [&] {
+        return weight(shape.type, width, width, std::max(shape.experts, 1));
+      };
+      if (shape.experts > 0) {
+        const Route route{linear(in, shape.experts), true, value(2), value(2)};
+        const Experts experts{in,       route.experts, route.shares,     matrix(),
+                              matrix(), matrix(),      Activation::silu, 1,
+                              x,        value(width)};
+        add(route, "route", layer);
+        add(experts, "experts", layer);
+        x = experts.out;
+      } else {
+        const GatedLinear gated{in, {matrix()}, {matrix()}, Activation::silu, value(width)};
+        add(gated, "gated", layer);
+        x = linear(gated.out, width, x);
+      }
+    }
+    program.hidden = norm(gather(x, RowSet::kept));
+    program.logits = linear(gather(*program.hidden, RowSet::scored), kVocabulary);
+  }
+};
+
+inline std::vector<int> consecutive(int count, int first = 0) {
+  std::vector<int> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+inline Cut whole(const Program& program) {
+  return Cut::of(program, 0, program.instructions.size());
+}
+
+/// The logits of every position of `tokens`, computed in one step with nothing beside it.
+inline Floats logits_alone(const Program& program, Backend& backend,
+                           std::span<const Token> tokens) {
+  const auto count = static_cast<int>(tokens.size());
+  const std::vector<int> pages = consecutive(pages_for(count));
+  const auto segment = backend.compile(
+      program, whole(program), {count, count, count, {pages_for(count), pages_for(count)}}, {});
+  Batch batch;
+  batch.add(tokens, 0, {pages, pages});
+  for (int row = 0; row < count; ++row) batch.keep(row, true);
+  segment->run(batch, {});
+  Floats logits(tokens.size() * program.values[*program.logits].width);
+  segment->read(*program.logits, 0, logits);
+  return logits;
+}
+
+/// The length of the difference over the length of `wanted`.
+inline double relative_error(const Floats& got, const Floats& wanted) {
+  double difference = 0;
+  double length = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    difference += std::pow(got.at(i) - wanted[i], 2);
+    length += std::pow(wanted[i], 2);
+  }
+  return std::sqrt(difference / length);
+}
+
+}  // namespace suri::testing
