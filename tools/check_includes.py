@@ -27,7 +27,15 @@ LAYERS: dict[str, list[str]] = {
     "cli": ["server"],
 }
 # Every layer may include these public headers, but only API_USERS may include the others.
-VALUE_HEADERS = {"error.h", "generation.h", "log.h", "options.h", "sampling.h", "token.h"}
+VALUE_HEADERS = {
+    "embedding.h",
+    "error.h",
+    "generation.h",
+    "log.h",
+    "options.h",
+    "sampling.h",
+    "token.h",
+}
 API_USERS = {"api", "server", "cli"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

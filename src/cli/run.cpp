@@ -87,13 +87,22 @@ void chat(Model& model, Conversation& conversation, const Arguments& arguments,
   }
 }
 
+/// Blank space at the end of a file is an accident in a message, but may be meant in raw text.
+std::string as_message(const std::string& text, const ChatArguments& chat) {
+  if (!chat.conversation.value_or(true)) return without_final_newline(text);
+  return text.substr(0, text.find_last_not_of(" \t\n") + 1);
+}
+
 /// -p, -f and piped input, in that order with a blank line between them.
 std::optional<std::string> opening_message(const Arguments& arguments) {
   std::optional<std::string> message = arguments.input.prompt;
   const auto append = [&](const std::string& text) {
-    message = (message ? *message + "\n\n" : "") + without_final_newline(text);
+    message = (message ? *message + "\n\n" : "") + as_message(text, arguments.chat);
   };
-  if (arguments.input.file) append(read_text_file(*arguments.input.file));
+  if (const std::optional<std::string>& file = arguments.input.file) {
+    append(read_text_file(*file));
+    if (message->empty()) throw Error(*file + " holds no text");
+  }
   if (arguments.chat.interactive) return message;
   if (const std::optional<std::string> piped = read_piped_text(); piped && !piped->empty()) {
     append(*piped);
@@ -105,7 +114,7 @@ std::optional<std::string> opening_message(const Arguments& arguments) {
 }
 
 std::optional<std::string> system_message(const ChatArguments& chat) {
-  if (chat.system_file) return without_final_newline(read_text_file(*chat.system_file));
+  if (chat.system_file) return as_message(read_text_file(*chat.system_file), chat);
   return chat.system;
 }
 

@@ -323,6 +323,7 @@ class HttpServer::Listener {
     thread_ = std::thread([this] { run(); });
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): a thread that cannot be stopped leaves no way on.
   ~Listener() {
     asio::post(shared_.io, [this] { stop(); });
     wait();

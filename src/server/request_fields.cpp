@@ -112,7 +112,8 @@ void read_logit_bias(const Json& body, const Vocabulary& vocabulary,
 
 void refuse_constraint(const Json& body, const std::string& key) {
   const Json* field = find_field(body, key);
-  if (field == nullptr || field->empty() || *field == "") return;
+  if (field == nullptr) return;
+  if (field->is_string() ? field->get_ref<const std::string&>().empty() : field->empty()) return;
   throw Error("\"" + key + "\" is not supported: the reply could not be held to it");
 }
 

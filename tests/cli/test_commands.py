@@ -1,0 +1,112 @@
+"""The commands other than `run` and `serve`."""
+
+import json
+import re
+import statistics
+import subprocess
+
+import numpy as np
+import pytest
+
+from harness import rewrite
+
+COMMANDS = ["run", "serve", "pull", "convert", "info", "tokenize", "perplexity", "bench"]
+
+
+def test_help_and_version(suri):
+    assert re.fullmatch(r"suri \d+\.\d+\.\d+\n", suri("--version").stdout)
+    overview = suri("--help").stdout
+    for command in COMMANDS:
+        assert f"  {command} " in overview
+        assert f"suri {command}" in suri(command, "--help").stdout
+    assert "-ngl" in suri("run", "-h").stdout
+
+
+def test_pull_and_convert(suri, model, tmp_path):
+    source = model("llama3-8b", "F32")
+    assert suri("pull", source, "-ngl", 99).stdout == f"{source}\n"
+    assert suri("convert", source, tmp_path / "out.gguf", "--type", "Q4_0").stdout == ""
+    assert "Q4_0" in suri("info", tmp_path / "out.gguf").stdout
+
+
+def test_info(suri, model, tmp_path):
+    shown = suri("info", model(), "-c", 300).stdout
+    assert re.search(r"llama\.block_count +2\n", shown)
+    assert re.search(r"context +300 tokens\n", shown)
+
+    keys = {"llama.embedding_length": None, "general.name": lambda _: "a\x1b[2J"}
+    done = suri("info", rewrite(model(), tmp_path / "bad.gguf", keys), check=False)
+    assert done.returncode == 1 and "llama.embedding_length" in done.stderr
+    assert "llama.block_count" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_tokenize(suri, model):
+    shown = suri("tokenize", model(), "-p", "a\n<|im_end|>", "--show-count").stdout
+    assert shown.splitlines() == [
+        "    97 -> 'a'",
+        "    10 -> '\\n'",
+        "  1530 -> '<|im_end|>'",
+        "Total number of tokens: 3",
+    ]
+    assert suri("tokenize", model(), "--ids", input="\ufeffa\r\n").stdout == "[97, 10]\n"
+    plain = suri("tokenize", model(), "--ids", "--no-parse-special", "-p", "<|im_end|>").stdout
+    assert 1530 not in json.loads(plain)
+
+
+def estimate(output):
+    return tuple(map(float, re.search(r"PPL = (\S+) \+/- (\S+)", output).groups()))
+
+
+@pytest.mark.parametrize("bos", [False, True])
+def test_perplexity_equals_llama_cpps(suri, llama_cpp, model, tmp_path, bos):
+    keys = {"tokenizer.ggml.add_bos_token": lambda _: bos}
+    path = rewrite(model("llama3-8b", "F32"), tmp_path / "m.gguf", keys)
+    letters = np.random.default_rng(0).choice(list("abcdefgh "), 400)
+    (tmp_path / "text.txt").write_text("".join(letters) + "\n")
+    flags = ["-m", path, "-f", tmp_path / "text.txt", "-c", "32", "--chunks", "4", "-t", "1"]
+    theirs = subprocess.run(
+        [llama_cpp("llama-perplexity"), *flags], capture_output=True, text=True, check=True
+    )
+    expected = estimate(theirs.stdout + theirs.stderr)
+    assert estimate(suri("perplexity", *flags).stdout) == pytest.approx(expected, rel=0.005)
+
+
+def test_perplexity_needs_a_whole_chunk(suri, model):
+    done = suri("perplexity", model(), "-p", "123", check=False)
+    assert done.returncode == 1 and "3 tokens" in done.stderr and "512" in done.stderr
+
+
+def bench(suri, path, flags):
+    return json.loads(suri("bench", "-m", path, "-o", "json", *flags.split()).stdout)
+
+
+def counted(row):
+    """The number of tokens that each sample's rate stands for."""
+    pairs = zip(row["samples_ts"], row["samples_ns"], strict=True)
+    return [round(rate * nanoseconds / 1e9) for rate, nanoseconds in pairs]
+
+
+def test_bench_json(suri, model):
+    rows = bench(suri, model(), "-p 8,24 -n 4 -d 0,64 -t 1,2 -r 2 -fa 1 -ngl 99 -ub 16,32")
+    assert [(r["n_threads"], r["n_depth"], r["n_prompt"], r["n_gen"]) for r in rows] == [
+        (threads, depth, *test)
+        for threads in (1, 2)
+        for depth in (0, 64)
+        for test in ((8, 0), (24, 0), (0, 4))
+    ]
+    for row in rows:
+        assert counted(row) == [row["n_prompt"] + row["n_gen"]] * 2
+        assert row["avg_ts"] == pytest.approx(statistics.mean(row["samples_ts"]))
+        assert row["stddev_ts"] == pytest.approx(statistics.stdev(row["samples_ts"]))
+
+
+def test_bench_streams_and_profile(suri, model):
+    one, four = bench(suri, model(), "-p 0 -n 16 -d 40 -r 1 --streams 1,4 --profile")
+    assert (four["n_streams"], counted(one), counted(four)) == (4, [16], [64])
+    assert sum(entry["share"] for entry in four["profile"]) == pytest.approx(1)
+    assert max(entry["multiply_adds_per_second"] for entry in four["profile"]) > 0
+
+
+def test_bench_table(suri, model):
+    table = suri("bench", model(), "-r", 1, "--profile").stdout
+    assert re.search(r"pp512 \| +\d+\.\d+ ± ", table) and "tg128" in table and "GB/s" in table

@@ -1,0 +1,168 @@
+"""`suri run` without a terminal: inputs, flags and errors."""
+
+import os
+import subprocess
+
+import pytest
+
+from harness import rewrite, write_scripted
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def answer(suri, model):
+    """The reply of a random-weight model, which changes with any change to the prompt."""
+    greedy = ["--temp", 0, "-n", 12, "--ignore-eos", "-c", 512]
+    return lambda *flags, **options: suri("run", model(), *greedy, *flags, **options).stdout
+
+
+def test_only_the_answer_goes_to_stdout(suri, tmp_path):
+    path = write_scripted(tmp_path / "m.gguf", [b"caf\xc3", b"\xa9", b"!"])
+    done = suri("run", "-m", path, "-p", "Q", "--temp", 0)
+    assert done.stdout == "café!\n"
+    assert 0 < len(done.stderr.splitlines()) <= 5
+    assert suri("run", path, "-p", "Q", "--temp", 0, "-r", "é", "-r", "[a,b]").stdout == "caf\n"
+
+
+def test_ways_to_give_a_prompt(answer, tmp_path):
+    expected = answer("-p", "one\n\ntwo é")
+    assert answer("-p", "one\ntwo é") != expected
+    assert answer("--prompt=one\\n\\ntwo é") == expected
+    assert answer("-p", "one\\n\\ntwo é", "--no-escape") != expected
+    assert answer(input="one\n\ntwo é\n") == expected
+    assert answer("-p", "one", input="two é\n") == expected
+    for saved in ("one\n\ntwo é", "\ufeffone\r\n\r\ntwo é\r\n", "one\r\rtwo é \r\r"):
+        (tmp_path / "prompt.txt").write_bytes(saved.encode())
+        assert answer("-f", tmp_path / "prompt.txt") == expected
+
+
+@pytest.mark.parametrize("encoding, word", [("utf-16", "UTF-16"), ("cp1252", "line 2")])
+def test_other_encodings_get_a_message(suri, model, tmp_path, encoding, word):
+    (tmp_path / "prompt.txt").write_text("one\ncafé", encoding=encoding)
+    done = suri("run", model(), "-f", tmp_path / "prompt.txt", check=False)
+    assert done.returncode == 1
+    assert word in done.stderr and "prompt.txt" in done.stderr
+
+
+def test_the_template_wraps_the_messages(answer):
+    chatml = (
+        "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
+    )
+    assert answer("-sys", "S", "-p", "U") == answer("-no-cnv", "-p", chatml)
+
+
+def test_a_model_without_a_template_continues_the_text(suri, answer, model, tmp_path):
+    bare = rewrite(model(), tmp_path / "bare.gguf", {"tokenizer.chat_template": None})
+    flags = ["-p", "U", "--temp", 0, "-n", 12, "--ignore-eos"]
+    assert suri("run", bare, *flags).stdout == answer("-no-cnv", "-p", "U")
+    assert suri("run", bare, *flags, "-cnv").stdout == answer("-p", "U")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-b 0 -ub -5 -ngl all -fa",
+        "-b 1 -ub 4096 -fa off -ngl auto",
+        "--batch-size 99999999999999999999 --ubatch-size 2147483647 --n-gpu-layers -1",
+        "-fa 1 -t -1 -s -1 -np -1 -c 0 --color",
+        "--flash-attn auto --threads 3 --parallel 2 --mlock --no-mmap --color off",
+        "--jinja --no-warmup --no-display-prompt -st -fit off -tb 4 --top_k 3 --device none",
+    ],
+)
+def test_flags_that_change_no_answer(answer, flags):
+    assert answer(*flags.split(), "-p", "U") == answer("-p", "U")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--rope-freq-base 100",
+        "--rope-freq-scale 0.25",
+        "--override-kv general.name=str:a,b,llama.rope.freq_base=float:100",
+        "--temp 2 -s 1 --top-k 0 --top-p 1 --min-p 0 --typical 0.9",
+        "--temp 2 -s 1 --mirostat 2 --mirostat-lr 0.2 --mirostat-ent 8",
+        "--xtc-probability 1 --xtc-threshold 0.001",
+        "--presence-penalty -50",
+        "--frequency-penalty -50 --repeat-last-n -1",
+        "--repeat-penalty 0.01",
+    ],
+)
+def test_flags_that_change_the_answer(answer, flags):
+    assert answer(*flags.split(), "-p", "U") != answer("-p", "U")
+
+
+def test_seed_bias_and_dry(answer):
+    first, again, other = (answer("-p", "U", "--temp", 1, "-s", seed) for seed in (5, 5, 6))
+    assert first == again != other
+    assert answer("-p", "U", "-l", "97+30", "-l", "98+60", "-l", "98-inf") == "a" * 12 + "\n"
+    dry = ["--dry-multiplier", 99, "--dry-base", 2, "--dry-allowed-length", 3]
+    assert "a" * 6 not in answer("-p", "U", "-l", "97+30", *dry, "--dry-sequence-breaker", "none")
+
+
+def test_a_value_may_look_like_a_flag(answer):
+    assert answer("-p", "-ngl") == answer(input="-ngl")
+
+
+@pytest.mark.parametrize("limit", [-1, -2])
+def test_a_reply_stops_when_the_context_is_full(suri, model, limit):
+    done = suri("run", model(), "-p", "U", "-c", 64, "-n", limit, "--ignore-eos")
+    assert done.stdout and "context is full" in done.stderr
+
+
+def test_piped_lines_are_turns_and_old_ones_are_dropped(suri, model):
+    flags = ["-i", "-p", "first", "-c", 96, "-n", 3, "-l", "97+100"]
+    done = suri("run", model(), *flags, input="next\n" * 9)
+    assert done.stdout == "aaa\n" * 10
+    assert "oldest turn" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words, status, expected",
+    [
+        ("", 2, "no command"),
+        ("walk", 2, "walk"),
+        ("run -p U", 2, "no model"),
+        ("run MODEL", 2, "no prompt"),
+        ("run MODEL -p", 2, "-p needs a value"),
+        ("run MODEL extra -p U", 2, "extra"),
+        ("run MODEL -p U --lora a.gguf", 2, "--lora"),
+        ("run MODEL -p U --temp warm", 2, "--temp"),
+        ("run MODEL -p U -c 99999999999", 2, "--ctx-size"),
+        ("run MODEL -p U -l 5", 2, "--logit-bias"),
+        ("convert MODEL", 2, "OUTPUT"),
+        ("run absent.gguf -p U", 1, "absent.gguf"),
+        ("run MODEL -f absent.txt", 1, "absent.txt"),
+        ("run MODEL -f /dev/null", 1, "no text"),
+        ("run MODEL -p U -ctk q3_3", 1, "q3_3"),
+        ("run MODEL -p U --device abacus", 1, "abacus"),
+        ("run MODEL -p U -l 999999+1", 1, "999999"),
+        ("run MODEL -p 12345678 -no-cnv -c 8", 1, "8 tokens"),
+    ],
+)
+def test_errors_are_one_line(suri, model, words, status, expected):
+    done = suri(*(model() if word == "MODEL" else word for word in words.split()), check=False)
+    assert (done.returncode, done.stdout) == (status, "")
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("suri: error: ") and expected in last
+
+
+def test_closed_output_ends_quietly_and_a_full_disk_does_not(build_dir, model):
+    def run(output):
+        command = [build_dir / "suri", "run", model(), "-p", "U", "--ignore-eos"]
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, timeout=60
+        )
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, open("/dev/full", "w") as full:
+        quiet, failed = run(closed), run(full)
+    assert quiet.returncode == 0 and b"error" not in quiet.stderr
+    assert failed.returncode == 1 and b"cannot write" in failed.stderr
+
+
+@pytest.mark.slow
+def test_a_real_model_answers(suri, hub_snapshot):
+    hub_snapshot(SMOL)
+    assert "Paris" in suri("run", SMOL, "-p", "What is the capital of France?", "--temp", 0).stdout
