@@ -2,7 +2,7 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
+#include <utility>
 
 namespace suri {
 namespace {
@@ -51,16 +51,6 @@ class Group {
       qx += weighted * values_[i];
     }
     return {total(q), total(qq), total(qx)};
-  }
-
-  float error(Grid grid) const {
-    const float inverse = reciprocal(grid.step);
-    Lanes sum{};
-    for (int i = 0; i < kRuns; ++i) {
-      const Lanes miss = grid.base + grid.step * nearest(i, grid.base, inverse) - values_[i];
-      sum += importance_[i] * miss * miss;
-    }
-    return total(sum);
   }
 
   /// Codes count from the lowest level.
@@ -114,18 +104,18 @@ Group<32> group_with_min(const float* values, int top_code) {
   return {values, 0, top_code, [typical](Lanes x) { return typical + (x < 0 ? -x : x); }};
 }
 
-/// Each stretch proposes codes, and least squares gives the best grid for those codes. The format
-/// cannot store a base above zero.
+/// Each stretch proposes codes, from the best base so far, and least squares gives the best grid
+/// for those codes. The format cannot store a base above zero.
 Grid fit_with_min(const Group<32>& group, const float* values, int top_code) {
   const float low = std::min(0.0F, *std::min_element(values, values + 32));
-  const float range = *std::max_element(values, values + 32) - low;
-  Grid best{range / static_cast<float>(top_code), low};
-  if (range < kNegligible) return best;
+  const float high = *std::max_element(values, values + 32);
+  Grid best{(high - low) / static_cast<float>(top_code), low};
+  if (high - low < kNegligible) return best;
 
   const auto [ones, x] = group.totals();
   double most_explained = 0;
   for (int move = -kStretches; move <= kStretches; ++move) {
-    const Moments m = group.moments({range / stretched(top_code, move), low});
+    const Moments m = group.moments({(high - best.base) / stretched(top_code, move), best.base});
     const double determinant = ones * m.qq - m.q * m.q;
     // Nearly equal codes determine no step.
     if (determinant <= 1e-5 * ones * m.qq) continue;
@@ -163,11 +153,9 @@ float fit_symmetric(const Group<16>& group, const float* values) {
   return static_cast<float>(best);
 }
 
-/// The two multiples of `unit`, from `lowest` to `highest`, that lie around `value`.
-std::array<int, 2> multiples_around(float value, float unit, int lowest, int highest) {
-  const float below = std::clamp(std::floor(value * reciprocal(unit)), static_cast<float>(lowest),
-                                 static_cast<float>(highest - 1));
-  return {static_cast<int>(below), static_cast<int>(below) + 1};
+/// The multiple of `unit`, from `lowest` to `highest`, that is nearest to `value`.
+float nearest_multiple(float value, Half unit, float lowest, float highest) {
+  return std::clamp(std::rint(value * reciprocal(unit.value())), lowest, highest);
 }
 
 /// A block's scale must not round to zero while its weights are not.
@@ -191,24 +179,13 @@ Unpacked<256, 8> search_with_mins(const float* values, int top_code) {
   Unpacked<256, 8> block{};
   block.d = nonzero_half(widest.step / kTopScale);
   block.dmin = nonzero_half(-widest.base / kTopScale);
-  const float d = block.d.value();
-  const float dmin = block.dmin.value();
-  const auto grid = [&](int scale, int min) {
-    return Grid{d * static_cast<float>(scale), -dmin * static_cast<float>(min)};
-  };
   for (int g = 0; g < 8; ++g) {
-    const Group<32> group = group_with_min(values + 32 * g, top_code);
-    float least_error = std::numeric_limits<float>::infinity();
-    for (const int scale : multiples_around(ideal[g].step, d, 0, kTopScale)) {
-      for (const int min : multiples_around(-ideal[g].base, dmin, 0, kTopScale)) {
-        const float error = group.error(grid(scale, min));
-        if (error >= least_error) continue;
-        least_error = error;
-        block.scales[g] = scale;
-        block.mins[g] = min;
-      }
-    }
-    group.write_codes(grid(block.scales[g], block.mins[g]), &block.codes[32 * g]);
+    const float scale = nearest_multiple(ideal[g].step, block.d, 0, kTopScale);
+    const float min = nearest_multiple(-ideal[g].base, block.dmin, 0, kTopScale);
+    block.scales[g] = static_cast<uint8_t>(scale);
+    block.mins[g] = static_cast<uint8_t>(min);
+    group_with_min(values + 32 * g, top_code)
+        .write_codes({block.d.value() * scale, -block.dmin.value() * min}, &block.codes[32 * g]);
   }
   return block;
 }
@@ -223,14 +200,10 @@ Unpacked<256, 16> search_symmetric(const float* values) {
   Unpacked<256, 16> block{};
   const float widest = *std::max_element(ideal.begin(), ideal.end(), smaller_magnitude);
   block.d = nonzero_half(-widest / kScaleZero);
-  const float d = block.d.value();
-  const auto grid = [d](int scale) { return Grid{d * static_cast<float>(scale)}; };
   for (int g = 0; g < 16; ++g) {
-    const Group<16> group = symmetric_group(values + 16 * g);
-    const auto [below, above] = multiples_around(ideal[g], d, -kScaleZero, kScaleZero - 1);
-    const int scale = group.error(grid(above)) < group.error(grid(below)) ? above : below;
-    block.scales[g] = scale + kScaleZero;
-    group.write_codes(grid(scale), &block.codes[16 * g]);
+    const float scale = nearest_multiple(ideal[g], block.d, -kScaleZero, kScaleZero - 1);
+    block.scales[g] = static_cast<uint8_t>(scale + kScaleZero);
+    symmetric_group(values + 16 * g).write_codes({block.d.value() * scale}, &block.codes[16 * g]);
   }
   return block;
 }
