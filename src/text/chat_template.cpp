@@ -36,7 +36,25 @@ Value user_string(const std::string& text) {
   return Value::string(text, true);
 }
 
-Value to_value(const Json& json, Place place, int& depth) {
+using Markers = std::span<const std::string>;
+
+Value reply_string(std::string_view reply, Markers markers) {
+  jinja::grant_steps(kStepsPerByte * reply.size());
+  jinja::Text text;
+  size_t copied = 0;
+  for (size_t at = 0; at < reply.size(); ++at) {
+    for (const std::string& marker : markers) {
+      if (at < copied || !reply.substr(at).starts_with(marker)) continue;
+      text.append(reply.substr(copied, at - copied), true);
+      text.append(marker);
+      copied = at + marker.size();
+    }
+  }
+  text.append(reply.substr(copied), true);
+  return Value::string(std::move(text));
+}
+
+Value to_value(const Json& json, Place place, Markers markers, int& depth) {
   jinja::grant_steps(kStepsPerValue);
   if (json.is_string()) return user_string(json.get_ref<const std::string&>());
   if (json.is_boolean()) return Value::boolean(json.get<bool>());
@@ -51,27 +69,34 @@ Value to_value(const Json& json, Place place, int& depth) {
     const Place inner = place == Place::kMessages ? Place::kMessage : Place::kElsewhere;
     jinja::Items items;
     for (const Json& item : json.get_ref<const Json::array_t&>()) {
-      jinja::push(items, to_value(item, inner, depth));
+      jinja::push(items, to_value(item, inner, markers, depth));
     }
     return Value::list(std::move(items));
   }
   Value dict = Value::empty_dict();
+  bool is_reply = false;
   for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
-    const bool is_trusted = place == Place::kMessage && key == "role" && is_known_role(item);
-    dict.as_dict().set(user_string(key), is_trusted
-                                             ? Value::string(item.get_ref<const std::string&>())
-                                             : to_value(item, Place::kElsewhere, depth));
+    Value value;
+    if (place == Place::kMessage && key == "role" && is_known_role(item)) {
+      value = Value::string(item.get_ref<const std::string&>());
+      is_reply = value.view() == "assistant";
+    } else if (is_reply && key == "content" && item.is_string()) {
+      value = reply_string(item.get_ref<const std::string&>(), markers);
+    } else {
+      value = to_value(item, Place::kElsewhere, markers, depth);
+    }
+    dict.as_dict().set(user_string(key), std::move(value));
   }
   return dict;
 }
 
-void add_variables(jinja::Dict& context, const Json& variables) {
+void add_variables(jinja::Dict& context, const Json& variables, Markers markers) {
   if (!variables.is_object()) fail("the chat template's variables must be an object");
   try {
     for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
       const Place place = name == "messages" ? Place::kMessages : Place::kElsewhere;
       int depth = 0;
-      context.set(user_string(name), to_value(value, place, depth));
+      context.set(user_string(name), to_value(value, place, markers, depth));
     }
   } catch (const Error& error) {
     fail("the chat template's variables: {}", error.what());
@@ -94,7 +119,7 @@ std::string_view ChatTemplate::chatml() {
 {%- endif %})";
 }
 
-MarkedText ChatTemplate::render(const Json& variables) const {
+MarkedText ChatTemplate::render(const Json& variables, Markers reply_markers) const {
   jinja::budget = {};
   // What transformers passes when its caller does not.
   jinja::Dict context;
@@ -103,7 +128,7 @@ MarkedText ChatTemplate::render(const Json& variables) const {
   context.set(Value::string("tools"), Value::none());
   context.set(Value::string("documents"), Value::none());
   context.set(Value::string("add_generation_prompt"), Value::boolean(false));
-  add_variables(context, variables);
+  add_variables(context, variables, reply_markers);
   return jinja::render(*template_, context);
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,9 +25,11 @@ class ChatTemplate {
   static std::string_view chatml();
 
   /// `variables` is an object: `messages`, `tools`, `add_generation_prompt` and any others. Text
-  /// from its strings and keys is marked as the user's, except for well-known message roles.
+  /// from its strings and keys is marked as the user's, except for well-known message roles, and
+  /// for `reply_markers` in an assistant's content, which the model itself may have written.
   /// Throws `Error` when the template raises one, fails or passes a limit.
-  MarkedText render(const nlohmann::ordered_json& variables) const;
+  MarkedText render(const nlohmann::ordered_json& variables,
+                    std::span<const std::string> reply_markers = {}) const;
 
  private:
   std::shared_ptr<const jinja::Template> template_;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "suri/chat.h"
+#include "text/chat/dialect.h"
+
+namespace suri::chat {
+
+/// Rewrites what a template would refuse or drop, and leaves the rest. With `tool_fallback`, a
+/// template that has no known tool format gets `tools`, the calls and their results as text in
+/// Hermes's format.
+std::vector<Message> fit_history(std::vector<Message> messages, const Traits& traits,
+                                 std::span<const std::string> tools, bool tool_fallback);
+
+}  // namespace suri::chat

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "suri/chat.h"
+#include "text/chat/syntax.h"
+
+namespace suri::chat {
+
+/// The functions of sampling/grammar/schema.h, which this layer may not include.
+struct GrammarWriters {
+  std::string (*schema_rules)(std::string_view schema_json, std::string_view rule_name);
+  std::string (*literal)(std::string_view text);
+};
+
+/// GBNF for a whole reply: any reasoning, then the calls or the content that `request` demands.
+/// Throws `Error` if a schema cannot be enforced.
+std::string reply_grammar(const ChatRequest& request, const ReplySyntax& syntax,
+                          const GrammarWriters& writers);
+
+}  // namespace suri::chat

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace suri::chat {
+
+/// A set of JSON's types.
+using Types = uint8_t;
+constexpr Types kNull = 1, kBoolean = 2, kNumber = 4, kString = 8, kArray = 16, kObject = 32;
+constexpr Types kAnyType = 63;
+
+struct Parameter {
+  Types types = kAnyType;
+  /// Whether the schema allows any string or a list of them, so that a grammar can enforce it on
+  /// text without quotes.
+  bool is_text = false;
+};
+
+struct Tool {
+  /// For the arguments.
+  std::string schema;
+  std::map<std::string, Parameter, std::less<>> parameters;
+};
+
+struct Tools {
+  /// In the order given, each as {"type": "function", "function": {...}} with no null member.
+  std::vector<std::string> definitions;
+  std::map<std::string, Tool, std::less<>> by_name;
+};
+
+/// Reads `ChatRequest::tools`. Throws `Error`, naming the tool, if one is malformed.
+Tools read_tools(std::span<const std::string> definitions);
+
+/// Whether every format can write the name as it is.
+bool is_tool_name(std::string_view name);
+
+struct ParameterSchema {
+  std::string name;
+  bool is_required = false;
+  /// Exactly one of these holds: there is a `schema` that stands alone, there are strings to
+  /// choose from, or any text will do.
+  std::string schema;
+  std::vector<std::string> choices;
+};
+
+/// A tool's schema as one for each parameter, in order, for formats that write them apart. Throws
+/// `Error` if the schema ties parameters together.
+std::vector<ParameterSchema> split_schema(const Tool& tool);
+
+}  // namespace suri::chat
