@@ -29,16 +29,28 @@ inline constexpr std::array<uint64_t, 128> kEvenSignMasks = [] {
   return masks;
 }();
 
-/// Writes eight codes, each `zero` plus or minus its magnitude.
-inline void put_signed(uint64_t magnitudes, uint64_t negative, int zero, uint8_t* codes) {
-  const uint64_t eight = zero * kEveryByte + magnitudes - 2 * (magnitudes & negative);
-  std::memcpy(codes, &eight, 8);
+/// 32 codes. Left to itself, a compiler vectorises the indices too, which costs more than it saves.
+using FourVectors = uint64_t __attribute__((vector_size(32)));
+
+/// Writes 32 codes, each `zero` plus or minus its magnitude. The functions take 0 to 3, and give
+/// eight magnitudes and the mask of the negative ones.
+template <class Magnitudes, class Negative>
+void put_signed(int zero, uint8_t* codes, const Magnitudes& magnitudes, const Negative& negative) {
+  const FourVectors sizes = {magnitudes(0), magnitudes(1), magnitudes(2), magnitudes(3)};
+  const FourVectors masks = {negative(0), negative(1), negative(2), negative(3)};
+  const FourVectors all = zero * kEveryByte + sizes - 2 * (sizes & masks);
+  std::memcpy(codes, &all, sizeof all);
 }
 
-/// Writes eight codes of an IQ1 format, whose weights are -1, 0 or 1, all moved by an eighth.
-inline void put_ternary(int index, bool moved_down, uint8_t* codes) {
-  const uint64_t eight = kCodebookIq1[index] + (moved_down ? 0 : 2 * kEveryByte);
-  std::memcpy(codes, &eight, 8);
+/// Writes 32 codes of an IQ1 format, whose weights are -1, 0 or 1, all moved by an eighth. The
+/// functions take 0 to 3, and give an index and whether that vector moves down.
+template <class Index, class Down>
+void put_ternary(uint8_t* codes, const Index& index, const Down& down) {
+  const auto eight = [&](int i) {
+    return kCodebookIq1[index(i)] + ((uint64_t{down(i)} - 1) & (2 * kEveryByte));
+  };
+  const FourVectors all = {eight(0), eight(1), eight(2), eight(3)};
+  std::memcpy(codes, &all, sizeof all);
 }
 
 /// Every integer scale of these formats is an odd number, stored halved.
@@ -47,9 +59,14 @@ inline uint8_t odd_scale(uint32_t halved) { return static_cast<uint8_t>(2 * halv
 template <size_t Groups>
 void take_odd_scales(const std::array<uint8_t, Groups / 2>& nibbles,
                      std::array<uint8_t, Groups>& scales) {
-  for (size_t i = 0; i < nibbles.size(); ++i) {
-    scales[2 * i] = odd_scale(nibbles[i] & 15);
-    scales[2 * i + 1] = odd_scale(nibbles[i] >> 4);
+#pragma GCC unroll 2
+  for (size_t first = 0; first < Groups; first += 8) {
+    uint32_t packed = 0;
+    std::memcpy(&packed, &nibbles[first / 2], sizeof packed);
+    uint64_t eight = (packed | uint64_t{packed} << 16) & 0x0000FFFF0000FFFF;
+    eight = (eight | eight << 8) & 0x00FF00FF00FF00FF;
+    eight = 2 * ((eight | eight << 4) & 15 * kEveryByte) + kEveryByte;
+    std::memcpy(&scales[first], &eight, sizeof eight);
   }
 }
 
@@ -81,14 +98,14 @@ struct BlockIQ2_XXS {
 
   void unpack(Plain& __restrict out) const {
     out.d = d;
+#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
       const auto word = std::bit_cast<uint32_t>(groups[g].signs_and_scale);
       out.scales[g] = odd_scale(word >> 28);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        put_signed(kCodebookIq2Xxs[groups[g].indices[i]], kEvenSignMasks[(word >> (7 * i)) & 127],
-                   kGeometry.zero, &out.codes[32 * g + 8 * i]);
-      }
+      put_signed(
+          kGeometry.zero, &out.codes[32 * g],
+          [&](int i) { return kCodebookIq2Xxs[groups[g].indices[i]]; },
+          [&](int i) { return kEvenSignMasks[(word >> (7 * i)) & 127]; });
     }
   }
 };
@@ -106,11 +123,12 @@ struct BlockIQ2_XS {
   void unpack(Plain& __restrict out) const {
     out.d = d;
     take_odd_scales(scales, out.scales);
-#pragma GCC unroll 4
-    for (int i = 0; i < 32; ++i) {
-      const uint16_t word = indices_and_signs[i];
-      put_signed(kCodebookIq2Xs[word & 511], kEvenSignMasks[word >> 9], kGeometry.zero,
-                 &out.codes[8 * i]);
+#pragma GCC unroll 8
+    for (int g = 0; g < 8; ++g) {
+      const uint16_t* words = &indices_and_signs[4 * g];
+      put_signed(
+          kGeometry.zero, &out.codes[32 * g], [&](int i) { return kCodebookIq2Xs[words[i] & 511]; },
+          [&](int i) { return kEvenSignMasks[words[i] >> 9]; });
     }
   }
 };
@@ -130,13 +148,13 @@ struct BlockIQ2_S {
   void unpack(Plain& __restrict out) const {
     out.d = d;
     take_odd_scales(scales, out.scales);
+#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const int index = indices[4 * g + i] | ((indices_high[g] >> (2 * i)) & 3) << 8;
-        put_signed(kCodebookIq2S[index], kSignMasks[signs[4 * g + i]], kGeometry.zero,
-                   &out.codes[32 * g + 8 * i]);
-      }
+      const auto vector = [&](int i) {
+        return kCodebookIq2S[indices[4 * g + i] | ((indices_high[g] >> (2 * i)) & 3) << 8];
+      };
+      put_signed(kGeometry.zero, &out.codes[32 * g], vector,
+                 [&](int i) { return kSignMasks[signs[4 * g + i]]; });
     }
   }
 };
@@ -153,16 +171,15 @@ struct BlockIQ3_XXS {
 
   void unpack(Plain& __restrict out) const {
     out.d = d;
+#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
       const auto word = std::bit_cast<uint32_t>(signs_and_scales[g]);
+      const auto four = [&](int i) -> uint64_t { return kCodebookIq3Xxs[indices[8 * g + i]]; };
       out.scales[g] = odd_scale(word >> 28);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const uint8_t* pair = &indices[8 * g + 2 * i];
-        put_signed(kCodebookIq3Xxs[pair[0]] | uint64_t{kCodebookIq3Xxs[pair[1]]} << 32,
-                   kEvenSignMasks[(word >> (7 * i)) & 127], kGeometry.zero,
-                   &out.codes[32 * g + 8 * i]);
-      }
+      put_signed(
+          kGeometry.zero, &out.codes[32 * g],
+          [&](int i) { return four(2 * i) | four(2 * i + 1) << 32; },
+          [&](int i) { return kEvenSignMasks[(word >> (7 * i)) & 127]; });
     }
   }
 };
@@ -182,15 +199,15 @@ struct BlockIQ3_S {
   void unpack(Plain& __restrict out) const {
     out.d = d;
     take_odd_scales(scales, out.scales);
+#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
-      const auto vector = [&](int i) -> uint64_t {
+      const auto four = [&](int i) -> uint64_t {
         return kCodebookIq3S[indices[8 * g + i] | ((indices_high[g] >> i) & 1) << 8];
       };
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        put_signed(vector(2 * i) | vector(2 * i + 1) << 32, kSignMasks[signs[4 * g + i]],
-                   kGeometry.zero, &out.codes[32 * g + 8 * i]);
-      }
+      put_signed(
+          kGeometry.zero, &out.codes[32 * g],
+          [&](int i) { return four(2 * i) | four(2 * i + 1) << 32; },
+          [&](int i) { return kSignMasks[signs[4 * g + i]]; });
     }
   }
 };
@@ -208,14 +225,14 @@ struct BlockIQ1_S {
 
   void unpack(Plain& __restrict out) const {
     out.d = d;
+#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
       const uint16_t word = groups[g];
       out.scales[g] = odd_scale((word >> 12) & 7);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        put_ternary(indices[4 * g + i] | ((word >> (3 * i)) & 7) << 8, (word >> 15) != 0,
-                    &out.codes[32 * g + 8 * i]);
-      }
+      put_ternary(
+          &out.codes[32 * g],
+          [&](int i) { return indices[4 * g + i] | ((word >> (3 * i)) & 7) << 8; },
+          [&](int /*i*/) { return (word >> 15) != 0; });
     }
   }
 };
@@ -235,15 +252,15 @@ struct BlockIQ1_M {
   void unpack(Plain& __restrict out) const {
     out.d.bits = 0;
     for (int i = 0; i < 4; ++i) out.d.bits |= scales[i] >> 12 << (4 * i);
-#pragma GCC unroll 4
-    for (int g = 0; g < 16; ++g) {
-      out.scales[g] = odd_scale((scales[g / 4] >> (g % 4 * 3)) & 7);
-#pragma GCC unroll 2
-      for (int i = 0; i < 2; ++i) {
-        const int nibble = indices_high[g] >> (4 * i);
-        put_ternary(indices[2 * g + i] | (nibble & 7) << 8, (nibble & 8) != 0,
-                    &out.codes[16 * g + 8 * i]);
-      }
+#pragma GCC unroll 8
+    for (int g = 0; g < 8; ++g) {
+      const int two_scales = scales[g / 2] >> (g % 2 * 6);
+      out.scales[2 * g] = odd_scale(two_scales & 7);
+      out.scales[2 * g + 1] = odd_scale((two_scales >> 3) & 7);
+      const auto nibble = [&](int i) { return indices_high[2 * g + i / 2] >> (i % 2 * 4); };
+      put_ternary(
+          &out.codes[32 * g], [&](int i) { return indices[4 * g + i] | (nibble(i) & 7) << 8; },
+          [&](int i) { return (nibble(i) & 8) != 0; });
     }
   }
 };
