@@ -7,8 +7,6 @@
 namespace suri::jinja {
 namespace {
 
-using Type = Expression::Type;
-
 struct ScopeLink : Object {
   explicit ScopeLink(const Scope* target) : scope(target) {}
   const Scope* scope;
@@ -68,52 +66,52 @@ Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
   const DepthGuard guard = enter(expression.line);
   const auto operand = [&](size_t index) { return evaluate(*expression.operands[index], scope); };
   switch (expression.type) {
-    case Type::kNone:
+    case Expression::Type::kNone:
       return Value::none();
-    case Type::kBool:
+    case Expression::Type::kBool:
       return Value::boolean(expression.integer != 0);
-    case Type::kInteger:
+    case Expression::Type::kInteger:
       return Value::integer(expression.integer);
-    case Type::kFloat:
+    case Expression::Type::kFloat:
       return Value::real(expression.real);
-    case Type::kString:
+    case Expression::Type::kString:
       return string(expression.symbol);
-    case Type::kName:
+    case Expression::Type::kName:
       return look_up(expression.symbol, scope);
-    case Type::kList:
-    case Type::kTuple:
-    case Type::kDict:
+    case Expression::Type::kList:
+    case Expression::Type::kTuple:
+    case Expression::Type::kDict:
       return evaluate_collection(expression, scope);
-    case Type::kSlice:
+    case Expression::Type::kSlice:
       return evaluate_slice(expression, scope);
-    case Type::kCompare:
+    case Expression::Type::kCompare:
       return evaluate_comparison(expression, scope);
     default:
       break;
   }
   Value first = operand(0);
   switch (expression.type) {
-    case Type::kAttribute:
+    case Expression::Type::kAttribute:
       return get_attribute(first, string(expression.symbol));
-    case Type::kItem:
+    case Expression::Type::kItem:
       return get_item(first, operand(1));
-    case Type::kCall:
-    case Type::kFilter:
-    case Type::kTest:
+    case Expression::Type::kCall:
+    case Expression::Type::kFilter:
+    case Expression::Type::kTest:
       return invoke(expression, first, scope);
-    case Type::kNot:
+    case Expression::Type::kNot:
       return Value::boolean(!first.truthy());
-    case Type::kNegate:
+    case Expression::Type::kNegate:
       return negate(first);
-    case Type::kPositive:
+    case Expression::Type::kPositive:
       return negate(negate(first));
-    case Type::kAnd:
+    case Expression::Type::kAnd:
       return first.truthy() ? operand(1) : first;
-    case Type::kOr:
+    case Expression::Type::kOr:
       return first.truthy() ? first : operand(1);
-    case Type::kBinary:
+    case Expression::Type::kBinary:
       return apply(expression.op, first, operand(1));
-    case Type::kConditional:
+    case Expression::Type::kConditional:
       if (first.truthy()) return operand(1);
       return expression.operands[2] != nullptr ? operand(2) : Value();
     default:
@@ -125,8 +123,9 @@ Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
 Value Evaluator::evaluate_collection(const Expression& expression, const Scope& scope) {
   Items items;
   for (const Expression* operand : expression.operands) push(items, evaluate(*operand, scope));
-  if (expression.type == Type::kList) return Value::list(std::move(items));
-  if (expression.type == Type::kTuple) return Value::list(std::move(items), ListType::kTuple);
+  if (expression.type == Expression::Type::kList) return Value::list(std::move(items));
+  if (expression.type == Expression::Type::kTuple)
+    return Value::list(std::move(items), ListType::kTuple);
   Value dict = Value::empty_dict();
   for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
   return dict;
@@ -156,11 +155,11 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
   for (size_t i = 1; i < call.operands.size(); ++i) {
     const Expression& argument = *call.operands[i];
     const Value value = evaluate(argument, scope);
-    if (argument.type == Type::kKeyword) {
+    if (argument.type == Expression::Type::kKeyword) {
       arguments.add(string(argument.symbol), value);
-    } else if (argument.type == Type::kSpread) {
+    } else if (argument.type == Expression::Type::kSpread) {
       for (const Value& item : items_of(value)) arguments.add(item);
-    } else if (argument.type == Type::kSpreadNamed) {
+    } else if (argument.type == Expression::Type::kSpreadNamed) {
       spend(value.as_dict().entries().size());
       for (const Entry& entry : value.as_dict().entries()) arguments.add(entry.key, entry.value);
     } else {
@@ -173,9 +172,9 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
 Value Evaluator::invoke(const Expression& expression, const Value& subject, const Scope& scope) {
   Arguments arguments = evaluate_arguments(expression, scope);
   line_ = expression.line;
-  if (expression.type == Type::kCall) return subject.as_object().call(arguments);
+  if (expression.type == Expression::Type::kCall) return subject.as_object().call(arguments);
   const std::string& name = template_.strings[expression.symbol];
-  if (expression.type == Type::kFilter) return apply_filter(name, subject, arguments);
+  if (expression.type == Expression::Type::kFilter) return apply_filter(name, subject, arguments);
   return Value::boolean(apply_test(name, subject, arguments));
 }
 
@@ -186,8 +185,8 @@ Value Evaluator::filter_text(const Expression* chain, const Value& text, const S
 }
 
 void Evaluator::assign(const Expression& target, const Value& value, Scope& scope) {
-  if (target.type == Type::kName) return scope.set(target.symbol, value);
-  if (target.type == Type::kAttribute) {
+  if (target.type == Expression::Type::kName) return scope.set(target.symbol, value);
+  if (target.type == Expression::Type::kAttribute) {
     const Value owner = evaluate(*target.operands[0], scope);
     auto* space = owner.is_object() ? dynamic_cast<Namespace*>(&owner.as_object()) : nullptr;
     if (space == nullptr) owner.fail_expected("a namespace to set an attribute on");

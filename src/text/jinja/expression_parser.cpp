@@ -4,8 +4,6 @@
 namespace suri::jinja {
 namespace {
 
-using Type = Expression::Type;
-
 struct Spelling {
   std::string_view text;
   Operator op;
@@ -37,7 +35,8 @@ constexpr auto kOperators = std::to_array<Spelling>({
 
 }  // namespace
 
-Expression* Parser::add_expression(Type type, std::initializer_list<const Expression*> operands) {
+Expression* Parser::add_expression(Expression::Type type,
+                                   std::initializer_list<const Expression*> operands) {
   Expression* expression = result_.expressions.emplace_back(std::make_unique<Expression>()).get();
   expression->type = type;
   expression->line = token_.line;
@@ -48,7 +47,7 @@ Expression* Parser::add_expression(Type type, std::initializer_list<const Expres
 const Expression* Parser::parse_tuple(bool with_conditional) {
   const Expression* first = with_conditional ? parse_expression() : parse_or();
   if (!at(",")) return first;
-  Expression* tuple = add_expression(Type::kTuple, {first});
+  Expression* tuple = add_expression(Expression::Type::kTuple, {first});
   while (accept(",") && !at(")") && token_.type != Token::Type::kBlockEnd &&
          token_.type != Token::Type::kOutputEnd) {
     tuple->operands.push_back(with_conditional ? parse_expression() : parse_or());
@@ -62,27 +61,27 @@ const Expression* Parser::parse_expression() {
   while (accept("if")) {
     const Expression* condition = parse_or();
     const Expression* otherwise = accept("else") ? parse_expression() : nullptr;
-    result = add_expression(Type::kConditional, {condition, result, otherwise});
+    result = add_expression(Expression::Type::kConditional, {condition, result, otherwise});
   }
   return result;
 }
 
 const Expression* Parser::parse_or() {
   const Expression* result = parse_and();
-  while (accept("or")) result = add_expression(Type::kOr, {result, parse_and()});
+  while (accept("or")) result = add_expression(Expression::Type::kOr, {result, parse_and()});
   return result;
 }
 
 const Expression* Parser::parse_and() {
   const Expression* result = parse_not();
-  while (accept("and")) result = add_expression(Type::kAnd, {result, parse_not()});
+  while (accept("and")) result = add_expression(Expression::Type::kAnd, {result, parse_not()});
   return result;
 }
 
 const Expression* Parser::parse_not() {
   if (!accept("not")) return parse_comparison();
   const DepthGuard guard(depth_, kMaxSyntaxDepth, "nesting");
-  return add_expression(Type::kNot, {parse_not()});
+  return add_expression(Expression::Type::kNot, {parse_not()});
 }
 
 std::optional<Operator> Parser::accept_operator(int precedence) {
@@ -98,8 +97,9 @@ const Expression* Parser::parse_comparison() {
   const Expression* first = parse_binary(kComparison + 1);
   Expression* chain = nullptr;
   while (const std::optional<Operator> op = accept_operator(kComparison)) {
-    if (chain == nullptr) chain = add_expression(Type::kCompare, {first});
-    Expression* link = add_expression(Type::kComparand, {parse_binary(kComparison + 1)});
+    if (chain == nullptr) chain = add_expression(Expression::Type::kCompare, {first});
+    Expression* link =
+        add_expression(Expression::Type::kComparand, {parse_binary(kComparison + 1)});
     link->op = *op;
     chain->operands.push_back(link);
   }
@@ -110,7 +110,8 @@ const Expression* Parser::parse_binary(int precedence) {
   if (precedence > kTightest) return parse_filters_and_tests(parse_unary());
   const Expression* result = parse_binary(precedence + 1);
   while (const std::optional<Operator> op = accept_operator(precedence)) {
-    Expression* binary = add_expression(Type::kBinary, {result, parse_binary(precedence + 1)});
+    Expression* binary =
+        add_expression(Expression::Type::kBinary, {result, parse_binary(precedence + 1)});
     binary->op = *op;
     result = binary;
   }
@@ -120,7 +121,7 @@ const Expression* Parser::parse_binary(int precedence) {
 const Expression* Parser::parse_unary() {
   if (!at("-") && !at("+")) return parse_postfix(parse_primary());
   const DepthGuard guard(depth_, kMaxSyntaxDepth, "nesting");
-  const Type type = at("-") ? Type::kNegate : Type::kPositive;
+  const Expression::Type type = at("-") ? Expression::Type::kNegate : Expression::Type::kPositive;
   advance();
   return add_expression(type, {parse_unary()});
 }
@@ -128,7 +129,7 @@ const Expression* Parser::parse_unary() {
 const Expression* Parser::parse_primary() {
   if (token_.type == Token::Type::kName) return parse_name();
   if (token_.type == Token::Type::kString) {
-    Expression* literal = add_expression(Type::kString);
+    Expression* literal = add_expression(Expression::Type::kString);
     std::string text;
     for (; token_.type == Token::Type::kString; advance()) text += token_.text;
     literal->symbol = intern(text);
@@ -136,29 +137,30 @@ const Expression* Parser::parse_primary() {
   }
   if (token_.type == Token::Type::kInteger || token_.type == Token::Type::kFloat) {
     Expression* literal =
-        add_expression(token_.type == Token::Type::kInteger ? Type::kInteger : Type::kFloat);
+        add_expression(token_.type == Token::Type::kInteger ? Expression::Type::kInteger
+                                                            : Expression::Type::kFloat);
     literal->integer = token_.integer;
     literal->real = token_.real;
     advance();
     return literal;
   }
-  if (accept("[")) return parse_collection(Type::kList, "]");
-  if (accept("{")) return parse_collection(Type::kDict, "}");
+  if (accept("[")) return parse_collection(Expression::Type::kList, "]");
+  if (accept("{")) return parse_collection(Expression::Type::kDict, "}");
   if (!accept("(")) fail_expected("an expression");
-  const Expression* inner = at(")") ? add_expression(Type::kTuple) : parse_tuple();
+  const Expression* inner = at(")") ? add_expression(Expression::Type::kTuple) : parse_tuple();
   expect(")");
   return inner;
 }
 
 const Expression* Parser::parse_name() {
-  Expression* name = add_expression(Type::kName);
+  Expression* name = add_expression(Expression::Type::kName);
   if (accept("true") || accept("True")) {
-    name->type = Type::kBool;
+    name->type = Expression::Type::kBool;
     name->integer = 1;
   } else if (accept("false") || accept("False")) {
-    name->type = Type::kBool;
+    name->type = Expression::Type::kBool;
   } else if (accept("none") || accept("None")) {
-    name->type = Type::kNone;
+    name->type = Expression::Type::kNone;
   } else {
     name->symbol = expect_name();
     if (name->symbol < implicit_uses_.size()) ++implicit_uses_.at(name->symbol);
@@ -166,11 +168,11 @@ const Expression* Parser::parse_name() {
   return name;
 }
 
-const Expression* Parser::parse_collection(Type type, std::string_view closer) {
+const Expression* Parser::parse_collection(Expression::Type type, std::string_view closer) {
   Expression* collection = add_expression(type);
   while (!accept(closer)) {
     collection->operands.push_back(parse_expression());
-    if (type == Type::kDict) {
+    if (type == Expression::Type::kDict) {
       expect(":");
       collection->operands.push_back(parse_expression());
     }
@@ -182,16 +184,16 @@ const Expression* Parser::parse_collection(Type type, std::string_view closer) {
 const Expression* Parser::parse_postfix(const Expression* subject) {
   while (true) {
     if (accept("(")) {
-      subject = parse_arguments(add_expression(Type::kCall, {subject}));
+      subject = parse_arguments(add_expression(Expression::Type::kCall, {subject}));
     } else if (accept("[")) {
       subject = parse_subscript(subject);
       expect("]");
     } else if (!accept(".")) {
       return subject;
     } else if (token_.type == Token::Type::kInteger) {
-      subject = add_expression(Type::kItem, {subject, parse_primary()});
+      subject = add_expression(Expression::Type::kItem, {subject, parse_primary()});
     } else {
-      Expression* attribute = add_expression(Type::kAttribute, {subject});
+      Expression* attribute = add_expression(Expression::Type::kAttribute, {subject});
       attribute->symbol = expect_name();
       subject = attribute;
     }
@@ -200,10 +202,10 @@ const Expression* Parser::parse_postfix(const Expression* subject) {
 
 const Expression* Parser::parse_subscript(const Expression* subject) {
   const Expression* start = at(":") ? nullptr : parse_tuple();
-  if (!accept(":")) return add_expression(Type::kItem, {subject, start});
+  if (!accept(":")) return add_expression(Expression::Type::kItem, {subject, start});
   const Expression* stop = at(":") || at("]") ? nullptr : parse_expression();
   const Expression* step = accept(":") && !at("]") ? parse_expression() : nullptr;
-  return add_expression(Type::kSlice, {subject, start, stop, step});
+  return add_expression(Expression::Type::kSlice, {subject, start, stop, step});
 }
 
 const Expression* Parser::parse_filters_and_tests(const Expression* subject) {
@@ -211,10 +213,10 @@ const Expression* Parser::parse_filters_and_tests(const Expression* subject) {
     if (accept("|")) {
       subject = parse_filter(subject);
     } else if (accept("is")) {
-      subject =
-          accept("not") ? add_expression(Type::kNot, {parse_test(subject)}) : parse_test(subject);
+      subject = accept("not") ? add_expression(Expression::Type::kNot, {parse_test(subject)})
+                              : parse_test(subject);
     } else if (accept("(")) {
-      subject = parse_arguments(add_expression(Type::kCall, {subject}));
+      subject = parse_arguments(add_expression(Expression::Type::kCall, {subject}));
     } else {
       return subject;
     }
@@ -222,13 +224,13 @@ const Expression* Parser::parse_filters_and_tests(const Expression* subject) {
 }
 
 const Expression* Parser::parse_filter(const Expression* subject) {
-  Expression* filter = add_expression(Type::kFilter, {subject});
+  Expression* filter = add_expression(Expression::Type::kFilter, {subject});
   filter->symbol = expect_name();
   return accept("(") ? parse_arguments(filter) : filter;
 }
 
 const Expression* Parser::parse_test(const Expression* subject) {
-  Expression* test = add_expression(Type::kTest, {subject});
+  Expression* test = add_expression(Expression::Type::kTest, {subject});
   test->symbol = expect_name();
   if (accept("(")) return parse_arguments(test);
   // One argument needs no parentheses: `x is divisibleby 3`.
@@ -246,12 +248,12 @@ Expression* Parser::parse_arguments(Expression* call) {
   while (!accept(")")) {
     Expression* wrapper = nullptr;
     if (accept("*")) {
-      wrapper = add_expression(Type::kSpread);
+      wrapper = add_expression(Expression::Type::kSpread);
     } else if (accept("**")) {
-      wrapper = add_expression(Type::kSpreadNamed);
+      wrapper = add_expression(Expression::Type::kSpreadNamed);
     } else if (token_.type == Token::Type::kName && peek().type == Token::Type::kOperator &&
                peek().text == "=") {
-      wrapper = add_expression(Type::kKeyword);
+      wrapper = add_expression(Expression::Type::kKeyword);
       wrapper->symbol = expect_name();
       advance();
     }

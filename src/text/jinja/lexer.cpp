@@ -8,8 +8,6 @@
 namespace suri::jinja {
 namespace {
 
-using Type = Token::Type;
-
 constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDecimalDigits = "0123456789";
 
@@ -64,11 +62,11 @@ void Lexer::update_line() {
 Token Lexer::next_outside_tag() {
   while (true) {
     update_line();
-    if (rest().empty()) return {Type::kEnd};
+    if (rest().empty()) return {Token::Type::kEnd};
     size_t tag = source_.find('{', offset_);
     while (tag != kNowhere && !is_one_of(source_[tag + 1], "{%#")) tag = source_.find('{', tag + 1);
     if (tag == kNowhere) {
-      Token text{Type::kText, std::string(rest())};
+      Token text{Token::Type::kText, std::string(rest())};
       offset_ = source_.size();
       return text;
     }
@@ -82,7 +80,7 @@ Token Lexer::next_outside_tag() {
       return read_raw();
     } else {
       closer_ = kind == '{' ? "}}" : "%}";
-      return {kind == '{' ? Type::kOutputBegin : Type::kBlockBegin};
+      return {kind == '{' ? Token::Type::kOutputBegin : Token::Type::kBlockBegin};
     }
   }
 }
@@ -100,7 +98,7 @@ Token Lexer::text_before(size_t tag) {
     }
   }
   offset_ = tag;
-  return {Type::kText, std::string(text)};
+  return {Token::Type::kText, std::string(text)};
 }
 
 bool Lexer::take_tag_end(std::string_view closer) {
@@ -156,9 +154,10 @@ void Lexer::skip_comment() {
 Token Lexer::next_inside_tag() {
   skip_spaces();
   update_line();
-  if (rest().empty()) return {Type::kEnd};
+  if (rest().empty()) return {Token::Type::kEnd};
   if (open_brackets_ == 0 && take_tag_end(closer_)) {
-    Token end{closer_ == "}}" ? Type::kOutputEnd : Type::kBlockEnd, std::string(closer_)};
+    Token end{closer_ == "}}" ? Token::Type::kOutputEnd : Token::Type::kBlockEnd,
+              std::string(closer_)};
     closer_ = {};
     return end;
   }
@@ -171,7 +170,7 @@ Token Lexer::next_inside_tag() {
     offset_ = code.end;
   }
   if (offset_ == start) return read_operator();
-  return {Type::kName, source_.substr(start, offset_ - start)};
+  return {Token::Type::kName, source_.substr(start, offset_ - start)};
 }
 
 std::string Lexer::take_digits(std::string_view digits) {
@@ -194,18 +193,19 @@ Token Lexer::read_number() {
   } else if (take("0b") || take("0B")) {
     base = 2;
   }
-  Token token{Type::kInteger, take_digits(base == 16 ? "0123456789abcdefABCDEF" : kDecimalDigits)};
+  Token token{Token::Type::kInteger,
+              take_digits(base == 16 ? "0123456789abcdefABCDEF" : kDecimalDigits)};
   if (base == 10 && !is_subscript) {
     for (const std::string_view lead : {".", "e", "e-", "e+", "E", "E-", "E+"}) {
       if (rest().starts_with(lead) && is_one_of(source_[offset_ + lead.size()], kDecimalDigits)) {
         offset_ += lead.size();
-        token.type = Type::kFloat;
+        token.type = Token::Type::kFloat;
         token.text.append(lead).append(take_digits(kDecimalDigits));
       }
     }
   }
   const std::string_view text = token.text;
-  const auto [end, error] = token.type == Type::kFloat
+  const auto [end, error] = token.type == Token::Type::kFloat
                                 ? std::from_chars(text.begin(), text.end(), token.real)
                                 : std::from_chars(text.begin(), text.end(), token.integer, base);
   if (error != std::errc() || end != text.end()) {
@@ -216,7 +216,7 @@ Token Lexer::read_number() {
 
 Token Lexer::read_string() {
   const char quote = source_[offset_++];
-  Token token{Type::kString};
+  Token token{Token::Type::kString};
   while (offset_ < source_.size()) {
     const char c = source_[offset_++];
     if (c == quote) return token;
@@ -259,7 +259,7 @@ std::string Lexer::read_escape() {
 
 Token Lexer::read_operator() {
   for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
-    if (take(pair)) return {Type::kOperator, std::string(pair)};
+    if (take(pair)) return {Token::Type::kOperator, std::string(pair)};
   }
   const char c = source_[offset_];
   if (!is_one_of(c, "+-*/%~()[]{}<>=.:|,")) {
@@ -268,7 +268,7 @@ Token Lexer::read_operator() {
   if (is_one_of(c, "([{")) ++open_brackets_;
   if (is_one_of(c, ")]}") && --open_brackets_ < 0) fail("unexpected '{}'", c);
   ++offset_;
-  return {Type::kOperator, {c}};
+  return {Token::Type::kOperator, {c}};
 }
 
 }  // namespace suri::jinja

@@ -9,8 +9,6 @@
 
 namespace suri::jinja {
 
-using Type = Statement::Type;
-
 Template parse(std::string_view source) {
   if (source.size() > kMaxSourceBytes) {
     fail("the chat template passed the limit of {}", format_bytes(kMaxSourceBytes));
@@ -83,7 +81,7 @@ Symbol Parser::intern(const std::string& text) {
   return entry->second;
 }
 
-Statement* Parser::add_statement(Type type) {
+Statement* Parser::add_statement(Statement::Type type) {
   Statement* statement = result_.statements.emplace_back(std::make_unique<Statement>()).get();
   statement->type = type;
   statement->line = token_.line;
@@ -96,13 +94,13 @@ Block Parser::parse_block(Words enders) {
   while (token_.type != Token::Type::kEnd) {
     if (token_.type == Token::Type::kText) {
       if (!token_.text.empty()) {
-        Statement* text = add_statement(Type::kText);
+        Statement* text = add_statement(Statement::Type::kText);
         text->symbol = intern(token_.text);
         block.push_back(text);
       }
       advance();
     } else if (token_.type == Token::Type::kOutputBegin) {
-      Statement* output = add_statement(Type::kOutput);
+      Statement* output = add_statement(Statement::Type::kOutput);
       advance();
       output->value = parse_tuple();
       if (token_.type != Token::Type::kOutputEnd) fail_expected("'}}'");
@@ -135,14 +133,14 @@ const Statement* Parser::parse_statement() {
   if (accept("with")) return parse_with();
   if (accept("call")) return parse_call_block();
   if (accept("macro")) {
-    Statement* macro = add_statement(Type::kMacro);
+    Statement* macro = add_statement(Statement::Type::kMacro);
     macro->symbol = expect_name();
     parse_parameters(*macro);
     parse_macro_body(*macro, "endmacro");
     return macro;
   }
   if (accept("filter")) {
-    Statement* block = add_statement(Type::kFilterBlock);
+    Statement* block = add_statement(Statement::Type::kFilterBlock);
     do {
       block->value = parse_filter(block->value);
     } while (accept("|"));
@@ -151,18 +149,19 @@ const Statement* Parser::parse_statement() {
   }
   if (accept("generation")) {
     // It marks text for training. In a prompt, it is only a scope.
-    Statement* block = add_statement(Type::kWith);
+    Statement* block = add_statement(Statement::Type::kWith);
     block->body = parse_body("endgeneration");
     return block;
   }
   if (accept("print")) {
-    Statement* output = add_statement(Type::kOutput);
+    Statement* output = add_statement(Statement::Type::kOutput);
     output->value = parse_expression();
     return output;
   }
   if (at("break") || at("continue")) {
     if (!in_loop_) fail("'{}' is outside a loop", token_.text);
-    const Statement* jump = add_statement(at("break") ? Type::kBreak : Type::kContinue);
+    const Statement* jump =
+        add_statement(at("break") ? Statement::Type::kBreak : Statement::Type::kContinue);
     advance();
     return jump;
   }
@@ -171,16 +170,16 @@ const Statement* Parser::parse_statement() {
 }
 
 const Statement* Parser::parse_if() {
-  Statement* statement = add_statement(Type::kIf);
+  Statement* statement = add_statement(Statement::Type::kIf);
   do {
-    Statement* branch = add_statement(Type::kBranch);
+    Statement* branch = add_statement(Statement::Type::kBranch);
     branch->condition = parse_tuple(false);
     expect_block_end();
     branch->body = parse_block({"endif", "elif", "else"});
     statement->body.push_back(branch);
   } while (accept("elif"));
   if (accept("else")) {
-    Statement* branch = add_statement(Type::kBranch);
+    Statement* branch = add_statement(Statement::Type::kBranch);
     branch->body = parse_body("endif");
     statement->body.push_back(branch);
   } else {
@@ -190,7 +189,7 @@ const Statement* Parser::parse_if() {
 }
 
 const Statement* Parser::parse_for() {
-  Statement* loop = add_statement(Type::kFor);
+  Statement* loop = add_statement(Statement::Type::kFor);
   loop->target = parse_target();
   expect("in");
   loop->value = parse_tuple(false);
@@ -209,23 +208,23 @@ const Statement* Parser::parse_for() {
 }
 
 const Statement* Parser::parse_set() {
-  Statement* set = add_statement(Type::kSet);
+  Statement* set = add_statement(Statement::Type::kSet);
   set->target = parse_target();
   if (accept("=")) {
     set->value = parse_tuple();
     return set;
   }
-  set->type = Type::kSetBlock;
+  set->type = Statement::Type::kSetBlock;
   while (accept("|")) set->value = parse_filter(set->value);
   set->body = parse_body("endset");
   return set;
 }
 
 const Statement* Parser::parse_with() {
-  Statement* block = add_statement(Type::kWith);
+  Statement* block = add_statement(Statement::Type::kWith);
   while (token_.type != Token::Type::kBlockEnd) {
     if (!block->otherwise.empty()) expect(",");
-    Statement* set = add_statement(Type::kSet);
+    Statement* set = add_statement(Statement::Type::kSet);
     set->target = parse_target();
     expect("=");
     set->value = parse_expression();
@@ -236,7 +235,7 @@ const Statement* Parser::parse_with() {
 }
 
 const Statement* Parser::parse_call_block() {
-  Statement* block = add_statement(Type::kCallBlock);
+  Statement* block = add_statement(Statement::Type::kCallBlock);
   block->symbol = kCallerSymbol;
   if (at("(")) parse_parameters(*block);
   block->value = parse_expression();

@@ -11,8 +11,6 @@
 namespace suri::jinja {
 namespace {
 
-using Type = Statement::Type;
-
 enum class Flow : uint8_t { kNext, kBreak, kContinue };
 
 Flow run_block(Evaluator& evaluator, const Block& block, Scope& scope, Text& out);
@@ -221,7 +219,7 @@ Flow run_capture(Evaluator& evaluator, const Statement& statement, Scope& scope,
   const Flow flow = run_block(evaluator, statement.body, inner, text);
   if (flow != Flow::kNext) return flow;
   const Value value = evaluator.filter_text(statement.value, Value::string(std::move(text)), inner);
-  if (statement.type == Type::kSetBlock) {
+  if (statement.type == Statement::Type::kSetBlock) {
     evaluator.assign(*statement.target, value, scope);
   } else {
     append_string(out, value);
@@ -247,34 +245,34 @@ void run_call_block(Evaluator& evaluator, const Statement& statement, Scope& sco
 Flow run_statement(Evaluator& evaluator, const Statement& statement, Scope& scope, Text& out) {
   const DepthGuard guard = evaluator.enter(statement.line);
   switch (statement.type) {
-    case Type::kText:
+    case Statement::Type::kText:
       out.append(evaluator.string(statement.symbol));
       break;
-    case Type::kOutput:
+    case Statement::Type::kOutput:
       append_string(out, evaluator.evaluate(*statement.value, scope));
       break;
-    case Type::kIf:
-    case Type::kBranch:
+    case Statement::Type::kIf:
+    case Statement::Type::kBranch:
       return run_if(evaluator, statement, scope, out);
-    case Type::kFor:
+    case Statement::Type::kFor:
       return run_for(evaluator, statement, evaluator.evaluate(*statement.value, scope), 0, scope,
                      out);
-    case Type::kBreak:
+    case Statement::Type::kBreak:
       return Flow::kBreak;
-    case Type::kContinue:
+    case Statement::Type::kContinue:
       return Flow::kContinue;
-    case Type::kSet:
+    case Statement::Type::kSet:
       evaluator.assign(*statement.target, evaluator.evaluate(*statement.value, scope), scope);
       break;
-    case Type::kSetBlock:
-    case Type::kFilterBlock:
+    case Statement::Type::kSetBlock:
+    case Statement::Type::kFilterBlock:
       return run_capture(evaluator, statement, scope, out);
-    case Type::kWith:
+    case Statement::Type::kWith:
       return run_with(evaluator, statement, scope, out);
-    case Type::kMacro:
+    case Statement::Type::kMacro:
       scope.set(statement.symbol, Value::object<Macro>(evaluator, statement, scope));
       break;
-    case Type::kCallBlock:
+    case Statement::Type::kCallBlock:
       run_call_block(evaluator, statement, scope, out);
       break;
   }

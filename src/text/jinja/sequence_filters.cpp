@@ -261,7 +261,7 @@ Value length_filter(const Value& self, Arguments& /*arguments*/) {
   return Value::count(length(self));
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kSequenceFilters = std::to_array<Builtin>({
     {"length", length_filter},
     {"count", length_filter},
     {"list", [](const Value& self, Arguments&) { return Value::list(items_of(self)); }},
@@ -289,7 +289,7 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> sequence_filters() { return kFilters; }
+std::span<const Builtin> sequence_filters() { return kSequenceFilters; }
 
 Positions sorted_order(const Items& keys, bool reverse) {
   Positions order(keys.size());
