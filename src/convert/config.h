@@ -18,10 +18,10 @@ class Config {
   /// For a file that holds a list of objects.
   static std::vector<Config> read_list(const std::filesystem::path& path);
 
-  /// This object, with the members of `json` for the keys that it leaves out.
-  Config with_defaults(std::string_view json) const;
-  /// Throws if a key that is in both this object and `json` has another value here.
-  void expect(std::string_view json) const;
+  /// This object, with the members of the JSON `defaults` for the keys that it leaves out.
+  Config with_defaults(std::string_view defaults) const;
+  /// Throws if a key that is in both this object and the JSON `expected` has another value here.
+  void expect(std::string_view expected) const;
 
   bool has(std::string_view key) const;
   /// `key` if it is present, or else its other spelling.
