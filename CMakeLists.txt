@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(suri VERSION 0.1.0 LANGUAGES CXX)
 
 option(SURI_TESTS "Build the C++ tests" OFF)
+option(SURI_PRECOMPILE "Precompile the standard headers, for a faster first build" OFF)
 option(SURI_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -57,6 +58,7 @@ suri_layer(server USES api)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources})
 target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
+suri_precompile(suri)
 
 # The front ends do no arithmetic, and optimising their libraries' templates fully would take a
 # large part of the whole build.
