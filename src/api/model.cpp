@@ -17,7 +17,7 @@ struct Model::State {
   State(const Gguf& file, const LoadOptions& options)
       : setup(file, options),
         info(naming(file, [&] { return describe_model(file); })),
-        vocabulary(std::make_shared<Vocabulary::State>(file)),
+        vocabulary(std::make_shared<Vocabulary::State>(file, options)),
         plan(setup.plan(options)),
         memory(setup.report(plan)),
         limits{std::min(setup.network.vocabulary, vocabulary.size()), plan.capacity.context},

@@ -1,37 +1,50 @@
 #include "api/vocabulary.h"
 
-#include <nlohmann/json.hpp>
-
 #include "api/source.h"
 
 namespace suri {
 
-Vocabulary::State::State(const Gguf& file)
+Vocabulary::State::State(const Gguf& file, const LoadOptions& options)
     : tokenizer(naming(file, [&] { return Tokenizer(file.metadata); })),
-      template_source(naming(file, [&] { return file.metadata.text("tokenizer.chat_template"); })) {
+      infill_tokens(naming(file, [&] { return chat::InfillTokens(file.metadata, tokenizer); })) {
+  if (!options.chat_template.empty()) {
+    template_source = options.chat_template;
+    // The user has asked for this one, so its mistakes are worth stopping for.
+    dialect(false);
+    return;
+  }
+  naming(file, [&] {
+    template_source = file.metadata.text("tokenizer.chat_template");
+    tool_template_source_ = file.metadata.text("tokenizer.chat_template.tool_use");
+  });
 }
 
-const ChatTemplate& Vocabulary::State::chat_template() const {
+const chat::Dialect& Vocabulary::State::dialect(bool has_tools) const {
   const auto text_of = [&](std::optional<Token> token) {
     return std::string(token ? tokenizer.piece(*token, true) : "");
   };
+  const bool is_for_tools = has_tools && tool_template_source_;
+  const auto& source = is_for_tools ? tool_template_source_ : template_source;
   const std::lock_guard lock(mutex_);
-  if (!chat_template_) {
-    chat_template_.emplace(template_source ? *template_source : ChatTemplate::chatml(),
-                           text_of(tokenizer.bos()), text_of(tokenizer.eos()));
+  auto& dialect = is_for_tools ? tool_dialect_ : dialect_;
+  if (!dialect) {
+    dialect.emplace(source ? *source : ChatTemplate::chatml(), text_of(tokenizer.bos()),
+                    text_of(tokenizer.eos()));
   }
-  return *chat_template_;
+  return *dialect;
 }
 
 Vocabulary::Vocabulary(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Vocabulary Vocabulary::load(const std::string& source, const LoadOptions& options) {
-  return Vocabulary(std::make_shared<State>(open_model(source, options)));
+  return Vocabulary(std::make_shared<State>(open_model(source, options), options));
 }
 
 int Vocabulary::size() const { return state_->tokenizer.size(); }
 
 std::optional<Token> Vocabulary::bos() const { return state_->tokenizer.bos(); }
+
+std::optional<Token> Vocabulary::eos() const { return state_->tokenizer.eos(); }
 
 std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions options) const {
   return state_->tokenizer.encode(text, options);
@@ -47,16 +60,8 @@ std::string Vocabulary::piece(Token token) const {
 
 bool Vocabulary::has_chat_template() const { return state_->template_source.has_value(); }
 
-std::vector<Token> Vocabulary::chat_prompt(std::span<const Message> messages) const {
-  nlohmann::ordered_json variables = {{"messages", nlohmann::ordered_json::array()},
-                                      {"add_generation_prompt", true}};
-  for (const Message& message : messages) {
-    variables["messages"].push_back({{"role", message.role}, {"content", message.content}});
-  }
-  const MarkedText prompt = state_->chat_template().render(variables);
-  // As in transformers, a model's own template writes whatever special tokens it wants.
-  return state_->tokenizer.encode(
-      prompt.text, {.add_special = !has_chat_template(), .parse_special = true}, prompt.from_user);
+std::string_view Vocabulary::chat_template() const {
+  return has_chat_template() ? *state_->template_source : ChatTemplate::chatml();
 }
 
 }  // namespace suri

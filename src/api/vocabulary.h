@@ -5,23 +5,27 @@
 
 #include "formats/gguf.h"
 #include "suri/model.h"
-#include "text/chat_template.h"
+#include "text/chat/dialect.h"
+#include "text/chat/infill.h"
 #include "text/tokenizer.h"
 
 namespace suri {
 
 struct Vocabulary::State {
-  explicit State(const Gguf& file);
+  explicit State(const Gguf& file, const LoadOptions& options = {});
 
   /// Parsed on first use, so that a broken template does not stop raw completion.
-  const ChatTemplate& chat_template() const;
+  const chat::Dialect& dialect(bool has_tools) const;
 
   Tokenizer tokenizer;
+  chat::InfillTokens infill_tokens;
   std::optional<std::string> template_source;
 
  private:
+  std::optional<std::string> tool_template_source_;
   mutable std::mutex mutex_;
-  mutable std::optional<ChatTemplate> chat_template_;
+  mutable std::optional<chat::Dialect> dialect_;
+  mutable std::optional<chat::Dialect> tool_dialect_;
 };
 
 }  // namespace suri

@@ -104,7 +104,7 @@ class Composer {
       after = format("({0} | {1} suri-space {0} suri-space {2})", answer,
                      literal(thought.answer_opener), literal(thought.answer_closer));
     }
-    const std::string rest = format("{} suri-space {}", until(thought.closer), after);
+    std::string rest = format("{} suri-space {}", until(thought.closer), after);
     if (syntax_.start == Start::in_thought) return rest;
     return format("{} | suri-space {} {}", answer, literal(thought.opener), rest);
   }
