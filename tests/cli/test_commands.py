@@ -2,8 +2,10 @@
 
 import json
 import re
+import signal
 import statistics
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -27,6 +29,16 @@ def test_pull_and_convert(suri, model, tmp_path):
     assert suri("pull", source, "-ngl", 99).stdout == f"{source}\n"
     assert suri("convert", source, tmp_path / "out.gguf", "--type", "Q4_0").stdout == ""
     assert "Q4_0" in suri("info", tmp_path / "out.gguf").stdout
+
+
+def test_an_interrupted_conversion_leaves_no_file(build_dir, model, tmp_path):
+    source = model("llama3-8b", "F16", layers=32)
+    command = [build_dir / "suri", "convert", source, tmp_path / "out.gguf", "--type", "Q4_K_M"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(tmp_path.iterdir()):
+            time.sleep(0.001)
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, list(tmp_path.iterdir())) == (-signal.SIGINT, [])
 
 
 def test_info(suri, model, tmp_path):
