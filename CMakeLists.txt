@@ -2,7 +2,6 @@ cmake_minimum_required(VERSION 3.25)
 project(suri VERSION 0.1.0 LANGUAGES CXX)
 
 option(SURI_TESTS "Build the C++ tests" OFF)
-option(SURI_PRECOMPILE "Precompile the standard headers, for a faster first build" OFF)
 option(SURI_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -58,15 +57,21 @@ suri_layer(server USES api)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources})
 target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
-suri_precompile(suri)
 
-# The front ends do no arithmetic, and optimising their libraries' templates fully would take a
-# large part of the whole build.
-target_compile_options(suri_server PRIVATE -O1)
+# These layers are never where the time goes, and optimising their libraries' templates fully would
+# take a large part of the whole build.
+foreach(layer api convert hub models server)
+  target_compile_options(suri_${layer} PRIVATE -O1)
+endforeach()
 target_compile_options(suri PRIVATE -O0)
 
 # The kernels are unusable without inlining and vectorisation, whatever the build type.
 target_compile_options(suri_backends PRIVATE -O2)
+
+# In a unity build, these stay apart: each sets macros or an instruction set for its own includes.
+file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
+set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http.cpp
+                            src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # These layers name no back end, but their tests need one.
 if(SURI_TESTS)

@@ -42,8 +42,8 @@ lint: test-setup
 	$(VENV)/ruff check .
 	$(VENV)/mypy
 	$(VENV)/python tools/check_includes.py
-	cmake --preset lint --log-level=WARNING
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet
+	cmake --preset test --log-level=WARNING
+	run-clang-tidy -p build -j $(JOBS) -quiet
 
 format: test-setup
 	@scripts/install-packages lint

@@ -1,13 +1,3 @@
-# Most files are short, and would spend nearly half their compile time on these headers.
-function(suri_precompile target)
-  if(SURI_PRECOMPILE)
-    target_precompile_headers(${target} PRIVATE
-      <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <filesystem> <functional>
-      <map> <memory> <mutex> <optional> <span> <string> <string_view> <thread> <unordered_map>
-      <variant> <vector>)
-  endif()
-endfunction()
-
 # suri_layer(NAME [USES layers...] [LINKS libraries...])
 #
 # Builds src/NAME into the static library suri_NAME and, with SURI_TESTS, the C++ files of
@@ -20,11 +10,6 @@ function(suri_layer name)
   add_library(suri_${name} STATIC ${sources})
   target_include_directories(suri_${name} PUBLIC include src)
   target_link_libraries(suri_${name} PUBLIC ${layer_USES} PRIVATE ${layer_LINKS})
-  if(name STREQUAL "base")
-    suri_precompile(suri_base)
-  elseif(SURI_PRECOMPILE)
-    target_precompile_headers(suri_${name} REUSE_FROM suri_base)
-  endif()
 
   file(GLOB tests CONFIGURE_DEPENDS tests/${name}/*.cpp)
   if(SURI_TESTS AND tests)

@@ -7,8 +7,8 @@ namespace suri {
 namespace {
 
 /// GPT-2's configuration, and Nomic's first ones, have names of their own for these.
-struct Sizes {
-  explicit Sizes(const Config& config)
+struct LayerNormSizes {
+  explicit LayerNormSizes(const Config& config)
       : layers(config.count(config.either("num_hidden_layers", "n_layer"))),
         width(config.count(config.either("hidden_size", "n_embd"))),
         heads(config.count(config.either("num_attention_heads", "n_head"))),
@@ -19,8 +19,8 @@ struct Sizes {
   int64_t layers, width, heads, hidden, positions, vocabulary;
 };
 
-void describe_sizes(const Config& config, const ModelKeys& keys) {
-  const Sizes sizes(config);
+void describe_layer_norm_sizes(const Config& config, const ModelKeys& keys) {
+  const LayerNormSizes sizes(config);
   if (sizes.width % sizes.heads != 0) {
     config.reject(config.either("num_attention_heads", "n_head"),
                   "should divide the model's width");
@@ -37,7 +37,7 @@ void describe_sizes(const Config& config, const ModelKeys& keys) {
 // GPT-2.
 
 void take_gpt2(const Config& config, Checkpoint& checkpoint) {
-  const Sizes sizes(config);
+  const LayerNormSizes sizes(config);
   const int64_t width = sizes.width;
   // Its linear layers store their matrices as inputs by outputs.
   const auto linear = [&](const char* source, const char* target, int64_t inputs, int64_t outputs) {
@@ -67,7 +67,7 @@ void take_gpt2(const Config& config, Checkpoint& checkpoint) {
 // Encoders.
 
 void describe_encoder(const Config& config, const ModelKeys& keys) {
-  describe_sizes(config, keys);
+  describe_layer_norm_sizes(config, keys);
   keys.flag("attention.causal", false);
   keys.model().metadata.set_uint32("tokenizer.ggml.token_type_count",
                                    config.count("type_vocab_size"));
@@ -92,7 +92,7 @@ std::vector<std::string> class_labels(const Config& config) {
 
 void describe_bert(const Config& config, const ModelKeys& keys) {
   describe_encoder(config, keys);
-  const int64_t context = Sizes(config).positions - first_position(config);
+  const int64_t context = LayerNormSizes(config).positions - first_position(config);
   if (context < 1) config.reject("pad_token_id", "leaves no positions");
   keys.count("context_length", context);
   if (!is_classifier(config)) return;
@@ -101,14 +101,14 @@ void describe_bert(const Config& config, const ModelKeys& keys) {
 }
 
 void take_token_tables(const Config& config, Checkpoint& checkpoint) {
-  const Sizes sizes(config);
+  const LayerNormSizes sizes(config);
   checkpoint.weight("embeddings.word_embeddings", "token_embd", {sizes.vocabulary, sizes.width});
   checkpoint.weight("embeddings.token_type_embeddings", "token_types",
                     {config.count("type_vocab_size"), sizes.width});
 }
 
 void take_classifier(const Config& config, Checkpoint& checkpoint) {
-  const int64_t width = Sizes(config).width;
+  const int64_t width = LayerNormSizes(config).width;
   const bool is_bert = config.text("model_type") == "bert";
   checkpoint.weight_and_bias(is_bert ? "pooler.dense" : "classifier.dense", "cls", {width, width});
   checkpoint.weight_and_bias(is_bert ? "classifier" : "classifier.out_proj", "cls.output",
@@ -120,7 +120,7 @@ void skip_training_heads(Checkpoint& checkpoint) {
 }
 
 void take_bert(const Config& config, Checkpoint& checkpoint) {
-  const Sizes sizes(config);
+  const LayerNormSizes sizes(config);
   const int64_t width = sizes.width;
   take_token_tables(config, checkpoint);
   const Tensor positions =
@@ -146,7 +146,7 @@ void take_bert(const Config& config, Checkpoint& checkpoint) {
 
 void describe_nomic_bert(const Config& config, const ModelKeys& keys) {
   describe_encoder(config, keys);
-  const Sizes sizes(config);
+  const LayerNormSizes sizes(config);
   keys.count("context_length", config.count_or("max_trained_positions", sizes.positions));
   describe_rope(config, rope_settings(config), sizes.width / sizes.heads, keys);
   if (config.has("rotary_emb_base"))
@@ -154,7 +154,7 @@ void describe_nomic_bert(const Config& config, const ModelKeys& keys) {
 }
 
 void take_nomic_bert(const Config& config, Checkpoint& checkpoint) {
-  const Sizes sizes(config);
+  const LayerNormSizes sizes(config);
   const int64_t width = sizes.width;
   take_token_tables(config, checkpoint);
   checkpoint.weight_and_bias("emb_ln", "token_embd_norm", {width});
@@ -177,11 +177,11 @@ constexpr std::string_view kBertDefaults =
 constexpr std::string_view kBertFixed =
     R"({"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false})";
 
-constexpr Architecture kArchitectures[] = {
+constexpr Architecture kLayerNormModels[] = {
     {"gpt2", "gpt2", R"({"layer_norm_epsilon": 1e-5, "tie_word_embeddings": true})",
      R"({"activation_function": "gelu_new", "scale_attn_weights": true,
          "scale_attn_by_inverse_layer_idx": false})",
-     describe_sizes, take_gpt2},
+     describe_layer_norm_sizes, take_gpt2},
     {"bert", "bert", kBertDefaults, kBertFixed, describe_bert, take_bert},
     {"xlm-roberta", "bert", kBertDefaults, kBertFixed, describe_bert, take_bert},
     {"nomic_bert", "nomic-bert",
@@ -193,6 +193,6 @@ constexpr Architecture kArchitectures[] = {
 
 }  // namespace
 
-std::span<const Architecture> layer_norm_models() { return kArchitectures; }
+std::span<const Architecture> layer_norm_models() { return kLayerNormModels; }
 
 }  // namespace suri

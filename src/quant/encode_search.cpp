@@ -15,7 +15,7 @@ float total(Lanes lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 /// Far below the smallest step that a block can store, and far above where squares underflow.
 constexpr float kNegligible = 1e-9F;
 
-float reciprocal(float step) { return std::abs(step) < kNegligible * kNegligible ? 0 : 1 / step; }
+float inverse_step(float step) { return std::abs(step) < kNegligible * kNegligible ? 0 : 1 / step; }
 
 /// The levels `base + step * q`, for whole numbers `q`.
 struct Grid {
@@ -41,7 +41,7 @@ class Group {
   }
 
   Moments moments(Grid grid) const {
-    const float inverse = reciprocal(grid.step);
+    const float inverse = inverse_step(grid.step);
     Lanes q{}, qq{}, qx{};
     for (int i = 0; i < kRuns; ++i) {
       const Lanes level = nearest(i, grid.base, inverse);
@@ -55,7 +55,7 @@ class Group {
 
   /// Codes count from the lowest level.
   void write_codes(Grid grid, uint8_t* codes) const {
-    const float inverse = reciprocal(grid.step);
+    const float inverse = inverse_step(grid.step);
     for (int i = 0; i < kRuns; ++i) {
       const Lanes four = nearest(i, grid.base, inverse) - lowest_;
       for (int lane = 0; lane < 4; ++lane) codes[4 * i + lane] = static_cast<uint8_t>(four[lane]);
@@ -155,7 +155,7 @@ float fit_symmetric(const Group<16>& group, const float* values) {
 
 /// The multiple of `unit`, from `lowest` to `highest`, that is nearest to `value`.
 float nearest_multiple(float value, Half unit, float lowest, float highest) {
-  return std::clamp(std::rint(value * reciprocal(unit.value())), lowest, highest);
+  return std::clamp(std::rint(value * inverse_step(unit.value())), lowest, highest);
 }
 
 /// A block's scale must not round to zero while its weights are not.
