@@ -1,11 +1,34 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
+#include "server/http.h"
+
 namespace suri::server {
+
+class PromptTooLong : public HttpError {
+ public:
+  PromptTooLong(size_t tokens, int context)
+      : HttpError(400, "the prompt has " + std::to_string(tokens) +
+                           " tokens, which leaves no room in the context of " +
+                           std::to_string(context) +
+                           "; shorten it, or start the server with a larger -c"),
+        tokens(tokens),
+        context(context) {}
+
+  size_t tokens;
+  int context;
+};
 
 /// {"error": {"code", "message", "type"}}, where the type follows from the HTTP status.
 std::string error_body(int status, std::string_view message);
+
+/// The same, with "n_prompt_tokens" and "n_ctx".
+std::string error_body(const PromptTooLong& error);
+
+/// Anthropic's shape: {"type": "error", "error": {"type", "message"}}.
+std::string anthropic_error_body(int status, std::string_view message);
 
 }  // namespace suri::server

@@ -42,9 +42,18 @@ void read_number(const Json& object, std::string_view key, Number& value) {
 }
 
 const char* error_type(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
   if (status == 404) return "not_found_error";
+  if (status == 429) return "rate_limit_error";
   if (status == 503) return "unavailable_error";
   return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+const char* error_type_for_anthropic(int status) {
+  if (status == 413) return "request_too_large";
+  if (status == 503) return "overloaded_error";
+  return status < 500 ? error_type(status) : "api_error";
 }
 
 }  // namespace
@@ -98,6 +107,21 @@ void read_field(const Json& object, std::string_view key, float& value) {
 
 std::string error_body(int status, std::string_view message) {
   return dump({{"error", {{"code", status}, {"message", message}, {"type", error_type(status)}}}});
+}
+
+std::string error_body(const PromptTooLong& error) {
+  Json fields;
+  fields["code"] = error.status();
+  fields["message"] = error.what();
+  fields["type"] = "exceed_context_size_error";
+  fields["n_prompt_tokens"] = error.tokens;
+  fields["n_ctx"] = error.context;
+  return dump({{"error", fields}});
+}
+
+std::string anthropic_error_body(int status, std::string_view message) {
+  const Json fields = {{"type", error_type_for_anthropic(status)}, {"message", message}};
+  return dump({{"type", "error"}, {"error", fields}});
 }
 
 }  // namespace suri::server

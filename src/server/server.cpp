@@ -30,12 +30,15 @@ Route find_route(const HttpRequest& request) {
 
 Server::Server(const ServerOptions& options, Request defaults)
     : defaults_(std::move(defaults)),
+      model_name_(options.alias),
+      pooling_(options.pooling),
       http_(options.host, options.port, std::chrono::seconds(options.idle_seconds),
             [this](const HttpRequest& request, Wake wake) {
               return handle(request, std::move(wake));
             }) {}
 
 void Server::run(Model model) {
+  if (model_name_.empty()) model_name_ = model.info().path.stem().string();
   model_ = std::move(model);
   ready_ = true;
   http_.wait();
@@ -44,7 +47,8 @@ void Server::run(Model model) {
 std::unique_ptr<Responder> Server::handle(const HttpRequest& request, Wake wake) {
   const Route route = find_route(request);
   if (!ready_) throw HttpError(503, "Loading model");
-  return route({request, *model_, defaults_, std::move(wake)});
+  return route({request, *model_, defaults_, model_name_, pooling_, metrics_, logprobs_in_flight_,
+                std::move(wake)});
 }
 
 }  // namespace suri::server

@@ -3,8 +3,9 @@
 #include <atomic>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "server/http.h"
+#include "server/route.h"
 #include "suri/model.h"
 
 namespace suri::server {
@@ -13,6 +14,20 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8080;
   int idle_seconds = 60;
+  /// The model's name in replies. Empty is the stem of its file.
+  std::string alias;
+  /// If there are any, a request must carry one of them.
+  std::vector<std::string> api_keys;
+  /// Other origins whose pages may call the server, such as "http://localhost:3000", or "*".
+  std::vector<std::string> allowed_origins;
+  /// Names that the Host header may hold besides those of loopback, or "*".
+  std::vector<std::string> allowed_hosts;
+  /// In place of the model's own.
+  std::optional<Pooling> pooling;
+  /// The most requests that may be running or waiting for the model; at least 1.
+  int max_queue = 1024;
+  /// How long requests in progress get to finish after SIGINT or SIGTERM.
+  int drain_seconds = 30;
 };
 
 /// Listens from the moment it is made, so that a port in use is found before a model is loaded.
@@ -32,6 +47,10 @@ class Server {
   std::unique_ptr<Responder> handle(const HttpRequest& request, Wake wake);
 
   Request defaults_;
+  std::string model_name_;
+  std::optional<Pooling> pooling_;
+  Metrics metrics_;
+  Allowance logprobs_in_flight_{kMaxLogprobsInFlight};
   std::optional<Model> model_;
   std::atomic<bool> ready_ = false;
   // Last, so that its threads start after, and end before, all that they use.

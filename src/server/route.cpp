@@ -1,0 +1,52 @@
+#include "server/route.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/error_body.h"
+
+namespace suri::server {
+namespace {
+
+// With up to this many alternatives a token, a reply is cut to the limit. With more it would be
+// cut so short that a refusal says it better.
+constexpr int kMostUsualAlternatives = 100;
+
+/// Shortens `request` if it must, and returns the most log-probabilities that its reply can hold.
+int64_t bound_logprobs(Request& request, int context) {
+  if (!request.top_logprobs) return 0;
+  const int per_token = std::max(*request.top_logprobs, 1);
+  const int room = context - static_cast<int>(request.prompt.size()) + 1;
+  const int64_t length = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
+  if (length * per_token <= kMaxLogprobsPerReply) return length * per_token;
+  if (per_token > kMostUsualAlternatives) {
+    throw Error("\"n_probs\" or \"top_logprobs\" must be at most " +
+                std::to_string(kMostUsualAlternatives) + ", or at most " +
+                std::to_string(kMaxLogprobsPerReply) + " divided by the tokens asked for");
+  }
+  request.max_tokens = static_cast<int>(kMaxLogprobsPerReply / per_token);
+  return kMaxLogprobsPerReply;
+}
+
+}  // namespace
+
+Generation Call::generate(Request wanted) const {
+  const int context = model.memory().context;
+  if (std::ssize(wanted.prompt) >= context) throw PromptTooLong(wanted.prompt.size(), context);
+  const auto share = std::make_shared<Allowance::Share>(logprobs_in_flight);
+  if (!share->try_resize(bound_logprobs(wanted, context))) {
+    throw HttpError(429, "too many log-probabilities are on order; try again shortly");
+  }
+  // The generation keeps its callback, and with it the share, until it is destroyed.
+  return model.generate(std::move(wanted), [wake = wake, share] { wake(); });
+}
+
+PendingEmbeddings Call::embed(const EmbeddingRequest& wanted) const {
+  return model.embed(wanted, wake);
+}
+
+PendingEmbeddings Call::rerank(const RerankRequest& wanted) const {
+  return model.rerank(wanted, wake);
+}
+
+}  // namespace suri::server
