@@ -1,0 +1,158 @@
+#include "server/chat_fields.h"
+#include "server/openai_choices.h"
+#include "server/protocols.h"
+
+namespace suri::server {
+namespace {
+
+ToolCall read_chat_call(const Field& call) {
+  const Field function = call["function"].required();
+  const Field arguments = function["arguments"];
+  return {std::string(call["id"].text_or("")), std::string(function["name"].text()),
+          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
+}
+
+Message read_chat_message(const Field& field) {
+  Message message;
+  message.role = field["role"].text();
+  if (message.role != "assistant") field["content"].required();
+  message.content = read_content(field["content"]);
+  message.reasoning = field.either("reasoning_content", "reasoning").text_or("");
+  for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_chat_call(call));
+  message.tool_call_id = field["tool_call_id"].text_or("");
+  message.name = field["name"].text_or("");
+  return message;
+}
+
+ChatRequest read_chat_conversation(const Field& body) {
+  ChatRequest conversation;
+  const Field messages = body["messages"].required();
+  for (const Field& message : messages) conversation.messages.push_back(read_chat_message(message));
+  for (const Field& tool : body["tools"]) conversation.tools.push_back(tool.object_text());
+  read_openai_tool_choice(body, conversation);
+  conversation.template_variables = read_template_variables(body, body["reasoning_effort"]);
+  conversation.continue_final_message = body["continue_final_message"].flag_or(false);
+  conversation.add_generation_prompt =
+      body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
+  return conversation;
+}
+
+/// A message's parts, gathered by kind.
+struct ChatFields {
+  explicit ChatFields(std::span<const ChatDelta> parts) {
+    for (const ChatDelta& part : parts) {
+      if (part.kind == ChatDelta::Kind::content) {
+        content += part.text;
+      } else if (part.kind == ChatDelta::Kind::reasoning) {
+        reasoning += part.text;
+      } else if (!calls.empty() && calls.back().index == part.index) {
+        calls.back().text += part.text;
+      } else {
+        calls.push_back(part);
+      }
+    }
+  }
+
+  /// Adds the reasoning and calls, if there are any, to a message or a delta.
+  void add_to(JsonText& message, bool as_delta) const {
+    if (!reasoning.empty()) message.set("reasoning_content", reasoning);
+    if (calls.empty()) return;
+    JsonText list = JsonText::list();
+    for (const ChatDelta& part : calls) {
+      JsonText call = JsonText::object();
+      JsonText function = JsonText::object();
+      if (as_delta) call.set("index", part.index);
+      // Clients join the fragments of every field, so these come only once.
+      if (part.kind == ChatDelta::Kind::call) {
+        call.set("id", part.id).set("type", "function");
+        function.set("name", part.name);
+      }
+      list.push(call.set("function", function.set("arguments", part.text)));
+    }
+    message.set("tool_calls", list);
+  }
+
+  std::string content;
+  std::string reasoning;
+  std::vector<ChatDelta> calls;
+};
+
+class ChatFormat final : public ChoicesFormat {
+ public:
+  ChatFormat(const Call& call, const Field& body, size_t choices)
+      : ChoicesFormat(call, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk"},
+                      choices),
+        vocabulary_(call.model.vocabulary()) {}
+
+  std::string start() override {
+    const JsonText delta = JsonText::object({{"role", "assistant"}});
+    std::string events;
+    for (size_t i = 0; i < choices_per_prompt(); ++i) {
+      events += chunk(i, JsonText::object({{"delta", delta}, {"logprobs", nullptr}}));
+    }
+    return events;
+  }
+
+ private:
+  JsonText whole_fields(size_t /*index*/, const Choice& choice) override {
+    const ChatFields fields(choice.parts);
+    const bool only_calls = fields.content.empty() && choice.calls_tools;
+    JsonText message = JsonText::object(
+        {{"role", "assistant"}, {"content", only_calls ? JsonText() : fields.content}});
+    fields.add_to(message, false);
+    return JsonText::object({{"message", message}, {"logprobs", logprobs(choice.tokens)}});
+  }
+
+  JsonText chunk_fields(size_t /*index*/, const Choice& news) override {
+    const ChatFields fields(news.parts);
+    JsonText delta = JsonText::object();
+    if (!fields.content.empty()) delta.set("content", fields.content);
+    fields.add_to(delta, true);
+    return JsonText::object(
+        {{"delta", delta}, {"logprobs", news.tokens.empty() ? JsonText() : logprobs(news.tokens)}});
+  }
+
+  JsonText logprobs(std::span<const GeneratedToken> tokens) const {
+    if (!with_logprobs()) return nullptr;
+    JsonText content = JsonText::list();
+    for (const GeneratedToken& step : tokens) {
+      JsonText top = JsonText::list();
+      for (const TokenLogprob& other : step.top) top.push(entry(other.token, other.logprob));
+      content.push(entry(step.token, step.logprob).set("top_logprobs", top));
+    }
+    return JsonText::object({{"content", content}});
+  }
+
+  JsonText entry(Token token, float logprob) const {
+    const std::string piece = vocabulary_.piece(token);
+    JsonText bytes = JsonText::list();
+    for (const char byte : piece) bytes.push(static_cast<unsigned char>(byte));
+    return JsonText::object(
+        {{"token", piece}, {"bytes", bytes}, {"logprob", logprob_number(logprob)}});
+  }
+
+  const Vocabulary& vocabulary_;
+};
+
+}  // namespace
+
+std::unique_ptr<Responder> openai_chat(const Call& call) {
+  const Field body = Field::parse(call.request.body);
+  Request settings = read_settings(call, body);
+  read_output_format(body["response_format"], settings);
+  settings.top_logprobs = read_top_logprobs(body);
+  Chat chat = prepare_chat(call, read_chat_conversation(body), std::move(settings));
+  const size_t count = read_choice_count(call, body, chat.request, 1);
+  return generate_reply(call, {{std::move(chat.request), std::move(chat.parser)}},
+                        body["stream"].flag_or(false),
+                        std::make_unique<ChatFormat>(call, body, count), count);
+}
+
+std::unique_ptr<Responder> apply_template(const Call& call) {
+  ChatRequest conversation = read_chat_conversation(Field::parse(call.request.body));
+  conversation.tool_fallback = false;
+  const Chat chat = call.model.vocabulary().chat(conversation);
+  return respond({.data = JsonText::object({{"prompt", chat.prompt}}).str()});
+}
+
+}  // namespace suri::server

@@ -1,0 +1,155 @@
+#include "server/reply.h"
+
+#include <ctime>
+#include <random>
+#include <utility>
+
+#include "base/format.h"
+
+namespace suri::server {
+namespace {
+
+bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
+  using Kind = ChatDelta::Kind;
+  return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
+}
+
+class ReplyResponder final : public Responder {
+ public:
+  ReplyResponder(const Call& call, const std::vector<ReplyPrompt>& prompts, bool stream,
+                 std::unique_ptr<ReplyFormat> format, size_t choices_per_prompt)
+      : metrics_(call.metrics),
+        stream_(stream),
+        format_(std::move(format)),
+        choices_(prompts.size() * choices_per_prompt),
+        unfinished_(choices_.size()) {
+    for (const ReplyPrompt& prompt : prompts) {
+      for (size_t i = 0; i < choices_per_prompt; ++i) {
+        Request request = prompt.request;
+        if (request.sampling.seed) *request.sampling.seed += i;
+        sources_.push_back({call.generate(std::move(request)), prompt.parser});
+      }
+    }
+  }
+
+  std::optional<ResponsePart> poll() override {
+    std::string events = stream_ && !std::exchange(started_, true) ? format_->start() : "";
+    for (size_t i = 0; i < choices_.size(); ++i) {
+      if (choices_[i].summary) continue;
+      std::optional<Update> update = sources_[i].generation.poll();
+      if (!update) continue;
+      if (const std::optional<Summary>& summary = update->summary) {
+        --unfinished_;
+        metrics_.record(*summary);
+        if (summary->reason == FinishReason::error) return abort(events, summary->detail);
+        if (summary->reason == FinishReason::cancelled) {
+          return abort(events, "the server stopped before the reply was finished");
+        }
+      }
+      const Choice news = take(i, std::move(*update));
+      if (stream_) events += format_->update(i, news);
+    }
+
+    if (unfinished_ == 0) {
+      return ResponsePart{
+          .data = stream_ ? events + format_->end(choices_) : format_->whole(choices_).str(),
+          .event_stream = stream_};
+    }
+    if (events.empty()) return std::nullopt;
+    return ResponsePart{.data = std::move(events), .event_stream = true, .last = false};
+  }
+
+ private:
+  struct Source {
+    Generation generation;
+    std::optional<ReplyParser> parser;
+  };
+
+  ResponsePart abort(const std::string& events, std::string_view message) {
+    return {.data = events + format_->failure(message, stream_),
+            .status = stream_ ? 200 : 500,
+            .event_stream = stream_};
+  }
+
+  /// Adds an update to its choice, and returns what is new.
+  Choice take(size_t index, Update update) {
+    Choice news{.tokens = std::move(update.tokens), .summary = std::move(update.summary)};
+    if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty()) {
+      news.tokens.pop_back();
+    }
+    if (std::optional<ReplyParser>& parser = sources_[index].parser) {
+      news.parts = parser->push(update.text);
+      if (news.summary) {
+        for (ChatDelta& held : parser->finish()) news.parts.push_back(std::move(held));
+      }
+    } else if (!update.text.empty()) {
+      news.parts.push_back({.text = std::move(update.text)});
+    }
+
+    Choice& choice = choices_[index];
+    for (const ChatDelta& delta : news.parts) {
+      if (!choice.parts.empty() && extends_part(delta, choice.parts.back())) {
+        choice.parts.back().text += delta.text;
+      } else {
+        choice.parts.push_back(delta);
+      }
+      if (delta.kind == ChatDelta::Kind::call) choice.calls_tools = true;
+    }
+    if (!stream_) choice.tokens.insert(choice.tokens.end(), news.tokens.begin(), news.tokens.end());
+    choice.summary = news.summary;
+    news.calls_tools = choice.calls_tools;
+    return news;
+  }
+
+  Metrics& metrics_;
+  bool stream_;
+  bool started_ = false;
+  std::unique_ptr<ReplyFormat> format_;
+  std::vector<Choice> choices_;
+  size_t unfinished_;
+  std::vector<Source> sources_;
+};
+
+}  // namespace
+
+bool Choice::cut_short() const {
+  return summary->reason == FinishReason::max_tokens ||
+         summary->reason == FinishReason::context_full;
+}
+
+std::string BlockFormat::update(size_t /*choice*/, const Choice& news) {
+  std::string events;
+  for (const ChatDelta& delta : news.parts) {
+    if (!open_part_ || !extends_part(delta, *open_part_)) {
+      if (open_part_) events += close(opened_ - 1, *open_part_, false);
+      open_part_ = delta;
+      open_part_->text.clear();
+      events += open(opened_++, *open_part_);
+    }
+    if (delta.text.empty()) continue;
+    open_part_->text += delta.text;
+    events += fill(opened_ - 1, open_part_->kind, delta.text);
+  }
+  if (news.summary && open_part_) events += close(opened_ - 1, *open_part_, news.cut_short());
+  return events;
+}
+
+std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<ReplyPrompt>& prompts,
+                                          bool stream, std::unique_ptr<ReplyFormat> format,
+                                          size_t choices_per_prompt) {
+  return std::make_unique<ReplyResponder>(call, prompts, stream, std::move(format),
+                                          choices_per_prompt);
+}
+
+std::string new_reply_id(std::string_view prefix) {
+  std::random_device random;
+  return format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+int64_t unix_seconds() { return std::time(nullptr); }
+
+std::string reply_event(std::string_view name, const JsonText& data) {
+  return (name.empty() ? "" : format("event: {}\n", name)) + "data: " + data.str() + "\n\n";
+}
+
+}  // namespace suri::server
