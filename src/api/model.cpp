@@ -40,6 +40,7 @@ struct Model::State {
   Plan plan;
   MemoryPlan memory;
   Limits limits;
+  GrammarTokens grammar_tokens;
   Profiler profiler;
   Runner runner;
   Engine engine;  // last, so that its thread stops before anything that it uses goes
@@ -93,8 +94,8 @@ Generation Model::generate(Request request, std::function<void()> on_update) {
     fail("this model is an encoder: it makes embeddings, and cannot generate text");
   const auto channel = std::make_shared<Channel>(std::move(on_update));
   std::vector<std::unique_ptr<Task>> tasks;
-  tasks.push_back(
-      make_generation_task(std::move(request), state_->tokenizer(), state_->limits, channel));
+  tasks.push_back(make_generation_task(std::move(request), state_->tokenizer(),
+                                       state_->grammar_tokens, state_->limits, channel));
   state_->engine.submit(std::move(tasks));
   return Generation(channel);
 }

@@ -4,12 +4,20 @@
 #include <limits>
 
 #include "base/stopwatch.h"
+#include "sampling/grammar/constraint.h"
 #include "sampling/logprobs.h"
 #include "sampling/sampler.h"
 #include "text/reply_text.h"
 
 namespace suri {
 namespace {
+
+constexpr size_t kMaxPreservedTokens = 256;
+
+bool ends_reply(const Tokenizer& tokenizer, Token token) {
+  const auto ends = tokenizer.end_tokens();
+  return std::binary_search(ends.begin(), ends.end(), token);
+}
 
 Sampler make_sampler(const Request& request, const Tokenizer& tokenizer, int vocabulary) {
   SamplingOptions options = request.sampling;
@@ -23,14 +31,17 @@ Sampler make_sampler(const Request& request, const Tokenizer& tokenizer, int voc
 
 class GenerationTask final : public Task {
  public:
-  GenerationTask(Request request, const Tokenizer& tokenizer, const Limits& limits,
-                 std::shared_ptr<Channel> channel)
+  GenerationTask(Request request, const Tokenizer& tokenizer, GrammarTokens& grammar_tokens,
+                 const Limits& limits, std::shared_ptr<Channel> channel)
       : request_(std::move(request)),
         tokenizer_(tokenizer),
         limits_(limits),
         channel_(std::move(channel)),
         sampler_(make_sampler(request_, tokenizer, limits.vocabulary)),
         text_(std::move(request_.stop)) {
+    if (!request_.grammar.empty() || !request_.json_schema.empty()) {
+      constraint_.emplace(request_, grammar_tokens.get(tokenizer, limits.vocabulary));
+    }
     tokens = std::move(request_.prompt);
     uses_cache = request_.cache_prompt;
     const auto length = static_cast<int>(tokens.size());
@@ -55,16 +66,20 @@ class GenerationTask final : public Task {
       summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_sum_exp(logits));
       return;
     }
+    if (grammar_is_finished()) {  // it matches only the empty text
+      summary_.reason = FinishReason::end_of_text;
+      return;
+    }
     GeneratedToken chosen = choose(logits);
     const Token token = chosen.token;
     count_time();
     ++summary_.generated_tokens;
 
-    const auto ends = tokenizer_.end_tokens();
-    const bool is_end = std::binary_search(ends.begin(), ends.end(), token);
-    if (!is_end) unsent_.text += text_.push(tokenizer_.piece(token, request_.render_special));
+    const bool is_end = ends_reply(tokenizer_, token);
+    if (!is_end) unsent_.text += text_.push(shown_text(token));
     unsent_.tokens.push_back(std::move(chosen));
-    if (is_end) {
+    if (constraint_ && !is_end) constraint_->accept(token);
+    if (is_end || grammar_is_finished()) {
       summary_.reason = FinishReason::end_of_text;
     } else if (summary_.generated_tokens == request_.max_tokens || text_.stopped_by()) {
       summary_.reason = FinishReason::max_tokens;  // unless `complete` finds a stop string
@@ -92,10 +107,24 @@ class GenerationTask final : public Task {
   void fail(const std::string& message) override { end(FinishReason::error, message); }
 
  private:
+  bool grammar_is_finished() const { return constraint_ && constraint_->finished(); }
+
+  std::string_view shown_text(Token token) const {
+    const std::string_view text = tokenizer_.piece(token, true);
+    const std::vector<std::string>& preserved = request_.preserved_tokens;
+    if (std::find(preserved.begin(), preserved.end(), text) != preserved.end()) return text;
+    return tokenizer_.piece(token, request_.render_special);
+  }
+
+  Token sample(std::span<float> logits) {
+    if (constraint_) constraint_->apply(logits);
+    return sampler_.sample(logits, tokens);
+  }
+
   GeneratedToken choose(std::span<float> logits) {
-    if (!request_.top_logprobs) return {sampler_.sample(logits, tokens)};
+    if (!request_.top_logprobs) return {sample(logits)};
     std::vector<float> scratch(logits.begin(), logits.end());  // the sampler overwrites its logits
-    const Token token = sampler_.sample(scratch, tokens);
+    const Token token = sample(scratch);
     const float log_total = log_sum_exp(logits);
     return {token, logits[token] - log_total,
             top_logprobs(logits, log_total, *request_.top_logprobs)};
@@ -128,6 +157,7 @@ class GenerationTask final : public Task {
   Limits limits_;
   std::shared_ptr<Channel> channel_;
   Sampler sampler_;
+  std::optional<grammar::Constraint> constraint_;
   ReplyText text_;
   Summary summary_;
   Update unsent_;
@@ -136,12 +166,30 @@ class GenerationTask final : public Task {
 
 }  // namespace
 
+const grammar::TokenIndex& GrammarTokens::get(const Tokenizer& tokenizer, int vocabulary) {
+  using Kind = grammar::TokenText::Kind;
+  const std::lock_guard lock(mutex_);
+  if (index_) return *index_;
+  std::vector<grammar::TokenText> texts;
+  texts.reserve(vocabulary);
+  for (Token token = 0; token < vocabulary; ++token) {
+    const Kind kind = tokenizer.piece(token, false).empty() ? Kind::control : Kind::text;
+    texts.push_back(
+        {tokenizer.piece(token, true), ends_reply(tokenizer, token) ? Kind::end : kind});
+  }
+  return index_.emplace(std::move(texts));
+}
+
 std::unique_ptr<Task> make_generation_task(Request request, const Tokenizer& tokenizer,
-                                           const Limits& limits, std::shared_ptr<Channel> channel) {
+                                           GrammarTokens& grammar_tokens, const Limits& limits,
+                                           std::shared_ptr<Channel> channel) {
   limits.check(request.prompt, "the prompt");
   if (request.top_logprobs.value_or(0) < 0) fail("top_logprobs cannot be negative");
   if (request.score_prompt_from.value_or(1) < 1) fail("score_prompt_from should be at least 1");
-  return std::make_unique<GenerationTask>(std::move(request), tokenizer, limits,
+  if (request.preserved_tokens.size() > kMaxPreservedTokens) {
+    fail("there are more than {} preserved tokens", kMaxPreservedTokens);
+  }
+  return std::make_unique<GenerationTask>(std::move(request), tokenizer, grammar_tokens, limits,
                                           std::move(channel));
 }
 

@@ -1,0 +1,183 @@
+#include "sampling/grammar/constraint.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "sampling/grammar/gbnf.h"
+#include "sampling/grammar/masker.h"
+#include "sampling/grammar/schema.h"
+#include "sampling/grammar/triggers.h"
+
+namespace suri::grammar {
+namespace {
+
+constexpr size_t kMaxCachedMasks = 256;
+
+Grammar read_grammar(const Request& request, const TokenIndex& tokens) {
+  if (request.json_schema.empty()) return parse_gbnf(request.grammar, tokens);
+  if (!request.grammar.empty()) fail("give either a grammar or a JSON schema, not both");
+  // Models leave a blank line after their reasoning.
+  const char* root =
+      request.grammar_triggers.empty() ? "root ::= json\n" : "root ::= [ \\n]{0,4} json\n";
+  return parse_gbnf(root + schema_rules(request.json_schema, "json"), tokens);
+}
+
+template <class Key, class Choices, class Compute>
+const Choices& cached(std::unordered_map<Key, Choices>& cache, const Key& key, Compute compute) {
+  if (const auto found = cache.find(key); found != cache.end()) return found->second;
+  Choices choices = compute();
+  if (cache.size() == kMaxCachedMasks) cache.clear();
+  return cache[key] = std::move(choices);
+}
+
+}  // namespace
+
+class Constraint::Matcher {
+ public:
+  struct Choices {
+    TokenMask allowed;
+    bool finished = false;
+    bool stuck = false;
+  };
+
+  Matcher(const Request& request, const TokenIndex& tokens, size_t memory)
+      : tokens_(tokens),
+        memory_(memory),
+        recognizer_(read_grammar(request, tokens)),
+        masker_(recognizer_, tokens),
+        state_(recognizer_.start()) {
+    for (const std::string& text : request.preserved_tokens) {
+      const std::optional<Token> token = tokens.find(text);
+      if (token && !text.empty() && tokens[*token].kind == TokenText::Kind::control &&
+          !is_preserved(*token)) {
+        preserved_.push_back(*token);
+      }
+    }
+    if (!request.grammar_triggers.empty()) triggers_.emplace(request.grammar_triggers, tokens);
+    look_ahead();
+  }
+
+  const Choices& choices() const { return *choices_; }
+
+  void accept(Token token) {
+    recognizer_.renew_allowance();
+    if (!triggers_) {
+      state_ = after(token);
+    } else if (const auto rest = triggers_->rest_after(shown_text(token))) {
+      state_ = recognizer_.step(state_, *rest);
+      triggers_.reset();
+      by_pending_text_.clear();
+    } else {
+      triggers_->push(shown_text(token));
+    }
+    if (recognizer_.bytes() > memory_) free_memory();
+    look_ahead();
+  }
+
+ private:
+  bool is_preserved(Token token) const {
+    return std::find(preserved_.begin(), preserved_.end(), token) != preserved_.end();
+  }
+
+  std::string_view shown_text(Token token) const {
+    return tokens_[token].kind == TokenText::Kind::text || is_preserved(token) ? tokens_[token].text
+                                                                               : "";
+  }
+
+  State after(Token token) {
+    const bool is_text = tokens_[token].kind == TokenText::Kind::text;
+    State by_text = kDead;
+    if (is_text) by_text = recognizer_.step(state_, tokens_[token].text);
+    if (is_preserved(token)) by_text = recognizer_.step_spelled(state_, tokens_[token].text);
+    return recognizer_.either(by_text, recognizer_.step_token(state_, token, is_text));
+  }
+
+  void look_ahead() {
+    choices_ = triggers_
+                   ? &cached(by_pending_text_, triggers_->pending(), [&] { return free_choices(); })
+                   : &cached(by_state_, state_, [&] { return governed_choices(); });
+  }
+
+  /// Anything but a token that completes a trigger and then breaks the grammar.
+  Choices free_choices() {
+    Choices choices{tokens_.text_tokens()};
+    for (Token token = 0; token < tokens_.size(); ++token) choices.allowed.add(token);
+    for (const Token token : triggers_->completing_tokens()) {
+      recognizer_.spend(1);
+      const std::optional<std::string_view> rest = triggers_->rest_after(shown_text(token));
+      if (rest && recognizer_.step(state_, *rest) == kDead) choices.allowed.remove(token);
+    }
+    return choices;
+  }
+
+  Choices governed_choices() {
+    TokenMask allowed = masker_.readable_tokens(state_);
+    add_named_tokens(allowed);
+    for (const Token token : preserved_) {
+      if (after(token) != kDead) allowed.add(token);
+    }
+    for (const Token token : tokens_.end_tokens()) allowed.remove(token);
+    const bool may_go_on = !allowed.empty();
+    const bool may_end = recognizer_.may_end(state_);
+    for (const Token token : tokens_.end_tokens()) {
+      if (may_end || recognizer_.may_end(after(token))) allowed.add(token);
+    }
+    const bool stuck = !may_end && allowed.empty();
+    return {std::move(allowed), may_end && !may_go_on, stuck};
+  }
+
+  void add_named_tokens(TokenMask& allowed) {
+    const std::vector<Node> nodes = recognizer_.token_nodes(state_);
+    const auto negated = std::find_if(nodes.begin(), nodes.end(), [](const Node& node) {
+      return node.kind == Node::Kind::other_token;
+    });
+    if (negated != nodes.end()) {
+      // Only the token that this one leaves out is in doubt.
+      const auto token = static_cast<Token>(negated->operand);
+      allowed = tokens_.text_tokens();
+      if (allowed.has(token) && after(token) == kDead) allowed.remove(token);
+    }
+    for (const Node& node : nodes) {
+      if (node.kind == Node::Kind::token) allowed.add(static_cast<Token>(node.operand));
+    }
+  }
+
+  void free_memory() {
+    state_ = recognizer_.keep_only(state_);
+    masker_.forget();
+    by_state_.clear();
+    if (recognizer_.bytes() > kDefaultMemory / 2) {
+      fail("the grammar is too ambiguous, or the reply nests too deeply: matching needs over {}",
+           format_bytes(kDefaultMemory / 2));
+    }
+  }
+
+  const TokenIndex& tokens_;
+  size_t memory_;
+  Recognizer recognizer_;
+  Masker masker_;
+  State state_;
+  std::vector<Token> preserved_;
+  /// Present until one has appeared.
+  std::optional<Triggers> triggers_;
+  std::unordered_map<State, Choices> by_state_;
+  std::unordered_map<std::string, Choices> by_pending_text_;
+  const Choices* choices_ = nullptr;
+};
+
+Constraint::Constraint(const Request& request, const TokenIndex& tokens, size_t memory)
+    : matcher_(std::make_unique<Matcher>(request, tokens, memory)) {}
+
+Constraint::~Constraint() = default;
+
+bool Constraint::finished() const { return matcher_->choices().finished; }
+
+void Constraint::apply(std::span<float> logits) const {
+  if (matcher_->choices().stuck) fail("the model has no token that the grammar allows next");
+  matcher_->choices().allowed.apply(logits);
+}
+
+void Constraint::accept(Token token) { matcher_->accept(token); }
+
+}  // namespace suri::grammar

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "sampling/grammar/token_index.h"
+#include "suri/generation.h"
+
+namespace suri::grammar {
+
+/// Holds one reply to its request's grammar or schema. It shares nothing that changes, so its
+/// masks, and the point at which it passes a limit, depend on that reply alone.
+class Constraint {
+ public:
+  static constexpr size_t kDefaultMemory = 32 << 20;
+
+  /// Reads the request's `grammar` or `json_schema`, `grammar_triggers` and `preserved_tokens`,
+  /// and throws `Error` if they are invalid. `tokens` must outlive the constraint. Past `memory`
+  /// bytes it forgets the states that it has left behind.
+  Constraint(const Request& request, const TokenIndex& tokens, size_t memory = kDefaultMemory);
+  ~Constraint();
+
+  /// The text matches, and no token can add to it.
+  bool finished() const;
+  /// Bans the tokens that cannot come next. Throws `Error` if that is all of them.
+  void apply(std::span<float> logits) const;
+  /// Moves past an allowed token that is not an end token. Throws `Error` past a limit.
+  void accept(Token token);
+
+ private:
+  class Matcher;
+  std::unique_ptr<Matcher> matcher_;
+};
+
+}  // namespace suri::grammar

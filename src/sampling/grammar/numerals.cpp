@@ -1,0 +1,111 @@
+#include "sampling/grammar/numerals.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "sampling/grammar/pattern.h"
+
+namespace suri::grammar {
+namespace {
+
+constexpr uint32_t kMaxStep = 1000;
+
+struct Decimal {
+  explicit Decimal(std::string_view text) : negative(text.starts_with('-')) {
+    text.remove_prefix(negative);
+    whole = text.substr(0, text.find('.'));
+    fraction = text.substr(std::min(whole.size() + 1, text.size()));
+  }
+
+  bool negative;
+  std::string_view whole;
+  /// Does not end with a zero.
+  std::string_view fraction;
+};
+
+enum Order : uint32_t { less, equal, greater };
+
+Order compare(char a, char b) { return a < b ? less : a == b ? equal : greater; }
+
+}  // namespace
+
+std::string plain_decimal(double value) {
+  char text[400];
+  return {text, std::to_chars(text, std::end(text), value + 0.0, std::chars_format::fixed).ptr};
+}
+
+Automaton numerals(Budget& budget, size_t whole_digits, size_t fraction_digits) {
+  return matching(budget,
+                  format(R"(^(?!-[0.]*$)-?(0|[1-9]\d{{0,{}}}){}$)", whole_digits - 1,
+                         fraction_digits > 0 ? format(R"((\.\d{{1,{}}})?)", fraction_digits) : ""));
+}
+
+Automaton beyond(Budget& budget, std::string_view bound, int side, bool or_equal) {
+  const Decimal limit(bound);
+  // A key is a phase, the digits read in it, and how they compare with the bound's magnitude.
+  enum Phase : uint32_t { sign, whole, fraction, decided };
+  const auto settled = [](Order order) { return StateKey{decided, 0, order}; };
+  return explore(budget, {sign, 0, equal}, [&](const StateKey& key, const AddEdge& add_edge) {
+    const uint32_t phase = key[0];
+    const uint32_t digits = key[1];
+    const auto order = static_cast<Order>(key[2]);
+    const Order whole_order = digits < limit.whole.size() ? less : order;
+    const auto after_digit = [&](char digit) -> StateKey {
+      if (phase == decided) return key;
+      if (phase == sign && limit.negative) return settled(less);
+      if (phase == fraction) {
+        const bool inside = digits < limit.fraction.size();
+        const Order next = compare(digit, inside ? limit.fraction[digits] : '0');
+        return next == equal ? StateKey{fraction, digits + inside, equal} : settled(next);
+      }
+      if (digits == limit.whole.size()) return settled(greater);
+      return {whole, digits + 1, order == equal ? compare(digit, limit.whole[digits]) : order};
+    };
+    for (char digit = '0'; digit <= '9'; ++digit) {
+      add_edge(CharacterSet::of(digit), after_digit(digit));
+    }
+    if (phase == sign) {
+      add_edge(CharacterSet::of('-'), limit.negative ? StateKey{whole, 0, equal} : settled(less));
+      return false;
+    }
+    Order outcome = phase == whole ? whole_order : order;
+    add_edge(CharacterSet::of('.'),
+             outcome == equal ? StateKey{fraction, 0, equal} : settled(outcome));
+    if (outcome == equal && (phase == whole ? 0 : digits) < limit.fraction.size()) outcome = less;
+    return outcome == equal ? or_equal : (outcome == greater) == ((side > 0) != limit.negative);
+  });
+}
+
+Automaton multiples_of(Budget& budget, std::string_view step) {
+  const Decimal decimal(step);
+  if (decimal.negative || step == "0") fail("it should be positive");
+  // Shifted by the step's decimal places, both numbers are whole.
+  const auto places = static_cast<uint32_t>(decimal.fraction.size());
+  uint32_t modulus = 0;
+  for (const char digit : step) {
+    if (digit != '.') modulus = modulus * 10 + (digit - '0');
+    if (modulus > kMaxStep) fail("without its point it should be at most {}", kMaxStep);
+  }
+  // A key is whether the point has been passed, the places read since, and the remainder.
+  return explore(budget, {0, 0, 0}, [&](const StateKey& key, const AddEdge& add_edge) {
+    const uint32_t past_point = key[0];
+    uint32_t remainder = key[2];
+    if (past_point == 0) {
+      add_edge(CharacterSet::of('-'), key);
+      add_edge(CharacterSet::of('.'), {1, 0, remainder});
+    }
+    if (past_point == 1 && key[1] == places) {
+      add_edge(CharacterSet::of('0'), key);
+      return remainder == 0;
+    }
+    for (uint32_t digit = 0; digit < 10; ++digit) {
+      add_edge(CharacterSet::of('0' + digit),
+               {past_point, key[1] + past_point, (remainder * 10 + digit) % modulus});
+    }
+    for (uint32_t place = key[1]; place < places; ++place) remainder = remainder * 10 % modulus;
+    return remainder == 0;
+  });
+}
+
+}  // namespace suri::grammar

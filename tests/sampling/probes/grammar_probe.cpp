@@ -1,0 +1,124 @@
+// grammar_probe [VOCABULARY]: answers one JSON request a line.
+//
+// A request has "schema" (JSON text) or "grammar", "walks" (how many random replies to make) and
+// "texts" (to feed, longest token first). The answer has "error", or else "walks", "accepted" and
+// timings. VOCABULARY is a JSON list of tokens, each a list of bytes; the default is single bytes.
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "sampling/grammar/constraint.h"
+
+namespace {
+
+using nlohmann::json;
+using namespace suri;
+using namespace suri::grammar;
+
+struct Timings {
+  double setup = 0;
+  std::vector<double> masks;
+};
+
+std::string walk(const Request& request, const TokenIndex& tokens, std::mt19937& random) {
+  Constraint constraint(request, tokens);
+  std::string text;
+  while (!constraint.finished()) {
+    std::vector<float> logits(tokens.size());
+    constraint.apply(logits);
+    // Closing marks grow likelier with length, so that every walk ends.
+    std::vector<double> weights(tokens.size());
+    for (Token token = 0; token < tokens.size(); ++token) {
+      const std::string_view piece = tokens[token].text;
+      const bool closes = piece.find_first_not_of("\"]}") == std::string_view::npos;
+      if (logits[token] == 0) weights[token] = closes ? 1 + text.size() / 8.0 : 1;
+      if (piece == "\"") weights[token] *= 8;
+    }
+    const Token token = std::discrete_distribution<Token>(weights.begin(), weights.end())(random);
+    if (tokens[token].kind == TokenText::Kind::end) break;
+    text += tokens[token].text;
+    constraint.accept(token);
+  }
+  return text;
+}
+
+bool accepts(const Request& request, const TokenIndex& tokens, std::string_view text,
+             Timings& timings) {
+  Stopwatch watch;
+  Constraint constraint(request, tokens);
+  timings.setup = watch.lap();
+  std::vector<float> logits(tokens.size());
+  const auto allows = [&](Token token) {
+    logits[token] = 0;
+    constraint.apply(logits);
+    return logits[token] == 0;
+  };
+  while (!text.empty()) {
+    size_t length = std::min(text.size(), tokens.longest_text());
+    while (!tokens.find(text.substr(0, length))) --length;
+    const Token token = *tokens.find(text.substr(0, length));
+    text.remove_prefix(length);
+    watch.lap();
+    if (!allows(token)) return false;
+    constraint.accept(token);
+    timings.masks.push_back(watch.lap());
+  }
+  return allows(tokens.end_tokens()[0]);
+}
+
+json answer(const json& question, const TokenIndex& tokens) {
+  const Request request{.grammar = question.value("grammar", ""),
+                        .json_schema = question.value("schema", "")};
+  const Constraint checked(request, tokens);
+  json reply{{"walks", json::array()}, {"accepted", json::array()}};
+  std::mt19937 random(1);
+  for (int i = 0; i < question.value("walks", 0); ++i) {
+    reply["walks"].push_back(walk(request, tokens, random));
+  }
+  Timings timings;
+  for (const json& text : question.value("texts", json::array())) {
+    reply["accepted"].push_back(accepts(request, tokens, text.get<std::string>(), timings));
+  }
+  reply["setup_seconds"] = timings.setup;
+  reply["mask_seconds"] = timings.masks;
+  return reply;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  std::vector<std::string> pieces;
+  if (count > 1) {
+    for (const json& token : json::parse(std::ifstream(arguments[1]))) {
+      const auto bytes = token.get<std::vector<uint8_t>>();
+      pieces.emplace_back(bytes.begin(), bytes.end());
+    }
+  } else {
+    for (int byte = 0; byte < 256; ++byte) pieces.emplace_back(1, static_cast<char>(byte));
+  }
+  std::vector<TokenText> texts{{"", TokenText::Kind::end}};
+  for (const std::string& piece : pieces) texts.push_back({piece});
+  Stopwatch watch;
+  const TokenIndex tokens(std::move(texts));
+  const double index_seconds = watch.lap();
+
+  for (std::string line; std::getline(std::cin, line);) {
+    json reply;
+    try {
+      reply = answer(json::parse(line), tokens);
+    } catch (const Error& error) {
+      reply["error"] = error.what();
+    }
+    reply["index_seconds"] = index_seconds;
+    std::cout << reply.dump(-1, ' ', true) << std::endl;
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
