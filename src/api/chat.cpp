@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "api/vocabulary.h"
-#include "base/error.h"
+#include "sampling/grammar/schema.h"
 #include "text/chat/prompt.h"
 #include "text/chat/reply_grammar.h"
 #include "text/chat/reply_reader.h"
@@ -19,7 +19,8 @@ void constrain(const ChatRequest& conversation, const chat::ReplySyntax& syntax,
     request.grammar = conversation.grammar;
     request.json_schema = conversation.json_schema;
   } else {
-    fail("a grammar cannot be combined with tools or reasoning");
+    request.grammar = chat::reply_grammar(conversation, syntax, {schema_rules, gbnf_literal});
+    request.json_schema.clear();
   }
 }
 

@@ -1,0 +1,362 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "api/chat_support.h"
+#include "sampling/grammar/gbnf.h"
+#include "sampling/grammar/recognizer.h"
+
+namespace suri::test {
+namespace {
+
+using testing::IsSupersetOf;
+using testing::MatchesRegex;
+
+/// Joins the deltas as a client would, and checks them against the parser's own message.
+Message parse(ReplyParser parser, std::string_view reply,
+              const std::function<size_t()>& next_size) {
+  Message message{"assistant"};
+  const auto take = [&](const std::vector<ChatDelta>& deltas) {
+    for (const ChatDelta& delta : deltas) {
+      if (delta.kind == ChatDelta::Kind::content) {
+        message.content += delta.text;
+      } else if (delta.kind == ChatDelta::Kind::reasoning) {
+        message.reasoning += delta.text;
+      } else {
+        if (delta.kind == ChatDelta::Kind::call)
+          message.tool_calls.push_back({delta.id, delta.name});
+        ASSERT_EQ(delta.index + 1, std::ssize(message.tool_calls));
+        message.tool_calls.back().arguments += delta.text;
+      }
+    }
+  };
+  while (!reply.empty()) {
+    const size_t size = std::min(next_size(), reply.size());
+    take(parser.push(reply.substr(0, size)));
+    reply.remove_prefix(size);
+  }
+  take(parser.finish());
+  EXPECT_EQ(message, parser.message());
+  return message;
+}
+
+Message parse(const ReplyParser& parser, std::string_view reply) {
+  return parse(parser, reply, [&] { return reply.size(); });
+}
+
+/// "reasoning|content|name arguments|name arguments"
+std::string summary(const Message& message) {
+  std::string text = message.reasoning + '|' + message.content;
+  for (const ToolCall& call : message.tool_calls) text += '|' + call.name + ' ' + call.arguments;
+  return text;
+}
+
+std::string tagged(const std::string& body) { return "<tool_call>\n" + body + "\n</tool_call>"; }
+
+std::string xml(const std::vector<std::pair<std::string, std::string>>& parameters) {
+  std::string text = "<function=brew>\n";
+  for (const auto& [name, value] : parameters) {
+    text += format("<parameter={}>\n{}\n</parameter>\n", name, value);
+  }
+  return tagged(text + "</function>");
+}
+
+const std::string kBrewJson = R"({"name": "brew", "arguments": {"cups": 2}})";
+const std::string kWaitJson = R"({"name": "wait", "arguments": {}})";
+const std::string kLlamaJson = R"({"name": "brew", "parameters": {"cups": 2}})";
+const std::string kOne = R"(|brew {"cups": 2})";
+const std::string kBoth = kOne + "|wait {}";
+
+struct Case {
+  std::string chat_template;
+  std::string reply;
+  std::string expected;
+};
+
+const Case kCases[] = {
+    {kHermes, " a < b <tool \n", "| a < b <tool \n"},
+    {kHermes, "Sure.\n" + tagged(kBrewJson) + "\n" + tagged(kWaitJson) + "\n", "|Sure." + kBoth},
+    {kPlain, tagged(kBrewJson) + "\nDone.", "|Done." + kOne},
+    {kHermes, tagged(R"({"arguments": {"cups": 2}, "name": "brew"})"), "|" + kOne},
+    {kHermes, tagged(R"({"name": "brew", "arguments": "{\"cups\": 2}"})"), "|" + kOne},
+    {kHermes, tagged(R"({"name": "brew", "arguments": {"cups": 2})"), "|" + kOne},
+    {kHermes, tagged(R"({"name": "other"})"), "||other {}"},
+    {kHermes, tagged(R"({"name": "f", "arguments": {"a": "</tool_call>}\"é\u00e9"}})"),
+     R"(||f {"a": "</tool_call>}\"é\u00e9"})"},
+    {kHermes,
+     tagged("{\"name\": \"f\", \"arguments\": {\"a\": [True, None, ], \"b\": \"\n\\d\",}}"),
+     R"(||f {"a": [true, null], "b": "\n\\d"})"},
+    {kHermes, "<tool_call>" + tagged(kBrewJson), "|<tool_call>" + kOne},
+    {kHermes, "Use " + tagged("brew(2)"), "|Use " + tagged("brew(2)")},
+    {kHermes, R"(<tool_call>{"name": "br)", R"(|<tool_call>{"name": "br)"},
+    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": "b)", R"(||f {"a": "b)"},
+    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": 01}})", R"(|01}}|f {"a": )"},
+
+    {kCoder, "Sure.\n\n" + xml({{"cups", "2"}}) + "\n<function=wait></function>", "|Sure." + kBoth},
+    {kCoder, xml({{"room", "007"}, {"hot", "True"}, {"tags", R"(["a"])"}, {"tea", "1"}}),
+     R"(||brew {"room": "007", "hot": true, "tags": ["a"], "tea": "1"})"},
+    {kCoder, xml({{"note", "12"}, {"cups", "few"}, {"other", "1.5"}, {"room", ""}}),
+     R"(||brew {"note": "12", "cups": "few", "other": 1.5, "room": ""})"},
+    {kCoder, xml({{"room", "\n <a href=\"\\\">\n</p>\n"}, {"note", "null"}}),
+     R"(||brew {"room": "\n <a href=\"\\\">\n</p>\n", "note": null})"},
+    {kCoder, "<function=brew>\n<parameter=cups>\n2", "|<parameter=cups>\n2|brew {"},
+    {kCoder, tagged(kBrewJson), "|" + tagged(kBrewJson)},
+
+    {kLlama, kLlamaJson, "|" + kOne},
+    {kLlama, "<|python_tag|>" + kLlamaJson + R"(; {"type": "function", "name": "wait"})",
+     "|" + kBoth},
+    {kLlama, R"({"name": "Ann", "age": 3})", R"(|{"name": "Ann", "age": 3})"},
+    {kLlama, "Write " + kLlamaJson, "|Write " + kLlamaJson},
+
+    {kNemo,
+     R"([TOOL_CALLS][{"name": "brew", "arguments": {"cups": 2}, "id": "abcdefghi"}, )" + kWaitJson +
+         "]",
+     "|" + kBoth},
+    {kSmall,
+     R"([THINK]Hm.[/THINK]So.[TOOL_CALLS]brew[CALL_ID]abcdefghi[ARGS]{"cups": 2})"
+     "[TOOL_CALLS]wait[ARGS]{}",
+     "Hm.|So." + kBoth},
+    {kSmall, "[TOOL_CALLS]no idea", "|[TOOL_CALLS]no idea"},
+    {kGranite, "<|tool_call|>[" + kBrewJson + ", " + kWaitJson + "]", "|" + kBoth},
+
+    {kMayThink, "\n<think>\nHm.\n\nSo.\n</think>\n\nYes. <think>", "Hm.\n\nSo.|Yes. <think>"},
+    {kMayThink, "<think>" + tagged(kWaitJson) + "</think>" + tagged(kBrewJson),
+     tagged(kWaitJson) + "|" + kOne},
+    {kThinking, "Hm.</think>Yes.", "Hm.|Yes."},
+    {kThinking, "Hm.</thi", "Hm.</thi|"},
+    {turns(kHermesCalls, "<think></think>"), "<think>", "|<think>"},
+    {kGranite, "<think>Hm.</think><response>Yes.</response>", "Hm.|Yes."},
+    {"{# Here is my thought process: #}" + kPlain,
+     "Here is my thought process:\nHm.\nHere is my response:\nYes.", "Hm.|Yes."},
+};
+
+ReplyParser parser_for(const std::string& chat_template) {
+  return load(chat_template).chat(with_tools()).parser;
+}
+
+TEST(ChatReply, ParsesEachFormatHoweverItIsSplit) {
+  for (const Case& test : kCases) {
+    const ReplyParser parser = parser_for(test.chat_template);
+    const Message whole = parse(parser, test.reply);
+    EXPECT_EQ(summary(whole), test.expected) << test.reply;
+    for (size_t size = 1; size < test.reply.size(); ++size) {
+      ASSERT_EQ(parse(parser, test.reply, [&] { return size; }), whole) << test.reply;
+    }
+  }
+}
+
+TEST(ChatReply, DamagedRepliesLoseNoText) {
+  std::mt19937 random(1);
+  for (const Case& test : kCases) {
+    const ReplyParser parser = parser_for(test.chat_template);
+    for (int round = 0; round < 200; ++round) {
+      std::string reply = test.reply;
+      const std::string& other = kCases[random() % std::size(kCases)].reply;
+      reply.insert(random() % reply.size(), other.substr(random() % other.size(), random() % 20));
+      reply.erase(random() % reply.size(), random() % 3);
+      // Only a call's id and type, and the keys that they replace, are ever dropped.
+      const bool has_extras =
+          reply.find("id") != std::string::npos || reply.find("type") != std::string::npos ||
+          reply.find("[CALL_ID]") != std::string::npos || reply.find("[ARGS]") != std::string::npos;
+      reply.insert(random() % (reply.size() + 1), "@");
+      reply.resize(reply.size() - random() % 2 * (random() % reply.size()));
+      const Message message = parse(parser, reply);
+      ASSERT_EQ(parse(parser, reply, [&] { return random() % 7; }), message) << reply;
+      const std::string text = summary(message);
+      if (has_extras) continue;
+      ASSERT_EQ(std::count(text.begin(), text.end(), '@'),
+                std::count(reply.begin(), reply.end(), '@'))
+          << reply;
+    }
+  }
+}
+
+TEST(ChatReply, FinishedArgumentsAreValidJson) {
+  const ReplyParser parser = parser_for(kHermes);
+  const std::string parts[] = {"{",  "}",      "[", "]", ",", ":", " ", "\"a\"", "\"a\":", "\"",
+                               "\\", "\\u00e", "1", "0", "-", ".", "e", "true",  "None",   "\n"};
+  std::mt19937 random(2);
+  int finished = 0;
+  for (int round = 0; round < 30000; ++round) {
+    std::string arguments = R"({"a":)";
+    for (size_t count = random() % 6; count > 0; --count) {
+      arguments += parts[random() % std::size(parts)];
+    }
+    arguments += '}';
+    const Message message = parse(parser, tagged(R"({"name":"f","arguments":)" + arguments + "}"));
+    const std::string& parsed = message.tool_calls.at(0).arguments;
+    if (nlohmann::json::accept(arguments) && arguments.find('\n') == std::string::npos) {
+      ASSERT_EQ(parsed, arguments);
+    }
+    // A string that never closes takes the rest of the reply with it.
+    if (!message.content.empty() || parsed.ends_with("</tool_call>")) continue;
+    ASSERT_TRUE(nlohmann::json::accept(parsed)) << arguments;
+    ++finished;
+  }
+  EXPECT_GT(finished, 1000);
+}
+
+TEST(ChatReply, StreamsArgumentsAsTheyCome) {
+  for (const auto& [chat_template, start] :
+       {std::pair{kHermes, R"(<tool_call>{"name": "brew", "arguments": {"room": ")"},
+        std::pair{kCoder, "<tool_call>\n<function=brew>\n<parameter=room>\n"}}) {
+    ReplyParser parser = parser_for(chat_template);
+    EXPECT_EQ(parser.push(start).at(0).name, "brew");
+    EXPECT_EQ(parser.push("hall").at(0).text, "hall");
+  }
+}
+
+TEST(ChatReply, LongRepliesTakeLinearTime) {
+  for (const Case& test : {Case{kHermes, R"(<tool_call>{"name":"f","arguments":{"a":)", "["},
+                           Case{kHermes, "", "<tool_call>"}, Case{kHermes, "a", " "},
+                           Case{kCoder, "<function=brew><parameter=cups>", "\n</parameter"},
+                           Case{kSmall, "", "[TOOL_CALLS]"}}) {
+    std::string reply = test.reply;
+    while (reply.size() < 1'000'000) reply += test.expected;
+    const Message message = parse(parser_for(test.chat_template), reply, [] { return 64; });
+    EXPECT_GT(summary(message).size(), 999'900U);
+  }
+}
+
+TEST(ChatReply, IdsRepeatOnlyForTheSameCall) {
+  const std::string reply = tagged(kWaitJson) + tagged(kWaitJson);
+  const auto calls = parse(parser_for(kHermes), reply).tool_calls;
+  EXPECT_EQ(parse(parser_for(kHermes), reply).tool_calls, calls);
+  EXPECT_NE(calls.at(0).id, calls.at(1).id);
+  ChatRequest later = with_tools();
+  later.messages.push_back({"user", "Again"});
+  EXPECT_NE(parse(load(kHermes).chat(later).parser, reply).tool_calls.at(0).id, calls[0].id);
+  EXPECT_THAT(parse(parser_for(kSmall), "[TOOL_CALLS]wait[ARGS]{}").tool_calls.at(0).id,
+              MatchesRegex("[a-zA-Z0-9]{9}"));
+}
+
+TEST(ChatReply, FollowsTheToolOptions) {
+  const Vocabulary vocabulary = load(kHermes);
+  ChatRequest request = with_tools();
+  const Chat free = vocabulary.chat(request, {.max_tokens = 5});
+  EXPECT_EQ(free.request.grammar, "");
+  EXPECT_EQ(free.request.max_tokens, 5);
+  EXPECT_THAT(free.request.preserved_tokens,
+              IsSupersetOf({"<tool_call>", "</tool_call>", "</think>"}));
+
+  const std::string reply = tagged(kBrewJson) + tagged(kWaitJson);
+  request.parallel_tool_calls = false;
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "|" + kOne);
+  request.tool_choice = ToolChoice::none;
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "|" + reply);
+}
+
+bool allows(const Chat& chat, const std::string& reply) {
+  grammar::Recognizer recognizer(grammar::parse_gbnf(chat.request.grammar, grammar::TokenIndex()));
+  const grammar::State state = recognizer.step(recognizer.start(), reply);
+  return state != grammar::kDead && recognizer.may_end(state);
+}
+
+TEST(ChatGrammar, DemandsValidCallsInEachFormat) {
+  const std::string list = "[" + kBrewJson + ", " + kWaitJson + "]";
+  const Case cases[] = {
+      {kHermes, tagged(kBrewJson) + "\n" + tagged(kWaitJson)},
+      {kPlain, tagged(kBrewJson) + "\n" + tagged(kWaitJson)},
+      {kCoder, xml({{"cups", "2"}}) + "\n" + tagged("<function=wait>\n</function>")},
+      {kLlama, kLlamaJson + R"(; {"name": "wait", "parameters": {}})"},
+      {kNemo, "[TOOL_CALLS]" + list},
+      {kSmall, R"([TOOL_CALLS]brew[CALL_ID]abcdefghi[ARGS]{"cups": 2}[TOOL_CALLS]wait[ARGS]{})"},
+      {kGranite, "<|tool_call|>" + list},
+  };
+  for (const Case& test : cases) {
+    SCOPED_TRACE(test.reply);
+    const Vocabulary vocabulary = load(test.chat_template);
+    ChatRequest request = with_tools();
+    request.tool_choice = ToolChoice::required;
+    const Chat chat = vocabulary.chat(request);
+    EXPECT_TRUE(allows(chat, test.reply));
+    EXPECT_EQ(summary(parse(chat.parser, test.reply)), "|" + kBoth);
+    EXPECT_FALSE(allows(chat, ""));
+    EXPECT_FALSE(allows(chat, "Sure. " + test.reply));
+    EXPECT_FALSE(allows(chat, std::string(test.reply).insert(test.reply.find('2'), "1")));
+    request.parallel_tool_calls = false;
+    EXPECT_FALSE(allows(vocabulary.chat(request), test.reply));
+  }
+}
+
+TEST(ChatGrammar, DemandsTheNamedTool) {
+  ChatRequest request = with_tools();
+  request.tool_choice = ToolChoice::named;
+  request.tool_name = "brew";
+  const Chat chat = load(kCoder).chat(request);
+  const std::string reply =
+      xml({{"cups", "2"}, {"room", "<b>\n</param"}, {"tea", "green"}, {"note", "\"1\""}});
+  EXPECT_TRUE(allows(chat, reply));
+  EXPECT_EQ(summary(parse(chat.parser, reply)),
+            R"(||brew {"cups": 2, "room": "<b>\n</param", "tea": "green", "note": "1"})");
+  EXPECT_FALSE(allows(chat, reply + reply));
+  EXPECT_FALSE(allows(chat, tagged("<function=wait>\n</function>")));
+  EXPECT_FALSE(allows(chat, xml({{"room", "hall"}})));
+  EXPECT_FALSE(allows(chat, xml({{"cups", "2"}, {"tea", "red"}})));
+  EXPECT_FALSE(allows(chat, xml({{"cups", "2"}, {"room", "a</parameter>b"}})));
+}
+
+TEST(ChatGrammar, LeavesRoomForReasoning) {
+  ChatRequest request{.messages = {{"user", "Hi"}}, .json_schema = R"({"type": "integer"})"};
+  EXPECT_EQ(load(kHermes).chat(request).request.json_schema, request.json_schema);
+
+  const Chat optional = load(kMayThink).chat(request);
+  EXPECT_TRUE(allows(optional, "7"));
+  EXPECT_TRUE(allows(optional, "<think>\n1 << 2 </th </think <</think>\n\n7"));
+  EXPECT_FALSE(allows(optional, "<think>Hm.</think>No.</think>7"));
+  EXPECT_FALSE(allows(optional, "<think>Hm.</think>"));
+  EXPECT_TRUE(allows(load(kGranite).chat(request), "<think>Hm.</think><response>7</response>"));
+
+  request.json_schema.clear();
+  request.grammar = "# root\nroot ::= \"root\" | [root] root";
+  const Chat opened = load(kThinking).chat(request);
+  EXPECT_TRUE(allows(opened, "Hm.</think>troot"));
+  EXPECT_FALSE(allows(opened, "root"));
+
+  request.tools = {kBrew};
+  const Chat either = load(kMayThink).chat(request);
+  EXPECT_TRUE(allows(either, "root"));
+  EXPECT_TRUE(allows(either, "<think>Hm.</think>\n" + tagged(kBrewJson)));
+}
+
+/// Takes random bytes that the grammar allows, leaning towards those that end things.
+std::string random_reply(grammar::Recognizer& recognizer, std::mt19937& random) {
+  const std::string_view endings[] = {"</think>", "[/THINK]", "\n</parameter>", "\""};
+  std::string reply;
+  for (grammar::State state = recognizer.start(); !recognizer.may_end(state);) {
+    std::string next(1, static_cast<char>(random() % 128));
+    if (random() % 16 == 0) next = endings[random() % std::size(endings)];
+    recognizer.renew_allowance();
+    if (recognizer.step(state, next) == grammar::kDead) continue;
+    state = recognizer.step(state, next);
+    reply += next;
+  }
+  return reply;
+}
+
+TEST(ChatGrammar, WhateverItAllowsParsesAsAValidCall) {
+  std::mt19937 random(3);
+  ChatRequest request = with_tools();
+  request.tool_choice = ToolChoice::named;
+  request.tool_name = "brew";
+  for (const std::string& source :
+       {kMayThink, kThinking, kCoder, kLlama, kNemo, kSmall, kGranite}) {
+    const Chat chat = load(source).chat(request);
+    grammar::Recognizer recognizer(
+        grammar::parse_gbnf(chat.request.grammar, grammar::TokenIndex()));
+    for (int round = 0; round < 40; ++round) {
+      const std::string reply = random_reply(recognizer, random);
+      SCOPED_TRACE(reply);
+      const Message message = parse(chat.parser, reply);
+      EXPECT_EQ(message.content, "");
+      ASSERT_EQ(message.tool_calls.size(), 1U);
+      const auto arguments = nlohmann::json::parse(message.tool_calls[0].arguments);
+      EXPECT_LE(arguments.at("cups").get<double>(), 9);
+      EXPECT_THAT(arguments.value("tea", "green"), testing::AnyOf("green", "black"));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace suri::test
