@@ -8,12 +8,6 @@
 #include "text/tokenizer/vocabulary.h"
 
 namespace suri {
-namespace {
-
-using namespace tokenizer;
-
-/// Encoders count a word's bytes in 32 bits.
-constexpr size_t kMaxTextBytes = size_t{1} << 30;
 
 /// The special tokens that a model wants around its input.
 struct Frame {
@@ -26,6 +20,13 @@ struct Frame {
   /// Whether the second text of a pair has token type 1.
   bool pair_has_types = false;
 };
+
+namespace {
+
+using namespace tokenizer;
+
+/// Encoders count a word's bytes in 32 bits.
+constexpr size_t kMaxTextBytes = size_t{1} << 30;
 
 /// BERT's [CLS] and [SEP] are not optional, whatever a file's flags say.
 Frame read_bert_frame(const Metadata& metadata, const Vocabulary& vocabulary) {

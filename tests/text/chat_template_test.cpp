@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "support/repeated.h"
 #include "suri/error.h"
 
 namespace suri {
@@ -26,12 +27,6 @@ std::string show(std::string_view source, const Json& variables = Json::object()
   } catch (const Error& error) {
     return error.what();
   }
-}
-
-std::string repeated(std::string_view text, int times) {
-  std::string result;
-  for (int i = 0; i < times; ++i) result += text;
-  return result;
 }
 
 struct Case {

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/format.h"
+#include "support/repeated.h"
 #include "suri/error.h"
 #include "suri/log.h"
 #include "text/tokenizer/keys.h"
@@ -100,12 +101,6 @@ std::vector<Metadata> lossless() {
     all.push_back(byte_bpe(pre));
   }
   return all;
-}
-
-std::string repeated(std::string_view unit, int count) {
-  std::string text;
-  for (int i = 0; i < count; ++i) text += unit;
-  return text;
 }
 
 std::string random_text(std::mt19937& random) {

@@ -5,7 +5,6 @@
 namespace suri {
 
 using namespace chat;
-using Kind = ChatDelta::Kind;
 
 ReplyReader::ReplyReader(ReplySyntax syntax, std::string_view prompt)
     : syntax_(std::move(syntax)), hash_(extend_hash(0, prompt)) {
@@ -31,7 +30,7 @@ std::vector<ChatDelta> ReplyReader::finish() {
       release_held_byte();
     }
   }
-  if (state_ != State::in_thought && call_count_ == 0) emit(Kind::content, spaces_);
+  if (state_ != State::in_thought && call_count_ == 0) emit(ChatDelta::Kind::content, spaces_);
   spaces_.clear();
   return std::exchange(deltas_, {});
 }
@@ -84,12 +83,13 @@ void ReplyReader::release_held_byte() {
 void ReplyReader::take_text(char byte) {
   if (is_space(byte)) {
     if (!drops_spaces_) spaces_ += byte;
-    if (markers_.empty()) emit(Kind::content, std::exchange(spaces_, {}));
+    if (markers_.empty()) emit(ChatDelta::Kind::content, std::exchange(spaces_, {}));
     return;
   }
   if (state_ != State::in_thought && state_ != State::in_answer) enter(State::in_answer);
   spaces_ += byte;
-  emit(state_ == State::in_thought ? Kind::reasoning : Kind::content, spaces_);
+  emit(state_ == State::in_thought ? ChatDelta::Kind::reasoning : ChatDelta::Kind::content,
+       spaces_);
   spaces_.clear();
   drops_spaces_ = false;
 }
@@ -146,10 +146,10 @@ void ReplyReader::emit_call() {
   if (call_count_ == 1 || syntax_.allows_parallel_calls) {
     if (is_new) {
       const std::string id = call_id(hash_, syntax_.has_short_ids);
-      deltas_.push_back({Kind::call, "", call_count_ - 1, id, call_.name});
+      deltas_.push_back({ChatDelta::Kind::call, "", call_count_ - 1, id, call_.name});
       message_.tool_calls.push_back({id, call_.name});
     }
-    emit(Kind::arguments, call_.arguments);
+    emit(ChatDelta::Kind::arguments, call_.arguments);
   }
   call_.arguments.clear();
 }
@@ -159,16 +159,16 @@ void ReplyReader::abandon_call() {
   for (const char byte : std::exchange(unreported_, {})) take_text(byte);
 }
 
-void ReplyReader::emit(Kind kind, std::string_view text) {
+void ReplyReader::emit(ChatDelta::Kind kind, std::string_view text) {
   if (text.empty()) return;
   if (deltas_.empty() || deltas_.back().kind != kind) {
-    deltas_.push_back({kind, "", kind == Kind::arguments ? call_count_ - 1 : 0});
+    deltas_.push_back({kind, "", kind == ChatDelta::Kind::arguments ? call_count_ - 1 : 0});
   }
   deltas_.back().text += text;
-  if (kind == Kind::arguments) {
+  if (kind == ChatDelta::Kind::arguments) {
     message_.tool_calls.back().arguments += text;
   } else {
-    (kind == Kind::reasoning ? message_.reasoning : message_.content) += text;
+    (kind == ChatDelta::Kind::reasoning ? message_.reasoning : message_.content) += text;
   }
 }
 
