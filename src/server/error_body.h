@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <string>
 #include <string_view>
 
@@ -25,10 +26,11 @@ class PromptTooLong : public HttpError {
 /// {"error": {"code", "message", "type"}}, where the type follows from the HTTP status.
 std::string error_body(int status, std::string_view message);
 
-/// The same, with "n_prompt_tokens" and "n_ctx".
-std::string error_body(const PromptTooLong& error);
-
 /// Anthropic's shape: {"type": "error", "error": {"type", "message"}}.
 std::string anthropic_error_body(int status, std::string_view message);
+
+/// The response to a request that failed, in the shape that clients of `path` expect. Its status is
+/// an `HttpError`'s own, 400 for any other `Error`, and otherwise 500.
+ResponsePart refusal(std::string_view path, const std::exception& failure);
 
 }  // namespace suri::server

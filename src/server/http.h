@@ -3,9 +3,11 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "suri/error.h"
 
@@ -13,6 +15,9 @@ namespace suri::server {
 
 constexpr size_t kMaxBodyBytes = size_t{16} << 20;
 constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
+/// For the large bodies of all requests in progress, and of responses that wait to be sent.
+constexpr size_t kMaxBytesInFlight = size_t{256} << 20;
+constexpr size_t kMaxConnections = 4096;
 
 struct HttpRequest {
   /// HEAD arrives as GET.
@@ -20,15 +25,28 @@ struct HttpRequest {
   /// Without the query.
   std::string path;
   std::string body;
+  /// By name, in lower case.
+  std::map<std::string, std::string, std::less<>> headers;
+  /// Whether the server listens on a loopback address only.
+  bool on_loopback = false;
+
+  /// Empty if it is absent.
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
 };
 
-/// A whole JSON response, or one part of an event stream.
+/// A whole response, or one part of an event stream or of a long response.
 struct ResponsePart {
   std::string data;
-  /// The first part decides these two.
+  /// The first part decides all but `data` and `last`.
   int status = 200;
   bool event_stream = false;
   bool last = true;
+  std::string_view content_type = "application/json; charset=utf-8";
+  /// More header lines, each ending in CRLF.
+  std::string headers;
 };
 
 /// Produces one response. It is destroyed as soon as the client leaves.
@@ -47,9 +65,14 @@ std::unique_ptr<Responder> respond(ResponsePart whole);
 /// lives.
 using Wake = std::function<void()>;
 
-/// Runs on the I/O thread for a small request, and on a worker for a large one. What it throws
-/// becomes the response: an `HttpError`'s status, 400 for any other `Error`, otherwise 500.
-using Handler = std::function<std::unique_ptr<Responder>(const HttpRequest&, Wake)>;
+/// What `screen` or `handle` throws becomes the response: see `refusal`.
+struct Service {
+  /// Sees each request before its body is read, and adds the header lines that every response to
+  /// it must have.
+  std::function<void(const HttpRequest&, std::string& headers)> screen;
+  /// Runs on a worker if the request has a body, and otherwise on the I/O thread.
+  std::function<std::unique_ptr<Responder>(const HttpRequest&, Wake)> handle;
+};
 
 class HttpError : public Error {
  public:
@@ -60,22 +83,35 @@ class HttpError : public Error {
   int status_;
 };
 
+struct HttpOptions {
+  std::string host;
+  /// Zero takes any free port.
+  int port = 0;
+  /// A connection ends when the client sends or accepts nothing for this long while it is its turn.
+  std::chrono::seconds idle_time;
+  /// How long responses in progress get after a first signal.
+  std::chrono::seconds drain_time;
+};
+
+namespace transport {
+class Listener;
+}
+
 /// Serves HTTP/1.1 on a thread of its own, until SIGINT, SIGTERM or its destruction.
 class HttpServer {
  public:
-  /// Throws if the address cannot be used. Port zero takes any free port. A connection is closed
-  /// when the client has sent or accepted nothing for `idle_time` while it is its turn.
-  HttpServer(const std::string& host, int port, std::chrono::seconds idle_time, Handler handler);
+  /// Throws if the address cannot be used.
+  HttpServer(const HttpOptions& options, Service service);
   ~HttpServer();
 
   const std::string& url() const;
+  bool on_loopback() const;
   bool stopping() const;
   /// Returns once a signal has arrived and every responder is destroyed.
   void wait();
 
  private:
-  class Listener;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<transport::Listener> listener_;
 };
 
 }  // namespace suri::server

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 
-#include "server/error_body.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -41,39 +41,93 @@ void read_number(const Json& object, std::string_view key, Number& value) {
       std::clamp<double>(field->get<double>(), Limits::lowest(), Limits::max()));
 }
 
-const char* error_type(int status) {
-  if (status == 401) return "authentication_error";
-  if (status == 403) return "permission_error";
-  if (status == 404) return "not_found_error";
-  if (status == 429) return "rate_limit_error";
-  if (status == 503) return "unavailable_error";
-  return status < 500 ? "invalid_request_error" : "server_error";
-}
+/// Builds a value in linear time. The library's own builder looks for each key among all those
+/// before it, and copies an object's values whenever the object grows.
+class BodyBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  Json take() { return std::move(open_.front().values.front()); }
 
-const char* error_type_for_anthropic(int status) {
-  if (status == 413) return "request_too_large";
-  if (status == 503) return "overloaded_error";
-  return status < 500 ? error_type(status) : "api_error";
-}
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(size_t /*size*/) override { return begin_level(); }
+  bool start_object(size_t /*size*/) override { return begin_level(); }
+  bool end_array() override { return add(end_level().values); }
 
-}  // namespace
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
 
-Json parse_body(std::string_view body) {
-  check_limits(body);
-  try {
-    Json value = Json::parse(body);
-    if (!value.is_object()) throw Error("the body must be a JSON object");
-    return value;
-  } catch (const Json::exception& error) {
+  bool end_object() override {
+    Level level = end_level();
+    Json::object_t members;
+    members.reserve(level.keys.size());
+    std::map<std::string_view, Json*> seen;
+    for (size_t i = 0; i < level.keys.size(); ++i) {
+      Json*& value = seen[level.keys[i]];
+      if (value == nullptr) value = &members.emplace_back(level.keys[i], nullptr).second;
+      *value = std::move(level.values[i]);
+    }
+    return add(std::move(members));
+  }
+
+  bool parse_error(size_t /*offset*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
     // The library's message starts with its own error code, and may quote a huge token.
     const std::string_view reason = error.what();
     throw Error("the body is not valid JSON: " +
                 std::string(reason.substr(reason.find(' ') + 1, 200)));
   }
+
+ private:
+  struct Level {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool begin_level() {
+    open_.emplace_back();
+    return true;
+  }
+
+  Level end_level() {
+    Level level = std::move(open_.back());
+    open_.pop_back();
+    return level;
+  }
+
+  std::vector<Level> open_{1};
+};
+
+}  // namespace
+
+Json parse_body(std::string_view body) {
+  check_limits(body);
+  BodyBuilder builder;
+  Json::sax_parse(body, &builder);
+  Json value = builder.take();
+  if (!value.is_object()) throw Error("the body must be a JSON object");
+  return value;
 }
 
 std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string json_string(std::string_view text) { return dump(text); }
+
+Json bytes_as_numbers(std::string_view bytes) {
+  return std::vector<uint8_t>(bytes.begin(), bytes.end());
 }
 
 bool is_utf8(const std::string& bytes) {
@@ -105,23 +159,11 @@ void read_field(const Json& object, std::string_view key, float& value) {
   read_number(object, key, value);
 }
 
-std::string error_body(int status, std::string_view message) {
-  return dump({{"error", {{"code", status}, {"message", message}, {"type", error_type(status)}}}});
-}
-
-std::string error_body(const PromptTooLong& error) {
-  Json fields;
-  fields["code"] = error.status();
-  fields["message"] = error.what();
-  fields["type"] = "exceed_context_size_error";
-  fields["n_prompt_tokens"] = error.tokens;
-  fields["n_ctx"] = error.context;
-  return dump({{"error", fields}});
-}
-
-std::string anthropic_error_body(int status, std::string_view message) {
-  const Json fields = {{"type", error_type_for_anthropic(status)}, {"message", message}};
-  return dump({{"type", "error"}, {"error", fields}});
+void read_field(const Json& object, std::string_view key, std::string& value) {
+  const Json* field = find_field(object, key);
+  if (field == nullptr) return;
+  if (!field->is_string()) reject_field(key, "a string");
+  value = field->get<std::string>();
 }
 
 }  // namespace suri::server

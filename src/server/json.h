@@ -6,7 +6,8 @@
 
 namespace suri::server {
 
-using Json = nlohmann::json;
+/// The order of keys matters: a reply follows a schema's, and a template shows a tool's.
+using Json = nlohmann::ordered_json;
 
 constexpr int kMaxJsonDepth = 64;
 constexpr int kMaxJsonKeys = 100'000;
@@ -17,7 +18,12 @@ Json parse_body(std::string_view body);
 /// Compact JSON, with U+FFFD for any bytes that are not UTF-8.
 std::string dump(const Json& value);
 
+std::string json_string(std::string_view text);
+
 bool is_utf8(const std::string& bytes);
+
+/// A list of numbers from 0 to 255.
+Json bytes_as_numbers(std::string_view bytes);
 
 /// Throws the error for a field that holds something other than `expected`.
 [[noreturn]] void reject_field(std::string_view key, std::string_view expected);
@@ -29,5 +35,6 @@ const Json* find_field(const Json& object, std::string_view key);
 void read_field(const Json& object, std::string_view key, bool& value);
 void read_field(const Json& object, std::string_view key, int& value);
 void read_field(const Json& object, std::string_view key, float& value);
+void read_field(const Json& object, std::string_view key, std::string& value);
 
 }  // namespace suri::server

@@ -5,9 +5,17 @@
 /// llama-server's own routes.
 namespace suri::server::llama {
 
-std::unique_ptr<Responder> health(const Call& call);
+/// Long lists are written this many entries at a time, as the client takes them. Written whole they
+/// would take ten times the memory, and stall every other stream meanwhile.
+constexpr size_t kEntriesPerPart = 1024;
+
 std::unique_ptr<Responder> completion(const Call& call);
+std::unique_ptr<Responder> infill(const Call& call);
 std::unique_ptr<Responder> tokenize(const Call& call);
 std::unique_ptr<Responder> detokenize(const Call& call);
+std::unique_ptr<Responder> health(const Call& call);
+std::unique_ptr<Responder> props(const Call& call);
+std::unique_ptr<Responder> slots(const Call& call);
+std::unique_ptr<Responder> metrics(const Call& call);
 
 }  // namespace suri::server::llama

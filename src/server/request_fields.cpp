@@ -38,25 +38,40 @@ constexpr SamplerField<int> kWholeFields[] = {
     {"mirostat", &SamplingOptions::mirostat},
 };
 
+/// Other names for a field. Clients send several at once, and the field's own name wins.
+constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
+    {"n_predict", "max_completion_tokens"},
+    {"n_predict", "max_tokens"},
+    {"n_predict", "max_new_tokens"},
+    {"n_predict", "num_predict"},
+    {"stop", "stopping_strings"},
+    {"repeat_penalty", "repetition_penalty"},
+    {"repeat_penalty", "rep_pen"},
+    {"repeat_last_n", "repetition_penalty_range"},
+    {"repeat_last_n", "rep_pen_range"},
+    {"seed", "sampler_seed"},
+    {"typical_p", "typical"},
+    {"mirostat", "mirostat_mode"},
+    {"ignore_eos", "ban_eos_token"},
+};
+
+/// The name under which `body` has the field `key`.
+std::string_view name_in(const Json& body, std::string_view key) {
+  if (find_field(body, key) != nullptr) return key;
+  for (const auto& [name, synonym] : kSynonyms) {
+    if (name == key && find_field(body, synonym) != nullptr) return synonym;
+  }
+  return key;
+}
+
 bool in_vocabulary(int64_t id, const Vocabulary& vocabulary) {
   return id >= 0 && id < vocabulary.size();
 }
 
-void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings) {
+void read_seed(const Json& body, std::string_view key, std::optional<uint64_t>& seed) {
   const Json* field = find_field(body, key);
   if (field == nullptr) return;
-  strings.clear();
-  // Iterating over a lone string visits the string itself.
-  for (const Json& item : *field) {
-    if (!item.is_string() || field->is_object()) reject_field(key, "a string or a list of strings");
-    if (auto text = item.get<std::string>(); !text.empty()) strings.push_back(std::move(text));
-  }
-}
-
-void read_seed(const Json& body, std::optional<uint64_t>& seed) {
-  const Json* field = find_field(body, "seed");
-  if (field == nullptr) return;
-  if (!field->is_number_integer()) reject_field("seed", "a whole number");
+  if (!field->is_number_integer()) reject_field(key, "a whole number");
   seed = field->get<uint64_t>();
   // Clients ask for a random seed with -1, and some send it as an unsigned 32-bit number.
   if (!field->is_number_unsigned() || seed == std::numeric_limits<uint32_t>::max()) seed.reset();
@@ -110,14 +125,37 @@ void read_logit_bias(const Json& body, const Vocabulary& vocabulary,
   }
 }
 
-void refuse_constraint(const Json& body, const std::string& key) {
-  const Json* field = find_field(body, key);
-  if (field == nullptr) return;
-  if (field->is_string() ? field->get_ref<const std::string&>().empty() : field->empty()) return;
-  throw Error("\"" + key + "\" is not supported: the reply could not be held to it");
+void read_constraint(const Json& body, Request& request) {
+  std::string grammar;
+  read_field(body, "grammar", grammar);
+  if (grammar.empty()) read_field(body, "grammar_string", grammar);
+  const Json* schema = find_field(body, "json_schema");
+  if (schema != nullptr && !schema->is_object() && !schema->is_boolean()) {
+    reject_field("json_schema", "a JSON Schema");
+  }
+  // Alone, {} asks for any JSON. Beside "grammar" it is a settings form's blank.
+  if (schema != nullptr && schema->empty() && find_field(body, "grammar") != nullptr)
+    schema = nullptr;
+  if (grammar.empty() && schema == nullptr) return;
+  if (!grammar.empty() && schema != nullptr) {
+    throw Error(R"(send either "grammar" or "json_schema", not both)");
+  }
+  request.grammar = std::move(grammar);
+  request.json_schema = schema != nullptr ? dump(*schema) : "";
 }
 
 }  // namespace
+
+void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings) {
+  const Json* field = find_field(body, key);
+  if (field == nullptr) return;
+  strings.clear();
+  // Iterating over a lone string visits the string itself.
+  for (const Json& item : *field) {
+    if (!item.is_string() || field->is_object()) reject_field(key, "a string or a list of strings");
+    if (auto text = item.get<std::string>(); !text.empty()) strings.push_back(std::move(text));
+  }
+}
 
 std::vector<Token> read_tokens(const Json& value, std::string_view key,
                                const Vocabulary& vocabulary, TokenizeOptions options) {
@@ -142,23 +180,34 @@ std::vector<Token> read_tokens(const Json& value, std::string_view key,
 }
 
 void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
-  refuse_constraint(body, "grammar");
-  refuse_constraint(body, "json_schema");
   SamplingOptions& options = request.sampling;
-  for (const auto& [key, member] : kRealFields) read_field(body, key, options.*member);
-  for (const auto& [key, member] : kWholeFields) read_field(body, key, options.*member);
+  for (const auto& [key, member] : kRealFields)
+    read_field(body, name_in(body, key), options.*member);
+  for (const auto& [key, member] : kWholeFields)
+    read_field(body, name_in(body, key), options.*member);
   read_strings(body, "dry_sequence_breakers", options.dry_sequence_breakers);
-  read_seed(body, options.seed);
+  read_seed(body, name_in(body, "seed"), options.seed);
   read_logit_bias(body, vocabulary, options.logit_bias);
-  read_strings(body, "stop", request.stop);
-  read_field(body, "ignore_eos", request.ignore_eos);
+  read_field(body, name_in(body, "n_predict"), request.max_tokens);
+  read_strings(body, name_in(body, "stop"), request.stop);
+  read_field(body, name_in(body, "ignore_eos"), request.ignore_eos);
+  read_field(body, "cache_prompt", request.cache_prompt);
+  read_constraint(body, request);
 }
 
-Json sampler_fields(const SamplingOptions& options) {
+Json generation_settings(const Request& request) {
+  const SamplingOptions& options = request.sampling;
   Json fields;
+  // llama-server's number for a random seed.
+  fields["seed"] = options.seed.value_or(std::numeric_limits<uint32_t>::max());
   for (const auto& [key, member] : kRealFields) fields[key] = options.*member;
   for (const auto& [key, member] : kWholeFields) fields[key] = options.*member;
   fields["dry_sequence_breakers"] = options.dry_sequence_breakers;
+  fields["n_predict"] = request.max_tokens;
+  fields["max_tokens"] = request.max_tokens;
+  fields["n_probs"] = request.top_logprobs.value_or(0);
+  fields["stop"] = request.stop;
+  fields["ignore_eos"] = request.ignore_eos;
   return fields;
 }
 

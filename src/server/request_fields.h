@@ -13,11 +13,15 @@ namespace suri::server {
 std::vector<Token> read_tokens(const Json& value, std::string_view key,
                                const Vocabulary& vocabulary, TokenizeOptions options);
 
-/// Reads the fields that the protocols share into `request`, which holds the defaults: the
-/// samplers, the seed, the logit bias, stop strings and `ignore_eos`. Refuses a grammar or schema.
+/// Reads a string, or a list of them, in place of `strings`. Empty ones are left out.
+void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings);
+
+/// Reads the fields that the protocols share, under any of their names, into `request`, which holds
+/// the defaults: the samplers, seed, logit bias, length, stop strings, grammar or schema,
+/// `ignore_eos` and `cache_prompt`.
 void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request);
 
-/// The samplers' settings, under the names that requests use.
-Json sampler_fields(const SamplingOptions& options);
+/// The settings of `request`, under the names that requests use.
+Json generation_settings(const Request& request);
 
 }  // namespace suri::server

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/access.h"
 #include "server/route.h"
 #include "suri/model.h"
 
@@ -31,7 +32,7 @@ struct ServerOptions {
 };
 
 /// Listens from the moment it is made, so that a port in use is found before a model is loaded.
-/// Every route answers 503 until `run`.
+/// Every route but the chat page answers 503 until `run`.
 class Server {
  public:
   /// `defaults` holds the settings of a request that names none.
@@ -40,16 +41,19 @@ class Server {
   const std::string& url() const { return http_.url(); }
   /// Whether SIGINT or SIGTERM has arrived.
   bool stopping() const { return http_.stopping(); }
-  /// Serves `model` until one of those signals.
+  /// Serves `model` until one of those signals, and the end of the requests then in progress.
   void run(Model model);
 
  private:
+  void screen(const HttpRequest& request, std::string& headers) const;
   std::unique_ptr<Responder> handle(const HttpRequest& request, Wake wake);
 
+  Access access_;
   Request defaults_;
   std::string model_name_;
   std::optional<Pooling> pooling_;
   Metrics metrics_;
+  Allowance queue_;
   Allowance logprobs_in_flight_{kMaxLogprobsInFlight};
   std::optional<Model> model_;
   std::atomic<bool> ready_ = false;

@@ -49,6 +49,7 @@ def test_reply_has_llama_servers_fields(serve, oracle, model):
         "generation_settings",
         "completion_probabilities",
         "id_slot",
+        "model",
     }:
         assert ours[key] == theirs[key], key
 
@@ -138,7 +139,8 @@ BAD_BODIES = [
     (b'{"prompt": "a", "mirostat": 9}', "mirostat"),
     (b'{"prompt": "a", "n_probs": 1000}', "n_probs"),
     (b'{"prompt": "a", "grammar": "root ::= root"}', "grammar"),
-    (b'{"prompt": "a", "json_schema": {"type": "object"}}', "json_schema"),
+    (b'{"prompt": "a", "json_schema": "object"}', "json_schema"),
+    (b'{"prompt": "a", "json_schema": {"type": "null"}, "grammar": "root ::= [a]"}', "not both"),
     (b'{"prompt": "a", "x": ' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested"),
     (b"{" + b'"k": 0, ' * 100_000 + b'"prompt": "a"}', "keys"),
 ]

@@ -1,6 +1,5 @@
 """Long inputs, full caches, crowds and clients that leave."""
 
-import signal
 import time
 
 import pytest
@@ -54,17 +53,6 @@ def test_a_client_that_does_not_read_holds_up_nobody(serve, model):
         connection.sendall(post_bytes("/completion", **ENDLESS, stream=True, n_probs=100))
         time.sleep(1)
         assert len(server.complete("b", 8)["tokens"]) == 8
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_the_server_with_requests_in_progress(serve, model, number):
-    server = serve(model(), "-c", 65536)
-    with server.connect() as streaming, server.connect() as unfinished:
-        unfinished.sendall(b"POST /completion HT")
-        streaming.sendall(post_bytes("/completion", **ENDLESS, stream=True))
-        assert streaming.recv(12) == b"HTTP/1.1 200"
-        server.process.send_signal(number)
-        assert server.process.wait(10) == 0, server.output()
 
 
 @pytest.mark.slow

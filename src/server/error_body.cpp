@@ -1,0 +1,61 @@
+#include "server/error_body.h"
+
+#include "server/json.h"
+
+namespace suri::server {
+namespace {
+
+std::string usual_error_type(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
+  if (status == 404) return "not_found_error";
+  if (status == 429) return "rate_limit_error";
+  if (status == 503) return "unavailable_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+std::string error_type_for_anthropic(int status) {
+  if (status == 413) return "request_too_large";
+  if (status == 503) return "overloaded_error";
+  return status < 500 ? usual_error_type(status) : "api_error";
+}
+
+std::string usual_error(int status, std::string_view message, const std::string& type,
+                        const std::string& more_members = "") {
+  return R"({"error":{"code":)" + std::to_string(status) + R"(,"message":)" + json_string(message) +
+         R"(,"type":")" + type + '"' + more_members + "}}";
+}
+
+int status_for(const std::exception& failure) {
+  if (const auto* error = dynamic_cast<const HttpError*>(&failure)) return error->status();
+  return dynamic_cast<const Error*>(&failure) != nullptr ? 400 : 500;
+}
+
+}  // namespace
+
+std::string error_body(int status, std::string_view message) {
+  return usual_error(status, message, usual_error_type(status));
+}
+
+std::string anthropic_error_body(int status, std::string_view message) {
+  return R"({"type":"error","error":{"type":")" + error_type_for_anthropic(status) +
+         R"(","message":)" + json_string(message) + "}}";
+}
+
+ResponsePart refusal(std::string_view path, const std::exception& failure) {
+  ResponsePart part{.status = status_for(failure)};
+  if (path.starts_with("/v1/messages")) {
+    part.data = anthropic_error_body(part.status, failure.what());
+  } else if (const auto* error = dynamic_cast<const PromptTooLong*>(&failure)) {
+    part.data = usual_error(part.status, failure.what(), "exceed_context_size_error",
+                            R"(,"n_prompt_tokens":)" + std::to_string(error->tokens) +
+                                R"(,"n_ctx":)" + std::to_string(error->context));
+  } else {
+    part.data = error_body(part.status, failure.what());
+  }
+  if (part.status == 401) part.headers = "WWW-Authenticate: Bearer\r\n";
+  if (part.status == 429 || part.status == 503) part.headers = "Retry-After: 1\r\n";
+  return part;
+}
+
+}  // namespace suri::server

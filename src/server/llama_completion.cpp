@@ -1,0 +1,322 @@
+// /completion and /infill, which differ only in how the prompt is made.
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "server/error_body.h"
+#include "server/json.h"
+#include "server/line_limits.h"
+#include "server/llama_protocol.h"
+#include "server/request_fields.h"
+
+namespace suri::server::llama {
+namespace {
+
+constexpr const char* kProbabilitiesKey = "completion_probabilities";
+
+/// The text of `object` with one more member, which is a list that is left open.
+std::string with_open_list(const Json& object, const std::string& key) {
+  std::string text = dump(object);
+  text.pop_back();
+  return text + (object.empty() ? "\"" : ",\"") + key + "\":[";
+}
+
+/// Writes the items of "completion_probabilities" a part at a time.
+class ProbabilityWriter {
+ public:
+  ProbabilityWriter(const Vocabulary& vocabulary, std::vector<GeneratedToken> steps)
+      : vocabulary_(vocabulary), steps_(std::move(steps)) {}
+
+  bool done() const { return step_ == steps_.size(); }
+
+  std::string next() {
+    std::string text;
+    for (size_t written = 0; written < kEntriesPerPart && !done(); ++written) {
+      const GeneratedToken& step = steps_[step_];
+      if (rank_ > 0 || step_ > 0) text += ',';
+      if (rank_ == 0) text += with_open_list(describe({step.token, step.logprob}), "top_logprobs");
+      if (rank_ < step.top.size()) text += dump(describe(step.top[rank_++]));
+      if (rank_ < step.top.size()) continue;
+      text += "]}";
+      rank_ = 0;
+      ++step_;
+    }
+    return text;
+  }
+
+ private:
+  Json describe(TokenLogprob scored) const {
+    const std::string piece = vocabulary_.piece(scored.token);
+    // JSON has no -inf.
+    const float logprob = std::max(scored.logprob, std::numeric_limits<float>::lowest());
+    return {{"id", scored.token},
+            {"token", piece},
+            {"bytes", bytes_as_numbers(piece)},
+            {"logprob", logprob}};
+  }
+
+  const Vocabulary& vocabulary_;
+  std::vector<GeneratedToken> steps_;
+  size_t step_ = 0;
+  size_t rank_ = 0;
+};
+
+void add_rate(Json& timings, const std::string& phase, int tokens, int steps, double seconds) {
+  const bool timed = steps > 0 && seconds > 0;
+  timings[phase + "_n"] = tokens;
+  timings[phase + "_ms"] = 1000 * seconds;
+  timings[phase + "_per_token_ms"] = timed ? 1000 * seconds / steps : 0;
+  timings[phase + "_per_second"] = timed ? steps / seconds : 0;
+}
+
+Json timing_fields(const Summary& summary) {
+  const int computed = summary.prompt_tokens - summary.cached_tokens;
+  const int generated = summary.generated_tokens;
+  Json timings;
+  timings["cache_n"] = summary.cached_tokens;
+  add_rate(timings, "prompt", computed, computed, summary.prompt_seconds);
+  add_rate(timings, "predicted", generated, generated - 1, summary.generation_seconds);
+  return timings;
+}
+
+const char* stop_type(FinishReason reason) {
+  if (reason == FinishReason::end_of_text) return "eos";
+  return reason == FinishReason::stop_string ? "word" : "limit";
+}
+
+/// The values at `paths`, such as "timings/prompt_n", each under its path as a flat key.
+Json select_paths(const Json& fields, const std::vector<std::string>& paths) {
+  Json selected = Json::object();
+  for (const std::string& path : paths) {
+    const Json* value = &fields;
+    for (size_t begin = 0; value != nullptr && begin <= path.size();) {
+      const size_t end = std::min(path.find('/', begin), path.size());
+      value = find_field(*value, std::string_view(path).substr(begin, end - begin));
+      begin = end + 1;
+    }
+    if (value != nullptr && !selected.contains(path)) selected[path] = *value;
+  }
+  return selected;
+}
+
+/// The fields of a request that shape its reply but not its tokens.
+struct ReplyShape {
+  explicit ReplyShape(const Json& body) {
+    read_field(body, "stream", stream);
+    read_field(body, "return_tokens", return_tokens);
+    read_field(body, "n_indent", min_indent);
+    read_field(body, "t_max_predict_ms", max_milliseconds);
+    if (const Json* field = find_field(body, "response_fields"); field && !field->empty()) {
+      read_strings(body, "response_fields", paths.emplace());
+    }
+  }
+
+  bool stream = false;
+  bool return_tokens = false;
+  int min_indent = 0;
+  int max_milliseconds = 0;
+  std::optional<std::vector<std::string>> paths;
+};
+
+class CompletionResponder final : public Responder {
+ public:
+  CompletionResponder(const Call& call, const Request& request, ReplyShape shape)
+      : vocabulary_(call.model.vocabulary()),
+        model_name_(call.model_name),
+        metrics_(call.metrics),
+        shape_(std::move(shape)),
+        lines_(shape_.min_indent, shape_.max_milliseconds),
+        with_probabilities_(request.top_logprobs.has_value()),
+        prompt_(request.prompt),
+        settings_(generation_settings(request)),
+        generation_(call.generate(request)) {}
+
+  std::optional<ResponsePart> poll() override {
+    ResponsePart part{.event_stream = shape_.stream};
+    if (!writer_ && !take_update(part)) return std::nullopt;
+    if (writer_) {
+      part.data += writer_->next();
+      if (writer_->done()) writer_.reset();
+    }
+    if (!writer_) part.data += std::exchange(after_probabilities_, {});
+    part.last = finished_ && !writer_;
+    return part;
+  }
+
+ private:
+  /// False if there is nothing to send yet.
+  bool take_update(ResponsePart& part) {
+    std::optional<Update> update = generation_.poll();
+    if (!update) return false;
+    gather(*update);
+    if (shape_.stream && (!content_.empty() || !steps_.empty())) {
+      write(take_fields(false), true, part.data);
+    }
+    if (!update->summary) return shape_.stream;
+
+    finished_ = true;
+    Summary& summary = *update->summary;
+    metrics_.record(summary);
+    if (lines_.reached()) summary.reason = FinishReason::max_tokens;
+    if (summary.reason == FinishReason::error || summary.reason == FinishReason::cancelled) {
+      if (!shape_.stream) throw HttpError(500, summary.detail);
+      after_probabilities_ += "data: " + error_body(500, summary.detail) + "\n\n";
+      return true;
+    }
+    const Json fields = final_fields(summary);
+    std::string& out = shape_.stream ? after_probabilities_ : part.data;
+    if (const auto& paths = shape_.paths) {
+      const bool listed = std::count(paths->begin(), paths->end(), kProbabilitiesKey) > 0;
+      write(select_paths(fields, *paths), listed, out);
+    } else {
+      write(fields, true, out);
+    }
+    return true;
+  }
+
+  void gather(Update& update) {
+    if (lines_.reached()) return;
+    const std::string_view text = lines_.keep(update.text);
+    content_ += text;
+    has_new_line_ = has_new_line_ || text.find('\n') != text.npos;
+    kept_bytes_ += text.size();
+    for (GeneratedToken& step : update.tokens) {
+      // How far the model ran past a line limit depends on timing, so those tokens are dropped.
+      if (lines_.reached() && spelled_bytes_ > kept_bytes_) break;
+      spelled_bytes_ += vocabulary_.piece(step.token).size();
+      steps_.push_back(std::move(step));
+      ++predicted_;
+    }
+    if (lines_.reached()) generation_.cancel();
+  }
+
+  /// Writes one object or event. Its probabilities, if any, are left to `writer_`.
+  void write(const Json& fields, bool list_probabilities, std::string& out) {
+    std::vector<GeneratedToken> steps = std::exchange(steps_, {});
+    const std::string end = shape_.stream ? "\n\n" : "";
+    if (shape_.stream) out += "data: ";
+    if (!list_probabilities || !with_probabilities_ || steps.empty()) {
+      out += dump(fields) + end;
+      return;
+    }
+    out += with_open_list(fields, kProbabilitiesKey);
+    writer_.emplace(vocabulary_, std::move(steps));
+    after_probabilities_ = "]}" + end;
+  }
+
+  Json take_fields(bool stop) {
+    std::vector<Token> tokens;
+    if (shape_.return_tokens || shape_.stream) {
+      for (const GeneratedToken& step : steps_) tokens.push_back(step.token);
+    }
+    return {{"index", 0},
+            {"content", std::exchange(content_, {})},
+            {"tokens", tokens},
+            {"stop", stop},
+            {"id_slot", -1},
+            {"tokens_predicted", predicted_},
+            {"tokens_evaluated", prompt_.size()}};
+  }
+
+  Json final_fields(const Summary& summary) {
+    settings_["seed"] = summary.seed;
+    settings_["stream"] = shape_.stream;
+    Json fields = take_fields(true);
+    fields["model"] = model_name_;
+    fields["prompt"] = vocabulary_.detokenize(prompt_);
+    fields["generation_settings"] = std::move(settings_);
+    fields["has_new_line"] = has_new_line_;
+    fields["truncated"] = summary.reason == FinishReason::context_full;
+    fields["stop_type"] = stop_type(summary.reason);
+    fields["stopping_word"] = summary.reason == FinishReason::stop_string ? summary.detail : "";
+    fields["tokens_cached"] = summary.prompt_tokens + std::max(summary.generated_tokens - 1, 0);
+    fields["timings"] = timing_fields(summary);
+    return fields;
+  }
+
+  const Vocabulary& vocabulary_;
+  const std::string& model_name_;
+  Metrics& metrics_;
+  ReplyShape shape_;
+  LineLimits lines_;
+  bool with_probabilities_;
+  std::vector<Token> prompt_;
+  Json settings_;
+  /// These two hold what has not been written yet.
+  std::string content_;
+  std::vector<GeneratedToken> steps_;
+  std::optional<ProbabilityWriter> writer_;
+  std::string after_probabilities_;
+  size_t predicted_ = 0;
+  size_t kept_bytes_ = 0;
+  size_t spelled_bytes_ = 0;
+  bool has_new_line_ = false;
+  bool finished_ = false;
+  Generation generation_;
+};
+
+std::vector<Token> completion_prompt(const Json& body, const Model& model) {
+  const Json* prompt = find_field(body, "prompt");
+  if (prompt == nullptr) throw Error("\"prompt\" is missing");
+  // To llama-server, a list with no token id in it is a list of prompts.
+  if (prompt->is_array() && !prompt->empty() &&
+      std::none_of(prompt->begin(), prompt->end(), [](const Json& v) { return v.is_number(); })) {
+    if (prompt->size() > 1) throw Error("\"prompt\" lists several prompts; send one a request");
+    prompt = &prompt->front();
+  }
+  return read_tokens(*prompt, "prompt", model.vocabulary(),
+                     {.add_special = true, .parse_special = true});
+}
+
+std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
+  for (const std::string key : {"input_prefix", "input_suffix"}) {
+    if (find_field(body, key) == nullptr) throw Error('"' + key + "\" is missing");
+  }
+  InfillRequest request;
+  std::string current_line;
+  read_field(body, "input_prefix", request.prefix);
+  read_field(body, "input_suffix", request.suffix);
+  read_field(body, "prompt", current_line);
+  request.prefix += current_line;
+  if (const Json* extra = find_field(body, "input_extra")) {
+    constexpr std::string_view kExpected = R"(a list of {"text", "filename"})";
+    if (!extra->is_array()) reject_field("input_extra", kExpected);
+    for (const Json& item : *extra) {
+      if (find_field(item, "text") == nullptr) reject_field("input_extra", kExpected);
+      InfillRequest::File& file = request.files.emplace_back(InfillRequest::File{.name = "tmp"});
+      read_field(item, "filename", file.name);
+      read_field(item, "text", file.text);
+    }
+  }
+  // The room left does not follow "n_predict", so that a warm-up caches what later requests use.
+  request.max_prompt_tokens = model.memory().context * 3 / 4;
+  return model.vocabulary().infill_prompt(request);
+}
+
+template <class MakePrompt>
+std::unique_ptr<Responder> start_completion(const Call& call, MakePrompt make_prompt) {
+  const Json body = parse_body(call.request.body);
+  const Vocabulary& vocabulary = call.model.vocabulary();
+  Request request = call.defaults;
+  read_sampling_fields(body, vocabulary, request);
+  int alternatives = 0;
+  read_field(body, "n_probs", alternatives);
+  if (alternatives > 0) request.top_logprobs = std::min(alternatives, vocabulary.size());
+  ReplyShape shape(body);
+  request.prompt = make_prompt(body, call.model);
+  return std::make_unique<CompletionResponder>(call, request, std::move(shape));
+}
+
+}  // namespace
+
+std::unique_ptr<Responder> completion(const Call& call) {
+  return start_completion(call, completion_prompt);
+}
+
+std::unique_ptr<Responder> infill(const Call& call) {
+  return start_completion(call, cursor_prompt);
+}
+
+}  // namespace suri::server::llama
