@@ -30,11 +30,16 @@ std::vector<Command> commands() {
       {"run",
        "Chat with a model, or answer one prompt",
        run_command,
-       {source_flags, input_flags, chat_flags, load_flags, sampling_flags}},
+       {source_flags, input_flags, chat_flags, template_flags, load_flags, sampling_flags,
+        grammar_flags}},
       {"serve",
        "Serve a model over HTTP",
        serve_command,
-       {source_flags, serve_flags, load_flags, sampling_flags}},
+       {source_flags, serve_flags, template_flags, load_flags, sampling_flags, grammar_flags}},
+      {"embed",
+       "Turn each line of a text into a vector",
+       embed_command,
+       {source_flags, input_flags, embed_flags, load_flags}},
       {"pull", "Download a model and print its path", pull_command, {source_flags}},
       {"convert", "Write a model as a GGUF file of one type", convert_command, {convert_flags}},
       {"info", "Show a model's metadata and memory plan", info_command, {source_flags, load_flags}},
@@ -50,12 +55,16 @@ std::vector<Command> commands() {
        "Measure prefill and decode speed",
        bench_command,
        {source_flags, bench_flags, load_flags}},
+      {"check",
+       "Compare a device's arithmetic with the reference's",
+       check_command,
+       {source_flags, load_flags}},
   };
 }
 
 // llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them.
-constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags, input_flags,
-                                        sampling_flags, chat_flags, ignored_flags};
+constexpr GroupMaker kCommonGroups[] = {source_flags, load_flags,     input_flags,   sampling_flags,
+                                        chat_flags,   template_flags, grammar_flags, ignored_flags};
 
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
@@ -217,6 +226,9 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
     if (arguments.model.empty()) {
       throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
+    }
+    if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
+      throw UsageError("give either a grammar or a JSON Schema, not both");
     }
     if (arguments.input.escape) read_escapes(arguments);
     return command.function;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/server.h"
+#include "suri/embedding.h"
 #include "suri/error.h"
 #include "suri/generation.h"
 #include "suri/options.h"
@@ -39,6 +40,15 @@ struct TokenizeArguments {
   bool show_count = false;
 };
 
+struct EmbedArguments {
+  /// Everything but the inputs.
+  EmbeddingRequest request;
+  /// Unset, the file's name decides.
+  std::optional<bool> json_lines;
+  std::optional<std::string> field;
+  std::optional<std::string> output;
+};
+
 struct BenchArguments {
   std::vector<int> prompt_sizes;
   std::vector<int> generation_sizes;
@@ -58,6 +68,7 @@ struct Arguments {
   InputArguments input;
   ChatArguments chat;
   TokenizeArguments tokenize;
+  EmbedArguments embed;
   BenchArguments bench;
   server::ServerOptions server;
   /// Of `convert`.

@@ -19,7 +19,8 @@ double seconds_now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-/// Measures through `Model::generate`, as users are served, on seeded random tokens.
+/// Measures through `Model::generate`, or an encoder's `Model::embed`, as users are served, on
+/// seeded random tokens.
 class Bench {
  public:
   explicit Bench(Model& model) : model_(model) {}
@@ -45,7 +46,15 @@ class Bench {
       if (prefix.size() > 1) finish(start(prefix, 0, true));
     }
     model_.take_profile();
+    if (!model_.can_generate()) return encode(prompt);
     return prompt > 0 ? prefill(prompt) : decode(steps);
+  }
+
+  BenchSample encode(int count) {
+    const EmbeddingRequest request{.inputs = {with_random_tokens({}, count)}};
+    const double started = seconds_now();
+    const int tokens = model_.embed(request).get().front().tokens;
+    return {static_cast<double>(tokens), seconds_now() - started};
   }
 
   BenchSample prefill(int count) {
@@ -133,13 +142,23 @@ std::vector<BenchTest> list_tests(const BenchArguments& arguments) {
   return tests;
 }
 
+/// An encoder has no cache, so it neither decodes nor starts from a depth.
+std::vector<BenchTest> without_cached_tests(std::vector<BenchTest> tests) {
+  const size_t skipped = std::erase_if(
+      tests, [](const BenchTest& test) { return test.prompt == 0 || test.depth > 0; });
+  if (tests.empty()) throw Error("this model is an encoder, so only -p at depth 0 can be measured");
+  if (skipped > 0)
+    note("The model is an encoder, so tests that decode or have a depth are skipped.");
+  return tests;
+}
+
 /// Makes room for the largest of `tests`, with all its streams running at once.
-LoadOptions sized_for(const std::vector<BenchTest>& tests, LoadOptions options) {
+LoadOptions sized_for(const std::vector<BenchTest>& tests, bool is_encoder, LoadOptions options) {
   // The cache is handed out in pages, so each stream may hold more than it uses.
   constexpr int64_t kSpareTokens = 256;
   for (const BenchTest& test : tests) {
-    const int64_t length =
-        int64_t{std::max(test.depth, test.prompt > 0 ? 0 : 1)} + test.prompt + test.generated + 1;
+    const int64_t length = int64_t{std::max(test.depth, test.prompt > 0 ? 0 : 1)} + test.prompt +
+                           test.generated + (is_encoder ? 0 : 1);
     if (length + kSpareTokens > INT_MAX / test.streams) {
       throw UsageError("-p, -n, -d and --streams ask for more tokens than a cache can hold");
     }
@@ -160,10 +179,14 @@ std::vector<std::string> list_models(const std::string& argument) {
 
 void bench_command(const Arguments& arguments) {
   const BenchArguments& bench = arguments.bench;
-  const std::vector<BenchTest> tests = list_tests(bench);
-  LoadOptions options = sized_for(tests, arguments.load);
+  const std::vector<BenchTest> wanted = list_tests(bench);
   std::vector<BenchResult> results;
   for (const std::string& source : list_models(arguments.model)) {
+    LoadOptions smallest = arguments.load;
+    smallest.context = 1;
+    const bool is_encoder = Model::plan(source, smallest).cache_tokens == 0;
+    const std::vector<BenchTest> tests = is_encoder ? without_cached_tests(wanted) : wanted;
+    LoadOptions options = sized_for(tests, is_encoder, arguments.load);
     for (const int threads : or_default(bench.threads, 0)) {
       options.threads = std::max(threads, 0);
       Model model(source, options);

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <mutex>
+#include <optional>
 
 #include "suri/error.h"
 
@@ -34,31 +35,36 @@ class StatusLine {
     std::fprintf(stderr, "%s\n", printable(line).c_str());
   }
 
-  void progress(std::string_view task, uint64_t done, uint64_t total) {
+  /// `share` is the part that is done, if that is known.
+  void progress(std::string_view task, std::optional<double> share, const std::string& amount) {
     const std::lock_guard lock(mutex_);
     const Clock::time_point now = Clock::now();
     if (task != task_) {
       task_ = task;
       next_ = now + kFirstProgress;
     }
-    if (done == total) {
-      task_.clear();
-      return erase_bar();
-    }
     if (now < next_) return;
     next_ = now + (terminal_ ? kBarInterval : kLineInterval);
-    const double share = done < total ? static_cast<double>(done) / static_cast<double>(total) : 0;
-    const std::string amount =
-        format("%3.0f%% of %s", 100 * share, format_bytes(std::max(done, total)).c_str());
-    if (terminal_) return draw_bar(share, amount);
-    std::fprintf(stderr, "%s: %s\n", printable(task).c_str(), amount.c_str());
+    const std::string text = (share ? format("%3.0f%%", 100 * *share) : "") + amount;
+    if (terminal_ && share) {
+      std::string bar(static_cast<size_t>(*share * kBarWidth), '#');
+      bar.resize(kBarWidth, '.');
+      draw_bar("[" + bar + "] " + text + "  " + task_);
+    } else if (terminal_) {
+      draw_bar(task_ + ": " + text);
+    } else {
+      std::fprintf(stderr, "%s: %s\n", printable(task).c_str(), text.c_str());
+    }
+  }
+
+  void end_progress() {
+    const std::lock_guard lock(mutex_);
+    task_.clear();
+    erase_bar();
   }
 
  private:
-  void draw_bar(double share, const std::string& amount) {
-    std::string bar(static_cast<size_t>(share * kBarWidth), '#');
-    bar.resize(kBarWidth, '.');
-    std::string line = "[" + bar + "] " + amount + "  " + task_;
+  void draw_bar(std::string line) {
     // A line that wraps could not be redrawn.
     winsize size{};
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
@@ -83,6 +89,10 @@ class StatusLine {
 StatusLine& status_line() {
   static StatusLine instance;
   return instance;
+}
+
+double share_of(uint64_t done, uint64_t total) {
+  return done < total ? static_cast<double>(done) / static_cast<double>(total) : 1;
 }
 
 }  // namespace
@@ -150,7 +160,14 @@ void print(std::string_view text) {
 void note(std::string_view line) { status_line().note(line); }
 
 void show_progress(std::string_view task, uint64_t done, uint64_t total) {
-  status_line().progress(task, done, total);
+  if (done == total) return status_line().end_progress();
+  status_line().progress(task, done < total ? share_of(done, total) : 0,
+                         " of " + format_bytes(std::max(done, total)));
+}
+
+void show_count(std::string_view task, size_t count, uint64_t done, uint64_t total) {
+  if (total == 0) return status_line().progress(task, std::nullopt, format("%zu done", count));
+  status_line().progress(task, share_of(done, total), format(", %zu done", count));
 }
 
 }  // namespace suri::cli

@@ -31,4 +31,7 @@ void note(std::string_view line);
 /// is soon over shows nothing.
 void show_progress(std::string_view task, uint64_t done, uint64_t total);
 
+/// The same for a task that has finished `count` items. A `total` of zero bytes is an unknown one.
+void show_count(std::string_view task, size_t count, uint64_t done, uint64_t total);
+
 }  // namespace suri::cli

@@ -34,6 +34,14 @@ float parse_float(std::string_view text) {
   return value;
 }
 
+Pooling parse_pooling(std::string_view text) {
+  if (text == "none") return Pooling::none;
+  if (text == "mean") return Pooling::mean;
+  if (text == "cls") return Pooling::cls;
+  if (text == "last") return Pooling::last;
+  throw UsageError("none, mean, cls or last (or, in serve, rank)");
+}
+
 std::optional<bool> parse_on_off(std::string_view text) {
   if (text == "on" || text == "true" || text == "enabled" || text == "1") return true;
   if (text == "off" || text == "false" || text == "disabled" || text == "0") return false;
@@ -48,6 +56,16 @@ std::vector<std::string> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return parts;
+}
+
+std::vector<std::string> split_words(std::string_view text, char separator) {
+  std::vector<std::string> words;
+  for (const std::string& part : split(text, separator)) {
+    const size_t first = part.find_first_not_of(" \t");
+    if (first == std::string::npos) continue;
+    words.push_back(part.substr(first, part.find_last_not_of(" \t") + 1 - first));
+  }
+  return words;
 }
 
 std::string unescape(std::string_view text) {

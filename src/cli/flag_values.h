@@ -6,17 +6,23 @@
 #include <string_view>
 #include <vector>
 
+#include "suri/embedding.h"
+
 namespace suri::cli {
 
 /// These throw a `UsageError` that says what was expected.
 int parse_int(std::string_view text, int least = INT_MIN, int most = INT_MAX);
 /// Infinities are numbers too, but NaN is not.
 float parse_float(std::string_view text);
+Pooling parse_pooling(std::string_view text);
 
 /// True for on, false for off, in any of llama.cpp's spellings; otherwise nothing.
 std::optional<bool> parse_on_off(std::string_view text);
 
 std::vector<std::string> split(std::string_view text, char separator);
+
+/// The parts of a list, without the blanks around them, and without any that are empty.
+std::vector<std::string> split_words(std::string_view text, char separator);
 
 /// Reads \n, \r, \t, \', \", \\ and \xNN. Any other backslash stays.
 std::string unescape(std::string_view text);

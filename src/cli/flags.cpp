@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cli/flag_values.h"
+#include "cli/input.h"
 
 namespace suri::cli {
 namespace {
@@ -16,6 +17,14 @@ void ignore(const std::string& /*value*/) {}
 template <class Target>
 Setter text(Target& target) {
   return [&target](const std::string& value) { target = value; };
+}
+
+/// An empty `target` would mean that the flag was not given.
+Setter file_text(std::string& target, LineEnds line_ends = LineEnds::newline) {
+  return [&target, line_ends](const std::string& path) {
+    target = read_text_file(path, line_ends);
+    if (target.find_first_not_of(" \t\r\n") == std::string::npos) throw Error(path + " is empty");
+  };
 }
 
 template <class Target>
@@ -40,6 +49,24 @@ Setter real(float& target) {
 Setter list(std::vector<int>& target, int least) {
   return [&target, least](const std::string& value) {
     for (const std::string& item : split(value, ',')) target.push_back(parse_int(item, least));
+  };
+}
+
+/// An empty list is refused: an unset variable in --api-key "$KEY" must not leave a server open.
+Setter word_list(std::vector<std::string>& target) {
+  return [&target](const std::string& value) {
+    const std::vector<std::string> words = split_words(value, ',');
+    if (words.empty()) throw UsageError("one or more values, separated by commas");
+    target.insert(target.end(), words.begin(), words.end());
+  };
+}
+
+Setter key_file(std::vector<std::string>& target) {
+  return [&target](const std::string& path) {
+    std::vector<std::string> keys = split_words(read_text_file(path), '\n');
+    std::erase_if(keys, [](const std::string& line) { return line.starts_with('#'); });
+    if (keys.empty()) throw Error(path + " holds no API key");
+    target.insert(target.end(), keys.begin(), keys.end());
   };
 }
 
@@ -116,6 +143,9 @@ FlagGroup load_flags(Arguments& arguments) {
            count_or_default(load.threads)},
           {"-c --ctx-size", "N", "Tokens of context (default 0: the model's, or what fits)",
            whole(load.context, 0)},
+          {"-ctk --cache-type-k", "TYPE", "Keys in the KV cache: f16 (default) or q8_0",
+           text(load.cache_type_k)},
+          {"-ctv --cache-type-v", "TYPE", "The same for values", text(load.cache_type_v)},
           {"-np --parallel", "N", "Requests that run together (default -1: automatic)",
            count_or_default(load.parallel)},
           {"-b --batch-size", "N", "A hint for the tokens in one step",
@@ -170,6 +200,12 @@ FlagGroup chat_flags(Arguments& arguments) {
       }};
 }
 
+FlagGroup template_flags(Arguments& arguments) {
+  return {"Chat",
+          {{"--chat-template-file", "FILE", "A Jinja template in place of the model's",
+            file_text(arguments.load.chat_template, LineEnds::unchanged)}}};
+}
+
 FlagGroup sampling_flags(Arguments& arguments) {
   Request& request = arguments.request;
   SamplingOptions& s = request.sampling;
@@ -211,15 +247,79 @@ FlagGroup sampling_flags(Arguments& arguments) {
           }};
 }
 
+FlagGroup grammar_flags(Arguments& arguments) {
+  Request& request = arguments.request;
+  return {"Structured output",
+          {
+              {"--grammar", "GBNF", "A grammar that the reply must match", text(request.grammar)},
+              {"--grammar-file", "FILE", "A file that holds it", file_text(request.grammar)},
+              {"-j --json-schema", "JSON", "A JSON Schema that the reply must satisfy",
+               text(request.json_schema)},
+              {"-jf --json-schema-file", "FILE", "A file that holds it",
+               file_text(request.json_schema)},
+          }};
+}
+
 FlagGroup serve_flags(Arguments& arguments) {
   server::ServerOptions& server = arguments.server;
-  return {"Server",
-          {
-              {"--host", "HOST", "The address to listen on (default 127.0.0.1)", text(server.host)},
-              {"--port", "N", "Default 8080; 0 takes a free one", whole(server.port, 0, 65535)},
-              {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
-               whole(server.idle_seconds, 1)},
-          }};
+  const auto pooling = [&server](const std::string& value) {
+    // A reranker is known by its classifier, so "rank" has nothing to change.
+    server.pooling = value == "rank" ? std::nullopt : std::optional(parse_pooling(value));
+  };
+  return {
+      "Server",
+      {
+          {"--host", "HOST", "The address to listen on (default 127.0.0.1)", text(server.host)},
+          {"--port", "N", "Default 8080; 0 takes a free one", whole(server.port, 0, 65535)},
+          {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
+           whole(server.idle_seconds, 1)},
+          {"-a --alias", "NAME", "The model's name in replies", text(server.alias)},
+          {"--api-key", "KEY,...", "Require one of these keys (default $SURI_API_KEY)",
+           word_list(server.api_keys)},
+          {"--api-key-file", "FILE", "The same, with one key a line", key_file(server.api_keys)},
+          {"--allow-origin", "ORIGIN,...", "Let pages from these origins, or *, call the server",
+           word_list(server.allowed_origins)},
+          {"--allow-host", "NAME,...", "Accept these names, or *, in the Host header",
+           word_list(server.allowed_hosts)},
+          {"--pooling", "none|mean|cls|last|rank", "For embeddings (default: the model's)",
+           pooling},
+          {"--max-queue", "N", "The most requests running or waiting (default 1024)",
+           whole(server.max_queue, 1)},
+          {"--drain-timeout", "SECONDS", "Time for requests to end after a signal (default 30)",
+           whole(server.drain_seconds, 0)},
+      }};
+}
+
+FlagGroup embed_flags(Arguments& arguments) {
+  EmbedArguments& embed = arguments.embed;
+  EmbeddingRequest& request = embed.request;
+  const auto input_format = [&embed](const std::string& value) {
+    if (value != "text" && value != "jsonl") throw UsageError("text or jsonl");
+    embed.json_lines = value == "jsonl";
+  };
+  const auto pooling = [&request](const std::string& value) {
+    request.pooling = parse_pooling(value);
+  };
+  const auto norm = [&request](const std::string& value) {
+    if (value != "-1" && value != "2") throw UsageError("-1 for none or 2 for Euclidean");
+    request.normalize = value == "2";
+  };
+  return {
+      "Embedding",
+      {
+          {"--input-format", "text|jsonl", "Default: jsonl for *.jsonl and *.ndjson, or --field",
+           input_format},
+          {"--field", "NAME", "The field of a JSON line to embed (default text)",
+           text(embed.field)},
+          {"-o --output", "FILE", "JSON Lines, or a matrix if it is *.npy", text(embed.output)},
+          {"--pooling", "none|mean|cls|last", "Default: the model's", pooling},
+          {"--dimensions", "N", "Keep only the first N (default 0: all)",
+           whole(request.dimensions, 0)},
+          {"--no-normalize", "", "Do not scale vectors to length 1", set(request.normalize, false)},
+          {"--embd-normalize", "-1|2", "", norm},
+          {"--truncate", "", "Cut an input that is longer than the context",
+           set(request.truncate, true)},
+      }};
 }
 
 FlagGroup convert_flags(Arguments& arguments) {
@@ -285,7 +385,7 @@ FlagGroup ignored_flags(Arguments& /*arguments*/) {
               {"--jinja --warmup --no-warmup --no-display-prompt --simple-io -st --single-turn "
                "--no-context-shift --perf --no-perf -cb --cont-batching -nocb --no-cont-batching "
                "-kvu --kv-unified -nkvo --no-kv-offload --no-webui -v --verbose --log-disable "
-               "--progress",
+               "--progress --embedding --embeddings --reranking --rerank --metrics --slots",
                "", "", ignore},
               {"-tb --threads-batch --threads-http --keep --cache-reuse --poll --prio --numa "
                "-sm --split-mode -ts --tensor-split -mg --main-gpu -lv --verbosity",

@@ -4,7 +4,6 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -18,17 +17,17 @@ namespace {
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
 constexpr int kQuietWaitMilliseconds = 2000;
 
-[[noreturn]] void reject_unreadable(const std::string& name) {
-  throw Error("cannot read " + name + ": " + std::strerror(errno));
+void reject_binary(std::string_view bytes, const std::string& name) {
+  if (bytes.find('\0') != std::string_view::npos) {
+    throw Error(name + " is UTF-16 or binary; save it as UTF-8 text");
+  }
 }
 
 std::string read_bytes(std::FILE* file, const std::string& name) {
   std::string bytes;
   char block[65536];
   while (const size_t count = std::fread(block, 1, sizeof block, file)) {
-    if (std::memchr(block, 0, count) != nullptr) {
-      throw Error(name + " is UTF-16 or binary; save it as UTF-8 text");
-    }
+    reject_binary({block, count}, name);
     bytes.append(block, count);
     if (bytes.size() > kMaxTextBytes) throw Error(name + " is over " + format_bytes(kMaxTextBytes));
   }
@@ -36,31 +35,46 @@ std::string read_bytes(std::FILE* file, const std::string& name) {
   return bytes;
 }
 
-std::string decode(std::string_view bytes, const std::string& name) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+std::string decode(std::string_view bytes, const std::string& name, LineEnds line_ends) {
+  bytes = without_byte_order_mark(bytes);
+  require_utf8(bytes, name);
+  if (line_ends == LineEnds::unchanged) return std::string(bytes);
   std::string text;
-  while (!bytes.empty()) {
-    if (bytes.starts_with("\r\n")) bytes.remove_prefix(1);
-    utf8proc_int32_t code = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code);
-    if (length < 0) {
-      throw Error(format("%s is not UTF-8 on line %td; save it as UTF-8 text", name.c_str(),
-                         1 + std::count(text.begin(), text.end(), '\n')));
-    }
-    text += code == '\r' ? "\n" : bytes.substr(0, length);
-    bytes.remove_prefix(length);
+  for (; !bytes.empty(); bytes.remove_prefix(1)) {
+    if (!bytes.starts_with("\r\n")) text += bytes[0] == '\r' ? '\n' : bytes[0];
   }
   return text;
 }
 
 }  // namespace
 
-std::string read_text_file(const std::string& path) {
+void reject_unreadable(const std::string& name) {
+  throw Error("cannot read " + name + ": " + std::strerror(errno));
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
+void require_utf8(std::string_view bytes, const std::string& name, size_t line) {
+  reject_binary(bytes, name);
+  while (!bytes.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code);
+    if (length < 0) {
+      throw Error(format("%s is not UTF-8 on line %zu; save it as UTF-8 text", name.c_str(), line));
+    }
+    if (code == '\n') ++line;
+    bytes.remove_prefix(length);
+  }
+}
+
+std::string read_text_file(const std::string& path, LineEnds line_ends) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
                                                              std::fclose);
   if (!file) reject_unreadable(path);
-  return decode(read_bytes(file.get(), path), path);
+  return decode(read_bytes(file.get(), path), path, line_ends);
 }
 
 std::optional<std::string> read_piped_text() {
@@ -70,7 +84,7 @@ std::optional<std::string> read_piped_text() {
     note("Waiting for standard input; add </dev/null if there is none.");
   }
   if ((input.revents & POLLNVAL) != 0) return std::nullopt;
-  return decode(read_bytes(stdin, "standard input"), "standard input");
+  return decode(read_bytes(stdin, "standard input"), "standard input", LineEnds::newline);
 }
 
 std::string read_text(const InputArguments& input) {

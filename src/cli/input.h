@@ -1,14 +1,26 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "cli/arguments.h"
 
 namespace suri::cli {
 
-/// The text of a UTF-8 file, with no byte-order mark and with "\n" for every line end.
-std::string read_text_file(const std::string& path);
+/// Throws, with the reason in `errno`.
+[[noreturn]] void reject_unreadable(const std::string& name);
+
+std::string_view without_byte_order_mark(std::string_view text);
+
+/// Throws unless `bytes`, which begin on `line` of the input `name`, are UTF-8 text.
+void require_utf8(std::string_view bytes, const std::string& name, size_t line = 1);
+
+enum class LineEnds { newline, unchanged };
+
+/// The text of a UTF-8 file, with no byte-order mark.
+std::string read_text_file(const std::string& path, LineEnds line_ends = LineEnds::newline);
 
 /// The same for standard input, up to its end. Nothing if it is a terminal.
 std::optional<std::string> read_piped_text();

@@ -16,10 +16,24 @@ Model load_model(const std::string& source, const LoadOptions& options) {
   Model model(source, options);
   const MemoryPlan& plan = model.memory();
   note("model:  " + model.info().name + " (" + describe(model.info()) + ")");
-  note(format("device: %s, %d %s; context of %d tokens, with up to %s of cache",
-              plan.device.c_str(), plan.threads, plan.threads == 1 ? "thread" : "threads",
-              plan.context, format_bytes(plan.cache_bytes).c_str()));
+  note(
+      format("device: %s, %d %s; context of %d tokens", plan.device.c_str(), plan.threads,
+             plan.threads == 1 ? "thread" : "threads", plan.context) +
+      (plan.cache_bytes > 0 ? ", with up to " + format_bytes(plan.cache_bytes) + " of cache" : ""));
   return model;
+}
+
+void require_generation(Model& model, const Request& defaults) {
+  if (!model.can_generate()) {
+    throw Error("this model is an encoder, which cannot generate text; use `suri embed`");
+  }
+  if (defaults.grammar.empty() && defaults.json_schema.empty()) return;
+  const Request trial{.prompt = {0},
+                      .max_tokens = 1,
+                      .grammar = defaults.grammar,
+                      .json_schema = defaults.json_schema,
+                      .cache_prompt = false};
+  check_finished(*model.generate(trial).finish().summary);
 }
 
 void check_finished(const Summary& summary) {

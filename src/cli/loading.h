@@ -12,6 +12,10 @@ std::string describe(const ModelInfo& info);
 /// Loads a model, and says on standard error what was loaded and how.
 Model load_model(const std::string& source, const LoadOptions& options);
 
+/// Throws if `model` is an encoder, or would refuse every request that has the grammar or schema of
+/// `defaults`.
+void require_generation(Model& model, const Request& defaults = {});
+
 /// Throws if the request that `summary` describes ended in an error.
 void check_finished(const Summary& summary);
 

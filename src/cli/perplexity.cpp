@@ -45,6 +45,7 @@ void perplexity_command(const Arguments& arguments) {
   if (arguments.chunks == 0) throw UsageError("--chunks must be positive, or -1 for all");
   const std::string text = without_final_newline(read_text(arguments.input));
   Model model = load_model(arguments.model, arguments.load);
+  require_generation(model);
   const int length = model.memory().context;
   if (length < kMinChunkTokens) throw UsageError(format("-c must be at least %d", kMinChunkTokens));
   const std::vector<Token> tokens = model.vocabulary().tokenize(text, {.add_special = true});

@@ -125,6 +125,7 @@ void run_command(const Arguments& arguments) {
   const std::optional<std::string> opening = opening_message(arguments);
   sem_init(&wakeups, 0, 0);
   Model model = load_model(arguments.model, arguments.load);
+  require_generation(model, arguments.request);
   const bool templated =
       arguments.chat.conversation.value_or(model.vocabulary().has_chat_template());
   if (!templated && !arguments.chat.conversation) {

@@ -13,6 +13,7 @@ import pytest
 from harness import rewrite
 
 COMMANDS = ["run", "serve", "pull", "convert", "info", "tokenize", "perplexity", "bench"]
+COMMANDS += ["embed", "check"]
 
 
 def test_help_and_version(suri):

@@ -1,0 +1,106 @@
+#include "cli/embed_records.h"
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "cli/console.h"
+#include "suri/error.h"
+
+namespace suri::cli {
+namespace {
+
+std::string id_of(const nlohmann::json& record) {
+  const auto id = record.find("id");
+  if (id == record.end()) return "";
+  if (id->is_structured()) throw Error("\"id\" must be a string or a number");
+  // A whole number beyond 64 bits has been rounded to a double, and would come out changed.
+  if (id->is_number_float() && std::abs(id->get<double>()) >= 0x1p63) {
+    throw Error("\"id\" is too large to keep exactly; write it as a string");
+  }
+  return id->dump();
+}
+
+/// Version 1.0 of the format, padded to one size so that it can be replaced once `rows` is known.
+std::string npy_header(size_t rows, int width) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr size_t kSize = 128;
+  constexpr size_t kPreambleSize = 10;
+  std::string header = "\x93NUMPY";
+  header += {1, 0, kSize - kPreambleSize, 0};
+  header += format("{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %d), }", rows, width);
+  header.resize(kSize - 1, ' ');
+  return header + '\n';
+}
+
+/// Each number has the fewest digits that read back as the same float.
+void append_vector(std::string& json, std::span<const float> values) {
+  char separator = '[';
+  for (const float value : values) {
+    char digits[32];
+    json += std::exchange(separator, ',');
+    json.append(digits, std::to_chars(digits, std::end(digits), value).ptr);
+  }
+  json += ']';
+}
+
+}  // namespace
+
+EmbedRecord parse_record(const std::string& line, const std::string& field) {
+  const auto record = nlohmann::json::parse(line, nullptr, false);
+  if (record.is_discarded()) {
+    throw Error("this is not one JSON value; for plain text, use --input-format text");
+  }
+  if (record.is_string()) return {record.get<std::string>()};
+  if (!record.is_object()) throw Error("a line must be a JSON string or object");
+  const auto text = record.find(field);
+  if (text == record.end()) throw Error("there is no \"" + field + "\"; --field names another");
+  if (!text->is_string()) throw Error("\"" + field + "\" must be a string");
+  return {text->get<std::string>(), id_of(record)};
+}
+
+bool is_json_object(const std::string& line) {
+  return line.starts_with('{') && nlohmann::json::accept(line);
+}
+
+EmbeddingWriter::EmbeddingWriter(const std::optional<std::string>& path, Form form, int width)
+    : form_(form), width_(width) {
+  if (path) file_.emplace(*path);
+  if (form_ == Form::npy) file_->append(npy_header(0, width_));
+}
+
+void EmbeddingWriter::write(const std::string& id, const Embedding& embedding) {
+  if (form_ == Form::npy) {
+    const std::span values(embedding.values);
+    file_->append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  } else if (file_) {
+    file_->append(json_line(id, embedding));
+  } else {
+    print(json_line(id, embedding));
+  }
+  ++count_;
+}
+
+void EmbeddingWriter::finish() {
+  if (form_ == Form::npy) file_->overwrite(0, npy_header(count_, width_));
+  if (file_) file_->publish();
+}
+
+std::string EmbeddingWriter::json_line(const std::string& id, const Embedding& embedding) const {
+  std::string json = "{\"index\":" + std::to_string(count_);
+  if (!id.empty()) json += ",\"id\":" + id;
+  json += ",\"tokens\":" + std::to_string(embedding.tokens);
+  if (embedding.truncated) json += ",\"truncated\":true";
+  json += ",\"embedding\":";
+  const bool nested = form_ == Form::json_vector_per_token;
+  for (size_t start = 0; start < embedding.values.size(); start += width_) {
+    if (nested) json += start == 0 ? '[' : ',';
+    append_vector(json, std::span(embedding.values).subspan(start, width_));
+  }
+  return json + (nested ? "]}\n" : "}\n");
+}
+
+}  // namespace suri::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "cli/output_file.h"
+#include "suri/embedding.h"
+
+namespace suri::cli {
+
+/// One input of `suri embed`.
+struct EmbedRecord {
+  std::string text;
+  /// As JSON; empty for none.
+  std::string id;
+};
+
+/// Reads one line of JSON Lines: a string, or an object with its text under `field`.
+EmbedRecord parse_record(const std::string& line, const std::string& field);
+
+bool is_json_object(const std::string& line);
+
+/// Writes results in the order given, as JSON Lines or as the rows of a NumPy matrix.
+class EmbeddingWriter {
+ public:
+  enum class Form { json_vector, json_vector_per_token, npy };
+
+  /// Without a `path` it writes to standard output, which cannot take `Form::npy`.
+  EmbeddingWriter(const std::optional<std::string>& path, Form form, int width);
+
+  void write(const std::string& id, const Embedding& embedding);
+  /// Makes the file appear.
+  void finish();
+  size_t count() const { return count_; }
+
+ private:
+  std::string json_line(const std::string& id, const Embedding& embedding) const;
+
+  std::optional<OutputFile> file_;
+  Form form_;
+  int width_;
+  size_t count_ = 0;
+};
+
+}  // namespace suri::cli

@@ -1,0 +1,100 @@
+"""Flags that shape replies in `run` and `serve`, and those that configure the server."""
+
+import json
+
+import numpy as np
+import pytest
+
+TEMPLATE = "{% for m in messages %}\r\n[{{ m.content }}]\r\n{% endfor %}é\r\n"
+GRAMMAR = 'root ::= "yes\\n" | "no\\n"'
+SCHEMA = '{"enum": [{"a": 1}, [2]]}'
+
+
+def saved_on_windows(path, text):
+    path.write_bytes(("\ufeff" + text).encode())
+    return path
+
+
+def test_cache_types(suri, model):
+    def cache_bytes(*flags):
+        shown = suri("info", model(), "-c", 2048, *flags).stdout
+        amount, unit = shown.split("KV cache")[1].split()[:2]
+        return float(amount) * 1024 ** ["B", "KiB", "MiB", "GiB"].index(unit)
+
+    # 34 bytes for 32 values, against 64.
+    halved = cache_bytes("-ctk", "q8_0", "--cache-type-v", "q8_0")
+    assert halved / cache_bytes() == pytest.approx(34 / 64, rel=0.02)
+
+
+def test_run_with_a_grammar_or_schema(suri, model, tmp_path):
+    def reply(*flags):
+        return suri("run", model(), "-p", "Q", "-s", 1, "-n", 200, *flags).stdout
+
+    grammar = saved_on_windows(tmp_path / "g.gbnf", f"# yes or no\r\n{GRAMMAR}\r\n")
+    assert reply("--grammar", GRAMMAR) == reply("--grammar-file", grammar) in ("yes\n", "no\n")
+    schema = saved_on_windows(tmp_path / "s.json", SCHEMA + "\r\n")
+    assert reply("-j", SCHEMA) == reply("--json-schema-file", schema)
+    assert json.loads(reply("-j", SCHEMA)) in ({"a": 1}, [2])
+
+
+def test_run_with_a_template(suri, model, tmp_path):
+    flags = ["run", model(), "--temp", 0, "-n", 12, "--ignore-eos"]
+    template = saved_on_windows(tmp_path / "t.jinja", TEMPLATE)
+    templated = suri(*flags, "--chat-template-file", template, "-p", "Q").stdout
+    assert templated == suri(*flags, "-no-cnv", "-p", "[Q]\né").stdout
+
+
+def test_serve_flags(serve, model, tmp_path):
+    server = serve(
+        model(),
+        *("--chat-template-file", saved_on_windows(tmp_path / "t.jinja", TEMPLATE)),
+        *("--grammar", GRAMMAR, "-a", "tiny", "--pooling", "none"),
+        *("--allow-origin", "http://a.test,http://b.test", "--allow-host", "c.test"),
+        *("--max-queue", 4, "--drain-timeout", 0),
+        *("--embedding", "--reranking", "--jinja", "--metrics", "--slots", "-cb"),
+    )
+    assert server.get("/props").json()["chat_template"] == TEMPLATE
+    assert server.get("/v1/models").json()["data"][0]["id"] == "tiny"
+    assert server.ask("/completion", prompt="Q")["content"] in ("yes\n", "no\n")
+    assert np.shape(server.ask("/embedding", content="1 2")[0]["embedding"])[0] == 3
+    for header, good, bad in (
+        ("Origin", "http://b.test", "http://c.test"),
+        ("Host", "c.test", "b.test"),
+    ):
+        assert server.get("/props", headers={header: good}).ok
+        assert not server.get("/props", headers={header: bad}).ok
+
+
+def test_api_keys(serve, model, tmp_path, monkeypatch):
+    def accepted(*flags):
+        server = serve(model(), *flags)
+        keys = ["a", "b", "c", "d", "e", "# note", "ours", "theirs", ""]
+        return [
+            k for k in keys if server.get("/props", headers={"Authorization": f"Bearer {k}"}).ok
+        ]
+
+    monkeypatch.setenv("LLAMA_API_KEY", "theirs")
+    assert accepted() == ["theirs"]
+    monkeypatch.setenv("SURI_API_KEY", "ours")
+    assert accepted() == ["ours"]
+    keys = saved_on_windows(tmp_path / "keys", "d \r\n\r\n# note\r\ne")
+    assert accepted("--api-key", "a, b", "--api-key", "c", "--api-key-file", keys) == list("abcde")
+
+
+@pytest.mark.parametrize(
+    "flags, text, cause",
+    [
+        (["--chat-template-file"], "{% for m in messages %}", "template"),
+        (["--chat-template-file"], "\n", "is empty"),
+        (["--grammar-file"], "root ::= missing", "missing"),
+        (["--json-schema-file"], "{", "schema"),
+        (["-j", "{}", "--grammar-file"], GRAMMAR, "not both"),
+        (["--api-key-file"], "# none\n", "no API key"),
+        (["--api-key", "", "--api-key-file"], "a", "--api-key takes"),
+    ],
+)
+def test_a_bad_setting_stops_the_server_from_starting(suri, model, tmp_path, flags, text, cause):
+    (tmp_path / "file").write_text(text)
+    done = suri("serve", model(), "--port", 0, *flags, tmp_path / "file", check=False)
+    assert done.returncode != 0 and cause.lower() in done.stderr.splitlines()[-1].lower()
+    assert "listening" not in done.stderr
