@@ -35,7 +35,9 @@ if(SURI_TESTS)
   add_custom_target(unit_tests)
 endif()
 
+include(cmake/fuzz.cmake)
 include(cmake/layers.cmake)
+include(cmake/page.cmake)
 
 suri_layer(base LINKS Threads::Threads)
 suri_layer(quant USES base)
@@ -53,6 +55,7 @@ suri_layer(api USES engine backends hub convert)
 target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
 
 suri_layer(server USES api)
+suri_embed_page(suri_server)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources})

@@ -1,0 +1,41 @@
+// The list of conversations, which is a drawer on a narrow screen.
+
+function titleOf(conversation) {
+  return conversation.messages[0].content.trim().slice(0, 80).replace(/\s+/g, " ");
+}
+
+function showConversations(open, onDelete) {
+  const newestFirst = [...store.conversations.values()].sort((a, b) => b.updated - a.updated);
+  const list = byId("conversations");
+  const focused = list.querySelector("li:focus-within a")?.hash;
+  list.replaceChildren();
+  for (const conversation of newestFirst) {
+    const item = list.appendChild(fromTemplate("conversation-template"));
+    const [link, button] = item.children;
+    link.href = `#${conversation.id}`;
+    link.textContent = titleOf(conversation);
+    if (conversation === open) link.setAttribute("aria-current", "page");
+    if (link.hash === focused) link.focus();
+    button.setAttribute("aria-label", `Delete ${link.textContent}`);
+    button.addEventListener("click", () => {
+      if (confirm(`Delete “${link.textContent}”?`)) onDelete(conversation);
+    });
+  }
+}
+
+function setDrawer(isOpen) {
+  if (document.body.classList.contains("sidebar-open") === isOpen) return;
+  document.body.classList.toggle("sidebar-open", isOpen);
+  document.querySelector("main").inert = isOpen;
+  byId(isOpen ? "close-sidebar" : "open-sidebar").focus();
+}
+
+byId("open-sidebar").addEventListener("click", () => setDrawer(true));
+byId("scrim").addEventListener("click", () => setDrawer(false));
+byId("sidebar").addEventListener("click", ({ target }) => {
+  if (target.closest("a, #new-chat, #close-sidebar")) setDrawer(false);
+});
+byId("sidebar").addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") setDrawer(false);
+});
+matchMedia("(width > 48rem)").addEventListener("change", () => setDrawer(false));
