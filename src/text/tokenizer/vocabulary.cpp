@@ -31,9 +31,12 @@ void check_count(std::string_view key, size_t count, size_t tokens) {
 
 /// Older converters left turn markers as ordinary tokens, which a user's text could then forge.
 bool is_turn_marker(std::string_view spelling) {
-  constexpr std::string_view kMarkers[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_start|>",
-                                           "<|im_end|>",    "<|eot_id|>",      "<|eom_id|>",
-                                           "<|end|>",       "<start_of_turn>", "<end_of_turn>"};
+  constexpr std::string_view kMarkers[] = {
+      "<|endoftext|>",       "<|end_of_text|>",   "<|im_start|>",      "<|im_end|>",
+      "<|eot_id|>",          "<|eom_id|>",        "<|end|>",           "<start_of_turn>",
+      "<end_of_turn>",       "<|system|>",        "<|user|>",          "<|assistant|>",
+      "<|start_header_id|>", "<|end_header_id|>", "<|start_of_role|>", "<|end_of_role|>",
+      "<｜User｜>",          "<｜Assistant｜>"};
   return spelling.starts_with('<') &&
          std::find(std::begin(kMarkers), std::end(kMarkers), spelling) != std::end(kMarkers);
 }
