@@ -26,13 +26,19 @@ class EmbeddingResponder final : public Responder {
       : pending_(std::move(pending)), write_(std::move(write)) {}
 
   std::optional<ResponsePart> poll() override {
-    if (!pending_.ready()) return std::nullopt;
-    return ResponsePart{.data = write_(pending_.get()).str()};
+    if (!reply_) {
+      if (!pending_.ready()) return std::nullopt;
+      embeddings_ = pending_.get();
+      reply_.emplace(write_(embeddings_));
+    }
+    return ResponsePart{.data = reply_->next(), .last = reply_->done()};
   }
 
  private:
   PendingEmbeddings pending_;
   Write write_;
+  Embeddings embeddings_;
+  std::optional<JsonParts> reply_;
 };
 
 void check_input_count(const Field& list) {
@@ -89,6 +95,14 @@ JsonText vector_as_numbers(std::span<const float> values) {
   JsonText numbers = JsonText::list();
   for (const float value : values) numbers.push(value);
   return numbers;
+}
+
+JsonText vector_rows(const Embedding& embedding) {
+  const std::span<const float> values = embedding.values;
+  const size_t width = embedding.width;
+  return JsonText::lazy_list(values.size() / width, [values, width](size_t row) {
+    return vector_as_numbers(values.subspan(row * width, width));
+  });
 }
 
 JsonText vector_as_base64(std::span<const float> values) {
@@ -165,11 +179,10 @@ std::unique_ptr<Responder> openai_embeddings(const Call& call) {
 
   return run_embedding(call, request, [base64, model = call.model_name](const Embeddings& all) {
     const auto encode = base64 ? vector_as_base64 : vector_as_numbers;
-    JsonText data = JsonText::list();
-    for (size_t i = 0; i < all.size(); ++i) {
-      data.push(JsonText::object(
-          {{"object", "embedding"}, {"index", i}, {"embedding", encode(all[i].values)}}));
-    }
+    const JsonText data = JsonText::lazy_list(all.size(), [&all, encode](size_t i) {
+      return JsonText::object(
+          {{"object", "embedding"}, {"index", i}, {"embedding", encode(all[i].values)}});
+    });
     return JsonText::object(
         {{"object", "list"}, {"model", model}, {"usage", embedding_usage(all)}, {"data", data}});
   });
@@ -191,16 +204,9 @@ std::unique_ptr<Responder> llama_embedding(const Call& call) {
   }
 
   return run_embedding(call, request, [](const Embeddings& all) {
-    JsonText reply = JsonText::list();
-    for (size_t i = 0; i < all.size(); ++i) {
-      const std::span<const float> values = all[i].values;
-      JsonText vectors = JsonText::list();
-      for (size_t at = 0; at < values.size(); at += all[i].width) {
-        vectors.push(vector_as_numbers(values.subspan(at, all[i].width)));
-      }
-      reply.push(JsonText::object({{"index", i}, {"embedding", vectors}}));
-    }
-    return reply;
+    return JsonText::lazy_list(all.size(), [&all](size_t i) {
+      return JsonText::object({{"index", i}, {"embedding", vector_rows(all[i])}});
+    });
   });
 }
 

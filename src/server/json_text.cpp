@@ -35,6 +35,12 @@ JsonText JsonText::list() { return verbatim("[]"); }
 
 JsonText JsonText::list_of(const JsonText& item) { return std::move(list().push(item)); }
 
+JsonText JsonText::lazy_list(size_t count, std::function<JsonText(size_t)> item) {
+  JsonText value = list();
+  value.lazy_lists_.push_back({1, count, std::move(item)});
+  return value;
+}
+
 JsonText JsonText::verbatim(std::string json) {
   JsonText value;
   value.text_ = std::move(json);
@@ -51,12 +57,47 @@ JsonText& JsonText::push(const JsonText& item) {
   return *this;
 }
 
+std::string JsonText::str() const {
+  std::string text;
+  for (JsonParts parts(*this); !parts.done();) text += parts.next();
+  return text;
+}
+
 void JsonText::insert(std::string_view label, const JsonText& value) {
   const char bracket = text_.back();
   text_.pop_back();
-  text_.reserve(text_.size() + label.size() + value.text_.size() + 2);
   if (text_.size() > 1) text_ += ',';
-  text_.append(label).append(value.text_).push_back(bracket);
+  text_ += label;
+  for (const LazyList& list : value.lazy_lists_) {
+    lazy_lists_.push_back({text_.size() + list.offset, list.count, list.item});
+  }
+  text_.append(value.text_).push_back(bracket);
+}
+
+JsonParts::JsonParts(JsonText value) { open_.push_back({std::move(value)}); }
+
+std::string JsonParts::next() {
+  constexpr size_t kPartBytes = size_t{64} << 10;
+  std::string part;
+  while (!done() && part.size() < kPartBytes) {
+    Position& at = open_.back();
+    if (at.list == at.value.lazy_lists_.size()) {
+      part.append(at.value.text_, at.offset);
+      open_.pop_back();
+      continue;
+    }
+    const JsonText::LazyList& list = at.value.lazy_lists_[at.list];
+    part.append(at.value.text_, at.offset, list.offset - at.offset);
+    at.offset = list.offset;
+    if (at.item == list.count) {
+      ++at.list;
+      at.item = 0;
+    } else {
+      if (at.item > 0) part += ',';
+      open_.push_back({list.item(at.item++)});
+    }
+  }
+  return part;
 }
 
 }  // namespace suri::server

@@ -2,14 +2,15 @@
 
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace suri::server {
 
-/// A value of a reply, kept as compact JSON text. That is a tenth of the size of a tree of values,
-/// which matters for vectors and log-probabilities.
+/// A value of a reply, kept as compact JSON text, which is a tenth of the size of a tree of values.
 class JsonText {
  public:
   struct Member {
@@ -31,20 +32,53 @@ class JsonText {
   static JsonText object(std::initializer_list<Member> members = {});
   static JsonText list();
   static JsonText list_of(const JsonText& item);
+  /// A list whose items are made only as it is written, so what `item` uses must last until then.
+  static JsonText lazy_list(size_t count, std::function<JsonText(size_t)> item);
   /// `json` must be valid.
   static JsonText verbatim(std::string json);
 
   /// Adds a member, under a new key, to an object.
   JsonText& set(std::string_view key, const JsonText& value);
-  /// Adds an item to a list.
+  /// Adds an item to a list that is not lazy.
   JsonText& push(const JsonText& item);
 
-  const std::string& str() const { return text_; }
+  std::string str() const;
 
  private:
+  friend class JsonParts;
+
+  struct LazyList {
+    /// Where its items go in `text_`.
+    size_t offset;
+    size_t count;
+    std::function<JsonText(size_t)> item;
+  };
+
   void insert(std::string_view label, const JsonText& value);
 
   std::string text_;
+  std::vector<LazyList> lazy_lists_;
+};
+
+/// Writes a value a part at a time, so that a long reply is never whole in memory and does not
+/// stall the other connections.
+class JsonParts {
+ public:
+  explicit JsonParts(JsonText value);
+
+  std::string next();
+  bool done() const { return open_.empty(); }
+
+ private:
+  struct Position {
+    JsonText value;
+    size_t offset = 0;
+    size_t list = 0;
+    size_t item = 0;
+  };
+
+  /// The value, then the item of its lazy list that is being written, and so on.
+  std::vector<Position> open_;
 };
 
 }  // namespace suri::server

@@ -114,12 +114,14 @@ class ChatFormat final : public ChoicesFormat {
 
   JsonText logprobs(std::span<const GeneratedToken> tokens) const {
     if (!with_logprobs()) return nullptr;
-    JsonText content = JsonText::list();
-    for (const GeneratedToken& step : tokens) {
-      JsonText top = JsonText::list();
-      for (const TokenLogprob& other : step.top) top.push(entry(other.token, other.logprob));
-      content.push(entry(step.token, step.logprob).set("top_logprobs", top));
-    }
+    const JsonText content =
+        JsonText::lazy_list(tokens.size(), [this, tokens](size_t i) -> JsonText {
+          const GeneratedToken& step = tokens[i];
+          const JsonText top = JsonText::lazy_list(step.top.size(), [this, &step](size_t rank) {
+            return entry(step.top[rank].token, step.top[rank].logprob);
+          });
+          return entry(step.token, step.logprob).set("top_logprobs", top);
+        });
     return JsonText::object({{"content", content}});
   }
 

@@ -19,66 +19,63 @@ struct Echo {
   std::vector<Token> tokens;
 };
 
-/// The four parallel lists of a choice's `logprobs`.
-class LogprobColumns {
- public:
-  /// `offset` is where the next token begins in the choice's text, in characters.
-  LogprobColumns(const Vocabulary& vocabulary, int64_t& offset)
-      : vocabulary_(vocabulary), offset_(offset) {}
+/// Names are keys, so fragments of characters must not all become U+FFFD.
+std::string token_key(const Vocabulary& vocabulary, Token token) {
+  std::string piece = vocabulary.piece(token);
+  if (is_utf8(piece)) return piece;
+  std::string escaped = "bytes:";
+  for (const char byte : piece) escaped += format("\\x{:02x}", static_cast<unsigned char>(byte));
+  return escaped;
+}
 
-  /// Nothing scores the first token, and the engine ranks no alternatives within a prompt.
-  void add_prompt(const Echo& echo, std::span<const float> logprobs) {
-    // The tokens may spell more than the text, such as BOS. That all comes at the front.
-    offset_ = count_characters(echo.text);
-    for (const Token token : echo.tokens) offset_ -= count_characters(vocabulary_.piece(token));
-    for (size_t i = 0; i < echo.tokens.size(); ++i) {
-      add(echo.tokens[i], i == 0 ? JsonText() : logprob_number(logprobs[i - 1]), nullptr);
-    }
+/// The likeliest tokens, and the chosen one.
+JsonText alternatives_by_name(const Vocabulary& vocabulary, const GeneratedToken& step) {
+  JsonText top = JsonText::object();
+  bool listed = false;
+  for (const TokenLogprob& other : step.top) {
+    top.set(token_key(vocabulary, other.token), logprob_number(other.logprob));
+    listed = listed || other.token == step.token;
   }
+  if (!listed) top.set(token_key(vocabulary, step.token), logprob_number(step.logprob));
+  return top;
+}
 
-  void add_generated(const GeneratedToken& step) {
-    JsonText top = JsonText::object();
-    bool listed = false;
-    for (const TokenLogprob& other : step.top) {
-      top.set(name(other.token), logprob_number(other.logprob));
-      listed = listed || other.token == step.token;
-    }
-    if (!listed) top.set(name(step.token), logprob_number(step.logprob));
-    add(step.token, logprob_number(step.logprob), top);
+/// The four parallel lists of a choice's `logprobs`. `offset` is where the next token begins in the
+/// choice's text, in characters.
+JsonText logprob_columns(const Vocabulary& vocabulary, const Echo& echo, const Choice& choice,
+                         int64_t& offset) {
+  JsonText names = JsonText::list();
+  JsonText logprobs = JsonText::list();
+  JsonText offsets = JsonText::list();
+  const auto length = [&](Token token) { return count_characters(vocabulary.piece(token)); };
+  const auto add = [&](Token token, const JsonText& logprob) {
+    names.push(token_key(vocabulary, token));
+    logprobs.push(logprob);
+    offsets.push(std::max<int64_t>(offset, 0));
+    offset += length(token);
+  };
+
+  // A prompt's tokens may spell more than its text, such as BOS. That all comes at the front.
+  offset += count_characters(echo.text);
+  for (const Token token : echo.tokens) offset -= length(token);
+  const size_t echoed = echo.tokens.size();
+  for (size_t i = 0; i < echoed; ++i) {
+    add(echo.tokens[i],
+        i == 0 ? JsonText() : logprob_number(choice.summary->prompt_logprobs[i - 1]));
   }
+  const std::span<const GeneratedToken> steps = choice.tokens;
+  for (const GeneratedToken& step : steps) add(step.token, logprob_number(step.logprob));
 
-  JsonText json() const {
-    return JsonText::object({{"tokens", tokens_},
-                             {"token_logprobs", logprobs_},
-                             {"top_logprobs", tops_},
-                             {"text_offset", offsets_}});
-  }
-
- private:
-  void add(Token token, const JsonText& logprob, const JsonText& top) {
-    tokens_.push(name(token));
-    logprobs_.push(logprob);
-    tops_.push(top);
-    offsets_.push(std::max<int64_t>(offset_, 0));
-    offset_ += count_characters(vocabulary_.piece(token));
-  }
-
-  /// Names are keys, so fragments of characters must not all become U+FFFD.
-  std::string name(Token token) const {
-    std::string piece = vocabulary_.piece(token);
-    if (is_utf8(piece)) return piece;
-    std::string escaped = "bytes:";
-    for (const char byte : piece) escaped += format("\\x{:02x}", static_cast<unsigned char>(byte));
-    return escaped;
-  }
-
-  const Vocabulary& vocabulary_;
-  int64_t& offset_;
-  JsonText tokens_ = JsonText::list();
-  JsonText logprobs_ = JsonText::list();
-  JsonText tops_ = JsonText::list();
-  JsonText offsets_ = JsonText::list();
-};
+  // The engine ranks no alternatives within a prompt.
+  const JsonText tops =
+      JsonText::lazy_list(echoed + steps.size(), [&vocabulary, echoed, steps](size_t i) {
+        return i < echoed ? JsonText() : alternatives_by_name(vocabulary, steps[i - echoed]);
+      });
+  return JsonText::object({{"tokens", names},
+                           {"token_logprobs", logprobs},
+                           {"top_logprobs", tops},
+                           {"text_offset", offsets}});
+}
 
 class TextFormat final : public ChoicesFormat {
  public:
@@ -112,13 +109,8 @@ class TextFormat final : public ChoicesFormat {
   JsonText fields(size_t index, const Echo& echo, const Choice& choice) {
     std::string text = echo.text;
     for (const ChatDelta& part : choice.parts) text += part.text;
-    JsonText logprobs;
-    if (with_logprobs()) {
-      LogprobColumns columns(vocabulary_, offsets_[index]);
-      if (!echo.tokens.empty()) columns.add_prompt(echo, choice.summary->prompt_logprobs);
-      for (const GeneratedToken& step : choice.tokens) columns.add_generated(step);
-      logprobs = columns.json();
-    }
+    const JsonText logprobs =
+        with_logprobs() ? logprob_columns(vocabulary_, echo, choice, offsets_[index]) : JsonText();
     return JsonText::object({{"text", text}, {"logprobs", logprobs}});
   }
 

@@ -14,6 +14,31 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
 
+struct ChoiceSource {
+  /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
+  /// take far more room as text.
+  std::optional<Update> poll_some() {
+    constexpr size_t kAlternativesPerEvent = 256;
+    if (!backlog) {
+      backlog = generation.poll();
+      taken = 0;
+    }
+    if (!backlog) return std::nullopt;
+    Update some{.text = std::exchange(backlog->text, {})};
+    for (size_t listed = 0; taken < backlog->tokens.size(); ++taken) {
+      if (listed >= kAlternativesPerEvent) return some;
+      listed += some.tokens.emplace_back(std::move(backlog->tokens[taken])).top.size();
+    }
+    some.summary = std::exchange(backlog, {})->summary;
+    return some;
+  }
+
+  Generation generation;
+  std::optional<ReplyParser> parser;
+  std::optional<Update> backlog;
+  size_t taken = 0;
+};
+
 class ReplyResponder final : public Responder {
  public:
   ReplyResponder(const Call& call, const std::vector<ReplyPrompt>& prompts, bool stream,
@@ -33,10 +58,12 @@ class ReplyResponder final : public Responder {
   }
 
   std::optional<ResponsePart> poll() override {
+    if (whole_) return ResponsePart{.data = whole_->next(), .last = whole_->done()};
     std::string events = stream_ && !std::exchange(started_, true) ? format_->start() : "";
     for (size_t i = 0; i < choices_.size(); ++i) {
       if (choices_[i].summary) continue;
-      std::optional<Update> update = sources_[i].generation.poll();
+      std::optional<Update> update =
+          stream_ ? sources_[i].poll_some() : sources_[i].generation.poll();
       if (!update) continue;
       if (const std::optional<Summary>& summary = update->summary) {
         --unfinished_;
@@ -50,21 +77,16 @@ class ReplyResponder final : public Responder {
       if (stream_) events += format_->update(i, news);
     }
 
-    if (unfinished_ == 0) {
-      return ResponsePart{
-          .data = stream_ ? events + format_->end(choices_) : format_->whole(choices_).str(),
-          .event_stream = stream_};
+    if (unfinished_ == 0 && !stream_) {
+      whole_.emplace(format_->whole(choices_));
+      return poll();
     }
+    if (unfinished_ == 0) events += format_->end(choices_);
     if (events.empty()) return std::nullopt;
-    return ResponsePart{.data = std::move(events), .event_stream = true, .last = false};
+    return ResponsePart{.data = std::move(events), .event_stream = true, .last = unfinished_ == 0};
   }
 
  private:
-  struct Source {
-    Generation generation;
-    std::optional<ReplyParser> parser;
-  };
-
   ResponsePart abort(const std::string& events, std::string_view message) {
     return {.data = events + format_->failure(message, stream_),
             .status = stream_ ? 200 : 500,
@@ -107,7 +129,8 @@ class ReplyResponder final : public Responder {
   std::unique_ptr<ReplyFormat> format_;
   std::vector<Choice> choices_;
   size_t unfinished_;
-  std::vector<Source> sources_;
+  std::vector<ChoiceSource> sources_;
+  std::optional<JsonParts> whole_;
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ class ReplyFormat {
  public:
   virtual ~ReplyFormat() = default;
 
+  /// `choices` and this format last until the reply is written.
   virtual JsonText whole(std::span<const Choice> choices) = 0;
   virtual std::string start() = 0;
   virtual std::string update(size_t choice, const Choice& news) = 0;
