@@ -126,10 +126,6 @@ std::string dump(const Json& value) {
 
 std::string json_string(std::string_view text) { return dump(text); }
 
-Json bytes_as_numbers(std::string_view bytes) {
-  return std::vector<uint8_t>(bytes.begin(), bytes.end());
-}
-
 bool is_utf8(const std::string& bytes) {
   const Json text = bytes;
   return dump(text) == text.dump(-1, ' ', false, Json::error_handler_t::ignore);

@@ -22,9 +22,6 @@ std::string json_string(std::string_view text);
 
 bool is_utf8(const std::string& bytes);
 
-/// A list of numbers from 0 to 255.
-Json bytes_as_numbers(std::string_view bytes);
-
 /// Throws the error for a field that holds something other than `expected`.
 [[noreturn]] void reject_field(std::string_view key, std::string_view expected);
 

@@ -7,6 +7,7 @@
 
 #include "server/error_body.h"
 #include "server/json.h"
+#include "server/json_text.h"
 #include "server/line_limits.h"
 #include "server/llama_protocol.h"
 #include "server/request_fields.h"
@@ -15,13 +16,6 @@ namespace suri::server::llama {
 namespace {
 
 constexpr const char* kProbabilitiesKey = "completion_probabilities";
-
-/// The text of `object` with one more member, which is a list that is left open.
-std::string with_open_list(const Json& object, const std::string& key) {
-  std::string text = dump(object);
-  text.pop_back();
-  return text + (object.empty() ? "\"" : ",\"") + key + "\":[";
-}
 
 /// Writes the items of "completion_probabilities" a part at a time.
 class ProbabilityWriter {
@@ -36,8 +30,8 @@ class ProbabilityWriter {
     for (size_t written = 0; written < kEntriesPerPart && !done(); ++written) {
       const GeneratedToken& step = steps_[step_];
       if (rank_ > 0 || step_ > 0) text += ',';
-      if (rank_ == 0) text += with_open_list(describe({step.token, step.logprob}), "top_logprobs");
-      if (rank_ < step.top.size()) text += dump(describe(step.top[rank_++]));
+      if (rank_ == 0) text += open_entry({step.token, step.logprob}) + R"(,"top_logprobs":[)";
+      if (rank_ < step.top.size()) text += open_entry(step.top[rank_++]) + '}';
       if (rank_ < step.top.size()) continue;
       text += "]}";
       rank_ = 0;
@@ -47,14 +41,16 @@ class ProbabilityWriter {
   }
 
  private:
-  Json describe(TokenLogprob scored) const {
+  /// An object without its closing brace.
+  std::string open_entry(TokenLogprob scored) const {
     const std::string piece = vocabulary_.piece(scored.token);
+    std::string bytes;
+    for (const unsigned char byte : piece)
+      bytes += (bytes.empty() ? "" : ",") + std::to_string(byte);
     // JSON has no -inf.
-    const float logprob = std::max(scored.logprob, std::numeric_limits<float>::lowest());
-    return {{"id", scored.token},
-            {"token", piece},
-            {"bytes", bytes_as_numbers(piece)},
-            {"logprob", logprob}};
+    const JsonText logprob = std::max(scored.logprob, std::numeric_limits<float>::lowest());
+    return R"({"id":)" + std::to_string(scored.token) + R"(,"token":)" + json_string(piece) +
+           R"(,"bytes":[)" + bytes + R"(],"logprob":)" + logprob.str();
   }
 
   const Vocabulary& vocabulary_;
@@ -184,7 +180,7 @@ class CompletionResponder final : public Responder {
     kept_bytes_ += text.size();
     for (GeneratedToken& step : update.tokens) {
       // How far the model ran past a line limit depends on timing, so those tokens are dropped.
-      if (lines_.reached() && spelled_bytes_ > kept_bytes_) break;
+      if (lines_.reached() && spelled_bytes_ >= kept_bytes_) break;
       spelled_bytes_ += vocabulary_.piece(step.token).size();
       steps_.push_back(std::move(step));
       ++predicted_;
@@ -201,7 +197,9 @@ class CompletionResponder final : public Responder {
       out += dump(fields) + end;
       return;
     }
-    out += with_open_list(fields, kProbabilitiesKey);
+    out += dump(fields);
+    out.pop_back();  // the list is one more member
+    out += std::string(fields.empty() ? "\"" : ",\"") + kProbabilitiesKey + "\":[";
     writer_.emplace(vocabulary_, std::move(steps));
     after_probabilities_ = "]}" + end;
   }

@@ -32,7 +32,9 @@ class TokenListResponder final : public Responder {
   std::string describe(Token token) const {
     if (!with_pieces_) return std::to_string(token);
     const std::string piece = vocabulary_.piece(token);
-    return dump({{"id", token}, {"piece", is_utf8(piece) ? Json(piece) : bytes_as_numbers(piece)}});
+    const Json shown =
+        is_utf8(piece) ? Json(piece) : Json(std::vector<uint8_t>(piece.begin(), piece.end()));
+    return dump({{"id", token}, {"piece", shown}});
   }
 
   const Vocabulary& vocabulary_;

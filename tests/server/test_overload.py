@@ -1,0 +1,209 @@
+"""What the server does when requests, connections or bytes are too many, and when it is stopped."""
+
+import http.client
+import json
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import harness
+import soak
+from harness import post_bytes, tokens, wait_until
+
+ENDLESS = {"prompt": "a", "n_predict": 65000, "ignore_eos": True, "stream": True}
+RUNNING, WAITING = "llamacpp:requests_processing", "llamacpp:requests_deferred"
+
+
+def sent(server, data):
+    connection = server.connect()
+    connection.sendall(data)
+    return connection
+
+
+def response_from(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response
+
+
+def test_a_full_queue_answers_503_until_a_client_leaves(serve, model):
+    server = serve(model(), "-c", 65536, "-np", 1, "--max-queue", 2)
+    with sent(server, post_bytes("/completion", **ENDLESS)):
+        wait_until(lambda: server.metrics()[RUNNING] == 1)
+        with sent(server, post_bytes("/completion", **ENDLESS)):
+            wait_until(lambda: server.metrics()[WAITING] == 1)
+            for route in ("/completion", "/v1/chat/completions", "/v1/messages", "/v1/embeddings"):
+                reply = server.post(route, {})
+                assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+                assert "--max-queue" in reply.json()["error"]["message"]
+            assert server.get("/health").ok and server.post("/tokenize", {}).ok
+            assert server.get("/slots").json()[0]["is_processing"]
+        wait_until(lambda: server.metrics()[WAITING] == 0)
+        assert server.metrics()[RUNNING] == 1
+        assert server.post("/completion", {}).status_code == 400
+    wait_until(lambda: server.metrics()["suri_pages_in_use"] == 0)
+    assert len(server.complete("b", 2)["tokens"]) == 2
+
+
+def test_leaving_during_prefill_stops_it(serve, model):
+    server = serve(model(), "-c", 65536)
+    with sent(server, post_bytes("/completion", prompt=tokens(60000))):
+        wait_until(lambda: server.metrics()[RUNNING] == 1)
+    # The server hears of the disconnect before it hears this later request.
+    steps = server.metrics()["llamacpp:n_decode_total"]
+    wait_until(lambda: server.metrics()[RUNNING] == 0)
+    metrics = server.metrics()
+    assert metrics["llamacpp:n_decode_total"] <= steps + 1
+    assert metrics["suri_computed_tokens_total"] < 60000 and metrics["suri_pages_in_use"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_unread_reply_takes_little_memory_and_can_be_read_later(serve, model, stream):
+    server = serve(model())
+    server.complete("warm", 300)
+    before, body = (
+        server.peak_mib(),
+        ENDLESS | {"n_predict": 300, "n_probs": 1500, "stream": stream},
+    )
+    with sent(server, post_bytes("/completion", **body)) as connection:
+        wait_until(lambda: server.metrics()["suri_computed_tokens_total"] >= 600)
+        assert len(server.complete("b", 8)["tokens"]) == 8
+        text = response_from(connection).read()
+    assert text.count(b'"logprob"') == 300 * 1501 and len(text) > 25 * 2**20
+    assert server.peak_mib() - before < 12
+
+
+def test_log_probabilities_on_order_are_bounded(serve, model):
+    server = serve(model(), "-c", 65536, "-np", 1)
+    with ExitStack() as stack:
+        stack.enter_context(sent(server, post_bytes("/completion", **ENDLESS)))
+        wait_until(lambda: server.metrics()[RUNNING] == 1)
+        for _ in range(64):
+            stack.enter_context(sent(server, post_bytes("/completion", **ENDLESS, n_probs=100)))
+        wait_until(lambda: server.metrics()[WAITING] == 64)
+        reply = server.post("/completion", ENDLESS | {"n_probs": 1})
+        assert (reply.status_code, reply.headers["Retry-After"]) == (429, "1")
+    wait_until(lambda: server.metrics()[WAITING] == 0)
+    assert len(server.logprobs("a", 5)) == 5
+
+
+@pytest.mark.slow
+def test_large_bodies_share_a_limit_that_small_ones_are_outside(serve, model):
+    server, size = serve(model()), 16 * 2**20
+    header = f"POST /tokenize HTTP/1.1\r\nContent-Length: {size}\r\n\r\n".encode()
+    large = b"{}" + b" " * 100_000
+    with ExitStack() as stack:
+        held = [stack.enter_context(sent(server, header + b" " * (size - 2))) for _ in range(16)]
+        wait_until(lambda: server.peak_mib() > 256)
+        time.sleep(0.3)
+        reply = server.post("/tokenize", data=large)
+        assert (reply.status_code, reply.headers["Retry-After"]) == (429, "1")
+        assert len(server.complete("b", 2)["tokens"]) == 2
+        held[0].sendall(b"{}")
+        assert response_from(held[0]).status == 200
+        assert server.post("/tokenize", data=large).ok
+
+
+@pytest.mark.slow
+def test_many_keys_are_read_in_linear_time(serve, model):
+    body = json.dumps({f"{'k' * 100}{i:05}": 0 for i in range(99_000)})[:-1]
+    body += ', "content": "b", "content": "a"}'
+    assert serve(model()).post("/tokenize", data=body, timeout=10).json() == {"tokens": [97]}
+
+
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / 100
+
+
+@pytest.mark.slow
+def test_too_many_connections(build_dir, model):
+    command = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", build_dir / "suri", "serve"]
+    with harness.Server(command, model()) as server:
+        with ExitStack() as stack:
+            begun = [stack.enter_context(sent(server, b"GET /health HT")) for _ in range(48)]
+            reply = server.get("/health")
+            assert (reply.status_code, reply.headers["Retry-After"]) == (429, "1")
+
+            for _ in range(40):  # more than there are descriptors for
+                stack.enter_context(server.connect())
+            before = cpu_seconds(server)
+            time.sleep(0.5)
+            assert cpu_seconds(server) - before < 0.1
+            begun[0].sendall(b"TP/1.1\r\n\r\n")
+            assert response_from(begun[0]).status == 200
+        wait_until(lambda: server.get("/health").ok)
+
+        with ExitStack() as stack:
+            idle = [stack.enter_context(server.connect()) for _ in range(48)]
+            time.sleep(1.2)
+            assert server.get("/health").ok
+            assert idle[0].recv(1) == b""
+        server.stop()
+
+
+@pytest.mark.slow
+def test_a_request_cannot_trickle_in_for_ever(serve, model):
+    header = b"POST /tokenize HTTP/1.1\r\nContent-Length: 99\r\n\r\n"
+    with sent(serve(model(), "--timeout", 1), header) as connection:
+        for _ in range(40):
+            if select.select([connection], [], [], 0.2)[0]:
+                break
+            connection.sendall(b"x")
+        else:
+            pytest.fail("the server is still waiting")
+        assert response_from(connection).status == 408
+
+
+def test_a_signal_lets_running_and_queued_requests_finish(serve, model):
+    server = serve(model(), "-c", 65536, "-np", 1)
+    short = ENDLESS | {"n_predict": 50}
+    with ExitStack() as stack:
+        first = stack.enter_context(sent(server, post_bytes("/completion", **ENDLESS)))
+        wait_until(lambda: server.metrics()[RUNNING] == 1)
+        idle = stack.enter_context(server.connect())
+        queued = [
+            stack.enter_context(sent(server, post_bytes("/completion", **short | {"stream": s})))
+            for s in (False, True)
+        ]
+        wait_until(lambda: server.metrics()[WAITING] == 2)
+        server.process.terminate()
+        assert idle.recv(1) == b""
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+        first.close()
+        for connection in queued:
+            assert b'"predicted_n":50' in response_from(connection).read()
+        assert server.process.wait(4) == 0, server.output()
+
+
+@pytest.mark.parametrize(
+    "seconds, signals", [(1, [signal.SIGTERM]), (600, [signal.SIGINT, signal.SIGTERM])]
+)
+def test_draining_ends_at_its_limit_or_a_second_signal(serve, model, seconds, signals):
+    server = serve(model(), "-c", 65536, "--drain-timeout", seconds)
+    with (
+        sent(server, b"POST /compl"),
+        sent(server, post_bytes("/completion", **ENDLESS)) as running,
+    ):
+        response = response_from(running)
+        for number in signals:
+            server.process.send_signal(number)
+            wait_until(lambda: "finishing" in server.output())
+        assert server.process.wait(10) == 0, server.output()
+        with pytest.raises(http.client.IncompleteRead):
+            response.read()
+
+
+@pytest.mark.slow
+def test_a_short_soak(build_dir):
+    command = [sys.executable, soak.__file__, build_dir / "suri", "--seconds", "5"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
