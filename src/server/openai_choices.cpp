@@ -16,8 +16,9 @@ size_t settings_bytes(const Request& settings) {
   const SamplingOptions& sampling = settings.sampling;
   size_t bytes = settings.grammar.size() + settings.json_schema.size() +
                  std::span(sampling.logit_bias).size_bytes();
-  for (const std::string& text : settings.stop) bytes += sizeof text + text.size();
-  for (const std::string& text : sampling.dry_sequence_breakers) bytes += sizeof text + text.size();
+  for (const auto* texts : {&settings.stop, &sampling.dry_sequence_breakers}) {
+    for (const std::string& text : *texts) bytes += sizeof(std::string) + text.size();
+  }
   return bytes;
 }
 

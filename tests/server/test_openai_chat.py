@@ -21,6 +21,9 @@ from protocol_cases import (
 
 from harness import tokens
 
+# The client has deprecated its text completions, which others still use.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 ASKS = {CHAT: {"messages": QUESTION}, TEXT: {"prompt": "Q"}}
 MIRA = [b"hi", b" Mira", b"?"]
