@@ -1,0 +1,67 @@
+"""Each architecture, converted from a tiny random checkpoint, computes what transformers does."""
+
+import numpy as np
+import pytest
+
+import checkpoints
+from harness import sentence, tokens
+
+pytestmark = pytest.mark.slow
+
+# Keys and values are cached as halves, which alone moves a log-probability by about 0.002. Leaving
+# out any one setting or tensor moves it by more than 0.05.
+TOLERANCE = 0.02
+
+
+@pytest.fixture
+def converted(suri, tmp_path):
+    def convert(name):
+        reference = checkpoints.save_checkpoint(name, tmp_path / name)
+        suri("convert", tmp_path / name, tmp_path / "model.gguf", "--type", "F32")
+        return reference, tmp_path / "model.gguf"
+
+    return convert
+
+
+@pytest.mark.parametrize("name", checkpoints.DECODERS)
+def test_prefill_and_decoding(converted, serve, name):
+    reference, path = converted(name)
+    prompt = tokens(70)
+    reply = serve(path, "-c", 256).complete(prompt, 8, n_probs=20)
+    expected = checkpoints.logprobs(reference, prompt + reply["tokens"])[len(prompt) - 1 :]
+    for step, truth in zip(reply["completion_probabilities"], expected, strict=False):
+        errors = [abs(top["logprob"] - truth[top["id"]]) for top in step["top_logprobs"]]
+        assert len(errors) == 20
+        assert max(errors) < TOLERANCE
+
+
+def test_longrope_uses_its_short_factors_in_a_short_context(converted, serve):
+    reference, path = converted("phi3-longrope")
+    truth = checkpoints.logprobs(reference, tokens(60))[-1]
+    got = serve(path, "-c", 64).logprobs(tokens(60), 20)
+    assert max(abs(logprob - truth[token]) for token, logprob in got.items()) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", checkpoints.EMBEDDERS)
+def test_embeddings(converted, serve, name):
+    reference, path = converted(name)
+    server = serve(path, "-c", 256, "-ub", 16)
+    texts = [sentence(count) for count in (3, 20, 70)]
+    for text, got in zip(texts, server.embed(*texts), strict=True):
+        ids = server.ask("/tokenize", content=text, add_special=True)["tokens"]
+        assert np.linalg.norm(got - checkpoints.embedding(name, reference, ids)) < 0.003
+
+
+@pytest.mark.parametrize("name", checkpoints.RERANKERS)
+def test_reranking(converted, serve, tmp_path, name):
+    import tokenizers
+
+    reference, path = converted(name)
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / name / "tokenizer.json"))
+    query, documents = sentence(9), [sentence(count) for count in (4, 30, 90)]
+    results = serve(path, "-c", 256).ask("/v1/rerank", query=query, documents=documents)["results"]
+    assert len(results) == len(documents)
+    for result in results:
+        pair = tokenizer.encode(query, documents[result["index"]])
+        expected = checkpoints.score(reference, pair.ids, pair.type_ids)
+        assert result["relevance_score"] == pytest.approx(expected, abs=0.003)
