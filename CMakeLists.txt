@@ -54,7 +54,7 @@ suri_layer(convert USES formats text)
 suri_layer(api USES engine backends hub convert)
 target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
 
-suri_layer(server USES api)
+suri_layer(server USES api LINKS ${CRYPTO})
 suri_embed_page(suri_server)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

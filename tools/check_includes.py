@@ -28,6 +28,7 @@ LAYERS: dict[str, list[str]] = {
 }
 # Every layer may include these public headers, but only API_USERS may include the others.
 VALUE_HEADERS = {
+    "chat.h",
     "embedding.h",
     "error.h",
     "generation.h",
