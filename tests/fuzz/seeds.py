@@ -44,7 +44,16 @@ def write_sentencepiece(path):
 
 
 def write_models(folder):
-    sizes = dict(layers=1, width=4, heads=2, kv_heads=2, head_size=2, ffn=4, vocab=300, context=32)
+    sizes = {
+        "layers": 1,
+        "width": 4,
+        "heads": 2,
+        "kv_heads": 2,
+        "head_size": 2,
+        "ffn": 4,
+        "vocab": 300,
+        "context": 32,
+    }
     for shape in {shape.arch: shape for shape in synth_gguf.SHAPES.values()}.values():
         tiny = replace(synth_gguf.shrink(shape), **sizes)
         synth_gguf.write(str(folder / shape.arch), tiny, "F16")

@@ -87,24 +87,28 @@ Automaton multiples_of(Budget& budget, std::string_view step) {
     if (digit != '.') modulus = modulus * 10 + (digit - '0');
     if (modulus > kMaxStep) fail("without its point it should be at most {}", kMaxStep);
   }
-  // A key is whether the point has been passed, the places read since, and the remainder.
-  return explore(budget, {0, 0, 0}, [&](const StateKey& key, const AddEdge& add_edge) {
+  // A key is whether the point has been passed, the places read since, whether the remainder is
+  // zero, and the remainder of ten times as much. Round steps then need few states.
+  return explore(budget, {0, 0, 1, 0}, [&](const StateKey& key, const AddEdge& add_edge) {
     const uint32_t past_point = key[0];
-    uint32_t remainder = key[2];
+    const uint32_t read = key[1];
     if (past_point == 0) {
       add_edge(CharacterSet::of('-'), key);
-      add_edge(CharacterSet::of('.'), {1, 0, remainder});
+      add_edge(CharacterSet::of('.'), {1, 0, key[2], key[3]});
     }
-    if (past_point == 1 && key[1] == places) {
+    if (past_point == 1 && read == places) {
       add_edge(CharacterSet::of('0'), key);
-      return remainder == 0;
+    } else {
+      for (uint32_t digit = 0; digit < 10; ++digit) {
+        const uint32_t remainder = (key[3] + digit) % modulus;
+        add_edge(CharacterSet::of('0' + digit),
+                 {past_point, read + past_point, remainder == 0, remainder * 10 % modulus});
+      }
     }
-    for (uint32_t digit = 0; digit < 10; ++digit) {
-      add_edge(CharacterSet::of('0' + digit),
-               {past_point, key[1] + past_point, (remainder * 10 + digit) % modulus});
-    }
-    for (uint32_t place = key[1]; place < places; ++place) remainder = remainder * 10 % modulus;
-    return remainder == 0;
+    if (read == places) return key[2] == 1;
+    uint32_t padded = key[3];
+    for (uint32_t place = read + 1; place < places; ++place) padded = padded * 10 % modulus;
+    return padded == 0;
   });
 }
 

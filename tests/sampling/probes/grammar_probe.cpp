@@ -1,11 +1,11 @@
 // grammar_probe [VOCABULARY]: answers one JSON request a line.
 //
-// A request has "schema" (JSON text) or "grammar", "walks" (how many random replies to make) and
-// "texts" (to feed, longest token first). The answer has "error", or else "walks", "accepted" and
-// timings. VOCABULARY is a JSON list of tokens, each a list of bytes; the default is single bytes.
+// A request has "schema" (JSON text) or "grammar", "walks" (how many random replies to try),
+// "favoured" (the bytes that they lean to) and "texts" (to feed, longest token first). The answer
+// has "error", or else "walks", "accepted" and timings. VOCABULARY is a JSON list of tokens, each a
+// list of bytes; the default is single bytes.
 
 #include <algorithm>
-#include <cmath>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -26,21 +26,21 @@ struct Timings {
   std::vector<double> masks;
 };
 
-std::string walk(const Request& request, const TokenIndex& tokens, std::mt19937& random) {
+/// Nothing if it goes on for too long.
+std::optional<std::string> walk(const Request& request, const TokenIndex& tokens,
+                                std::string_view favoured, std::mt19937& random) {
   Constraint constraint(request, tokens);
   std::string text;
+  std::vector<float> logits(tokens.size());
   while (!constraint.finished()) {
-    std::vector<float> logits(tokens.size());
+    if (text.size() > 1000) return std::nullopt;
+    std::fill(logits.begin(), logits.end(), 0);
     constraint.apply(logits);
-    // Closing marks grow likelier with length, so that every walk ends.
-    std::vector<double> weights(tokens.size());
-    for (Token token = 0; token < tokens.size(); ++token) {
-      const std::string_view piece = tokens[token].text;
-      const bool closes = piece.find_first_not_of("\"]}") == std::string_view::npos;
-      if (logits[token] == 0) weights[token] = closes ? 1 + text.size() / 8.0 : 1;
-      if (piece == "\"") weights[token] *= 8;
-    }
-    const Token token = std::discrete_distribution<Token>(weights.begin(), weights.end())(random);
+    Token token = 0;
+    do {
+      const char& liked = favoured[random() % favoured.size()];
+      token = random() % 4 == 0 ? *tokens.find({&liked, 1}) : random() % tokens.size();
+    } while (logits[token] != 0);
     if (tokens[token].kind == TokenText::Kind::end) break;
     text += tokens[token].text;
     constraint.accept(token);
@@ -79,7 +79,8 @@ json answer(const json& question, const TokenIndex& tokens) {
   json reply{{"walks", json::array()}, {"accepted", json::array()}};
   std::mt19937 random(1);
   for (int i = 0; i < question.value("walks", 0); ++i) {
-    reply["walks"].push_back(walk(request, tokens, random));
+    const auto text = walk(request, tokens, question.value("favoured", "\"]}"), random);
+    if (text) reply["walks"].push_back(*text);
   }
   Timings timings;
   for (const json& text : question.value("texts", json::array())) {
