@@ -57,9 +57,9 @@ class GbnfParser {
     builder_.define(Grammar::kTop, builder_.call(find(U"root").rule));
     const std::vector<bool> ends = builder_.rules_that_end();
     // Backwards, since a rule tends to come after those that fail because of it.
-    for (auto name = names_.rbegin(); name != names_.rend(); ++name) {
-      if (ends[name->rule]) continue;
-      refuse(name->position, "the rule " + quoted(name->text) + " can never end");
+    for (size_t i = names_.size(); i-- > 0;) {
+      if (ends[names_[i].rule]) continue;
+      refuse(names_[i].position, "the rule " + quoted(names_[i].text) + " can never end");
     }
     return std::move(builder_).finish();
   }

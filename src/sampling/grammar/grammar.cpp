@@ -42,10 +42,11 @@ Piece GrammarBuilder::character(const CharacterSet& set) {
   std::unordered_map<uint64_t, NodeId> shared;
   for (const std::vector<Range>& form : set.utf8_forms()) {
     NodeId next = exit;
-    for (auto range = form.rbegin(); range != form.rend(); ++range) {
+    for (size_t i = form.size(); i-- > 0;) {
+      const Range range = form[i];
       const auto [found, is_new] =
-          shared.try_emplace(uint64_t{next} << 16 | range->first << 8 | range->last);
-      if (is_new) found->second = add({Node::Kind::byte, next, 0, range->first, range->last});
+          shared.try_emplace(uint64_t{next} << 16 | range.first << 8 | range.last);
+      if (is_new) found->second = add({Node::Kind::byte, next, 0, range.first, range.last});
       next = found->second;
     }
     entry = entry ? add({Node::Kind::split, next, *entry}) : next;

@@ -24,7 +24,7 @@ struct Item {
   /// Where the node's rule was called.
   FrameId frame;
 
-  auto operator<=>(const Item&) const = default;
+  auto operator<=>(const Item&) const = default;  // NOLINT(modernize-use-nullptr)
 
   uint64_t hash() const {
     const uint64_t mixed = ((uint64_t{frame} << 32 | node) + count * 0xD6E8FEB86659FD93);
@@ -37,7 +37,7 @@ struct Call {
   RuleId rule;
   Item then;
 
-  auto operator<=>(const Call&) const = default;
+  auto operator<=>(const Call&) const = default;  // NOLINT(modernize-use-nullptr)
 
   uint64_t hash() const { return then.hash() + rule; }
 };

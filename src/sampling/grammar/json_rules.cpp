@@ -97,7 +97,7 @@ std::string JsonRules::value(const Json& value) {
 }
 
 std::string JsonRules::any_number(bool with_fraction) {
-  const std::string integer = rule(R"("-"? ("0" | [1-9] [0-9]{0,18}))");
+  std::string integer = rule(R"("-"? ("0" | [1-9] [0-9]{0,18}))");
   if (!with_fraction) return integer;
   return rule(integer + R"( ("." [0-9]{1,19})? ([eE] [-+]? [0-9]{1,2})?)");
 }

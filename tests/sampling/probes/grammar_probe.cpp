@@ -6,13 +6,14 @@
 // list of bytes; the default is single bytes.
 
 #include <algorithm>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
-#include "base/stopwatch.h"
 #include "sampling/grammar/constraint.h"
 
 namespace {
@@ -20,6 +21,18 @@ namespace {
 using nlohmann::json;
 using namespace suri;
 using namespace suri::grammar;
+
+/// Processor time, which other programs disturb less than they do the clock.
+class CpuWatch {
+ public:
+  double lap() {
+    const std::clock_t start = std::exchange(last_, std::clock());
+    return static_cast<double>(last_ - start) / CLOCKS_PER_SEC;
+  }
+
+ private:
+  std::clock_t last_ = std::clock();
+};
 
 struct Timings {
   double setup = 0;
@@ -50,7 +63,7 @@ std::optional<std::string> walk(const Request& request, const TokenIndex& tokens
 
 bool accepts(const Request& request, const TokenIndex& tokens, std::string_view text,
              Timings& timings) {
-  Stopwatch watch;
+  CpuWatch watch;
   Constraint constraint(request, tokens);
   timings.setup = watch.lap();
   std::vector<float> logits(tokens.size());
@@ -105,7 +118,7 @@ int main(int count, char** arguments) try {
   }
   std::vector<TokenText> texts{{"", TokenText::Kind::end}};
   for (const std::string& piece : pieces) texts.push_back({piece});
-  Stopwatch watch;
+  CpuWatch watch;
   const TokenIndex tokens(std::move(texts));
   const double index_seconds = watch.lap();
 
