@@ -16,7 +16,8 @@
 namespace suri {
 namespace {
 
-/// A file that takes its name only when it is complete.
+/// A file that takes its name only when it is complete. Until then it has none, so that nothing is
+/// left however the process ends, or a temporary one where the file system needs it.
 class PendingFile {
  public:
   PendingFile(std::filesystem::path target, uint64_t size) : target_(std::move(target)) {
@@ -31,11 +32,13 @@ class PendingFile {
       fail("cannot write {}: it needs {}, and the disk has {} free", target_.string(),
            format_bytes(size), format_bytes(space.free));
     }
-    for (int attempt = 0; descriptor_ < 0; ++attempt) {
-      temporary_ = folder / suri::format("suri-{}-{}.partial", getpid(), attempt);
-      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-      check(descriptor_ >= 0 || errno == EEXIST);
-    }
+    descriptor_ = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (descriptor_ >= 0 && access(descriptor_path().c_str(), F_OK) == 0) return;
+    if (descriptor_ >= 0) close(descriptor_);
+    take_temporary_name([this](const char* name) {
+      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      return descriptor_ >= 0;
+    });
   }
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
@@ -55,11 +58,31 @@ class PendingFile {
 
   void publish() {
     check(fsync(descriptor_) == 0);
+    if (temporary_.empty()) {
+      // A link cannot replace an older file, as a rename can.
+      take_temporary_name([source = descriptor_path()](const char* name) {
+        return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+      });
+    }
     check(std::rename(temporary_.c_str(), target_.c_str()) == 0);
     temporary_.clear();
   }
 
  private:
+  std::string descriptor_path() const { return suri::format("/proc/self/fd/{}", descriptor_); }
+
+  /// Calls `create` with names beside the target until one is free.
+  template <class Create>
+  void take_temporary_name(const Create& create) {
+    for (int attempt = 0; temporary_.empty(); ++attempt) {
+      const std::filesystem::path name =
+          target_.parent_path() / suri::format("suri-{}-{}.partial", getpid(), attempt);
+      const bool created = create(name.c_str());
+      check(created || errno == EEXIST);
+      if (created) temporary_ = name;
+    }
+  }
+
   void check(bool succeeded) const {
     if (succeeded) return;
     const std::string reason = system_error_text();
