@@ -87,12 +87,14 @@ bool is_optional_value(const std::string& word) {
 class Parser {
  public:
   Parser(const Command& command, Arguments& arguments)
-      : app_(command.summary, "suri " + command.name) {
+      : app_(command.summary, "suri " + command.name),
+        takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0) {
     app_.formatter(std::make_shared<Formatter>());
     app_.add_option("MODEL", arguments.model,
                     "A GGUF file, a Hugging Face folder or owner/repo[:quant]");
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
+      app_.add_option("TYPE", arguments.type, "The same as --type");
     }
     for (const GroupMaker make : command.groups) add(make(arguments), true);
     for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
@@ -108,6 +110,9 @@ class Parser {
     } catch (const CLI::CallForHelp&) {
       print(app_.help());
       return false;
+    } catch (const CLI::ExtrasError&) {
+      reject("unexpected argument \"" + app_.remaining().front() + "\"" +
+             (takes_text_ ? "; a text goes in quotes after -p" : ""));
     } catch (const CLI::ParseError& error) {
       reject(error.what());
     }
@@ -194,6 +199,7 @@ class Parser {
   }
 
   CLI::App app_;
+  bool takes_text_;
   std::map<std::string, Spelling> spellings_;
 };
 
@@ -212,6 +218,9 @@ void read_escapes(Arguments& arguments) {
 CommandFunction parse_command_line(const std::vector<std::string>& words, Arguments& arguments) {
   if (words.empty()) throw UsageError("no command was given; see `suri --help`");
   const std::string& name = words.front();
+  if (name == "help" && words.size() > 1 && words[1] != "help") {
+    return parse_command_line({words[1], "--help"}, arguments);
+  }
   if (name == "--help" || name == "-h" || name == "help") {
     print(overview());
     return nullptr;
@@ -227,11 +236,15 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (arguments.model.empty()) {
       throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
     }
+    if (!arguments.hub_file.empty()) arguments.model += ":" + arguments.hub_file;
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
       throw UsageError("give either a grammar or a JSON Schema, not both");
     }
     if (arguments.input.escape) read_escapes(arguments);
     return command.function;
+  }
+  if (name.starts_with('-')) {
+    throw UsageError("a command comes first, as in `suri run " + name + " ...`; see `suri --help`");
   }
   throw UsageError("unknown command \"" + name + "\"; see `suri --help`");
 }

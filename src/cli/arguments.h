@@ -18,6 +18,9 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+/// As a file's name, this is standard input or output.
+constexpr const char* kStandardStream = "-";
+
 struct InputArguments {
   std::optional<std::string> prompt;
   std::optional<std::string> file;
@@ -50,6 +53,8 @@ struct EmbedArguments {
 };
 
 struct BenchArguments {
+  /// Every value of -m.
+  std::vector<std::string> models;
   std::vector<int> prompt_sizes;
   std::vector<int> generation_sizes;
   std::vector<int> depths;
@@ -62,6 +67,8 @@ struct BenchArguments {
 
 struct Arguments {
   std::string model;
+  /// A file of the repository `model`.
+  std::string hub_file;
   LoadOptions load;
   /// Everything but the prompt.
   Request request;

@@ -170,9 +170,17 @@ LoadOptions sized_for(const std::vector<BenchTest>& tests, bool is_encoder, Load
   return options;
 }
 
-std::vector<std::string> list_models(const std::string& argument) {
-  std::error_code ignored;
-  return std::filesystem::exists(argument, ignored) ? std::vector{argument} : split(argument, ',');
+std::vector<std::string> list_models(const Arguments& arguments) {
+  std::vector<std::string> values = arguments.bench.models;
+  if (values.size() < 2) values = {arguments.model};
+  std::vector<std::string> models;
+  for (const std::string& value : values) {
+    std::error_code ignored;
+    const auto parts =
+        std::filesystem::exists(value, ignored) ? std::vector{value} : split(value, ',');
+    models.insert(models.end(), parts.begin(), parts.end());
+  }
+  return models;
 }
 
 }  // namespace
@@ -181,7 +189,7 @@ void bench_command(const Arguments& arguments) {
   const BenchArguments& bench = arguments.bench;
   const std::vector<BenchTest> wanted = list_tests(bench);
   std::vector<BenchResult> results;
-  for (const std::string& source : list_models(arguments.model)) {
+  for (const std::string& source : list_models(arguments)) {
     LoadOptions smallest = arguments.load;
     smallest.context = 1;
     const bool is_encoder = Model::plan(source, smallest).cache_tokens == 0;

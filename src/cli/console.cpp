@@ -21,7 +21,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
-constexpr milliseconds kFirstProgress{500};
+constexpr milliseconds kFirstBar{500};
+constexpr milliseconds kFirstLine{2000};
 constexpr milliseconds kBarInterval{100};
 constexpr milliseconds kLineInterval{10'000};
 constexpr size_t kBarWidth = 20;
@@ -41,7 +42,7 @@ class StatusLine {
     const Clock::time_point now = Clock::now();
     if (task != task_) {
       task_ = task;
-      next_ = now + kFirstProgress;
+      next_ = now + (terminal_ ? kFirstBar : kFirstLine);
     }
     if (now < next_) return;
     next_ = now + (terminal_ ? kBarInterval : kLineInterval);

@@ -125,11 +125,18 @@ Setter sequence_breaker(std::vector<std::string>& target) {
 }  // namespace
 
 FlagGroup source_flags(Arguments& arguments) {
+  const auto model = [&arguments](const std::string& value) {
+    arguments.model = value;
+    arguments.bench.models.push_back(value);
+  };
+  const auto offline = [](const std::string& /*value*/) { setenv("HF_HUB_OFFLINE", "1", 1); };
   return {
       "Model",
       {
-          {"-m --model", "MODEL", "The same as the MODEL argument", text(arguments.model)},
-          {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", text(arguments.model)},
+          {"-m --model", "MODEL", "The same as the MODEL argument", model},
+          {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", model},
+          {"-hff --hf-file", "FILE", "A GGUF file of that repository", text(arguments.hub_file)},
+          {"--offline", "", "Use only models that are already downloaded", offline},
       }};
 }
 
@@ -155,9 +162,6 @@ FlagGroup load_flags(Arguments& arguments) {
           {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", ignore},
           {"-ngl --gpu-layers --n-gpu-layers", "N", "Accepted; every layer runs on --device",
            ignore},
-          {"-ctk --cache-type-k", "TYPE", "Cached keys: f16 (default) or q8_0",
-           text(load.cache_type_k)},
-          {"-ctv --cache-type-v", "TYPE", "Cached values: the same", text(load.cache_type_v)},
           {"--mlock", "", "Ask the system to keep the weights in memory", set(load.mlock, true)},
           {"--no-mmap", "", "Copy every weight into memory", set(load.mmap, false)},
           {"--mmap", "", "", set(load.mmap, true)},
@@ -174,7 +178,8 @@ FlagGroup input_flags(Arguments& arguments) {
       "Input",
       {
           {"-p --prompt", "TEXT", "The text", text(input.prompt)},
-          {"-f --file", "FILE", "A UTF-8 file that holds the text", text(input.file)},
+          {"-f --file", "FILE", "A UTF-8 file that holds it; - is standard input",
+           text(input.file)},
           {"--no-escape", "", "Keep \\n and the like as they are typed", set(input.escape, false)},
           {"-e --escape", "", "", set(input.escape, true)},
       }};
@@ -297,6 +302,9 @@ FlagGroup embed_flags(Arguments& arguments) {
     if (value != "text" && value != "jsonl") throw UsageError("text or jsonl");
     embed.json_lines = value == "jsonl";
   };
+  const auto output = [&embed](const std::string& value) {
+    embed.output = value == kStandardStream ? std::nullopt : std::optional(value);
+  };
   const auto pooling = [&request](const std::string& value) {
     request.pooling = parse_pooling(value);
   };
@@ -311,7 +319,7 @@ FlagGroup embed_flags(Arguments& arguments) {
            input_format},
           {"--field", "NAME", "The field of a JSON line to embed (default text)",
            text(embed.field)},
-          {"-o --output", "FILE", "JSON Lines, or a matrix if it is *.npy", text(embed.output)},
+          {"-o --output", "FILE", "JSON Lines, or a matrix if it is *.npy", output},
           {"--pooling", "none|mean|cls|last", "Default: the model's", pooling},
           {"--dimensions", "N", "Keep only the first N (default 0: all)",
            whole(request.dimensions, 0)},

@@ -1,5 +1,6 @@
 #include "cli/input.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -15,7 +16,7 @@ namespace suri::cli {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
-constexpr int kQuietWaitMilliseconds = 2000;
+constexpr int kFirstByteSeconds = 3;
 
 void reject_binary(std::string_view bytes, const std::string& name) {
   if (bytes.find('\0') != std::string_view::npos) {
@@ -44,6 +45,10 @@ std::string decode(std::string_view bytes, const std::string& name, LineEnds lin
     if (!bytes.starts_with("\r\n")) text += bytes[0] == '\r' ? '\n' : bytes[0];
   }
   return text;
+}
+
+std::string read_standard_input() {
+  return decode(read_bytes(stdin, "standard input"), "standard input", LineEnds::newline);
 }
 
 }  // namespace
@@ -77,20 +82,33 @@ std::string read_text_file(const std::string& path, LineEnds line_ends) {
   return decode(read_bytes(file.get(), path), path, line_ends);
 }
 
-std::optional<std::string> read_piped_text() {
-  if (isatty(STDIN_FILENO) != 0) return std::nullopt;
+std::string read_input_file(const std::string& path) {
+  return path == kStandardStream ? read_standard_input() : read_text_file(path);
+}
+
+std::optional<std::string> read_piped_text(Piped need) {
+  // nohup leaves standard input open for writing only.
+  const bool readable = (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
+  if (!readable || isatty(STDIN_FILENO) != 0) return std::nullopt;
   pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-  if (poll(&input, 1, kQuietWaitMilliseconds) == 0) {
-    note("Waiting for standard input; add </dev/null if there is none.");
+  if (poll(&input, 1, kFirstByteSeconds * 1000) == 0) {
+    if (need == Piped::optional) {
+      note(
+          format("suri: warning: standard input was silent for %d seconds, so it is left out; "
+                 "`-f -` waits for it, and </dev/null skips it",
+                 kFirstByteSeconds));
+      return std::nullopt;
+    }
+    note("Waiting for the text on standard input.");
   }
-  if ((input.revents & POLLNVAL) != 0) return std::nullopt;
-  return decode(read_bytes(stdin, "standard input"), "standard input", LineEnds::newline);
+  return read_standard_input();
 }
 
 std::string read_text(const InputArguments& input) {
-  if (input.file) return read_text_file(*input.file);
+  if (input.file && input.prompt) throw UsageError("give either -p or -f, not both");
+  if (input.file) return read_input_file(*input.file);
   if (input.prompt) return *input.prompt;
-  if (auto piped = read_piped_text()) return std::move(*piped);
+  if (auto piped = read_piped_text(Piped::required)) return std::move(*piped);
   throw UsageError("no text was given; use -p TEXT, -f FILE or a pipe");
 }
 

@@ -22,10 +22,16 @@ enum class LineEnds { newline, unchanged };
 /// The text of a UTF-8 file, with no byte-order mark.
 std::string read_text_file(const std::string& path, LineEnds line_ends = LineEnds::newline);
 
-/// The same for standard input, up to its end. Nothing if it is a terminal.
-std::optional<std::string> read_piped_text();
+/// The same for the value of -f, which may stand for standard input.
+std::string read_input_file(const std::string& path);
 
-/// The text of -f, or else of -p, or else of standard input. Throws if there is none.
+/// Callers often leave a pipe open with nothing to send, so optional text must begin promptly.
+enum class Piped { required, optional };
+
+/// The text of standard input, up to its end. Nothing if it is a terminal or is closed.
+std::optional<std::string> read_piped_text(Piped need);
+
+/// The text of -f or -p, or else of standard input. Throws if there is none.
 std::string read_text(const InputArguments& input);
 
 /// The newline that ends a file's last line is no part of a prompt.

@@ -1,7 +1,6 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -67,7 +66,7 @@ std::optional<std::string> LineEditor::read_message() {
     const char* typed = el_gets(editor, &count);
     if (typed == nullptr) {
       const bool interrupted = count < 0 && errno == EINTR;
-      if (isatty(STDIN_FILENO) != 0) note("");
+      note("");
       const LineInfoW* line = el_wline(editor);
       const bool empty = message.empty() && line->lastchar == line->buffer;
       if (!interrupted || (empty && warned)) return std::nullopt;

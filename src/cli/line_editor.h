@@ -6,7 +6,7 @@
 
 namespace suri::cli {
 
-/// Reads messages from standard input: with editing and history on a terminal, plainly otherwise.
+/// Reads messages from the terminal, with editing and history.
 /// SIGINT must be caught, without SA_RESTART, for Ctrl-C to clear a line.
 class LineEditor {
  public:

@@ -27,8 +27,9 @@ LineReader::LineReader(const InputArguments& input) {
     ended_ = true;
     return;
   }
-  if (input.file) name_ = *input.file;
-  descriptor_ = input.file ? open(name_.c_str(), O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+  const bool named = input.file && *input.file != kStandardStream;
+  if (named) name_ = *input.file;
+  descriptor_ = named ? open(name_.c_str(), O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
   if (descriptor_ < 0) reject_unreadable(name_);
   struct stat status {};
   if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;

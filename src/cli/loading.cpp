@@ -8,7 +8,7 @@ namespace suri::cli {
 std::string describe(const ModelInfo& info) {
   std::string text =
       info.architecture + ", " + format_parameters(info.parameters) + " parameters, ";
-  if (!info.weight_types.empty()) text += info.weight_types.front().first + ", ";
+  if (!info.weight_types.empty()) text += "mostly " + info.weight_types.front().first + ", ";
   return text + format_bytes(info.file_bytes);
 }
 

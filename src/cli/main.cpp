@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <clocale>
 #include <csignal>
 #include <new>
@@ -19,9 +22,18 @@ void log_to_console(suri::LogLevel level, std::string_view message) {
   note((level == suri::LogLevel::warning ? "suri: warning: " : "") + std::string(message));
 }
 
+/// A file that is opened later would take a closed stream's number, and its messages with it. Each
+/// stand-in is opened the wrong way round, so that using it still fails.
+void reserve_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  reserve_closed_streams();
   // Both would end the process, where the failed write can be reported instead.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

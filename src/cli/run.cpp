@@ -10,6 +10,7 @@
 #include "cli/conversation.h"
 #include "cli/input.h"
 #include "cli/line_editor.h"
+#include "cli/line_reader.h"
 #include "cli/loading.h"
 
 namespace suri::cli {
@@ -60,30 +61,42 @@ void answer(Model& model, Conversation& conversation, Request request, const std
   conversation.add_turn(message, reply);
 }
 
-void chat(Model& model, Conversation& conversation, const Arguments& arguments,
-          const std::optional<std::string>& opening) {
-  const bool terminal = isatty(STDIN_FILENO) != 0;
-  if (terminal) {
-    catch_ctrl_c();
-    note("Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again, and \\ continues a line.");
+/// Answers or obeys `message`. False if it ends the chat.
+bool take_turn(Model& model, Conversation& conversation, const Request& request,
+               const std::string& message) {
+  if (message == "/exit") return false;
+  if (message == "/clear") {
+    conversation.clear();
+  } else if (!message.empty()) {
+    answer(model, conversation, request, message);
   }
+  return true;
+}
+
+void chat_on_terminal(Model& model, Conversation& conversation, const Arguments& arguments,
+                      const std::optional<std::string>& opening) {
+  catch_ctrl_c();
+  note("Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again, \\ continues a line.");
   if (opening) answer(model, conversation, arguments.request, *opening);
   LineEditor editor(arguments.chat.color.value_or(std::getenv("NO_COLOR") == nullptr));
   while (true) {
-    if (terminal) note("");
+    note("");
     const std::optional<std::string> message = editor.read_message();
-    if (!message || message == "/exit") return;
-    if (message == "/clear") {
-      conversation.clear();
-    } else if (!message->empty()) {
-      try {
-        answer(model, conversation, arguments.request, *message);
-      } catch (const Error& error) {
-        // Someone at a terminal can try again; a script must not go on as if it had an answer.
-        if (!terminal) throw;
-        note(std::string("suri: error: ") + error.what());
-      }
+    try {
+      if (!message || !take_turn(model, conversation, arguments.request, *message)) return;
+    } catch (const Error& error) {
+      note(std::string("suri: error: ") + error.what());
     }
+  }
+}
+
+/// An error ends this chat, since a script must not go on as if it had an answer.
+void chat_on_pipe(Model& model, Conversation& conversation, const Request& request,
+                  const std::optional<std::string>& opening) {
+  if (opening) answer(model, conversation, request, *opening);
+  LineReader reader({});
+  while (const std::optional<LineReader::Line> line = reader.next(/*wait=*/true)) {
+    if (!take_turn(model, conversation, request, line->text)) return;
   }
 }
 
@@ -96,17 +109,18 @@ std::string as_message(const std::string& text, const ChatArguments& chat) {
 /// -p, -f and piped input, in that order with a blank line between them.
 std::optional<std::string> opening_message(const Arguments& arguments) {
   std::optional<std::string> message = arguments.input.prompt;
-  const auto append = [&](const std::string& text) {
-    message = (message ? *message + "\n\n" : "") + as_message(text, arguments.chat);
+  const auto append = [&](const std::string& source) {
+    const std::string text = as_message(source, arguments.chat);
+    if (!text.empty()) message = (message ? *message + "\n\n" : "") + text;
   };
-  if (const std::optional<std::string>& file = arguments.input.file) {
-    append(read_text_file(*file));
-    if (message->empty()) throw Error(*file + " holds no text");
+  const std::optional<std::string>& file = arguments.input.file;
+  if (file) {
+    append(read_input_file(*file));
+    if (!message)
+      throw Error((file == kStandardStream ? "standard input" : *file) + " holds no text");
   }
-  if (arguments.chat.interactive) return message;
-  if (const std::optional<std::string> piped = read_piped_text(); piped && !piped->empty()) {
-    append(*piped);
-  }
+  if (arguments.chat.interactive || file == kStandardStream) return message;
+  append(read_piped_text(message ? Piped::optional : Piped::required).value_or(""));
   if (!message && isatty(STDIN_FILENO) == 0) {
     throw UsageError("there is no prompt and no terminal; use -p TEXT, -f FILE or a pipe");
   }
@@ -134,8 +148,10 @@ void run_command(const Arguments& arguments) {
   Conversation conversation(model, templated, system);
   if (opening && !arguments.chat.interactive) {
     answer(model, conversation, arguments.request, *opening);
+  } else if (isatty(STDIN_FILENO) != 0) {
+    chat_on_terminal(model, conversation, arguments, opening);
   } else {
-    chat(model, conversation, arguments, opening);
+    chat_on_pipe(model, conversation, arguments.request, opening);
   }
 }
 

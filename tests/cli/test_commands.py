@@ -6,6 +6,8 @@ import signal
 import statistics
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +25,7 @@ def test_help_and_version(suri):
         assert f"  {command} " in overview
         assert f"suri {command}" in suri(command, "--help").stdout
     assert "-ngl" in suri("run", "-h").stdout
+    assert suri("help", "run").stdout == suri("run", "-h").stdout
 
 
 def test_pull_and_convert(suri, model, tmp_path):
@@ -32,14 +35,41 @@ def test_pull_and_convert(suri, model, tmp_path):
     assert "Q4_0" in suri("info", tmp_path / "out.gguf").stdout
 
 
-def test_an_interrupted_conversion_leaves_no_file(build_dir, model, tmp_path):
+def has_open_file_in(process, folder):
+    with suppress(FileNotFoundError):
+        links = Path(f"/proc/{process.pid}/fd").iterdir()
+        return any(link.readlink().parent == folder for link in links)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_conversion_leaves_no_file(build_dir, model, tmp_path, number):
     source = model("llama3-8b", "F16", layers=32)
-    command = [build_dir / "suri", "convert", source, tmp_path / "out.gguf", "--type", "Q4_K_M"]
+    command = [build_dir / "suri", "convert", source, tmp_path / "out.gguf", "Q4_K_M"]
     with subprocess.Popen(command) as process:
-        while process.poll() is None and not any(tmp_path.iterdir()):
+        while process.poll() is None and not has_open_file_in(process, tmp_path):
             time.sleep(0.001)
-        process.send_signal(signal.SIGINT)
-    assert (process.returncode, list(tmp_path.iterdir())) == (-signal.SIGINT, [])
+        process.send_signal(number)
+    assert (process.returncode, list(tmp_path.iterdir())) == (-number, [])
+
+
+def test_a_repository_s_file_offline(suri, tmp_path):
+    flags = ["-hf", "owner/repo", "-hff", "m.gguf", "--offline"]
+    done = suri("pull", *flags, env={"HF_HUB_CACHE": tmp_path}, check=False)
+    assert done.returncode == 1 and f"owner/repo:m.gguf is not in {tmp_path}" in done.stderr
+
+
+def test_a_dash_is_a_standard_stream(suri, model):
+    assert suri("tokenize", model(), "--ids", "-f", "-", input="a").stdout == "[97]\n"
+    piped = suri("embed", model(), "-f", "-", "-o", "-", input="a").stdout
+    assert piped == suri("embed", model(), "-p", "a").stdout != ""
+
+
+def test_messages_stay_out_of_files_when_streams_are_closed(build_dir, model, tmp_path):
+    output = tmp_path / "out.jsonl"
+    # The first line earns a warning while the output file is open.
+    command = [build_dir / "suri", "embed", model(), "-p", '{"a": 1}', "-o", output]
+    subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *command], check=True)
+    assert json.loads(output.read_text())["index"] == 0
 
 
 def test_info(suri, model, tmp_path):
@@ -111,6 +141,11 @@ def test_bench_json(suri, model):
         assert counted(row) == [row["n_prompt"] + row["n_gen"]] * 2
         assert row["avg_ts"] == pytest.approx(statistics.mean(row["samples_ts"]))
         assert row["stddev_ts"] == pytest.approx(statistics.stdev(row["samples_ts"]))
+
+
+def test_bench_takes_several_models(suri, model):
+    other = model("llama3-8b", "F32")
+    assert len(bench(suri, model(), f"-m {other},{other} -p 4 -n 0 -r 1")) == 3
 
 
 def test_bench_streams_and_profile(suri, model):

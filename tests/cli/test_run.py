@@ -37,6 +37,37 @@ def test_ways_to_give_a_prompt(answer, tmp_path):
         assert answer("-f", tmp_path / "prompt.txt") == expected
 
 
+def test_a_silent_pipe_is_left_out_unless_it_is_asked_for(build_dir, model, answer):
+    flags = ["--temp", "0", "-n", "12", "--ignore-eos", "-p", "one"]
+    command = [build_dir / "suri", "run", model(), *flags]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with (
+        subprocess.Popen([*command, "-f", "-"], **pipes) as patient,
+        subprocess.Popen(command, **pipes) as hasty,
+    ):
+        assert hasty.wait(timeout=60) == 0
+        assert hasty.stdout.read().decode() == answer("-p", "one")
+        assert b"left out" in hasty.stderr.read()
+        assert patient.communicate(b"two")[0].decode() == answer("-p", "one\n\ntwo")
+
+
+@pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null"], ids=["closed", "nohup"])
+def test_unreadable_input_is_no_input(build_dir, model, redirection):
+    command = [build_dir / "suri", "run", model(), "-p", "U", "-n", "2", "-l", "97+100"]
+    assert subprocess.check_output(["sh", "-c", f'"$@" {redirection}', "sh", *command]) == b"aa\n"
+
+
+def test_blank_input_is_no_input(suri, model, answer):
+    assert answer("-p", "U", input="\n") == answer("-p", "U")
+    assert "no prompt" in suri("run", model(), input="\n", check=False).stderr
+
+
+def test_piped_turns_are_read_as_text_files_are(suri, model, answer):
+    assert answer("-i", input="\ufeffa\r\n \r\nb\r\n/exit\r\nc") == answer("-i", input="a\nb")
+    done = suri("run", model(), "-i", input=b"caf\xe9\n", check=False)
+    assert done.returncode == 1 and "not UTF-8 on line 1" in done.stderr
+
+
 @pytest.mark.parametrize("encoding, word", [("utf-16", "UTF-16"), ("cp1252", "line 2")])
 def test_other_encodings_get_a_message(suri, model, tmp_path, encoding, word):
     (tmp_path / "prompt.txt").write_text("one\ncafé", encoding=encoding)
@@ -125,7 +156,9 @@ def test_piped_lines_are_turns_and_old_ones_are_dropped(suri, model):
         ("run -p U", 2, "no model"),
         ("run MODEL", 2, "no prompt"),
         ("run MODEL -p", 2, "-p needs a value"),
-        ("run MODEL extra -p U", 2, "extra"),
+        ("run MODEL extra", 2, '"extra"; a text goes in quotes after -p'),
+        ("-m MODEL -p U", 2, "suri run -m"),
+        ("tokenize MODEL -p U -f /dev/null", 2, "not both"),
         ("run MODEL -p U --lora a.gguf", 2, "--lora"),
         ("run MODEL -p U --temp warm", 2, "--temp"),
         ("run MODEL -p U -c 99999999999", 2, "--ctx-size"),
