@@ -19,13 +19,12 @@ EXACT = ("-c", 256, "-np", 1, "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 
 
 
 @pytest.fixture
-def convert(build_dir, tmp_path):
+def convert(suri, tmp_path):
     """convert(source, type) -> the output's path; with `refused`, the error's text."""
 
-    def run(source, kind="", name="out.gguf", refused=False):
+    def run(source, kind="F32", name="out.gguf", refused=False):
         before = set(tmp_path.iterdir())
-        command = [build_dir / "convert_probe", source, tmp_path / name, kind]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        done = suri("convert", source, tmp_path / name, "--type", kind, check=False)
         assert done.returncode == int(refused), done.stderr
         if not refused:
             return tmp_path / name
@@ -142,9 +141,10 @@ def test_rows_that_no_block_fits_stay_halves(saved, convert):
 
 
 @pytest.mark.parametrize(("dtype", "kind"), [(torch.bfloat16, "BF16"), (torch.float16, "F16")])
-def test_the_default_type_loses_nothing(saved, convert, dtype, kind):
+def test_a_folder_without_a_type_loses_nothing(suri, saved, convert, tmp_path, dtype, kind):
     folder, _ = saved("gemma2", dtype=dtype)
-    own, full = tensors_of(convert(folder)), tensors_of(convert(folder, "F32", "full.gguf"))
+    pulled = suri("pull", folder, env={"SURI_CACHE": tmp_path}).stdout.strip()
+    own, full = tensors_of(pulled), tensors_of(convert(folder))
     assert {t.tensor_type.name for t in own.values() if len(t.shape) > 1} == {kind}
     assert all(np.array_equal(values_of(own[name]), full[name].data) for name in full)
 
