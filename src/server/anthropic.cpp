@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "base/error.h"
 #include "server/chat_fields.h"
+#include "server/concat.h"
 #include "server/error_body.h"
 #include "server/protocols.h"
 #include "server/reply.h"
@@ -222,8 +222,8 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
   const int context = call.model.memory().context;
   // Agents look for Anthropic's wording, and then shorten the conversation.
   if (tokens >= context) {
-    fail("prompt is too long: {} tokens > {} maximum, in a context of {}", tokens, context - 1,
-         context);
+    throw Error(concat("prompt is too long: ", tokens, " tokens > ", context - 1,
+                       " maximum, in a context of ", context));
   }
   return generate_reply(call, {{std::move(chat.request), std::move(chat.parser)}},
                         body["stream"].flag_or(false),

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "server/concat.h"
 #include "server/json_text.h"
 #include "server/request_fields.h"
 
@@ -20,7 +20,8 @@ std::string_view read_text_part(const Field& part) {
   const std::string_view type = part["type"].text_or("text");
   if (type == "refusal") return part["refusal"].text();
   if (type != "text" && !type.ends_with("_text")) {
-    fail(R"("{}" has the type "{:.40}", but this server reads only text)", part.path(), type);
+    throw Error(concat("\"", part.path(), R"(" has the type ")", type.substr(0, 40),
+                       "\", but this server reads only text"));
   }
   return part["text"].text();
 }

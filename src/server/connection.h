@@ -93,6 +93,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
     exchange_.keep_alive = false;
   }
 
+  /// Ends the response in progress with an error, if it is at a point where it can.
+  void interrupt() {
+    if (!responder_) return;
+    const HttpError failure(503, "the server stopped before the reply was finished");
+    if (!exchange_.header_sent) return refuse(failure);
+    std::string event = responder_->failure_event(failure.what());
+    if (!event.empty()) adopt(respond({.data = std::move(event)}));
+  }
+
   /// Zero unless it is being served and nothing of its next request has come.
   Clock::duration idle_for(Clock::time_point now) const {
     const bool idle = welcome_ && parser_ && !parser_->got_some();
@@ -128,7 +137,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void begin_request() {
     exchange_ = {};
-    request_ = {};
+    request_ = {.abandoned = [this] { return closed_.load(); }};
     parser_.emplace();
     parser_->body_limit(kMaxBodyBytes);
     parser_->header_limit(kMaxHeaderBytes);

@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "base/error.h"
+#include "server/concat.h"
 #include "server/field.h"
 #include "server/json_text.h"
 #include "server/protocols.h"
@@ -43,8 +43,8 @@ class EmbeddingResponder final : public Responder {
 
 void check_input_count(const Field& list) {
   if (list.size() > kMaxEmbeddingInputs) {
-    fail("\"{}\" has {} items, and the limit is {}; send them in several requests", list.path(),
-         list.size(), kMaxEmbeddingInputs);
+    throw Error(concat("\"", list.path(), "\" has ", list.size(), " items, and the limit is ",
+                       kMaxEmbeddingInputs, "; send them in several requests"));
   }
 }
 
@@ -85,8 +85,8 @@ std::unique_ptr<Responder> run_embedding(const Call& call, const EmbeddingReques
   const int full_width = call.model.embedding_width();
   const int width = request.dimensions > 0 ? std::min(request.dimensions, full_width) : full_width;
   if (vectors * width > kMaxEmbeddingNumbers) {
-    fail("the reply would hold {} vectors of {} numbers, and the limit is {} numbers; send less",
-         vectors, width, kMaxEmbeddingNumbers);
+    throw Error(concat("the reply would hold ", vectors, " vectors of ", width,
+                       " numbers, and the limit is ", kMaxEmbeddingNumbers, " numbers; send less"));
   }
   return std::make_unique<EmbeddingResponder>(call.embed(request), std::move(write));
 }
@@ -161,13 +161,13 @@ std::unique_ptr<Responder> openai_embeddings(const Call& call) {
   const Field body = Field::parse(call.request.body);
   EmbeddingRequest request = embedding_settings(call, body);
   if (request.pooling == Pooling::none) {
-    fail(
+    throw Error(
         "with no pooling there is a vector for each token, which only /embedding returns; start "
         "the server with --pooling mean, cls or last");
   }
   for (const Field& input : embedding_inputs(body["input"])) {
     if (input.holds_number()) {
-      fail(
+      throw Error(
           "\"input\" holds token ids, which clients make with OpenAI's tokenizer and not this "
           "model's; send text (in LangChain, set check_embedding_ctx_length=False)");
     }
@@ -218,8 +218,8 @@ std::unique_ptr<Responder> rerank(const Call& call) {
   check_input_count(documents.required());
   // The query is read once with each document.
   if (request.query.size() * documents.size() > kMaxBodyBytes) {
-    fail("a copy of the query for each of {} documents is over {}; send fewer documents",
-         documents.size(), format_bytes(kMaxBodyBytes));
+    throw Error(concat("a copy of the query for each of ", documents.size(), " documents is over ",
+                       kMaxBodyBytes >> 20, " MiB; send fewer documents"));
   }
   for (const Field& document : documents) {
     request.documents.emplace_back((document.is_object() ? document["text"] : document).text());

@@ -4,7 +4,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "server/concat.h"
+#include "suri/error.h"
 
 namespace suri::server {
 
@@ -43,11 +44,11 @@ size_t Field::size() const {
 Field Field::item(size_t index) const {
   const Json* value = index < size() ? &(*value_)[index] : nullptr;
   return child(value != nullptr && !value->is_null() ? value : nullptr,
-               format("{}[{}]", path_, index));
+               concat(path_, "[", index, "]"));
 }
 
 const Field& Field::required() const {
-  if (!*this) fail("\"{}\" is missing", path_);
+  if (!*this) throw Error(concat("\"", path_, "\" is missing"));
   return *this;
 }
 

@@ -17,6 +17,8 @@ namespace transport {
 constexpr std::chrono::milliseconds kAcceptRetryTime{100};
 /// A connection that has been silent this long gives way to a new one when there is no room.
 constexpr std::chrono::seconds kIdleTimeWhenFull{1};
+/// How long clients get to take the errors that end their responses when the server stops.
+constexpr std::chrono::seconds kFarewellTime{1};
 
 class ReadyResponder final : public Responder {
  public:
@@ -133,14 +135,30 @@ class Listener {
 
   void drain() {
     stop_accepting();
-    const std::vector all(shared_.connections.begin(), shared_.connections.end());
-    for (Connection* connection : all) connection->drain();
+    for_each_connection(&Connection::drain);
     if (shared_.connections.empty()) return stop();
     std::fprintf(stderr, "suri: finishing the requests in progress; signal again to stop now\n");
     shared_.on_last_close = [this] { stop(); };
-    signals_.async_wait([this](error_code /*error*/, int /*signal*/) { stop(); });
+    signals_.async_wait([this](error_code error, int /*signal*/) {
+      if (!error) interrupt();
+    });
     drain_timer_.expires_after(drain_time_);
+    drain_timer_.async_wait([this](error_code error) {
+      if (!error) interrupt();
+    });
+  }
+
+  void interrupt() {
+    if (shared_.connections.empty()) return;
+    for_each_connection(&Connection::interrupt);
+    drain_timer_.expires_after(kFarewellTime);
     drain_timer_.async_wait([this](error_code /*error*/) { stop(); });
+  }
+
+  /// `step` may close the connection.
+  void for_each_connection(void (Connection::*step)()) const {
+    const std::vector all(shared_.connections.begin(), shared_.connections.end());
+    for (Connection* connection : all) (connection->*step)();
   }
 
   /// Ends every pending operation, and with the last of them the I/O thread.

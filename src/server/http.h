@@ -29,6 +29,8 @@ struct HttpRequest {
   std::map<std::string, std::string, std::less<>> headers;
   /// Whether the server listens on a loopback address only.
   bool on_loopback = false;
+  /// Whether the client has left, after which nobody wants more work done for it.
+  std::function<bool()> abandoned;
 
   /// Empty if it is absent.
   std::string_view header(std::string_view name) const {
@@ -56,6 +58,9 @@ class Responder {
   /// The next part, if it is ready. It runs on the I/O thread, and only once the previous part is
   /// sent, so nothing piles up here for a slow client.
   virtual std::optional<ResponsePart> poll() = 0;
+  /// What would end the event stream here with an error, in place of all further parts. Empty if
+  /// this is no stream, or is in the middle of an event.
+  virtual std::string failure_event(std::string_view /*message*/) { return {}; }
 };
 
 /// A responder whose whole response is ready.

@@ -1,7 +1,6 @@
 // /completion and /infill, which differ only in how the prompt is made.
 
 #include <algorithm>
-#include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -10,72 +9,13 @@
 #include "server/json_text.h"
 #include "server/line_limits.h"
 #include "server/llama_protocol.h"
+#include "server/reply_fields.h"
 #include "server/request_fields.h"
 
 namespace suri::server::llama {
 namespace {
 
 constexpr const char* kProbabilitiesKey = "completion_probabilities";
-
-/// Writes the items of "completion_probabilities" a part at a time.
-class ProbabilityWriter {
- public:
-  ProbabilityWriter(const Vocabulary& vocabulary, std::vector<GeneratedToken> steps)
-      : vocabulary_(vocabulary), steps_(std::move(steps)) {}
-
-  bool done() const { return step_ == steps_.size(); }
-
-  std::string next() {
-    std::string text;
-    for (size_t written = 0; written < kEntriesPerPart && !done(); ++written) {
-      const GeneratedToken& step = steps_[step_];
-      if (rank_ > 0 || step_ > 0) text += ',';
-      if (rank_ == 0) text += open_entry({step.token, step.logprob}) + R"(,"top_logprobs":[)";
-      if (rank_ < step.top.size()) text += open_entry(step.top[rank_++]) + '}';
-      if (rank_ < step.top.size()) continue;
-      text += "]}";
-      rank_ = 0;
-      ++step_;
-    }
-    return text;
-  }
-
- private:
-  /// An object without its closing brace.
-  std::string open_entry(TokenLogprob scored) const {
-    const std::string piece = vocabulary_.piece(scored.token);
-    std::string bytes;
-    for (const unsigned char byte : piece)
-      bytes += (bytes.empty() ? "" : ",") + std::to_string(byte);
-    // JSON has no -inf.
-    const JsonText logprob = std::max(scored.logprob, std::numeric_limits<float>::lowest());
-    return R"({"id":)" + std::to_string(scored.token) + R"(,"token":)" + json_string(piece) +
-           R"(,"bytes":[)" + bytes + R"(],"logprob":)" + logprob.str();
-  }
-
-  const Vocabulary& vocabulary_;
-  std::vector<GeneratedToken> steps_;
-  size_t step_ = 0;
-  size_t rank_ = 0;
-};
-
-void add_rate(Json& timings, const std::string& phase, int tokens, int steps, double seconds) {
-  const bool timed = steps > 0 && seconds > 0;
-  timings[phase + "_n"] = tokens;
-  timings[phase + "_ms"] = 1000 * seconds;
-  timings[phase + "_per_token_ms"] = timed ? 1000 * seconds / steps : 0;
-  timings[phase + "_per_second"] = timed ? steps / seconds : 0;
-}
-
-Json timing_fields(const Summary& summary) {
-  const int computed = summary.prompt_tokens - summary.cached_tokens;
-  const int generated = summary.generated_tokens;
-  Json timings;
-  timings["cache_n"] = summary.cached_tokens;
-  add_rate(timings, "prompt", computed, computed, summary.prompt_seconds);
-  add_rate(timings, "predicted", generated, generated - 1, summary.generation_seconds);
-  return timings;
-}
 
 const char* stop_type(FinishReason reason) {
   if (reason == FinishReason::end_of_text) return "eos";
@@ -141,7 +81,15 @@ class CompletionResponder final : public Responder {
     return part;
   }
 
+  std::string failure_event(std::string_view message) override {
+    return shape_.stream && !writer_ ? error_event(message) : "";
+  }
+
  private:
+  static std::string error_event(std::string_view message) {
+    return "data: " + error_body(500, message) + "\n\n";
+  }
+
   /// False if there is nothing to send yet.
   bool take_update(ResponsePart& part) {
     std::optional<Update> update = generation_.poll();
@@ -158,7 +106,7 @@ class CompletionResponder final : public Responder {
     if (lines_.reached()) summary.reason = FinishReason::max_tokens;
     if (summary.reason == FinishReason::error || summary.reason == FinishReason::cancelled) {
       if (!shape_.stream) throw HttpError(500, summary.detail);
-      after_probabilities_ += "data: " + error_body(500, summary.detail) + "\n\n";
+      after_probabilities_ += error_event(summary.detail);
       return true;
     }
     const Json fields = final_fields(summary);
@@ -188,7 +136,7 @@ class CompletionResponder final : public Responder {
     if (lines_.reached()) generation_.cancel();
   }
 
-  /// Writes one object or event. Its probabilities, if any, are left to `writer_`.
+  /// Writes one object or event. One with probabilities is left to `writer_`.
   void write(const Json& fields, bool list_probabilities, std::string& out) {
     std::vector<GeneratedToken> steps = std::exchange(steps_, {});
     const std::string end = shape_.stream ? "\n\n" : "";
@@ -197,11 +145,10 @@ class CompletionResponder final : public Responder {
       out += dump(fields) + end;
       return;
     }
-    out += dump(fields);
-    out.pop_back();  // the list is one more member
-    out += std::string(fields.empty() ? "\"" : ",\"") + kProbabilitiesKey + "\":[";
-    writer_.emplace(vocabulary_, std::move(steps));
-    after_probabilities_ = "]}" + end;
+    written_steps_ = std::move(steps);
+    writer_.emplace(JsonText::verbatim(dump(fields))
+                        .set(kProbabilitiesKey, logprob_list(vocabulary_, written_steps_, true)));
+    after_probabilities_ = end;
   }
 
   Json take_fields(bool stop) {
@@ -230,7 +177,7 @@ class CompletionResponder final : public Responder {
     fields["stop_type"] = stop_type(summary.reason);
     fields["stopping_word"] = summary.reason == FinishReason::stop_string ? summary.detail : "";
     fields["tokens_cached"] = summary.prompt_tokens + std::max(summary.generated_tokens - 1, 0);
-    fields["timings"] = timing_fields(summary);
+    fields["timings"] = Json::parse(timings_text(summary).str());
     return fields;
   }
 
@@ -245,7 +192,9 @@ class CompletionResponder final : public Responder {
   /// These two hold what has not been written yet.
   std::string content_;
   std::vector<GeneratedToken> steps_;
-  std::optional<ProbabilityWriter> writer_;
+  /// An object with probabilities, which is written a part at a time, and the tokens in it.
+  std::optional<JsonParts> writer_;
+  std::vector<GeneratedToken> written_steps_;
   std::string after_probabilities_;
   size_t predicted_ = 0;
   size_t kept_bytes_ = 0;

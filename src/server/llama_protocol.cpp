@@ -1,46 +1,43 @@
 // The routes that run no model. The others are in llama_completion.cpp.
 #include "server/llama_protocol.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "server/json.h"
+#include "server/json_text.h"
 #include "server/request_fields.h"
 
 namespace suri::server::llama {
 namespace {
 
+JsonText token_with_piece(const Vocabulary& vocabulary, Token token) {
+  const std::string piece = vocabulary.piece(token);
+  if (is_utf8(piece)) return JsonText::object({{"id", token}, {"piece", piece}});
+  JsonText bytes = JsonText::list();
+  for (const unsigned char byte : piece) bytes.push(byte);
+  return JsonText::object({{"id", token}, {"piece", bytes}});
+}
+
 class TokenListResponder final : public Responder {
  public:
   TokenListResponder(const Vocabulary& vocabulary, std::vector<Token> tokens, bool with_pieces)
-      : vocabulary_(vocabulary), tokens_(std::move(tokens)), with_pieces_(with_pieces) {}
+      : tokens_(std::move(tokens)), reply_(describe(vocabulary, with_pieces)) {}
 
   std::optional<ResponsePart> poll() override {
-    ResponsePart part{.data = next_ == 0 ? R"({"tokens":[)" : ""};
-    for (const size_t end = std::min(next_ + kEntriesPerPart, tokens_.size()); next_ < end;
-         ++next_) {
-      if (next_ > 0) part.data += ',';
-      part.data += describe(tokens_[next_]);
-    }
-    part.last = next_ == tokens_.size();
-    if (part.last) part.data += "]}";
-    return part;
+    return ResponsePart{.data = reply_.next(), .last = reply_.done()};
   }
 
  private:
-  std::string describe(Token token) const {
-    if (!with_pieces_) return std::to_string(token);
-    const std::string piece = vocabulary_.piece(token);
-    const Json shown =
-        is_utf8(piece) ? Json(piece) : Json(std::vector<uint8_t>(piece.begin(), piece.end()));
-    return dump({{"id", token}, {"piece", shown}});
+  JsonText describe(const Vocabulary& vocabulary, bool with_pieces) const {
+    const auto item = [this, &vocabulary, with_pieces](size_t i) {
+      return with_pieces ? token_with_piece(vocabulary, tokens_[i]) : JsonText(tokens_[i]);
+    };
+    return JsonText::object({{"tokens", JsonText::lazy_list(tokens_.size(), item)}});
   }
 
-  const Vocabulary& vocabulary_;
   std::vector<Token> tokens_;
-  bool with_pieces_;
-  size_t next_ = 0;
+  JsonParts reply_;
 };
 
 }  // namespace

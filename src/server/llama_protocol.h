@@ -5,10 +5,6 @@
 /// llama-server's own routes.
 namespace suri::server::llama {
 
-/// Long lists are written this many entries at a time, as the client takes them. Written whole they
-/// would take ten times the memory, and stall every other stream meanwhile.
-constexpr size_t kEntriesPerPart = 1024;
-
 std::unique_ptr<Responder> completion(const Call& call);
 std::unique_ptr<Responder> infill(const Call& call);
 std::unique_ptr<Responder> tokenize(const Call& call);

@@ -1,6 +1,7 @@
 #include "server/chat_fields.h"
 #include "server/openai_choices.h"
 #include "server/protocols.h"
+#include "server/reply_fields.h"
 
 namespace suri::server {
 namespace {
@@ -114,23 +115,7 @@ class ChatFormat final : public ChoicesFormat {
 
   JsonText logprobs(std::span<const GeneratedToken> tokens) const {
     if (!with_logprobs()) return nullptr;
-    const JsonText content =
-        JsonText::lazy_list(tokens.size(), [this, tokens](size_t i) -> JsonText {
-          const GeneratedToken& step = tokens[i];
-          const JsonText top = JsonText::lazy_list(step.top.size(), [this, &step](size_t rank) {
-            return entry(step.top[rank].token, step.top[rank].logprob);
-          });
-          return entry(step.token, step.logprob).set("top_logprobs", top);
-        });
-    return JsonText::object({{"content", content}});
-  }
-
-  JsonText entry(Token token, float logprob) const {
-    const std::string piece = vocabulary_.piece(token);
-    JsonText bytes = JsonText::list();
-    for (const char byte : piece) bytes.push(static_cast<unsigned char>(byte));
-    return JsonText::object(
-        {{"token", piece}, {"bytes", bytes}, {"logprob", logprob_number(logprob)}});
+    return JsonText::object({{"content", logprob_list(vocabulary_, tokens, false)}});
   }
 
   const Vocabulary& vocabulary_;

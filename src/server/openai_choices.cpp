@@ -1,10 +1,10 @@
 #include "server/openai_choices.h"
 
 #include <algorithm>
-#include <limits>
 
-#include "base/error.h"
+#include "server/concat.h"
 #include "server/error_body.h"
+#include "server/reply_fields.h"
 
 namespace suri::server {
 namespace {
@@ -28,27 +28,10 @@ void check_logprob_count(const Model& model, const Request& settings, int64_t ch
   const int length = settings.max_tokens < 0 ? context : std::min(settings.max_tokens, context);
   const int per_token = std::clamp(*settings.top_logprobs, 1, model.vocabulary().size());
   if (choices * length * per_token > kMaxLogprobsPerReply) {
-    fail(
-        "the reply could list {} logprobs, and the limit is {}; lower \"max_tokens\", \"n\" or the "
-        "number of alternatives",
-        choices * length * per_token, kMaxLogprobsPerReply);
+    throw Error(concat("the reply could list ", choices * length * per_token,
+                       " logprobs, and the limit is ", kMaxLogprobsPerReply,
+                       R"(; lower "max_tokens", "n" or the number of alternatives)"));
   }
-}
-
-JsonText timings_text(const Summary& summary) {
-  JsonText timings = JsonText::object({{"cache_n", summary.cached_tokens}});
-  const auto add = [&](const std::string& phase, int tokens, int steps, double seconds) {
-    const bool timed = steps > 0 && seconds > 0;
-    const auto ms = static_cast<float>(1000 * seconds);
-    timings.set(phase + "_n", tokens).set(phase + "_ms", ms);
-    timings.set(phase + "_per_token_ms", timed ? ms / steps : 0.0F);
-    timings.set(phase + "_per_second", timed ? 1000 / ms * steps : 0.0F);
-  };
-  const int computed = summary.prompt_tokens - summary.cached_tokens;
-  add("prompt", computed, computed, summary.prompt_seconds);
-  add("predicted", summary.generated_tokens, summary.generated_tokens - 1,
-      summary.generation_seconds);
-  return timings;
 }
 
 JsonText finish_choice(JsonText fields, size_t index, const Choice& choice) {
@@ -74,18 +57,15 @@ size_t read_choice_count(const Call& call, const Field& body, const Request& set
   if (n.whole_or(1) < 1) n.reject("at least 1");
   const size_t choices = prompts * n.whole_or(1);
   if (choices > kMaxChoices) {
-    fail("the request asks for {} choices, and the limit is {}", choices, kMaxChoices);
+    throw Error(
+        concat("the request asks for ", choices, " choices, and the limit is ", kMaxChoices));
   }
   if (choices > 1 && choices * settings_bytes(settings) > kMaxBodyBytes) {
-    fail("the grammar, stop strings and biases of {} choices are over {} together; lower \"n\"",
-         choices, format_bytes(kMaxBodyBytes));
+    throw Error(concat("the grammar, stop strings and biases of ", choices, " choices are over ",
+                       kMaxBodyBytes >> 20, " MiB together; lower \"n\""));
   }
   if (choices > 1 && settings.top_logprobs) check_logprob_count(call.model, settings, choices);
   return n.whole_or(1);
-}
-
-JsonText logprob_number(float logprob) {
-  return std::max(logprob, std::numeric_limits<float>::lowest());
 }
 
 ChoicesFormat::ChoicesFormat(const Call& call, const Field& body, Names names,

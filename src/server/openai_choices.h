@@ -13,9 +13,6 @@ std::optional<int> read_top_logprobs(const Field& body);
 size_t read_choice_count(const Call& call, const Field& body, const Request& settings,
                          size_t prompts);
 
-/// JSON has no minus infinity.
-JsonText logprob_number(float logprob);
-
 /// The envelope around the choices of a reply or a chunk.
 class ChoicesFormat : public ReplyFormat {
  public:

@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <cstdio>
 
-#include "base/error.h"
 #include "server/chat_fields.h"
 #include "server/openai_choices.h"
 #include "server/protocols.h"
+#include "server/reply_fields.h"
 #include "server/request_fields.h"
 
 namespace suri::server {
@@ -24,7 +25,11 @@ std::string token_key(const Vocabulary& vocabulary, Token token) {
   std::string piece = vocabulary.piece(token);
   if (is_utf8(piece)) return piece;
   std::string escaped = "bytes:";
-  for (const char byte : piece) escaped += format("\\x{:02x}", static_cast<unsigned char>(byte));
+  for (const unsigned char byte : piece) {
+    char code[5];
+    std::snprintf(code, sizeof code, "\\x%02x", byte);
+    escaped += code;
+  }
   return escaped;
 }
 
@@ -138,9 +143,11 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
   settings.top_logprobs = read_top_logprobs(body);
   const bool stream = body["stream"].flag_or(false);
   const bool echo = body["echo"].flag_or(false);
-  if (echo && !body["suffix"].text_or("").empty()) fail(R"("echo" cannot be used with "suffix")");
+  if (echo && !body["suffix"].text_or("").empty()) {
+    throw Error(R"("echo" cannot be used with "suffix")");
+  }
   if (echo && settings.top_logprobs) {
-    if (stream) fail(R"("echo" with "logprobs" cannot be streamed; leave out "stream")");
+    if (stream) throw Error(R"("echo" with "logprobs" cannot be streamed; leave out "stream")");
     settings.score_prompt_from = 1;
   }
 

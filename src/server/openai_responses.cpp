@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/error.h"
 #include "server/chat_fields.h"
+#include "server/concat.h"
 #include "server/error_body.h"
 #include "server/protocols.h"
 #include "server/reply.h"
@@ -12,7 +12,9 @@ namespace {
 void refuse_stored_state(const Field& body) {
   for (const std::string_view key : {"previous_response_id", "conversation", "prompt"}) {
     if (!body[key]) continue;
-    fail(R"("{}" needs stored state, and this server keeps none; send everything in "input")", key);
+    throw Error(
+        concat("\"", key,
+               R"(" needs stored state, and this server keeps none; send everything in "input")"));
   }
   if (body["background"].flag_or(false)) body["background"].reject("false: nothing is stored");
 }
@@ -115,7 +117,7 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string end(std::span<const Choice> choices) override {
-    return event(format("response.{}", final_status(choices.front().cut_short())),
+    return event(concat("response.", final_status(choices.front().cut_short())),
                  JsonText::object({{"response", whole(choices)}}));
   }
 
@@ -170,12 +172,12 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string item_event(std::string_view stage, size_t index, const JsonText& item) {
-    return event(format("response.output_item.{}", stage),
+    return event(concat("response.output_item.", stage),
                  JsonText::object({{"output_index", index}, {"item", item}}));
   }
 
   std::string part_event(std::string_view stage, size_t index, const ChatDelta& part) {
-    return event(format("response.content_part.{}", stage),
+    return event(concat("response.content_part.", stage),
                  place(index, part.kind).set("part", content_part(part)));
   }
 
@@ -183,7 +185,7 @@ class ResponsesFormat final : public BlockFormat {
                          const std::string& text) {
     JsonText fields = place(index, kind).set(key, text);
     if (kind == Kind::content) fields.set("logprobs", JsonText::list());
-    return event(format("response.{}.{}", text_type(kind), stage), std::move(fields));
+    return event(concat("response.", text_type(kind), ".", stage), std::move(fields));
   }
 
   JsonText place(size_t index, Kind kind) const {
@@ -195,7 +197,7 @@ class ResponsesFormat final : public BlockFormat {
 
   std::string item_id(size_t index, Kind kind) const {
     const char* text_prefix = kind == Kind::reasoning ? "rs" : "msg";
-    return format("{}_{}{}", kind == Kind::call ? "fc" : text_prefix, item_stem_, index);
+    return concat(kind == Kind::call ? "fc" : text_prefix, "_", item_stem_, index);
   }
 
   JsonText item(size_t index, const ChatDelta& part, std::string_view status) const {

@@ -1,10 +1,12 @@
 #include "server/reply.h"
 
+#include <algorithm>
+#include <cstdio>
 #include <ctime>
 #include <random>
 #include <utility>
 
-#include "base/format.h"
+#include "server/concat.h"
 
 namespace suri::server {
 namespace {
@@ -13,6 +15,28 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   using Kind = ChatDelta::Kind;
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
+
+/// Whether the last token of a reply that came to its own end only closes it. A grammar can end a
+/// reply with no such token, and allows no other control tokens but the preserved ones.
+class ClosingTokenTest {
+ public:
+  ClosingTokenTest(const Vocabulary& vocabulary, const Request& request)
+      : vocabulary_(vocabulary),
+        constrained_(!request.grammar.empty() || !request.json_schema.empty()),
+        preserved_(request.preserved_tokens) {}
+
+  bool operator()(Token last) const {
+    if (!constrained_) return true;
+    const std::string text = vocabulary_.detokenize({&last, 1}, true);
+    const bool is_control = text != vocabulary_.detokenize({&last, 1}, false);
+    return is_control && std::find(preserved_.begin(), preserved_.end(), text) == preserved_.end();
+  }
+
+ private:
+  const Vocabulary& vocabulary_;
+  bool constrained_;
+  std::vector<std::string> preserved_;
+};
 
 struct ChoiceSource {
   /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
@@ -35,6 +59,7 @@ struct ChoiceSource {
 
   Generation generation;
   std::optional<ReplyParser> parser;
+  ClosingTokenTest only_closes;
   std::optional<Update> backlog;
   size_t taken = 0;
 };
@@ -52,7 +77,9 @@ class ReplyResponder final : public Responder {
       for (size_t i = 0; i < choices_per_prompt; ++i) {
         Request request = prompt.request;
         if (request.sampling.seed) *request.sampling.seed += i;
-        sources_.push_back({call.generate(std::move(request)), prompt.parser});
+        sources_.push_back({call.generate(std::move(request)),
+                            prompt.parser,
+                            {call.model.vocabulary(), prompt.request}});
       }
     }
   }
@@ -86,6 +113,10 @@ class ReplyResponder final : public Responder {
     return ResponsePart{.data = std::move(events), .event_stream = true, .last = unfinished_ == 0};
   }
 
+  std::string failure_event(std::string_view message) override {
+    return stream_ ? format_->failure(message, true) : "";
+  }
+
  private:
   ResponsePart abort(const std::string& events, std::string_view message) {
     return {.data = events + format_->failure(message, stream_),
@@ -96,7 +127,8 @@ class ReplyResponder final : public Responder {
   /// Adds an update to its choice, and returns what is new.
   Choice take(size_t index, Update update) {
     Choice news{.tokens = std::move(update.tokens), .summary = std::move(update.summary)};
-    if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty()) {
+    if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty() &&
+        sources_[index].only_closes(news.tokens.back().token)) {
       news.tokens.pop_back();
     }
     if (std::optional<ReplyParser>& parser = sources_[index].parser) {
@@ -166,13 +198,15 @@ std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<Re
 
 std::string new_reply_id(std::string_view prefix) {
   std::random_device random;
-  return format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+  char digits[25];
+  std::snprintf(digits, sizeof digits, "%08x%08x%08x", random(), random(), random());
+  return concat(prefix, digits);
 }
 
 int64_t unix_seconds() { return std::time(nullptr); }
 
 std::string reply_event(std::string_view name, const JsonText& data) {
-  return (name.empty() ? "" : format("event: {}\n", name)) + "data: " + data.str() + "\n\n";
+  return (name.empty() ? "" : concat("event: ", name, "\n")) + "data: " + data.str() + "\n\n";
 }
 
 }  // namespace suri::server

@@ -31,6 +31,8 @@ int64_t bound_logprobs(Request& request, int context) {
 }  // namespace
 
 Generation Call::generate(Request wanted) const {
+  // Each of a request's choices compiles its schema, which can be slow.
+  if (request.abandoned()) throw Error("the client has left");
   const int context = model.memory().context;
   if (std::ssize(wanted.prompt) >= context) throw PromptTooLong(wanted.prompt.size(), context);
   const auto share = std::make_shared<Allowance::Share>(logprobs_in_flight);

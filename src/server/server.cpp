@@ -88,6 +88,10 @@ class QueuedResponder final : public Responder {
 
   std::optional<ResponsePart> poll() override { return responder_->poll(); }
 
+  std::string failure_event(std::string_view message) override {
+    return responder_->failure_event(message);
+  }
+
  private:
   Allowance::Share place_;
   std::unique_ptr<Responder> responder_;

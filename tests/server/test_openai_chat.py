@@ -163,6 +163,16 @@ def test_logprobs_in_both_formats(scripted):
     assert [len(top) for top in columns.top_logprobs] == [2, 2, 2]
 
 
+@pytest.mark.parametrize("rule", ['"a ok"', '"a ok" "!"?'])
+def test_logprobs_cover_a_reply_that_its_grammar_ends(scripted, rule):
+    server = scripted([b"a", b" ok"])
+    ask = {"messages": QUESTION, "temperature": 0, "logprobs": True, "grammar": f"root ::= {rule}"}
+    steps = server.ask(CHAT, **ask)["choices"][0]["logprobs"]["content"]
+    assert [step["token"] for step in steps] == ["a", " ok"]
+    chunks = [event["choices"][0]["logprobs"] for event in server.events(CHAT, **ask, stream=True)]
+    assert [step for chunk in chunks if chunk for step in chunk["content"]] == steps
+
+
 def test_a_reply_of_many_parts(serve, model):
     server = serve(model())
     ask = {"max_tokens": 60, "top_logprobs": 100, "seed": 1, "ignore_eos": True}

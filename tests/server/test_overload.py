@@ -198,8 +198,24 @@ def test_draining_ends_at_its_limit_or_a_second_signal(serve, model, seconds, si
             server.process.send_signal(number)
             wait_until(lambda: "finishing" in server.output())
         assert server.process.wait(10) == 0, server.output()
-        with pytest.raises(http.client.IncompleteRead):
-            response.read()
+        assert b"the server stopped" in response.read().splitlines()[-2]
+
+
+def test_every_protocol_hears_that_draining_has_ended(serve, model):
+    server = serve(model(), "-c", 65536, "-np", 1, "--drain-timeout", 1)
+    chat = ENDLESS | {"messages": [{"role": "user", "content": "a"}], "input": "a"}
+    del chat["prompt"]
+    routes = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+    with ExitStack() as stack:
+        streams = [stack.enter_context(sent(server, post_bytes(r, **chat))) for r in routes]
+        plain = post_bytes("/completion", **ENDLESS | {"stream": False})
+        unanswered = stack.enter_context(sent(server, plain))
+        wait_until(lambda: server.metrics()[WAITING] == 3)
+        server.process.terminate()
+        for connection in streams:
+            assert b"the server stopped" in response_from(connection).read().splitlines()[-2]
+        assert response_from(unanswered).status == 503
+        assert server.process.wait(10) == 0, server.output()
 
 
 @pytest.mark.slow
