@@ -41,6 +41,8 @@ class Vocabulary {
   int size() const;
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;
+  /// EOS, an end of turn, or their like.
+  bool ends_reply(Token token) const;
 
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
   /// The bytes that `tokens` spell, which need not be valid UTF-8.

@@ -33,7 +33,10 @@ struct LoadOptions {
   bool profile = false;
   /// Metadata to replace, each "KEY=TYPE:VALUE" with the type int, float, bool or str.
   std::vector<std::string> overrides;
-  /// Zero keeps the model's value, in both.
+  /// Empty or zero keeps the model's value, in these four. The scaling is "none", "linear" or
+  /// "yarn".
+  std::string rope_scaling;
+  int yarn_original_context = 0;
   float rope_freq_base = 0;
   float rope_freq_scale = 0;
   /// Jinja source to use in place of the model's chat templates.

@@ -23,6 +23,13 @@ WeightType cache_type(const std::string& name) {
   fail("the cache type \"{}\" is not supported; use f16 or q8_0", name);
 }
 
+std::string rope_scaling(const std::string& name) {
+  for (const char* known : {"", "none", "linear", "yarn"}) {
+    if (is(name, known)) return known;
+  }
+  fail("the rope scaling \"{}\" is not supported; use none, linear or yarn", name);
+}
+
 NetworkOptions network_options(const LoadOptions& options) {
   if (options.context < 0) fail("the context is {}, but cannot be negative", options.context);
   for (const float setting : {options.rope_freq_base, options.rope_freq_scale}) {
@@ -31,8 +38,13 @@ NetworkOptions network_options(const LoadOptions& options) {
            setting);
     }
   }
-  return {options.context, cache_type(options.cache_type_k), cache_type(options.cache_type_v),
-          options.rope_freq_base, options.rope_freq_scale};
+  return {options.context,
+          cache_type(options.cache_type_k),
+          cache_type(options.cache_type_v),
+          options.rope_freq_base,
+          options.rope_freq_scale,
+          rope_scaling(options.rope_scaling),
+          options.yarn_original_context};
 }
 
 /// The list of back ends.
@@ -62,15 +74,16 @@ Plan Setup::plan(const LoadOptions& options) const {
     warn("the model has only {} positions, so that is the context, not {}", network.context,
          context);
     context = network.context;
-  } else if (context > network.context) {
+  }
+  Plan plan = make_plan(network.program, placement,
+                        {context, options.context == 0, network.causal, options.cache_tokens,
+                         options.parallel, options.batch_tokens});
+  if (plan.capacity.context > network.context) {
     warn(
         "the context of {} is longer than the {} that the model was trained for; quality may "
         "suffer",
         context, network.context);
   }
-  Plan plan = make_plan(network.program, placement,
-                        {context, options.context == 0, network.causal, options.cache_tokens,
-                         options.parallel, options.batch_tokens});
   if (plan.capacity.context < context) {
     inform("the context is reduced from {} to {} tokens, to fit in memory", context,
            plan.capacity.context);

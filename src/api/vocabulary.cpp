@@ -1,5 +1,7 @@
 #include "api/vocabulary.h"
 
+#include <algorithm>
+
 #include "api/source.h"
 
 namespace suri {
@@ -16,6 +18,9 @@ Vocabulary::State::State(const Gguf& file, const LoadOptions& options)
   naming(file, [&] {
     template_source = file.metadata.text("tokenizer.chat_template");
     tool_template_source_ = file.metadata.text("tokenizer.chat_template.tool_use");
+    const bool is_gemma =
+        file.metadata.text("general.architecture").value_or("").starts_with("gemma");
+    if (!template_source && is_gemma) template_source = ChatTemplate::gemma();
   });
 }
 
@@ -41,6 +46,11 @@ Vocabulary Vocabulary::load(const std::string& source, const LoadOptions& option
 }
 
 int Vocabulary::size() const { return state_->tokenizer.size(); }
+
+bool Vocabulary::ends_reply(Token token) const {
+  const std::span<const Token> ends = state_->tokenizer.end_tokens();
+  return std::binary_search(ends.begin(), ends.end(), token);
+}
 
 std::optional<Token> Vocabulary::bos() const { return state_->tokenizer.bos(); }
 

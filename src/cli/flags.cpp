@@ -169,6 +169,15 @@ FlagGroup load_flags(Arguments& arguments) {
            overrides(load.overrides)},
           {"--rope-freq-base", "X", "Replace the model's rotary base", real(load.rope_freq_base)},
           {"--rope-freq-scale", "X", "Multiply positions by X", real(load.rope_freq_scale)},
+          {"--rope-scale", "X", "Divide positions by X",
+           [&load](const std::string& text) {
+             float stretch = 0;
+             real(stretch)(text);
+             load.rope_freq_scale = stretch == 0 ? 0 : 1 / stretch;
+           }},
+          {"--rope-scaling", "KIND", "none, linear or yarn", text(load.rope_scaling)},
+          {"--yarn-orig-ctx", "N", "The context that YaRN extends",
+           whole(load.yarn_original_context, 0)},
       }};
 }
 

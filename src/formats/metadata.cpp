@@ -153,6 +153,10 @@ bool Metadata::is_array(std::string_view key) const {
   return found != values_.end() && found->second.is_array;
 }
 
+bool Metadata::is_text_array(std::string_view key) const {
+  return is_array(key) && is_text(values_.find(key)->second.type);
+}
+
 std::vector<std::string_view> Metadata::keys() const {
   std::map<uint64_t, std::string_view> by_position;
   for (const auto& [key, value] : values_) by_position.emplace(value.position, key);

@@ -45,6 +45,7 @@ class Metadata {
   size_t size() const { return values_.size(); }
   bool contains(std::string_view key) const;
   bool is_array(std::string_view key) const;
+  bool is_text_array(std::string_view key) const;
   std::vector<std::string_view> keys() const;
   /// The value on one line, for people: long strings and arrays are abridged.
   std::string describe(std::string_view key) const;

@@ -35,6 +35,8 @@ Network Builder::finish() {
   if (pooling > kPoolings.size())
     fail("the key {} is {}, which is unknown", keys.name("pooling_type"), pooling);
   if (pooling > 0) network_.pooling = kPoolings.at(pooling - 1);
+  // In a decoder the first token sees nothing else; its rerankers read the last.
+  if (network_.causal && pooling == kPoolings.size()) network_.pooling = Pooling::last;
   return std::move(network_);
 }
 
@@ -89,7 +91,8 @@ std::vector<float> Builder::optional_numbers(std::string_view tensor, int size) 
 Normalizer Builder::normalizer(std::string_view tensor, int size) {
   const bool rms = norm_kind_ == Normalizer::Kind::rms;
   return {norm_kind_,
-          keys.positive(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon"),
+          keys.positive(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon",
+                        default_epsilon),
           tensors_.numbers(full_name(tensor, "weight"), size),
           tensors_.optional_numbers(full_name(tensor, "bias"), size)};
 }
@@ -174,8 +177,9 @@ StateId Builder::state_for(const Heads& heads, int window) {
     state.key_type = options.key_type;
     state.value_type = options.value_type;
   }
-  const bool reusable =
-      !network_.causal && !program.states.empty() && program.states.back().heads == state.heads;
+  const bool reusable = !network_.causal && !program.states.empty() &&
+                        program.states.back().heads == state.heads &&
+                        program.states.back().head_size == state.head_size;
   if (!reusable) program.states.push_back(state);
   return static_cast<StateId>(program.states.size()) - 1;
 }
@@ -195,7 +199,8 @@ ValueId Builder::attention(ValueId in, const AttentionOptions& attention, Then t
 
   // A window that the context never fills changes nothing, and one pool is simpler than two.
   const int context = options.context > 0 ? options.context : network_.context;
-  const int window = network_.causal && attention.window < context ? attention.window : 0;
+  const int window = attention.window < context ? attention.window : 0;
+  if (window > 0 && !network_.causal) fail("an encoder with a sliding window is not supported");
   RopeStore store{.queries = projection.parts[0].out,
                   .keys = projection.parts[1].out,
                   .values = projection.parts[2].out,
@@ -255,6 +260,9 @@ ValueId Builder::experts(ValueId in, Activation activation, const Then& then) {
   const int used = keys.size("expert_used_count");
   if (used > count) {
     fail("the key {} is {}, more than the {} experts", keys.name("expert_used_count"), used, count);
+  }
+  if (has("ffn_up.0")) {
+    fail("the file has a tensor for each expert, an early layout; download or convert it again");
   }
   std::optional<ValueId> residual = then.residual;
   if (has("ffn_up_shexp")) {  // an expert that every row uses

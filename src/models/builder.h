@@ -47,6 +47,8 @@ class Builder {
   const NetworkOptions options;
   const int width;
   const int layers;
+  /// For the norms, if the architecture's files may lack the key.
+  std::optional<float> default_epsilon;
 
   /// Call these first. An encoder attends both ways, and keeps no cache.
   void use_layer_norms();

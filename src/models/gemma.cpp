@@ -51,7 +51,7 @@ void build(Builder& model, const Gemma& gemma) {
   });
 
   Then capped;
-  if (const float cap = keys.positive("final_logit_softcapping", gemma.logit_cap); cap > 0) {
+  if (const float cap = gemma.logit_cap; cap > 0) {
     capped = {.inner_scale = 1 / cap, .activation = Activation::tanh, .scale = cap};
   }
   model.predict_tokens(model.norm("output_norm", x), capped);
@@ -65,17 +65,28 @@ void gemma2(Builder& model) {
                 .default_window = 4096,
                 .layers_of_27b = 46,
                 .score_cap = 50,
-                .logit_cap = 30,
+                .logit_cap = model.keys.positive("final_logit_softcapping", 30),
                 .global_rotation = rotation,
                 .window_rotation = rotation});
 }
 
 void gemma3(Builder& model) {
   constexpr auto kPairing = Rotation::Pairing::halves;
-  const float window_base = model.keys.positive("rope.freq_base_swa", 1e4F);
+  const Keys& keys = model.keys;
+  // Ollama's files have other names for the bases, may leave out the epsilon, never give the
+  // stretch of the models above 1B, and may state a cap on logits that the models were not trained
+  // with.
+  const bool is_ollamas = keys.positive("rope.freq_base", 0) == 0;
+  constexpr int kLayersOf1b = 26;
+  const RotationDefaults global{keys.positive("rope.global.freq_base", 1e6F),
+                                is_ollamas && model.layers > kLayersOf1b ? 8.0F : 1.0F};
+  const float window_base =
+      keys.positive("rope.freq_base_swa", keys.positive("rope.local.freq_base", 1e4F));
+  model.default_epsilon = 1e-6F;
   build(model, {.period = 6,
                 .layers_of_27b = 62,
-                .global_rotation = model.add(scaled_rotation(model, kPairing)),
+                .logit_cap = is_ollamas ? 0 : keys.positive("final_logit_softcapping", 0),
+                .global_rotation = model.add(scaled_rotation(model, kPairing, {}, global)),
                 .window_rotation = model.add(plain_rotation(model, kPairing, window_base))});
 }
 

@@ -29,9 +29,11 @@ struct NetworkOptions {
   int context = 0;
   WeightType key_type = WeightType::F16;
   WeightType value_type = WeightType::F16;
-  /// If positive, these replace the file's values.
+  /// If positive or not empty, these replace the file's values.
   float rope_base = 0;
   float rope_scale = 0;
+  std::string rope_scaling;
+  int yarn_original_context = 0;
 };
 
 /// Throws for an unknown architecture, and for keys or tensors that are missing or do not agree.

@@ -13,7 +13,9 @@ namespace {
 /// less than once by the whole `stretch`, and blends the ones between.
 void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotation) {
   const Keys& keys = model.keys;
-  const double context = keys.size("rope.scaling.original_context_length", model.context());
+  const int stated = model.options.yarn_original_context;
+  const double context =
+      stated > 0 ? stated : keys.size("rope.scaling.original_context_length", model.context());
   const auto pairs = static_cast<double>(rotation.frequencies.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(context / (times * 2 * std::numbers::pi)) / std::log(base);
@@ -52,23 +54,26 @@ Rotation plain_rotation(const Builder& model, Rotation::Pairing pairing, float b
 }
 
 Rotation scaled_rotation(const Builder& model, Rotation::Pairing pairing,
-                         std::span<const float> factors) {
+                         std::span<const float> factors, const RotationDefaults& defaults) {
   const Keys& keys = model.keys;
   const NetworkOptions& options = model.options;
   const float base =
-      options.rope_base > 0 ? options.rope_base : keys.positive("rope.freq_base", 1e4F);
+      options.rope_base > 0 ? options.rope_base : keys.positive("rope.freq_base", defaults.base);
   Rotation rotation = plain_rotation(model, pairing, base);
   for (size_t i = 0; i < factors.size(); ++i) rotation.frequencies[i] /= factors[i];
   rotation.scale = keys.positive("rope.scaling.attn_factor", 1);
 
-  const std::string_view type = keys.text("rope.scaling.type", "linear");
+  const std::string_view type = options.rope_scaling.empty()
+                                    ? keys.text("rope.scaling.type", "linear")
+                                    : options.rope_scaling;
   float stretch = 1;
   if (type == "linear" || type == "yarn") {
-    stretch = keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", 1));
+    stretch =
+        keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", defaults.stretch));
   } else if (type != "none" && type != "longrope") {
     fail("the key {} is \"{:.40}\", which is not supported", keys.name("rope.scaling.type"), type);
   }
-  if (options.rope_scale > 0) stretch = 1 / options.rope_scale;
+  if (options.rope_scale > 0 && options.rope_scaling != "none") stretch = 1 / options.rope_scale;
   if (type == "yarn") {
     apply_yarn(model, base, stretch, rotation);
   } else {

@@ -110,6 +110,26 @@ ChatTemplate::ChatTemplate(std::string_view source, std::string bos_token, std::
       bos_token_(std::move(bos_token)),
       eos_token_(std::move(eos_token)) {}
 
+std::string_view ChatTemplate::gemma() {
+  return R"({{- bos_token }}
+{%- for message in messages %}
+  {%- if message.role == 'assistant' %}
+    {{- '<start_of_turn>model\n' }}
+  {%- elif loop.first or loop.previtem.role != 'system' %}
+    {{- '<start_of_turn>user\n' }}
+  {%- endif %}
+  {{- (message.content or '') | trim }}
+  {%- if message.role == 'system' and not loop.last and loop.nextitem.role != 'assistant' %}
+    {{- '\n\n' }}
+  {%- else %}
+    {{- '<end_of_turn>\n' }}
+  {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}
+  {{- '<start_of_turn>model\n' }}
+{%- endif %})";
+}
+
 std::string_view ChatTemplate::chatml() {
   return R"({%- for message in messages %}
   {{- '<|im_start|>' + message.role + '\n' + (message.content or '') + '<|im_end|>\n' }}

@@ -23,6 +23,8 @@ class ChatTemplate {
 
   /// The source used when a model has none.
   static std::string_view chatml();
+  /// The source used for a Gemma that has none, as Ollama's files do not.
+  static std::string_view gemma();
 
   /// `variables` is an object: `messages`, `tools`, `add_generation_prompt` and any others. Text
   /// from its strings and keys is marked as the user's, except for well-known message roles, and

@@ -1,22 +1,28 @@
 """Keys, tensors and flags that change how a model is built."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
 
+import checkpoints
 from harness import rewrite, sentence, together, tokens
 
 
-def with_tensors(source, target, names):
-    """Copy a GGUF, adding a small tensor of each name."""
-    reader = gguf.GGUFReader(source)
+def extended(source, target, keys=None, tensors=()):
+    """Copy a GGUF. `keys` are set, or dropped if None; each of `tensors` names a small new one."""
+    reader, keys = gguf.GGUFReader(source), keys or {}
     writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
+        if key not in keys and not key.startswith("GGUF.") and key != "general.architecture":
             writer.add_key_value(key, field.contents(), *field.types)
+    for key, value in keys.items():
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    for name in names:
+    for name in tensors:
         writer.add_tensor(name, np.ones(32, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -31,13 +37,13 @@ def answer(suri, path, *flags, check=True):
 
 def test_vision_tensors_are_skipped_with_a_notice(suri, model, tmp_path):
     names = ["v.blk.0.attn_q.weight", "mm.mm_soft_emb_norm.weight"]
-    done = answer(suri, with_tensors(model("gemma3-4b"), tmp_path / "both.gguf", names))
+    done = answer(suri, extended(model("gemma3-4b"), tmp_path / "both.gguf", tensors=names))
     assert "skipping 2 vision" in done.stderr
     assert done.stdout == answer(suri, model("gemma3-4b")).stdout
 
 
 def test_an_unknown_tensor_in_a_layer_is_named(suri, model, tmp_path):
-    path = with_tensors(model(), tmp_path / "odd.gguf", ["blk.1.ssm_a.weight"])
+    path = extended(model(), tmp_path / "odd.gguf", tensors=["blk.1.ssm_a.weight"])
     done = answer(suri, path, check=False)
     assert done.returncode == 1
     assert "odd.gguf" in done.stderr
@@ -68,21 +74,55 @@ def test_a_key_that_cannot_be_right_is_named(suri, model, shape, override, named
 
 
 def test_sizes_may_be_listed_by_layer(serve, model, tmp_path):
-    reader = gguf.GGUFReader(model())
-    writer = gguf.GGUFWriter(tmp_path / "listed.gguf", "llama")
-    for key, field in reader.fields.items():
-        if key.endswith(("head_count", "head_count_kv", "feed_forward_length")):
-            writer.add_array(key, [field.contents()] * 2)
-        elif not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    listed = serve(tmp_path / "listed.gguf")
+    sizes = {"attention.head_count": 4, "attention.head_count_kv": 2, "feed_forward_length": 512}
+    keys = {f"llama.{key}": [size] * 2 for key, size in sizes.items()}
+    listed = serve(extended(model(), tmp_path / "listed.gguf", keys))
     assert listed.logprobs(tokens(20), 5) == serve(model()).logprobs(tokens(20), 5)
+
+
+def test_ollamas_gemma3_keys(serve, model, tmp_path):
+    path, epsilon = model("gemma3-4b", layers=27), "gemma3.attention.layer_norm_rms_epsilon"
+    dropped = ["freq_base", "scaling.type", "scaling.factor"]
+    keys = {f"gemma3.rope.{key}": None for key in dropped} | {
+        epsilon: None,
+        "gemma3.final_logit_softcapping": 30.0,
+        "tokenizer.chat_template": None,
+    }
+    server = serve(extended(path, tmp_path / "ollama.gguf", keys))
+    usual = serve(path, "--override-kv", f"{epsilon}=float:1e-6")
+    assert server.logprobs(tokens(50), 5) == usual.logprobs(tokens(50), 5)
+    turns = [("system", "S"), ("user", "U"), ("assistant", "A"), ("user", "V")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    assert server.ask("/apply-template", messages=messages)["prompt"] == (
+        "<|endoftext|><start_of_turn>user\nS\n\nU<end_of_turn>\n<start_of_turn>model\nA<end_of_turn>\n"
+        "<start_of_turn>user\nV<end_of_turn>\n<start_of_turn>model\n"
+    )
+
+
+def test_ollamas_character_map_in_base64(suri, hub_snapshot, tmp_path):
+    folder = hub_snapshot("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+    usual, key = tmp_path / "usual.gguf", "tokenizer.ggml.precompiled_charsmap"
+    normalizer = json.loads((folder / "tokenizer.json").read_text())["normalizer"]
+    spelled = normalizer["precompiled_charsmap"]
+    checkpoints.save_checkpoint("xlm-roberta", tmp_path / "tiny")
+    suri("convert", tmp_path / "tiny", usual, "--type", "F32")
+    mapped = extended(usual, tmp_path / "ollama.gguf", {key: list(spelled)})
+    wide = "\uff41\uff42"  # "ab" in full-width letters
+    ids = [
+        suri("tokenize", path, "-p", text, "--ids").stdout
+        for path, text in [(mapped, wide), (usual, "ab"), (usual, wide)]
+    ]
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_yarn_flags_do_what_the_keys_do(serve, model, tmp_path):
+    settings = {"type": "yarn", "factor": 4.0, "original_context_length": 64}
+    keys = {f"llama.rope.scaling.{key}": value for key, value in settings.items()}
+    path = extended(model(), tmp_path / "yarn.gguf", keys)
+    flags = serve(model(), "--rope-scaling", "YaRN", "--rope-scale", 4, "--yarn-orig-ctx", 64)
+    assert flags.logprobs(tokens(90), 5) == serve(path).logprobs(tokens(90), 5)
+    plain = serve(path, "--rope-scaling", "none").logprobs(tokens(90), 5)
+    assert plain == serve(model()).logprobs(tokens(90), 5) != flags.logprobs(tokens(90), 5)
 
 
 def test_rope_flags_replace_the_files_values(serve, model):

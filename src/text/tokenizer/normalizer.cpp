@@ -1,8 +1,10 @@
 #include "text/tokenizer/normalizer.h"
 
+#include <openssl/evp.h>
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "base/error.h"
 #include "text/tokenizer/pre_tokenizers.h"
@@ -35,6 +37,23 @@ size_t grapheme_size(std::string_view text) {
     size += next.size;
   }
   return size;
+}
+
+/// Ollama's files spell the map in base64, with a string for each character.
+std::vector<int64_t> character_map_bytes(const Metadata& metadata) {
+  if (!metadata.is_text_array(key::kCharacterMap)) {
+    return metadata.integers(key::kCharacterMap).value_or(std::vector<int64_t>());
+  }
+  const std::vector<std::string_view> parts = metadata.texts(key::kCharacterMap).value();
+  std::vector<unsigned char> spelled;
+  for (const std::string_view part : parts) spelled.insert(spelled.end(), part.begin(), part.end());
+  // Padding decodes to zeros, which only end the last replacement again.
+  std::vector<unsigned char> bytes(spelled.size());
+  const int size = spelled.size() > INT_MAX ? -1
+                                            : EVP_DecodeBlock(bytes.data(), spelled.data(),
+                                                              static_cast<int>(spelled.size()));
+  if (size < 0) fail("{} holds strings that are not base64", key::kCharacterMap);
+  return {bytes.begin(), bytes.begin() + size};
 }
 
 }  // namespace
@@ -102,9 +121,8 @@ std::string CharacterMap::apply(std::string_view text) const {
 Normalizer::Normalizer(const Metadata& metadata, Kind kind)
     : has_space_mark_(kind == Kind::sentence_piece || kind == Kind::unigram) {
   if (has_space_mark_) {
-    if (const auto bytes = metadata.integers(key::kCharacterMap); bytes && !bytes->empty()) {
-      character_map_.emplace(*bytes);
-    }
+    if (const auto bytes = character_map_bytes(metadata); !bytes.empty())
+      character_map_.emplace(bytes);
     if (metadata.flag(key::kRemoveExtraSpaces).value_or(false)) whitespace_ = Whitespace::trim;
     read_choice(metadata, key::kWhitespace, {"keep", "collapse", "trim", "split"}, whitespace_);
     if (metadata.flag(key::kAddSpacePrefix).value_or(kind == Kind::sentence_piece)) {
