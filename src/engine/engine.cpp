@@ -8,7 +8,7 @@ namespace suri {
 Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool causal)
     : program_(program),
       runner_(runner),
-      cache_(plan.capacity.pages, program.window,
+      cache_(plan.capacity.pages, plan.idle_pages, program.window,
              [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); }),
       scheduler_(plan, causal, cache_),
       thread_([this] { serve(); }) {}
@@ -25,7 +25,7 @@ Engine::~Engine() {
 void Engine::submit(std::vector<std::unique_ptr<Task>> tasks) {
   {
     const std::lock_guard lock(mutex_);
-    std::move(tasks.begin(), tasks.end(), std::back_inserter(arrivals_));
+    arrivals_.push_back(std::move(tasks));
   }
   wake_.notify_one();
 }
@@ -33,7 +33,7 @@ void Engine::submit(std::vector<std::unique_ptr<Task>> tasks) {
 Activity Engine::activity() const {
   const std::lock_guard lock(mutex_);
   Activity now = activity_;
-  now.waiting += static_cast<int>(arrivals_.size());
+  for (const auto& tasks : arrivals_) now.waiting += static_cast<int>(tasks.size());
   return now;
 }
 
@@ -48,7 +48,7 @@ void Engine::serve() {
       std::unique_lock lock(mutex_);
       activity_ = scheduler_.activity();
       wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
-      for (std::unique_ptr<Task>& task : arrivals_) scheduler_.add(std::move(task));
+      for (auto& tasks : arrivals_) scheduler_.add(std::move(tasks));
       arrivals_.clear();
       activity_ = scheduler_.activity();
       stopping = stopping_;

@@ -20,7 +20,8 @@ class Engine {
   /// Abandons the tasks that are left.
   ~Engine();
 
-  /// Each task's tokens are in the vocabulary, at least one and at most the context.
+  /// Takes the tasks of one request. Each task's tokens are in the vocabulary, at least one and at
+  /// most the context.
   void submit(std::vector<std::unique_ptr<Task>> tasks);
   Activity activity() const;
 
@@ -39,7 +40,7 @@ class Engine {
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<std::unique_ptr<Task>> arrivals_;
+  std::vector<std::vector<std::unique_ptr<Task>>> arrivals_;  // by request
   Activity activity_;
   bool stopping_ = false;
   std::thread thread_;

@@ -14,8 +14,8 @@ int common_length(std::span<const Token> a, std::span<const Token> b) {
 
 }  // namespace
 
-PageCache::PageCache(PerPool<int> pages, int window, CopyPage copy_page)
-    : pools_{PagePool(pages.full), PagePool(pages.window)},
+PageCache::PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page)
+    : pools_{PagePool(pages.full, idle_pages), PagePool(pages.window, idle_pages)},
       window_(window),
       copy_page_(std::move(copy_page)) {}
 

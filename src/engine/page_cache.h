@@ -37,12 +37,14 @@ class PageCache {
  public:
   using CopyPage = std::function<void(Pool pool, int from, int to)>;
 
-  /// `window` is zero if there is no window pool.
-  PageCache(PerPool<int> pages, int window, CopyPage copy_page);
+  /// `window` is zero if there is no window pool. For `idle_pages`, see `PagePool`.
+  PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page);
 
   int available(Pool pool) const { return pools_[pool].available(); }
   int pages_in_use() const { return pools_.full.in_use() + pools_.window.in_use(); }
 
+  /// About how many of `tokens` are cached.
+  int cached_length(std::span<const Token> tokens) { return longest_match(tokens).length; }
   /// Starts `lease` with as many as possible of the first `reusable` tokens already computed. Does
   /// nothing and returns false unless all of `tokens` would fit with `spare` pages left over.
   bool attach(Lease& lease, std::span<const Token> tokens, int reusable, int spare);

@@ -1,11 +1,13 @@
 #include "engine/page_pool.h"
 
+#include <algorithm>
 #include <cassert>
 
 namespace suri {
 
 std::optional<int> PagePool::victim() const {
-  if (!free_.empty() || std::ssize(pages_) < size_ || idle_.empty()) return std::nullopt;
+  const int growth_limit = std::min(size_, 2 * most_in_use_ + idle_allowance_);
+  if (!free_.empty() || std::ssize(pages_) < growth_limit || idle_.empty()) return std::nullopt;
   return idle_.front();
 }
 
@@ -18,7 +20,7 @@ int PagePool::take() {
   const int page = free_.back();
   free_.pop_back();
   pages_[page].users = 1;
-  ++in_use_;
+  most_in_use_ = std::max(most_in_use_, ++in_use_);
   return page;
 }
 

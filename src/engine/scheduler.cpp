@@ -16,6 +16,11 @@ bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; 
 
 }  // namespace
 
+void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
+  uint64_t turn = turn_;
+  for (std::unique_ptr<Task>& task : tasks) waiting_.emplace(++turn, std::move(task));
+}
+
 std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
   cache_.release(entry.lease);
   return std::move(entry.task);
@@ -38,9 +43,9 @@ void Scheduler::abandon(bool all) {
     if (entry.task && (all || entry.task->cancelled())) retire(entry)->abandon();
   }
   drop_retired();
-  std::erase_if(waiting_, [&](const std::unique_ptr<Task>& task) {
-    const bool ends = all || task->cancelled();
-    if (ends) task->abandon();
+  std::erase_if(waiting_, [&](const auto& queued) {
+    const bool ends = all || queued.second->cancelled();
+    if (ends) queued.second->abandon();
     return ends;
   });
 }
@@ -58,9 +63,9 @@ void Scheduler::plan_step(Batch& batch) {
   bool crowded = false;
   for (size_t index = 0; index < running_.size() || (!crowded && admit(budget)); ++index) {
     const size_t before = running_.size();
-    int rows = rows_for(running_[index], budget);
-    if (!make_room(index, rows)) rows = 0;
-    crowded |= running_.size() < before || rows == 0;
+    const int wanted = rows_for(index, budget);
+    const int rows = make_room(index, wanted) ? wanted : 0;
+    crowded |= running_.size() < before || rows < wanted;
     Entry& entry = running_[index];
     if (index >= veterans || !is_decoding(entry)) budget.prompt_rows -= rows;
     entry.rows = rows;
@@ -75,7 +80,8 @@ bool Scheduler::admit(Budget& budget) {
       std::ssize(running_) >= plan_.parallel) {
     return false;
   }
-  const Task& task = *waiting_.front();
+  const auto next = waiting_.begin();
+  const Task& task = *next->second;
   const auto length = static_cast<int>(task.tokens.size());
   // An encoder's input is computed whole, so one that is longer than a step gets a step of its own.
   if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
@@ -85,16 +91,32 @@ bool Scheduler::admit(Budget& budget) {
   // A page for each running task to grow into keeps a newcomer from being paused at once.
   const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
   if (!cache_.attach(lease, task.tokens, reusable, spare)) return false;
-  running_.push_back({std::move(waiting_.front()), std::move(lease)});
+  running_.push_back({std::move(next->second), std::move(lease)});
   --budget.extra_logits;
-  waiting_.pop_front();
+  turn_ = next->first;
+  waiting_.erase(next);
   running_.back().task->start(running_.back().lease.length);
   return true;
 }
 
-int Scheduler::rows_for(const Entry& entry, const Budget& budget) const {
+/// Prompts of like length take turns instead: they often share a prefix, which is then computed
+/// once.
+bool Scheduler::holds_up_a_short_prompt(size_t index) const {
+  const auto is_short = [&](ptrdiff_t rows) { return 2 * rows < rows_left(running_[index]); };
+  for (const Entry& later : std::span(running_).subspan(index + 1)) {
+    if (!is_decoding(later) && is_short(rows_left(later))) return true;
+  }
+  if (waiting_.empty() || std::ssize(running_) >= plan_.parallel) return false;
+  const Task& next = *waiting_.begin()->second;
+  return is_short(std::ssize(next.tokens) -
+                  (next.uses_cache ? cache_.cached_length(next.tokens) : 0));
+}
+
+int Scheduler::rows_for(size_t index, const Budget& budget) const {
+  const Entry& entry = running_[index];
   if (!causal_ || is_decoding(entry)) return rows_left(entry);
   int rows = std::min(rows_left(entry), budget.prompt_rows);
+  if (rows < rows_left(entry) && holds_up_a_short_prompt(index)) rows = ceil_div(rows, 2);
   if (entry.task->wants_logits) {
     const int unscored = std::max(0, entry.task->wanted_begin - entry.lease.length);
     rows = std::min(rows, unscored + 1 + budget.extra_logits);
@@ -107,7 +129,7 @@ bool Scheduler::make_room(size_t index, int rows) {
   Lease& lease = running_[index].lease;
   while (!cache_.reserve(lease, lease.length + rows)) {
     if (index + 1 == running_.size()) return false;
-    waiting_.push_front(retire(running_.back()));
+    waiting_.emplace_hint(waiting_.begin(), turn_, retire(running_.back()));
     running_.pop_back();
     ++totals_.pauses;
   }

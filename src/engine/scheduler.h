@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -14,8 +14,9 @@ namespace suri {
 /// Decides which rows of which tasks make up each step.
 ///
 /// Tasks are served in the order of their arrival. Every decoding task gets its row, and prompts
-/// share the rest of the step. When pages run out the newest task is paused, and later starts again
-/// from whatever of it is still cached. The oldest can always go on, so every task finishes.
+/// share the rest of the step; a long one leaves half of that to much shorter ones behind it. When
+/// pages run out the newest task is paused, and later starts again from whatever of it is still
+/// cached. The oldest can always go on, so every task finishes.
 class Scheduler {
  public:
   struct Entry {
@@ -30,7 +31,8 @@ class Scheduler {
   Scheduler(const Plan& plan, bool causal, PageCache& cache)
       : plan_(plan), causal_(causal), cache_(cache) {}
 
-  void add(std::unique_ptr<Task> task) { waiting_.push_back(std::move(task)); }
+  /// Queues the tasks of one request.
+  void add(std::vector<std::unique_ptr<Task>> tasks);
   bool idle() const { return running_.empty() && waiting_.empty(); }
 
   Activity activity() const;
@@ -52,7 +54,8 @@ class Scheduler {
 
   void drop_retired();
   bool admit(Budget& budget);
-  int rows_for(const Entry& entry, const Budget& budget) const;
+  bool holds_up_a_short_prompt(size_t index) const;
+  int rows_for(size_t index, const Budget& budget) const;
   bool make_room(size_t index, int rows);
   static void append(Entry& entry, Batch& batch, Budget& budget);
 
@@ -60,7 +63,10 @@ class Scheduler {
   bool causal_;
   PageCache& cache_;
   std::vector<Entry> running_;  // oldest first
-  std::deque<std::unique_ptr<Task>> waiting_;
+  /// By turn. A request's tasks take consecutive turns from the current one, so a large request
+  /// alternates with later ones.
+  std::multimap<uint64_t, std::unique_ptr<Task>> waiting_;
+  uint64_t turn_ = 0;
   Activity totals_;
 };
 

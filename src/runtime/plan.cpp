@@ -60,6 +60,9 @@ class Planner {
                        kMostCacheTokens);
     // The spare page lets a full cache copy the page in which a new prompt departs from an old one.
     capacity.pages.full = pages_for(std::max(context, cache_tokens)) + 1;
+    // A stated size is meant to be used; a model's own context may be far more than anyone needs.
+    plan.idle_pages = request_.may_shrink ? pages_for(std::max(cache_tokens, kDefaultCacheTokens))
+                                          : capacity.pages.full;
     if (program_.window > 0) {
       const int running = pages_for(program_.window + capacity.rows) + 2;
       const int kept = pages_for(program_.window + kEditableTokens) + 1;
@@ -70,8 +73,10 @@ class Planner {
     return plan;
   }
 
-  /// Fills in the plan's bytes, and returns a device that they overfill, if any.
-  const Backend* measure(Plan& plan) const {
+  /// Fills in the plan's bytes, and returns a device that they overfill, if any. A context that
+  /// suri chooses leaves a tenth of the free memory to other programs, unless it is
+  /// `the_last_resort`.
+  const Backend* measure(Plan& plan, bool the_last_resort = false) const {
     std::map<const Backend*, uint64_t> needed;
     for (const PlacedCut& placed : placement_) {
       const MemoryNeed need = placed.backend->measure(program_, placed.cut, plan.capacity);
@@ -84,8 +89,10 @@ class Planner {
     }
     const Backend* overfilled = nullptr;
     for (const auto& [backend, bytes] : needed) {
-      plan.free_bytes += free_.at(backend);
-      if (bytes + kReserveBytes > free_.at(backend)) overfilled = backend;
+      const uint64_t free = free_.at(backend);
+      const uint64_t headroom = request_.may_shrink && !the_last_resort ? free / 10 : 0;
+      plan.free_bytes += free;
+      if (bytes + kReserveBytes + headroom > free) overfilled = backend;
     }
     return overfilled;
   }
@@ -125,7 +132,7 @@ Plan make_plan(const Program& program, const Placement& placement, const PlanReq
                           ? std::max(longest, std::min(request.context, kLeastContext))
                           : request.context;
   Plan plan = planner.plan_for(context, true);
-  const Backend* overfilled = planner.measure(plan);
+  const Backend* overfilled = planner.measure(plan, true);
   if (overfilled == nullptr) return plan;
   const std::string advice = longest > 0
                                  ? format("use a context of at most {} (-c {})", longest, longest)

@@ -28,6 +28,8 @@ struct Plan {
   /// The most sequences in a step, and the rows that a step aims for.
   int parallel = 0;
   int batch_tokens = 0;
+  /// Pages that may be committed only to remember finished sequences.
+  int idle_pages = 0;
   uint64_t weight_bytes = 0;
   uint64_t workspace_bytes = 0;
   uint64_t cache_bytes = 0;

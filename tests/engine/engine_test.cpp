@@ -141,7 +141,7 @@ TEST(Engine, AWindowedModelKeepsTheCacheForARetryAnEditAndTheNextTurn) {
 }
 
 TEST(PageCache, ALongSequenceTouchesOnlyAFewWindowPages) {
-  PageCache cache({2001, 1000}, 128, {});
+  PageCache cache({2001, 1000}, 2001, 128, {});
   const std::vector<Token> tokens(size_t{2000} * kPageTokens);
   Lease lease{.shared = true, .prompt_end = 10};
   ASSERT_TRUE(cache.attach(lease, tokens, 0, 0));
@@ -153,6 +153,40 @@ TEST(PageCache, ALongSequenceTouchesOnlyAFewWindowPages) {
   cache.release(lease);
   EXPECT_EQ(cache.available(Pool::full), 2001);
   EXPECT_EQ(cache.available(Pool::window), 1000);
+}
+
+TEST(PageCache, ShortRequestsDoNotCommitAHugePool) {
+  PageCache cache({100000, 0}, 50, 0, {});
+  for (Token first = 0; first < 1000; ++first) {
+    const std::vector<Token> tokens(100, first);
+    Lease lease{.shared = true};
+    ASSERT_TRUE(cache.attach(lease, tokens, 99, 0) && cache.reserve(lease, 100));
+    cache.commit(lease, tokens);
+    ASSERT_LT(lease.pages.full.back(), 54);
+    cache.release(lease);
+  }
+  EXPECT_EQ(cache.cached_length(std::vector<Token>(100, 980)), 100);
+}
+
+TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
+  const Plan plan{.capacity = {256, 32, 10000, {1000, 0}}, .parallel = 32, .batch_tokens = 256};
+  const auto request = [](int tasks, int length, Token token) {
+    std::vector<std::unique_ptr<Task>> list(tasks);
+    for (auto& task : list) {
+      task = std::make_unique<ScriptedTask>(std::vector<Token>(length, token), length, length - 1);
+    }
+    return list;
+  };
+  for (const auto& [tasks, length] : {std::pair{1, 5000}, {500, 100}}) {
+    PageCache cache(plan.capacity.pages, 1000, 0, {});
+    Scheduler scheduler(plan, true, cache);
+    scheduler.add(request(tasks, length, 1));
+    scheduler.add(request(1, 20, 2));
+    Batch batch;
+    scheduler.plan_step(batch);
+    EXPECT_GE(std::count(batch.tokens.begin(), batch.tokens.end(), 1), 128);
+    EXPECT_EQ(std::count(batch.tokens.begin(), batch.tokens.end(), 2), 20);
+  }
 }
 
 TEST(Engine, ACrowdInASmallCacheGetsTheAnswersThatEachGetsAlone) {

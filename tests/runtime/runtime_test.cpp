@@ -133,12 +133,14 @@ TEST_F(Planning, TheDefaultContextShrinksToWhatFits) {
   device_.free = 200 * kMebibyte;
   const int context = plan({kLong, true}).capacity.context;
   EXPECT_LT(context, kLong);
+  // That leaves a tenth of the memory, which a stated context may take.
+  device_.free = 180 * kMebibyte;
   EXPECT_EQ(plan({context, false}).capacity.context, context);
   EXPECT_THAT(
       [&] {
         plan({context + 256, false});
       },
-      ThrowsMessage<Error>(AllOf(HasSubstr("needs 200 MiB"), HasSubstr("has 200 MiB free"),
+      ThrowsMessage<Error>(AllOf(HasSubstr("needs 180 MiB"), HasSubstr("has 180 MiB free"),
                                  HasSubstr("-c " + std::to_string(context)))));
 }
 

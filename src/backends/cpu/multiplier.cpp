@@ -61,9 +61,10 @@ void Multiplier::carve(Carver& carver) {
 const std::byte* Multiplier::input_for(const Product& product, const Matrix& reader,
                                        Carver& carver) {
   // Products that share their rows are neighbours.
-  for (auto input = inputs_.rbegin(); input != inputs_.rend(); ++input) {
-    if (input->product->in.data != product.in.data || input->product->rows != product.rows) break;
-    if (input->reader->source->type == reader.source->type) return input->prepared;
+  for (size_t i = inputs_.size(); i-- > 0;) {
+    const Input& input = inputs_[i];
+    if (input.product->in.data != product.in.data || input.product->rows != product.rows) break;
+    if (input.reader->source->type == reader.source->type) return input.prepared;
   }
   const size_t bytes = reader.kernels.input_bytes(reader.source->columns) * product.tokens;
   inputs_.push_back({&product, &reader, carver.take<std::byte>(bytes)});
