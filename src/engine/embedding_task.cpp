@@ -110,7 +110,9 @@ std::vector<std::unique_ptr<Task>> EmbeddingTasks::make(const EmbeddingRequest& 
 
 std::vector<std::unique_ptr<Task>> EmbeddingTasks::make(const RerankRequest& request) const {
   if (network.head != Network::Head::classes) {
-    fail("this model cannot rerank: it has no classifier; use a cross-encoder");
+    fail(
+        "this model cannot rerank: that takes a BERT or XLM-RoBERTa cross-encoder, with its "
+        "classifier");
   }
   const EmbeddingTask::Form form{
       Pooling::cls, network.program.values[network.program.logits.value()].width, false};

@@ -40,7 +40,8 @@ class GenerationTask final : public Task {
         sampler_(make_sampler(request_, tokenizer, limits.vocabulary)),
         text_(std::move(request_.stop)) {
     if (!request_.grammar.empty() || !request_.json_schema.empty()) {
-      constraint_.emplace(request_, grammar_tokens.get(tokenizer, limits.vocabulary));
+      const grammar::TokenIndex& index = grammar_tokens.get(tokenizer, limits.vocabulary);
+      constraint_.emplace(grammar_tokens.compiler.compile(request_, index), request_, index);
     }
     tokens = std::move(request_.prompt);
     uses_cache = request_.cache_prompt;

@@ -7,7 +7,7 @@
 #include "engine/channel.h"
 #include "engine/sequence_limits.h"
 #include "engine/task.h"
-#include "sampling/grammar/token_index.h"
+#include "sampling/grammar/constraint.h"
 #include "text/tokenizer.h"
 
 namespace suri {
@@ -17,6 +17,8 @@ class GrammarTokens {
  public:
   /// Any thread may call this, always with the same arguments.
   const grammar::TokenIndex& get(const Tokenizer& tokenizer, int vocabulary);
+
+  grammar::Compiler compiler;
 
  private:
   std::mutex mutex_;

@@ -16,28 +16,6 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
 
-/// Whether the last token of a reply that came to its own end only closes it. A grammar can end a
-/// reply with no such token, and allows no other control tokens but the preserved ones.
-class ClosingTokenTest {
- public:
-  ClosingTokenTest(const Vocabulary& vocabulary, const Request& request)
-      : vocabulary_(vocabulary),
-        constrained_(!request.grammar.empty() || !request.json_schema.empty()),
-        preserved_(request.preserved_tokens) {}
-
-  bool operator()(Token last) const {
-    if (!constrained_) return true;
-    const std::string text = vocabulary_.detokenize({&last, 1}, true);
-    const bool is_control = text != vocabulary_.detokenize({&last, 1}, false);
-    return is_control && std::find(preserved_.begin(), preserved_.end(), text) == preserved_.end();
-  }
-
- private:
-  const Vocabulary& vocabulary_;
-  bool constrained_;
-  std::vector<std::string> preserved_;
-};
-
 struct ChoiceSource {
   /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
   /// take far more room as text.
@@ -59,7 +37,7 @@ struct ChoiceSource {
 
   Generation generation;
   std::optional<ReplyParser> parser;
-  ClosingTokenTest only_closes;
+
   std::optional<Update> backlog;
   size_t taken = 0;
 };
@@ -69,6 +47,7 @@ class ReplyResponder final : public Responder {
   ReplyResponder(const Call& call, const std::vector<ReplyPrompt>& prompts, bool stream,
                  std::unique_ptr<ReplyFormat> format, size_t choices_per_prompt)
       : metrics_(call.metrics),
+        vocabulary_(call.model.vocabulary()),
         stream_(stream),
         format_(std::move(format)),
         choices_(prompts.size() * choices_per_prompt),
@@ -77,9 +56,7 @@ class ReplyResponder final : public Responder {
       for (size_t i = 0; i < choices_per_prompt; ++i) {
         Request request = prompt.request;
         if (request.sampling.seed) *request.sampling.seed += i;
-        sources_.push_back({call.generate(std::move(request)),
-                            prompt.parser,
-                            {call.model.vocabulary(), prompt.request}});
+        sources_.push_back({call.generate(std::move(request)), prompt.parser});
       }
     }
   }
@@ -128,7 +105,7 @@ class ReplyResponder final : public Responder {
   Choice take(size_t index, Update update) {
     Choice news{.tokens = std::move(update.tokens), .summary = std::move(update.summary)};
     if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty() &&
-        sources_[index].only_closes(news.tokens.back().token)) {
+        vocabulary_.ends_reply(news.tokens.back().token)) {
       news.tokens.pop_back();
     }
     if (std::optional<ReplyParser>& parser = sources_[index].parser) {
@@ -156,6 +133,7 @@ class ReplyResponder final : public Responder {
   }
 
   Metrics& metrics_;
+  const Vocabulary& vocabulary_;
   bool stream_;
   bool started_ = false;
   std::unique_ptr<ReplyFormat> format_;

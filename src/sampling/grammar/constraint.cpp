@@ -33,6 +33,18 @@ const Choices& cached(std::unordered_map<Key, Choices>& cache, const Key& key, C
 
 }  // namespace
 
+Grammar Compiler::compile(const Request& request, const TokenIndex& tokens) {
+  std::tuple source{request.grammar, request.json_schema, request.grammar_triggers.empty()};
+  {
+    const std::lock_guard lock(mutex_);
+    if (last_ && source == last_source_) return *last_;
+  }
+  Grammar grammar = read_grammar(request, tokens);  // unlocked, so a slow one holds up no other
+  const std::lock_guard lock(mutex_);
+  last_source_ = std::move(source);
+  return last_.emplace(std::move(grammar));
+}
+
 class Constraint::Matcher {
  public:
   struct Choices {
@@ -41,10 +53,10 @@ class Constraint::Matcher {
     bool stuck = false;
   };
 
-  Matcher(const Request& request, const TokenIndex& tokens, size_t memory)
+  Matcher(Grammar grammar, const Request& request, const TokenIndex& tokens, size_t memory)
       : tokens_(tokens),
         memory_(memory),
-        recognizer_(read_grammar(request, tokens)),
+        recognizer_(std::move(grammar)),
         masker_(recognizer_, tokens),
         state_(recognizer_.start()) {
     for (const std::string& text : request.preserved_tokens) {
@@ -167,7 +179,11 @@ class Constraint::Matcher {
 };
 
 Constraint::Constraint(const Request& request, const TokenIndex& tokens, size_t memory)
-    : matcher_(std::make_unique<Matcher>(request, tokens, memory)) {}
+    : Constraint(read_grammar(request, tokens), request, tokens, memory) {}
+
+Constraint::Constraint(Grammar grammar, const Request& request, const TokenIndex& tokens,
+                       size_t memory)
+    : matcher_(std::make_unique<Matcher>(std::move(grammar), request, tokens, memory)) {}
 
 Constraint::~Constraint() = default;
 

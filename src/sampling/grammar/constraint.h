@@ -1,12 +1,29 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
+#include <string>
+#include <tuple>
 
+#include "sampling/grammar/grammar.h"
 #include "sampling/grammar/token_index.h"
 #include "suri/generation.h"
 
 namespace suri::grammar {
+
+/// Compiles requests' grammars for one vocabulary, from any thread. It remembers the last, which
+/// the choices of one request, and the requests of one client, tend to share.
+class Compiler {
+ public:
+  Grammar compile(const Request& request, const TokenIndex& tokens);
+
+ private:
+  std::mutex mutex_;
+  std::tuple<std::string, std::string, bool> last_source_;
+  std::optional<Grammar> last_;
+};
 
 /// Holds one reply to its request's grammar or schema. It shares nothing that changes, so its
 /// masks, and the point at which it passes a limit, depend on that reply alone.
@@ -18,6 +35,9 @@ class Constraint {
   /// and throws `Error` if they are invalid. `tokens` must outlive the constraint. Past `memory`
   /// bytes it forgets the states that it has left behind.
   Constraint(const Request& request, const TokenIndex& tokens, size_t memory = kDefaultMemory);
+  /// The same, with the grammar that `Compiler` made of the request.
+  Constraint(Grammar grammar, const Request& request, const TokenIndex& tokens,
+             size_t memory = kDefaultMemory);
   ~Constraint();
 
   /// The text matches, and no token can add to it.
