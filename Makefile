@@ -3,6 +3,7 @@ SAMPLE_PROMPT := What is the capital of France?
 
 JOBS ?= $(shell nproc)
 VENV := .venv/bin
+PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
 SANITIZED_TESTS := tests/cli tests/server -m 'not slow'
@@ -27,13 +28,13 @@ test: test-setup
 	cmake --preset test --log-level=WARNING
 	cmake --build build -j $(JOBS)
 	ctest --test-dir build -j $(JOBS) --output-on-failure
-	$(VENV)/pytest
+	$(PYTEST)
 
 sanitize: test-setup
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build build/sanitize -j $(JOBS) --target suri unit_tests
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
-	SURI_BUILD_DIR=build/sanitize $(VENV)/pytest $(SANITIZED_TESTS)
+	SURI_BUILD_DIR=build/sanitize $(PYTEST) $(SANITIZED_TESTS)
 
 lint: test-setup
 	@scripts/install-packages lint
