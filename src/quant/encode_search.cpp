@@ -90,7 +90,9 @@ class Group {
   Lanes importance_[kRuns];
 };
 
-/// The search stretches a group's range by up to one level either way, in this many moves.
+/// The search stretches a group's range by up to one level either way, in this many moves. Each
+/// type tries the stretches that llama-quantize does: equally good roundings can move a model's
+/// perplexity by percents, and a conversion should behave like the files that people know.
 constexpr int kStretches = 10;
 
 float stretched(int levels, int move) {
@@ -113,8 +115,12 @@ Grid fit_with_min(const Group<32>& group, const float* values, int top_code) {
   if (high - low < kNegligible) return best;
 
   const auto [ones, x] = group.totals();
-  double most_explained = 0;
-  for (int move = -kStretches; move <= kStretches; ++move) {
+  // How much of the weights' squares a grid accounts for; the rest is its error.
+  const Moments plain = group.moments(best);
+  double most_explained = best.step * (2 * plain.qx - best.step * plain.qq - 2 * low * plain.q) +
+                          low * (2 * x - low * ones);
+  const int first_move = top_code > 15 ? -kStretches / 2 : -kStretches;
+  for (int move = first_move; move <= kStretches; ++move) {
     const Moments m = group.moments({(high - best.base) / stretched(top_code, move), best.base});
     const double determinant = ones * m.qq - m.q * m.q;
     // Nearly equal codes determine no step.
@@ -142,7 +148,7 @@ float fit_symmetric(const Group<16>& group, const float* values) {
   if (std::abs(extreme) < kNegligible) return 0;
   double best = 0;
   double most_explained = 0;
-  for (int move = -kStretches; move <= kStretches; ++move) {
+  for (int move = 1 - kStretches; move < kStretches; ++move) {
     const Moments m = group.moments({-extreme / stretched(32, move)});
     const double step = m.qx / m.qq;
     if (step * m.qx > most_explained) {
@@ -153,16 +159,18 @@ float fit_symmetric(const Group<16>& group, const float* values) {
   return static_cast<float>(best);
 }
 
-/// The multiple of `unit`, from `lowest` to `highest`, that is nearest to `value`.
-float nearest_multiple(float value, Half unit, float lowest, float highest) {
-  return std::clamp(std::rint(value * inverse_step(unit.value())), lowest, highest);
-}
-
 /// A block's scale must not round to zero while its weights are not.
 Half nonzero_half(float value) {
   Half half = Half::from(value);
   if (value != 0 && half.value() == 0) half.bits |= 1;
   return half;
+}
+
+/// The multiple of `unit`, from `lowest` to `highest`, that is nearest to `value`.
+float nearest_multiple(float value, float unit, float lowest, float highest) {
+  // A subnormal half can be far from the unit that it stores.
+  if (std::abs(unit) < 0x1p-18F) unit = nonzero_half(unit).value();
+  return std::clamp(std::rint(value * inverse_step(unit)), lowest, highest);
 }
 
 }  // namespace
@@ -180,8 +188,8 @@ Unpacked<256, 8> search_with_mins(const float* values, int top_code) {
   block.d = nonzero_half(widest.step / kTopScale);
   block.dmin = nonzero_half(-widest.base / kTopScale);
   for (int g = 0; g < 8; ++g) {
-    const float scale = nearest_multiple(ideal[g].step, block.d, 0, kTopScale);
-    const float min = nearest_multiple(-ideal[g].base, block.dmin, 0, kTopScale);
+    const float scale = nearest_multiple(ideal[g].step, widest.step / kTopScale, 0, kTopScale);
+    const float min = nearest_multiple(-ideal[g].base, -widest.base / kTopScale, 0, kTopScale);
     block.scales[g] = static_cast<uint8_t>(scale);
     block.mins[g] = static_cast<uint8_t>(min);
     group_with_min(values + 32 * g, top_code)
@@ -201,7 +209,8 @@ Unpacked<256, 16> search_symmetric(const float* values) {
   const float widest = *std::max_element(ideal.begin(), ideal.end(), smaller_magnitude);
   block.d = nonzero_half(-widest / kScaleZero);
   for (int g = 0; g < 16; ++g) {
-    const float scale = nearest_multiple(ideal[g], block.d, -kScaleZero, kScaleZero - 1);
+    const float scale =
+        nearest_multiple(ideal[g], -widest / kScaleZero, -kScaleZero, kScaleZero - 1);
     block.scales[g] = static_cast<uint8_t>(scale + kScaleZero);
     symmetric_group(values + 16 * g).write_codes({block.d.value() * scale}, &block.codes[16 * g]);
   }
