@@ -30,7 +30,6 @@ find_library(MD libmd.a REQUIRED)
 
 if(SURI_TESTS)
   find_package(GTest REQUIRED)
-  find_library(RAPIDCHECK rapidcheck REQUIRED)
   enable_testing()
   add_custom_target(unit_tests)
 endif()

@@ -15,7 +15,7 @@ function(suri_layer name)
   if(SURI_TESTS AND tests)
     add_executable(${name}_test ${tests})
     target_include_directories(${name}_test PRIVATE tests)
-    target_link_libraries(${name}_test PRIVATE suri_${name} GTest::gmock_main ${RAPIDCHECK})
+    target_link_libraries(${name}_test PRIVATE suri_${name} GTest::gmock_main)
     # Tests spend their time in the library, so optimising them would only slow the build.
     target_compile_options(${name}_test PRIVATE -O0)
     add_dependencies(unit_tests ${name}_test)

@@ -130,6 +130,7 @@ def test_types_and_errors_match_llama_quantize(saved, convert, llama_cpp, tmp_pa
         if tensor.tensor_type.name.endswith("_K"):
             error, limit = (np.std(values_of(t) - exact[name].data) for t in (tensor, theirs[name]))
             assert error <= limit * 1.005, name
+            assert np.mean(values_of(tensor) == values_of(theirs[name])) > 0.85, name
         else:
             assert np.array_equal(values_of(tensor).flat, values_of(theirs[name]).flat), name
 
