@@ -7,6 +7,7 @@
 
 #include "suri/generation.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 struct ToolCall {
@@ -131,3 +132,4 @@ struct InfillRequest {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "suri/token.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 /// How the vectors of an input's tokens become one.
@@ -64,3 +65,4 @@ class PendingEmbeddings {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 /// Every failure that a file, a setting, a request or the machine can cause. The message names the
@@ -12,3 +13,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

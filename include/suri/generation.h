@@ -1,14 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
+
 #include <string>
 #include <vector>
 
 #include "suri/sampling.h"
 #include "suri/token.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 struct Request {
@@ -39,6 +43,14 @@ struct Request {
   std::optional<int> score_prompt_from;
   /// Start from cached work, and leave this request's in the cache. It never changes the answer.
   bool cache_prompt = true;
+  /// Text that the reply may not hold, in any ASCII letter case. When one appears, the reply goes
+  /// back to the token in which it began, and chooses another.
+  std::vector<std::string> banned_phrases;
+  /// Called before each token is chosen, with the prompt and the reply so far. It may change the
+  /// logits, and ends the reply, with `FinishReason::end_of_text`, by returning false. It runs on
+  /// the engine's thread, so every request waits for it and it must wait for none. What it throws
+  /// fails this request alone.
+  std::function<bool(std::span<const Token> tokens, std::span<float> logits)> steer;
 };
 
 struct GeneratedToken {
@@ -65,6 +77,9 @@ struct Summary {
   double generation_seconds = 0;
   /// See `Request::score_prompt_from`.
   std::vector<float> prompt_logprobs;
+  /// Tokens that speculative decoding guessed, and those of them that were right.
+  int drafted_tokens = 0;
+  int accepted_tokens = 0;
 };
 
 /// All that a request has produced since its last update was taken.
@@ -88,6 +103,8 @@ struct Activity {
   uint64_t computed_tokens = 0;
   /// Times that a sequence gave up its pages to an older one, to go on later.
   uint64_t pauses = 0;
+  /// Set once a device has failed. From then on every request ends with this error.
+  std::string fault;
 };
 
 class Channel;
@@ -115,3 +132,4 @@ class Generation {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 enum class LogLevel { info, warning };
@@ -19,3 +20,4 @@ void set_log_handler(LogHandler handler);
 using Progress = std::function<void(std::string_view task, uint64_t done, uint64_t total)>;
 
 }  // namespace suri
+#pragma GCC visibility pop

@@ -17,6 +17,7 @@
 #include "suri/options.h"
 #include "suri/token.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 struct ModelInfo {
@@ -125,6 +126,19 @@ std::filesystem::path pull(const std::string& source, const Progress& progress =
 void convert(const std::string& source, const std::filesystem::path& output, std::string_view type,
              const Progress& progress = {});
 
+struct CachedModel {
+  /// Such as "owner/repo:Q4_K_M".
+  std::string name;
+  std::filesystem::path path;
+};
+
+/// The GGUF files that are whole in the cache, by name. Nothing is downloaded or converted.
+std::vector<CachedModel> cached_models();
+
+/// The CPU, and every GPU that a driver reports.
+std::vector<DeviceInfo> devices();
+
 std::string_view version();
 
 }  // namespace suri
+#pragma GCC visibility pop

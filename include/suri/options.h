@@ -7,10 +7,11 @@
 
 #include "suri/log.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 struct LoadOptions {
-  /// "auto", "cpu" (also "none"), "cpu:portable" or "reference".
+  /// "auto", "cpu" (also "none"), "cpu:portable", "vulkan[:N]" or "reference".
   std::string device = "auto";
   /// Zero is the number of physical cores that this process may use.
   int threads = 0;
@@ -43,6 +44,48 @@ struct LoadOptions {
   std::string chat_template;
   /// Follows downloading, converting and loading.
   Progress progress;
+
+  /// The last this many layers run on the GPU, and the others on the CPU. Negative is as many as
+  /// fit.
+  int gpu_layers = -1;
+  /// The experts of the first this many layers stay on the CPU. Negative is every layer.
+  int cpu_expert_layers = 0;
+  /// The most bytes to plan for on the GPU, and in the system's memory. Zero is whatever is free.
+  uint64_t vram_limit = 0;
+  uint64_t ram_limit = 0;
+  /// On a GPU too, give the same answer whatever is cached and whatever else is running.
+  bool deterministic = false;
+
+  /// The most tokens to guess ahead and check in one step. Zero turns speculative decoding off,
+  /// and negative is the default. It never changes an answer that is otherwise repeatable.
+  int draft_tokens = -1;
+  /// A smaller model with the same vocabulary, to make the guesses. Without one they are looked up
+  /// in the sequence so far.
+  std::string draft_model;
+};
+
+struct DeviceInfo {
+  /// As `LoadOptions::device` takes it, such as "vulkan:0".
+  std::string name;
+  std::string description;
+  uint64_t total_bytes = 0;
+  uint64_t free_bytes = 0;
+  /// The one that "auto" tries first.
+  bool preferred = false;
+  /// Why it cannot be used, or empty.
+  std::string problem;
+};
+
+/// One device's part of a `MemoryPlan`.
+struct DevicePlan {
+  std::string name;
+  /// The layers whose attention it runs.
+  int layers = 0;
+  /// Weights, workspace and a full KV cache.
+  uint64_t bytes = 0;
+  uint64_t free_bytes = 0;
+  /// True for the CPU, and for a GPU that has no memory of its own.
+  bool uses_system_memory = true;
 };
 
 /// What a loaded model takes, worked out before any of it is taken.
@@ -59,6 +102,10 @@ struct MemoryPlan {
   /// The KV cache when it is full. Its pages are committed as they are used.
   uint64_t cache_bytes = 0;
   uint64_t free_bytes = 0;
+  /// Weights that do not fit in memory, and are read from the file at every step, which is slow.
+  uint64_t streamed_bytes = 0;
+  /// A draft model's needs are included here and above.
+  std::vector<DevicePlan> devices;
 };
 
 /// The work of one kind of operation, summed over layers and steps.
@@ -86,3 +133,4 @@ struct OperationCheck {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

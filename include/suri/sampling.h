@@ -8,10 +8,27 @@
 
 #include "suri/token.h"
 
+#pragma GCC visibility push(default)
 namespace suri {
 
-/// How the next token is chosen. Names, meanings, defaults and order are llama.cpp's: logit bias,
-/// penalties, DRY, top-k, typical, top-p, min-p, XTC, temperature.
+/// The steps between the logit bias and the draw, in their default order.
+enum class SamplerStep {
+  penalties,
+  dry,
+  top_n_sigma,
+  top_k,
+  top_a,
+  tail_free,
+  typical,
+  top_p,
+  min_p,
+  xtc,
+  temperature,
+};
+
+/// How the next token is chosen. Names, meanings, defaults and order are llama.cpp's, or for what
+/// it lacks, KoboldCpp's.
+
 struct SamplingOptions {
   /// Zero or less takes the likeliest token.
   float temperature = 0.8F;
@@ -48,6 +65,22 @@ struct SamplingOptions {
 
   /// A random seed is drawn when there is none.
   std::optional<uint64_t> seed;
+
+  /// Keeps tokens whose probability is at least this times the square of the likeliest's.
+  float top_a = 0;
+  /// Cuts the tail where the sorted probabilities' curvature sums to this share. One is off.
+  float tail_free = 1;
+  /// Keeps logits within this many standard deviations of the largest. Zero or less is off.
+  float top_n_sigma = -1;
+  /// The temperature moves by up to this much either way, rising with the candidates' entropy.
+  float dynatemp_range = 0;
+  float dynatemp_exponent = 1;
+  /// If positive, the temperature step makes each logit fall with its squared distance from the
+  /// largest, times this.
+  float smoothing_factor = 0;
+  /// The steps to take, each at most once, in place of all of them in the default order.
+  std::optional<std::vector<SamplerStep>> order;
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

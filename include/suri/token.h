@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace suri {
 
 /// An index into a model's vocabulary.
@@ -21,3 +22,4 @@ struct TokenizeOptions {
 };
 
 }  // namespace suri
+#pragma GCC visibility pop

@@ -21,7 +21,8 @@ class Segment {
   /// Sets the first rows of one of the cut's inputs, for the next run only.
   virtual void write(ValueId value, std::span<const float> rows) = 0;
   /// Runs a batch that is within the capacity. `seconds` is empty, or receives the time of each
-  /// instruction.
+  /// instruction. It throws only if the device has failed.
+
   virtual void run(const Batch& batch, std::span<double> seconds) = 0;
   /// Copies out whole rows of one of the cut's outputs.
   virtual void read(ValueId value, int first_row, std::span<float> rows) = 0;
@@ -35,6 +36,8 @@ struct MemoryNeed {
   uint64_t workspace = 0;
   /// For each page of a pool; not part of `workspace`.
   PerPool<uint64_t> page{};
+  /// Weights that `Capacity::resident_share` leaves in the file; not part of `weights`.
+  uint64_t streamed = 0;
 };
 
 /// A device that runs programs. It names no model.
@@ -44,6 +47,8 @@ class Backend {
 
   virtual std::string name() const = 0;
   virtual uint64_t free_bytes() const = 0;
+  /// False for a device that has memory of its own.
+  virtual bool uses_system_memory() const { return true; }
   virtual bool supports(const Program& program, const Operation& operation) const = 0;
   /// What `compile` would take, without taking it. The result does not depend on `capacity.pages`.
   virtual MemoryNeed measure(const Program& program, const Cut& cut,

@@ -66,13 +66,15 @@ inline Visible visible_from(const Attention& op, const SequenceRows& sequence, i
           op.causal ? position + 1 : sequence.end_position()};
 }
 
-/// The largest batch that a compiled segment has to run, and the size of its state.
+/// The largest batch that a compiled segment has to run, and the memory that it may keep.
 struct Capacity {
   int rows = 0;
   int scored_rows = 0;
   /// Positions are below this.
   int context = 0;
   PerPool<int> pages{};
+  /// A back end that can compute from the file keeps at most this share of its weights in memory.
+  double resident_share = 1;
 
   int max_rows(RowSet set) const { return set == RowSet::scored ? scored_rows : rows; }
 };
