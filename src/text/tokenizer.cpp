@@ -1,5 +1,7 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/encoder.h"
@@ -106,6 +108,10 @@ std::optional<Token> Tokenizer::bos() const { return parts_->frame.bos; }
 std::optional<Token> Tokenizer::eos() const { return parts_->frame.eos; }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->end_tokens; }
 int Tokenizer::closing_token_count() const { return parts_->frame.closing ? 1 : 0; }
+
+bool Tokenizer::ends_reply(Token token) const {
+  return std::binary_search(parts_->end_tokens.begin(), parts_->end_tokens.end(), token);
+}
 
 std::vector<Token> Tokenizer::encode(std::string_view text, TokenizeOptions options,
                                      std::span<const ByteRange> literal) const {
