@@ -3,6 +3,8 @@ project(suri VERSION 0.1.0 LANGUAGES CXX)
 
 option(SURI_TESTS "Build the C++ tests" OFF)
 option(SURI_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(SURI_PYTHON "Build the Python package, in the build folder's python/" OFF)
+option(SURI_CPU_ONLY "Build nothing but the CPU back end's conformance test" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -19,7 +21,17 @@ if(SURI_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# In a unity build, these stay apart: each sets macros or an instruction set for its own includes.
+file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
+set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http.cpp
+                            src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 find_package(Threads REQUIRED)
+if(SURI_CPU_ONLY)
+  include(cmake/cpu_only.cmake)
+  return()
+endif()
+
 find_library(PCRE2 libpcre2-8.a REQUIRED)
 find_library(UTF8PROC libutf8proc.a REQUIRED)
 find_library(CRYPTO libcrypto.a REQUIRED)
@@ -70,13 +82,12 @@ target_compile_options(suri PRIVATE -O0)
 # The kernels are unusable without inlining and vectorisation, whatever the build type.
 target_compile_options(suri_backends PRIVATE -O2)
 
-# In a unity build, these stay apart: each sets macros or an instruction set for its own includes.
-file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
-set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http.cpp
-                            src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 # These layers name no back end, but their tests need one.
 if(SURI_TESTS)
   target_link_libraries(runtime_test PRIVATE suri_backends)
   target_link_libraries(engine_test PRIVATE suri_backends)
+endif()
+
+if(SURI_PYTHON)
+  add_subdirectory(python)
 endif()

@@ -7,8 +7,10 @@ PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
 SANITIZED_TESTS := tests/cli tests/server -m 'not slow'
+# The conformance tests that run under the emulator, as a GoogleTest filter.
+ARM64_FILTER ?= *
 
-.PHONY: build run test lint format sanitize test-setup clean
+.PHONY: build run test lint format sanitize test-arm64 test-setup clean
 
 build:
 	@scripts/install-packages build
@@ -35,6 +37,12 @@ sanitize: test-setup
 	cmake --build build/sanitize -j $(JOBS) --target suri unit_tests
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
 	SURI_BUILD_DIR=build/sanitize $(PYTEST) $(SANITIZED_TESTS)
+
+test-arm64:
+	@scripts/install-packages build arm64
+	cmake --preset arm64 --log-level=WARNING
+	cmake --build build/arm64 -j $(JOBS)
+	qemu-aarch64 build/arm64/backends_test --gtest_brief=1 --gtest_filter='$(ARM64_FILTER)'
 
 lint: test-setup
 	@scripts/install-packages lint

@@ -1,0 +1,22 @@
+# With SURI_CPU_ONLY, the one target is backends_test for the CPU and reference back ends. It links
+# no system library, so it can be cross-compiled and run under an emulator.
+set(SURI_GTEST_SOURCE /usr/src/googletest/googletest CACHE PATH "GoogleTest's source")
+
+file(GLOB_RECURSE library CONFIGURE_DEPENDS src/base/*.cpp src/quant/*.cpp src/program/*.cpp
+     src/backends/reference/*.cpp src/backends/cpu/*.cpp)
+add_library(cpu_backends STATIC ${library})
+target_include_directories(cpu_backends PUBLIC include src)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O2)
+
+add_library(gtest STATIC ${SURI_GTEST_SOURCE}/src/gtest-all.cc
+                         ${SURI_GTEST_SOURCE}/src/gtest_main.cc)
+target_include_directories(gtest SYSTEM PUBLIC ${SURI_GTEST_SOURCE}/include
+                           PRIVATE ${SURI_GTEST_SOURCE})
+target_compile_options(gtest PUBLIC -O0)
+
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tests/backends/*.cpp)
+list(FILTER tests EXCLUDE REGEX "vulkan|gpu")
+add_executable(backends_test ${tests})
+target_include_directories(backends_test PRIVATE tests)
+target_compile_definitions(backends_test PRIVATE SURI_CPU_ONLY)
+target_link_libraries(backends_test PRIVATE cpu_backends gtest Threads::Threads)
