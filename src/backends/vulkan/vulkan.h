@@ -32,6 +32,8 @@ struct VulkanOptions {
   uint64_t buffer_limit = 0;
   /// Use no optional feature, even where the device has it.
   bool baseline = false;
+  /// Where compiled pipelines are kept between runs; or empty. It need not exist or be writable.
+  std::string pipeline_folder;
 };
 
 /// Throws, naming the cause, if the device is missing or cannot be used.

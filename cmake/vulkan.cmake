@@ -1,0 +1,1 @@
+# Adds the Vulkan back end to suri_backends.
