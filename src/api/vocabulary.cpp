@@ -1,7 +1,5 @@
 #include "api/vocabulary.h"
 
-#include <algorithm>
-
 #include "api/source.h"
 
 namespace suri {
@@ -47,10 +45,7 @@ Vocabulary Vocabulary::load(const std::string& source, const LoadOptions& option
 
 int Vocabulary::size() const { return state_->tokenizer.size(); }
 
-bool Vocabulary::ends_reply(Token token) const {
-  const std::span<const Token> ends = state_->tokenizer.end_tokens();
-  return std::binary_search(ends.begin(), ends.end(), token);
-}
+bool Vocabulary::ends_reply(Token token) const { return state_->tokenizer.ends_reply(token); }
 
 std::optional<Token> Vocabulary::bos() const { return state_->tokenizer.bos(); }
 

@@ -3,6 +3,8 @@
 #include <cassert>
 #include <exception>
 
+#include "base/format.h"
+
 namespace suri {
 
 Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool causal)
@@ -38,31 +40,39 @@ Activity Engine::activity() const {
 }
 
 void Engine::publish_activity() {
+  Activity now = scheduler_.activity();
+  now.fault = fault_.value_or("");
   const std::lock_guard lock(mutex_);
-  activity_ = scheduler_.activity();
+  activity_ = std::move(now);
+}
+
+bool Engine::take_arrivals() {
+  if (scheduler_.idle()) publish_activity();
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
+  for (auto& tasks : arrivals_) {
+    activity_.waiting += static_cast<int>(tasks.size());
+    scheduler_.add(std::move(tasks));
+  }
+  arrivals_.clear();
+  return !stopping_;
 }
 
 void Engine::serve() {
-  for (bool stopping = false; !stopping;) {
-    {
-      std::unique_lock lock(mutex_);
-      activity_ = scheduler_.activity();
-      wake_.wait(lock, [&] { return stopping_ || !arrivals_.empty() || !scheduler_.idle(); });
-      for (auto& tasks : arrivals_) scheduler_.add(std::move(tasks));
-      arrivals_.clear();
-      activity_ = scheduler_.activity();
-      stopping = stopping_;
-    }
-    scheduler_.abandon(stopping);
-    if (scheduler_.idle()) continue;
-    try {
-      step();
-    } catch (const std::exception& error) {  // the device failed, which spoils the whole step
-      for (Scheduler::Entry& entry : scheduler_.running()) {
-        if (entry.task) scheduler_.retire(entry)->fail(error.what());
+  while (take_arrivals()) {
+    for (const auto& task : scheduler_.take_cancelled()) task->abandon();
+    if (!fault_ && !scheduler_.idle()) {
+      try {
+        step();
+      } catch (const std::exception& error) {
+        fault_ = format("the device failed, so the model must be loaded again: {}", error.what());
+        publish_activity();  // before any request hears of it
       }
     }
+    if (!fault_) continue;
+    for (const auto& task : scheduler_.take_all()) task->fail(*fault_);
   }
+  for (const auto& task : scheduler_.take_all()) task->abandon();
 }
 
 void Engine::step() {
@@ -74,24 +84,29 @@ void Engine::step() {
     if (entry.rows == 0) continue;
     cache_.commit(entry.lease,
                   std::span(entry.task->tokens).first(entry.lease.length + entry.rows));
-    try {
-      deliver(entry);
-    } catch (const std::exception& error) {
-      scheduler_.retire(entry)->fail(error.what());
-      continue;
+    if (const std::optional<std::string> error = deliver(entry)) {
+      scheduler_.retire(entry)->fail(*error);
+    } else if (entry.lease.length == std::ssize(entry.task->tokens)) {
+      scheduler_.retire(entry)->complete();
     }
-    if (entry.lease.length == std::ssize(entry.task->tokens)) scheduler_.retire(entry)->complete();
   }
 }
 
-void Engine::deliver(Scheduler::Entry& entry) {
+std::optional<std::string> Engine::deliver(Scheduler::Entry& entry) {
   Task& task = *entry.task;
   const ValueId value = (task.wants_logits ? program_.logits : program_.hidden).value();
   row_.resize(program_.values[value].width);
   for (int i = 0; i < entry.results; ++i, ++task.wanted_begin) {
     runner_.read(value, entry.first_result + i, row_);
-    task.take(row_);
+    try {
+      task.take(row_);
+    } catch (const std::exception& error) {
+      return error.what();
+    } catch (...) {
+      return "a callback threw something that is not a std::exception";
+    }
   }
+  return std::nullopt;
 }
 
 }  // namespace suri

@@ -3,6 +3,8 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -28,8 +30,12 @@ class Engine {
  private:
   void serve();
   void publish_activity();
+  /// Waits for work. False when the engine is to stop.
+  bool take_arrivals();
+  /// Throws only if a device has failed.
   void step();
-  void deliver(Scheduler::Entry& entry);
+  /// Gives a task its results, and returns its error, if any.
+  std::optional<std::string> deliver(Scheduler::Entry& entry);
 
   const Program& program_;
   Runner& runner_;
@@ -37,6 +43,8 @@ class Engine {
   Scheduler scheduler_;
   Batch batch_;
   std::vector<float> row_;
+  /// Once a device has failed, nothing that it holds can be trusted.
+  std::optional<std::string> fault_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

@@ -14,11 +14,6 @@ namespace {
 
 constexpr size_t kMaxPreservedTokens = 256;
 
-bool ends_reply(const Tokenizer& tokenizer, Token token) {
-  const auto ends = tokenizer.end_tokens();
-  return std::binary_search(ends.begin(), ends.end(), token);
-}
-
 Sampler make_sampler(const Request& request, const Tokenizer& tokenizer, int vocabulary) {
   SamplingOptions options = request.sampling;
   for (const Token token : tokenizer.end_tokens()) {
@@ -67,16 +62,18 @@ class GenerationTask final : public Task {
       summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_sum_exp(logits));
       return;
     }
-    if (grammar_is_finished()) {  // it matches only the empty text
+    // A grammar that is finished already matches only the empty text.
+    std::optional<GeneratedToken> choice = grammar_is_finished() ? std::nullopt : choose(logits);
+    if (!choice) {
       summary_.reason = FinishReason::end_of_text;
       return;
     }
-    GeneratedToken chosen = choose(logits);
+    GeneratedToken chosen = std::move(*choice);
     const Token token = chosen.token;
     count_time();
     ++summary_.generated_tokens;
 
-    const bool is_end = ends_reply(tokenizer_, token);
+    const bool is_end = tokenizer_.ends_reply(token);
     if (!is_end) unsent_.text += text_.push(shown_text(token));
     unsent_.tokens.push_back(std::move(chosen));
     if (constraint_ && !is_end) constraint_->accept(token);
@@ -117,18 +114,17 @@ class GenerationTask final : public Task {
     return tokenizer_.piece(token, request_.render_special);
   }
 
-  Token sample(std::span<float> logits) {
+  /// Nothing if `steer` ends the reply.
+  std::optional<GeneratedToken> choose(std::span<float> logits) {
+    std::vector<float> own;  // the model's, for log-probabilities
+    if (request_.top_logprobs) own.assign(logits.begin(), logits.end());
+    if (request_.steer && !request_.steer(tokens, logits)) return std::nullopt;
     if (constraint_) constraint_->apply(logits);
-    return sampler_.sample(logits, tokens);
-  }
-
-  GeneratedToken choose(std::span<float> logits) {
-    if (!request_.top_logprobs) return {sample(logits)};
-    std::vector<float> scratch(logits.begin(), logits.end());  // the sampler overwrites its logits
-    const Token token = sample(scratch);
-    const float log_total = log_sum_exp(logits);
-    return {token, logits[token] - log_total,
-            top_logprobs(logits, log_total, *request_.top_logprobs)};
+    const Token token = sampler_.sample(logits, tokens);
+    if (!request_.top_logprobs) return GeneratedToken{token};
+    const float log_total = log_sum_exp(own);
+    return GeneratedToken{token, own[token] - log_total,
+                          top_logprobs(own, log_total, *request_.top_logprobs)};
   }
 
   void count_time() {
@@ -175,8 +171,7 @@ const grammar::TokenIndex& GrammarTokens::get(const Tokenizer& tokenizer, int vo
   texts.reserve(vocabulary);
   for (Token token = 0; token < vocabulary; ++token) {
     const Kind kind = tokenizer.piece(token, false).empty() ? Kind::control : Kind::text;
-    texts.push_back(
-        {tokenizer.piece(token, true), ends_reply(tokenizer, token) ? Kind::end : kind});
+    texts.push_back({tokenizer.piece(token, true), tokenizer.ends_reply(token) ? Kind::end : kind});
   }
   return index_.emplace(std::move(texts));
 }

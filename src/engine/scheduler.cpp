@@ -38,16 +38,18 @@ void Scheduler::drop_retired() {
   std::erase_if(running_, [](const Entry& entry) { return entry.task == nullptr; });
 }
 
-void Scheduler::abandon(bool all) {
+std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
+  std::vector<std::unique_ptr<Task>> taken;
   for (Entry& entry : running_) {
-    if (entry.task && (all || entry.task->cancelled())) retire(entry)->abandon();
+    if (entry.task && (all || entry.task->cancelled())) taken.push_back(retire(entry));
   }
   drop_retired();
-  std::erase_if(waiting_, [&](const auto& queued) {
-    const bool ends = all || queued.second->cancelled();
-    if (ends) queued.second->abandon();
-    return ends;
-  });
+  for (auto& [turn, task] : waiting_) {
+    if (all || task->cancelled()) taken.push_back(std::move(task));
+  }
+  if (taken.empty()) return taken;
+  std::erase_if(waiting_, [](const auto& queued) { return queued.second == nullptr; });
+  return taken;
 }
 
 void Scheduler::plan_step(Batch& batch) {

@@ -37,8 +37,10 @@ class Scheduler {
 
   Activity activity() const;
 
-  /// Ends the cancelled tasks, or all tasks.
-  void abandon(bool all);
+  /// These remove tasks, running or waiting, for the caller to end.
+  std::vector<std::unique_ptr<Task>> take_cancelled() { return take_tasks(false); }
+  std::vector<std::unique_ptr<Task>> take_all() { return take_tasks(true); }
+
   /// Fills `batch`, and the running entries' accounts of it.
   void plan_step(Batch& batch);
   std::vector<Entry>& running() { return running_; }
@@ -52,6 +54,7 @@ class Scheduler {
     int extra_logits = 0;  // beyond one for each task
   };
 
+  std::vector<std::unique_ptr<Task>> take_tasks(bool all);
   void drop_retired();
   bool admit(Budget& budget);
   bool holds_up_a_short_prompt(size_t index) const;
