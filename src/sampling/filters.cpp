@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace suri {
 namespace {
@@ -37,17 +38,39 @@ double total_weight(const Candidates& candidates, double highest) {
   return total;
 }
 
+double mean_offset(const Candidates& candidates, double highest, double total) {
+  double moment = 0;
+  for (const Candidate& candidate : candidates) {
+    moment += std::exp(candidate.logit - highest) * (candidate.logit - highest);
+  }
+  return moment / total;
+}
+
+void cut_tail(Candidates& candidates, double share, size_t min_keep) {
+  if (candidates.size() <= 2) return;
+  const double highest = candidates.front().logit;
+  std::vector<double> bends(candidates.size());
+  for (size_t i = 0; i < bends.size(); ++i) bends[i] = std::exp(candidates[i].logit - highest);
+  const double total = std::accumulate(bends.begin(), bends.end(), 0.0);
+  for (size_t i = 0; i + 2 < bends.size(); ++i) {
+    bends[i] = std::abs(bends[i] - 2 * bends[i + 1] + bends[i + 2]) / total;
+  }
+  bends.resize(bends.size() - 2);
+
+  constexpr double kStraight = 1e-6;  // below this sum, every candidate counts the same
+  const double sum = std::accumulate(bends.begin(), bends.end(), 0.0);
+  double passed = 0;
+  for (size_t i = 0; i < bends.size(); ++i) {
+    passed += sum > kStraight ? bends[i] / sum : 1 / static_cast<double>(bends.size());
+    if (passed > share && i >= min_keep) return candidates.resize(i);
+  }
+}
+
 void keep_typical(Candidates& candidates, double mass, size_t min_keep) {
   // A token's surprise differs from the entropy as its logit differs from the expected logit.
   const double highest = likeliest(candidates).logit;
-  double total = 0;
-  double moment = 0;
-  for (const Candidate& candidate : candidates) {
-    const double weight = std::exp(candidate.logit - highest);
-    total += weight;
-    moment += weight * (candidate.logit - highest);
-  }
-  const double expected = highest + moment / total;
+  const double total = total_weight(candidates, highest);
+  const double expected = highest + mean_offset(candidates, highest, total);
   const auto more_typical = [expected](const Candidate& a, const Candidate& b) {
     const double a_distance = std::abs(a.logit - expected);
     const double b_distance = std::abs(b.logit - expected);

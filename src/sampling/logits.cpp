@@ -72,10 +72,15 @@ Floats exp_lanes(Floats x) {
   return series * std::bit_cast<Floats>((biased << 23) & in_range);
 }
 
-double block_weight(const float* block, float highest, float scale) {
-  Floats sum{};
-  for (size_t i = 0; i < kBlock; i += kLanes) sum += exp_lanes((load(block + i) - highest) * scale);
-  return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+float sum_lanes(Floats lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
+
+/// Calls `visit` on each block. The last is filled up with banned tokens.
+template <class Visit>
+void visit_blocks(std::span<const float> logits, const Visit& visit) {
+  for (; logits.size() >= kBlock; logits = logits.subspan(kBlock)) visit(logits.data());
+  std::array<float, kBlock> tail;
+  std::fill(std::copy(logits.begin(), logits.end(), tail.begin()), tail.end(), kBanned);
+  visit(tail.data());
 }
 
 /// Leaves the `count` likeliest in no fixed order, but for the least likely of them being last.
@@ -94,14 +99,55 @@ float highest_logit(std::span<const float> logits) {
 }
 
 double total_weight(std::span<const float> logits, float highest, float temperature) {
-  const float scale = std::min(1 / temperature, std::numeric_limits<float>::max());
+  const float factor = std::min(1 / temperature, std::numeric_limits<float>::max());
   double total = 0;
-  for (; logits.size() >= kBlock; logits = logits.subspan(kBlock)) {
-    total += block_weight(logits.data(), highest, scale);
+  visit_blocks(logits, [&](const float* block) {
+    Floats sum{};
+    for (size_t i = 0; i < kBlock; i += kLanes)
+      sum += exp_lanes((load(block + i) - highest) * factor);
+    total += sum_lanes(sum);
+  });
+  return total;
+}
+
+double standard_deviation(std::span<const float> logits, float highest) {
+  constexpr float kFurthest = -1e18F;  // so that a block's squares have a finite sum
+  Ints negated_count{};
+  double sum = 0;
+  double squares = 0;
+  visit_blocks(logits, [&](const float* block) {
+    Floats block_sum{};
+    Floats block_squares{};
+    for (size_t i = 0; i < kBlock; i += kLanes) {
+      const Ints is_allowed = load(block + i) > kBanned;
+      Floats offset = load(block + i) - highest;
+      offset = offset > kFurthest ? offset : kFurthest;
+      offset = is_allowed ? offset : 0.0F;
+      negated_count += is_allowed;
+      block_sum += offset;
+      block_squares += offset * offset;
+    }
+    sum += sum_lanes(block_sum);
+    squares += sum_lanes(block_squares);
+  });
+  const double count = -sum_lanes(__builtin_convertvector(negated_count, Floats));
+  const double mean = sum / count;
+  return std::sqrt(std::max(squares / count - mean * mean, 0.0));
+}
+
+void scale(std::span<float> logits, float factor) {
+  constexpr float kMax = std::numeric_limits<float>::max();
+  for (; logits.size() >= kLanes; logits = logits.subspan(kLanes)) {
+    const Floats given = load(logits.data());
+    Floats scaled = given * factor;
+    scaled = scaled < kMax ? scaled : kMax;
+    scaled = scaled > -kMax ? scaled : -kMax;
+    scaled = ((given >= -kMax) & (given <= kMax)) ? scaled : given;
+    std::memcpy(logits.data(), &scaled, sizeof scaled);
   }
-  std::array<float, kBlock> tail;
-  std::fill(std::copy(logits.begin(), logits.end(), tail.begin()), tail.end(), kBanned);
-  return total + block_weight(tail.data(), highest, scale);
+  for (float& logit : logits) {
+    if (std::isfinite(logit)) logit = saturated(logit * factor);
+  }
 }
 
 void select_best(std::span<const float> logits, size_t count, Candidates& best) {

@@ -1,8 +1,9 @@
 #pragma once
 
-// The passes that read a whole vocabulary's logits. All but `total_weight` throw `Error` if a
-// logit is NaN or plus infinity, or if none is finite.
+// The passes that read a whole vocabulary's logits. Those that find or select the highest throw
+// `Error` if a logit is NaN or plus infinity, or if none is finite.
 
+#include <algorithm>
 #include <limits>
 #include <span>
 #include <vector>
@@ -13,13 +14,18 @@ namespace suri {
 
 inline constexpr float kBanned = -std::numeric_limits<float>::infinity();
 
+inline float saturated(double logit) {
+  using Limits = std::numeric_limits<float>;
+  return static_cast<float>(std::clamp<double>(logit, Limits::lowest(), Limits::max()));
+}
+
 /// A token that may still be chosen. Its logit is finite.
 struct Candidate {
   float logit;
   Token token;
 };
 
-/// Always in token order or sorted by a total order, never as a partition left them, so that no
+/// In token order or as a sort by a total order left them, never as a partition did, so that no
 /// result depends on the standard library's algorithms.
 using Candidates = std::vector<Candidate>;
 
@@ -31,6 +37,12 @@ float highest_logit(std::span<const float> logits);
 
 /// The sum of exp((logit - highest) / temperature).
 double total_weight(std::span<const float> logits, float highest, float temperature);
+
+/// That of the logits that are not banned.
+double standard_deviation(std::span<const float> logits, float highest);
+
+/// Multiplies the finite logits by `factor`, and keeps them finite.
+void scale(std::span<float> logits, float factor);
 
 /// The `count` likeliest tokens that are not banned, likeliest first. `count` is at least 1.
 void select_best(std::span<const float> logits, size_t count, Candidates& best);

@@ -8,10 +8,8 @@
 namespace suri {
 namespace {
 
-constexpr double kMaxFloat = std::numeric_limits<float>::max();
-
 void change(float& logit, double value) {
-  if (std::isfinite(logit)) logit = static_cast<float>(std::clamp(value, -kMaxFloat, kMaxFloat));
+  if (std::isfinite(logit)) logit = saturated(value);
 }
 
 std::span<const Token> recent(std::span<const Token> history, int last_n) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The steps that change logits before any token is ruled out. They keep a finite logit finite and
+// The steps that change the logits of given tokens. They keep a finite logit finite and
 // leave any other as it is, so that they neither lift a ban nor hide a broken model.
 
 #include <functional>

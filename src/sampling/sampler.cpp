@@ -6,56 +6,12 @@
 #include <numbers>
 #include <random>
 
-#include "base/error.h"
 #include "sampling/filters.h"
+#include "sampling/settings.h"
+#include "sampling/temperature.h"
 
 namespace suri {
 namespace {
-
-void require_at_least(std::string_view name, int value, int least) {
-  if (value < least) fail("{} must be at least {}, not {}", name, least, value);
-}
-
-void validate(const SamplingOptions& options, int vocabulary_size) {
-  const std::pair<std::string_view, float> numbers[] = {
-      {"temperature", options.temperature},
-      {"top_p", options.top_p},
-      {"min_p", options.min_p},
-      {"typical_p", options.typical_p},
-      {"repeat_penalty", options.repeat_penalty},
-      {"frequency_penalty", options.frequency_penalty},
-      {"presence_penalty", options.presence_penalty},
-      {"dry_multiplier", options.dry_multiplier},
-      {"dry_base", options.dry_base},
-      {"xtc_probability", options.xtc_probability},
-      {"xtc_threshold", options.xtc_threshold},
-      {"mirostat_tau", options.mirostat_tau},
-      {"mirostat_eta", options.mirostat_eta}};
-  for (const auto& [name, value] : numbers) {
-    if (!std::isfinite(value)) fail("{} must be a finite number, not {}", name, value);
-  }
-  require_at_least("min_keep", options.min_keep, 0);
-  require_at_least("repeat_last_n", options.repeat_last_n, -1);
-  require_at_least("dry_penalty_last_n", options.dry_penalty_last_n, -1);
-  require_at_least("dry_allowed_length", options.dry_allowed_length, 0);
-  if (options.repeat_penalty <= 0) {
-    fail("repeat_penalty must be above 0, not {}; 1 turns it off", options.repeat_penalty);
-  }
-  if (options.mirostat < 0 || options.mirostat > 2) {
-    fail("mirostat must be 0, 1 or 2, not {}", options.mirostat);
-  }
-  if (options.dry_sequence_breakers.size() > DryPenalty::kMaxBreakers) {
-    fail("dry_sequence_breakers has {} strings, and the limit is {}",
-         options.dry_sequence_breakers.size(), DryPenalty::kMaxBreakers);
-  }
-  for (const auto& [token, bias] : options.logit_bias) {
-    if (token < 0 || token >= vocabulary_size) {
-      fail("logit_bias names token {}, but this model's tokens are 0 to {}", token,
-           vocabulary_size - 1);
-    }
-    if (std::isnan(bias)) fail("logit_bias for token {} is not a number", token);
-  }
-}
 
 enum class Purpose : uint8_t { choice, xtc };
 
@@ -78,6 +34,9 @@ float floor_below(float highest, double offset) {
   const double lowest = std::numeric_limits<float>::lowest();
   return static_cast<float>(std::clamp<double>(highest + offset, lowest, highest));
 }
+
+/// The logarithm of min-p's share.
+double min_p_offset(const SamplingOptions& options) { return std::log(double{options.min_p}); }
 
 /// Mirostat 1's top-k: fits Zipf's law to `best` and solves it for the surprise limit.
 size_t zipf_cutoff(const Candidates& best, double temperature, double surprise_limit,
@@ -106,77 +65,151 @@ Sampler::Sampler(const SamplingOptions& options, int vocabulary_size, const Piec
       vocabulary_size_(vocabulary_size),
       seed_(options.seed ? *options.seed : std::random_device()() >> 1),
       surprise_limit_(2.0 * options.mirostat_tau) {
-  validate(options, vocabulary_size);
-  if (options.mirostat != 0) return;
-  if (RepeatPenalty::is_on(options)) repeat_penalty_.emplace(vocabulary_size);
-  if (DryPenalty::is_on(options)) dry_penalty_.emplace(options, vocabulary_size, piece_of);
+  validate_sampling(options, vocabulary_size);
+  steps_ = active_steps(options, vocabulary_size);
+  for (const SamplerStep step : steps_) {
+    if (step == SamplerStep::penalties) repeat_penalty_.emplace(vocabulary_size);
+    if (step == SamplerStep::dry) dry_penalty_.emplace(options, vocabulary_size, piece_of);
+  }
 }
 
 Token Sampler::sample(std::span<float> logits, std::span<const Token> history) {
   assert(std::ssize(logits) == vocabulary_size_);
   add_logit_bias(options_, logits);
-  if (repeat_penalty_) repeat_penalty_->apply(options_, history, logits);
-  if (dry_penalty_) dry_penalty_->apply(options_, history, logits);
+  candidates_.clear();
+  const double uniform = random_number(seed_, history.size(), Purpose::choice);
+  if (options_.mirostat != 0) return sample_by_mirostat(logits, uniform);
 
-  const bool is_greedy = options_.temperature <= 0;
-  const bool uses_xtc =
-      options_.xtc_threshold <= 0.5F &&
-      random_number(seed_, history.size(), Purpose::xtc) < options_.xtc_probability;
-  const bool may_drop_likeliest = options_.mirostat == 0 && (uses_xtc || options_.typical_p < 1);
-  if (is_greedy && !may_drop_likeliest) {
+  draw_temperature_ = 1;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    take_step(steps_[i], std::span(steps_).subspan(i + 1), logits, history);
+  }
+  gather(logits);
+  return draw(uniform, draw_temperature_).token;
+}
+
+void Sampler::take_step(SamplerStep step, std::span<const SamplerStep> later,
+                        std::span<float> logits, std::span<const Token> history) {
+  switch (step) {
+    case SamplerStep::penalties:
+    case SamplerStep::dry:
+      return penalize(step, logits, history);
+    case SamplerStep::top_n_sigma:
+      return keep_within_sigmas(logits);
+    case SamplerStep::top_k:
+      return keep_likeliest(logits, options_.top_k);
+    case SamplerStep::top_a: {
+      // p >= a * p_max^2, where p / p_max = exp(logit - highest) and p_max = 1 / total.
+      const float top = top_logit(logits);
+      return keep_above(logits, floor_below(top, std::log(options_.top_a / weight(logits, top))));
+    }
+    case SamplerStep::tail_free:
+      keep_likeliest(logits, std::max(kTailFreeCandidates, min_keep()));
+      return cut_tail(candidates_, options_.tail_free, min_keep());
+    case SamplerStep::typical:
+      gather(logits);
+      return keep_typical(candidates_, options_.typical_p, min_keep());
+    case SamplerStep::top_p:
+      return keep_top_p(logits, !later.empty() && later.front() == SamplerStep::min_p);
+    case SamplerStep::min_p:
+      return keep_above(logits, floor_below(top_logit(logits), min_p_offset(options_)));
+    case SamplerStep::xtc:
+      if (random_number(seed_, history.size(), Purpose::xtc) >= options_.xtc_probability) return;
+      gather(logits);
+      return exclude_top_choices(candidates_, options_.xtc_threshold, min_keep());
+    case SamplerStep::temperature:
+      return apply_temperature(logits, later.empty());
+  }
+}
+
+size_t Sampler::min_keep() const { return std::max(options_.min_keep, 1); }
+
+float Sampler::top_logit(std::span<const float> logits) const {
+  return is_gathered() ? likeliest(candidates_).logit : highest_logit(logits);
+}
+
+double Sampler::weight(std::span<const float> logits, float top) const {
+  return is_gathered() ? total_weight(candidates_, top) : total_weight(logits, top, 1);
+}
+
+void Sampler::gather(std::span<const float> logits) {
+  if (!is_gathered()) keep_above(logits, kBanned);
+}
+
+void Sampler::keep_likeliest(std::span<const float> logits, size_t count) {
+  if (is_gathered()) return keep_best(candidates_, count);
+  select_best(logits, count, candidates_);
+}
+
+void Sampler::keep_above(std::span<const float> logits, float floor) {
+  if (is_gathered()) return keep_from(candidates_, floor, min_keep());
+  select_from(logits, floor, candidates_);
+  if (candidates_.size() < min_keep()) select_best(logits, min_keep(), candidates_);
+}
+
+void Sampler::penalize(SamplerStep step, std::span<float> logits, std::span<const Token> history) {
+  // The penalties find logits by token.
+  for (const Candidate& candidate : candidates_) logits[candidate.token] = candidate.logit;
+  if (step == SamplerStep::penalties && repeat_penalty_) {
+    repeat_penalty_->apply(options_, history, logits);
+  } else if (dry_penalty_) {
+    dry_penalty_->apply(options_, history, logits);
+  }
+  for (Candidate& candidate : candidates_) candidate.logit = logits[candidate.token];
+}
+
+void Sampler::keep_within_sigmas(std::span<const float> logits) {
+  std::vector<float> gathered;
+  gathered.reserve(candidates_.size());
+  for (const Candidate& candidate : candidates_) gathered.push_back(candidate.logit);
+  const float top = top_logit(logits);
+  const double sigma = standard_deviation(is_gathered() ? gathered : logits, top);
+  keep_above(logits, floor_below(top, -options_.top_n_sigma * sigma));
+}
+
+void Sampler::keep_top_p(std::span<const float> logits, bool min_p_is_next) {
+  const float top = top_logit(logits);
+  const double total = weight(logits, top);
+  if (!is_gathered()) {
+    // Gather only what top-p and min-p can keep. Tokens that are each less likely than
+    // (1 - top_p) / size add up to less than 1 - top_p, so all of them are outside the nucleus.
+    double offset = std::log((1.0 - options_.top_p) * total / vocabulary_size_);
+    if (min_p_is_next) offset = std::max(offset, min_p_offset(options_));
+    keep_above(logits, floor_below(top, offset));
+  }
+  keep_nucleus(candidates_, options_.top_p * total, min_keep());
+}
+
+void Sampler::apply_temperature(std::span<float> logits, bool is_last) {
+  double temperature = options_.temperature;
+  if (options_.dynatemp_range > 0) {
+    gather(logits);
+    temperature = dynamic_temperature(options_, candidates_);
+  }
+  if (temperature <= 0) return keep_likeliest(logits, 1);
+  if (options_.smoothing_factor > 0) {
+    gather(logits);
+    scale(candidates_, inverse_temperature(temperature));
+    smooth(candidates_, options_.smoothing_factor);
+  } else if (is_last) {
+    draw_temperature_ = temperature;
+  } else if (is_gathered()) {
+    scale(candidates_, inverse_temperature(temperature));
+  } else {
+    scale(logits, inverse_temperature(temperature));
+  }
+}
+
+Token Sampler::sample_by_mirostat(std::span<const float> logits, double uniform) {
+  if (options_.temperature <= 0) {
     select_best(logits, 1, candidates_);
     return candidates_.front().token;
   }
-
-  const double uniform = random_number(seed_, history.size(), Purpose::choice);
-  if (options_.mirostat != 0) {
-    truncate_by_mirostat(logits);
-    const Draw drawn = draw(uniform);
-    const double surprise = -std::log2(drawn.probability);
-    surprise_limit_ -= options_.mirostat_eta * (surprise - options_.mirostat_tau);
-    return drawn.token;
-  }
-
-  truncate(logits);
-  if (uses_xtc) {
-    exclude_top_choices(candidates_, options_.xtc_threshold, std::max(options_.min_keep, 1));
-  }
-  return is_greedy ? likeliest(candidates_).token : draw(uniform).token;
-}
-
-void Sampler::truncate(std::span<const float> logits) {
-  const size_t min_keep = std::max(options_.min_keep, 1);
-  const bool uses_top_k = options_.top_k > 0 && options_.top_k < vocabulary_size_;
-  const bool uses_typical = options_.typical_p < 1;
-  const bool uses_top_p = options_.top_p < 1;
-  const double min_p_offset = options_.min_p > 0 ? std::log(double{options_.min_p}) : kBanned;
-
-  double total = 0;  // top-p's denominator
-  if (uses_top_k || uses_typical) {
-    if (uses_top_k) {
-      select_best(logits, options_.top_k, candidates_);
-    } else {
-      select_from(logits, kBanned, candidates_);
-    }
-    if (uses_typical) keep_typical(candidates_, options_.typical_p, min_keep);
-    if (uses_top_p) total = total_weight(candidates_, likeliest(candidates_).logit);
-  } else {
-    // Gather only what top-p and min-p can keep. Tokens that are each less likely than
-    // (1 - top_p) / size add up to less than 1 - top_p, so all of them are outside the nucleus.
-    const float highest = highest_logit(logits);
-    double offset = min_p_offset;
-    if (uses_top_p) {
-      total = total_weight(logits, highest, 1);
-      offset = std::max(offset, std::log((1.0 - options_.top_p) * total / vocabulary_size_));
-    }
-    select_from(logits, floor_below(highest, offset), candidates_);
-    if (candidates_.size() < min_keep) select_best(logits, min_keep, candidates_);
-  }
-
-  if (uses_top_p) keep_nucleus(candidates_, options_.top_p * total, min_keep);
-  if (options_.min_p > 0) {
-    keep_from(candidates_, floor_below(likeliest(candidates_).logit, min_p_offset), min_keep);
-  }
+  truncate_by_mirostat(logits);
+  const Draw drawn = draw(uniform, options_.temperature);
+  const double surprise = -std::log2(drawn.probability);
+  surprise_limit_ -= options_.mirostat_eta * (surprise - options_.mirostat_tau);
+  return drawn.token;
 }
 
 void Sampler::truncate_by_mirostat(std::span<const float> logits) {
@@ -194,10 +227,10 @@ void Sampler::truncate_by_mirostat(std::span<const float> logits) {
   select_from(logits, floor_below(highest, log_least_weight * temperature), candidates_);
 }
 
-Sampler::Draw Sampler::draw(double uniform) {
+Sampler::Draw Sampler::draw(double uniform, double temperature) {
   const double highest = likeliest(candidates_).logit;
   const auto weight_of = [&](const Candidate& candidate) {
-    return std::exp((candidate.logit - highest) / options_.temperature);
+    return std::exp((candidate.logit - highest) / temperature);
   };
   double total = 0;
   running_weights_.clear();

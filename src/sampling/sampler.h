@@ -26,24 +26,52 @@ class Sampler {
   /// logit is NaN or plus infinity, or if every token is banned.
   Token sample(std::span<float> logits, std::span<const Token> history);
 
+  /// All that `sample` carries from one token to the next, for taking tokens back.
+  struct Memory {
+    double surprise_limit;
+  };
+  Memory memory() const { return {surprise_limit_}; }
+  void restore(const Memory& memory) { surprise_limit_ = memory.surprise_limit; }
+
  private:
   struct Draw {
     Token token;
     double probability;
   };
 
-  void truncate(std::span<const float> logits);
+  // Until a step rules tokens out, `candidates_` is empty, and stands for every token in `logits`.
+  // So that step reads the vocabulary with vector instructions, and later ones see a short list.
+  bool is_gathered() const { return !candidates_.empty(); }
+  void gather(std::span<const float> logits);
+  float top_logit(std::span<const float> logits) const;
+  /// The sum of exp(logit - top).
+  double weight(std::span<const float> logits, float top) const;
+  size_t min_keep() const;
+
+  void take_step(SamplerStep step, std::span<const SamplerStep> later, std::span<float> logits,
+                 std::span<const Token> history);
+  void penalize(SamplerStep step, std::span<float> logits, std::span<const Token> history);
+  void keep_likeliest(std::span<const float> logits, size_t count);
+  void keep_above(std::span<const float> logits, float floor);
+  void keep_within_sigmas(std::span<const float> logits);
+  void keep_top_p(std::span<const float> logits, bool min_p_is_next);
+  void apply_temperature(std::span<float> logits, bool is_last);
+
+  Token sample_by_mirostat(std::span<const float> logits, double uniform);
   void truncate_by_mirostat(std::span<const float> logits);
-  /// Picks among `candidates_`, at the temperature, with a number in [0, 1).
-  Draw draw(double uniform);
+  /// Picks among `candidates_` with a number in [0, 1).
+  Draw draw(double uniform, double temperature);
 
   SamplingOptions options_;
   int vocabulary_size_;
   uint64_t seed_;
   double surprise_limit_;  // mirostat's mu, in bits
+  std::vector<SamplerStep> steps_;
   std::optional<RepeatPenalty> repeat_penalty_;
   std::optional<DryPenalty> dry_penalty_;
   Candidates candidates_;
+  /// A temperature that no step has to see is left to the draw, which has double precision.
+  double draw_temperature_ = 1;
   std::vector<double> running_weights_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -98,56 +99,137 @@ inline Entries mirostat(const SamplingOptions& options, Entries entries, double 
   return first(entries, std::min(k, size));
 }
 
-inline Entries truncate(const SamplingOptions& options, Entries entries) {
-  const auto keep = [&](int count) { entries = first(entries, std::max(count, options.min_keep)); };
-  if (options.top_k > 0) entries = first(entries, options.top_k);
-  if (options.typical_p < 1) {
-    double entropy = 0;
-    for (const Entry& e : entries) entropy -= e.p * std::log(e.p);
-    std::stable_sort(entries.begin(), entries.end(), [&](const Entry& a, const Entry& b) {
-      return std::abs(-std::log(a.p) - entropy) < std::abs(-std::log(b.p) - entropy);
-    });
-    keep(count_to_reach(entries, options.typical_p));
+inline double entropy(const Entries& entries) {
+  double sum = 0;
+  for (const Entry& e : entries) sum -= e.p > 0 ? e.p * std::log(e.p) : 0;
+  return sum;
+}
+
+inline int count_within_sigmas(const Entries& entries, double sigmas) {
+  double mean = 0;
+  double variance = 0;
+  for (const Entry& e : entries) mean += e.logit / entries.size();
+  for (const Entry& e : entries) variance += std::pow(e.logit - mean, 2) / entries.size();
+  const double least = entries[0].logit - sigmas * std::sqrt(variance);
+  return std::count_if(entries.begin(), entries.end(), [&](Entry e) { return e.logit >= least; });
+}
+
+inline int count_before_tail(const Entries& entries, double share, int min_keep) {
+  std::vector<double> slopes;
+  std::vector<double> bends;
+  for (size_t i = 1; i < entries.size(); ++i) slopes.push_back(entries[i - 1].p - entries[i].p);
+  for (size_t i = 1; i < slopes.size(); ++i) bends.push_back(std::abs(slopes[i - 1] - slopes[i]));
+  for (int i = std::max(min_keep, 1); i < std::ssize(bends); ++i) {
+    const double passed = std::accumulate(bends.begin(), bends.begin() + i + 1, 0.0);
+    if (passed > share * std::accumulate(bends.begin(), bends.end(), 0.0)) return i;
   }
-  if (options.top_p < 1) keep(count_to_reach(entries, options.top_p));
-  keep(count_from(entries, options.min_p * entries[0].p));
-  return entries;
+  return entries.size();
+}
+
+inline Entries tempered(const SamplingOptions& options, Entries entries) {
+  double temperature = options.temperature;
+  if (options.dynatemp_range > 0 && entries.size() > 1) {
+    const double least = std::max(0.0, temperature - options.dynatemp_range);
+    const double share = entropy(entries) / std::log(entries.size());
+    temperature = std::lerp(least, temperature + options.dynatemp_range,
+                            std::pow(share, options.dynatemp_exponent));
+  }
+  if (temperature <= 0) return first(entries, 1);
+  for (Entry& e : entries) e.logit /= temperature;
+  const double top = entries[0].logit;
+  if (options.smoothing_factor > 0) {
+    for (Entry& e : entries) e.logit = top - options.smoothing_factor * std::pow(e.logit - top, 2);
+  }
+  return softmax(entries);
+}
+
+/// `entries` and the result are as `softmax` leaves them.
+inline Entries take_step(SamplerStep step, const SamplingOptions& options, Entries entries,
+                         const std::vector<Token>& history) {
+  const auto keep = [&](int count) { return first(entries, std::max(count, options.min_keep)); };
+  const double top = entries[0].p;
+  switch (step) {
+    case SamplerStep::penalties:
+      for (Entry& e : entries) {
+        const std::vector<Token> window = last(history, options.repeat_last_n);
+        const int count = std::count(window.begin(), window.end(), e.token);
+        if (count == 0) continue;
+        e.logit *= e.logit > 0 ? 1 / options.repeat_penalty : options.repeat_penalty;
+        e.logit -= count * options.frequency_penalty + options.presence_penalty;
+      }
+      return softmax(entries);
+    case SamplerStep::dry:
+      for (Entry& e : entries) e.logit -= dry_penalty(options, history, e.token);
+      return softmax(entries);
+    case SamplerStep::top_n_sigma:
+      if (options.top_n_sigma <= 0) return entries;
+      return keep(count_within_sigmas(entries, options.top_n_sigma));
+    case SamplerStep::top_k:
+      return options.top_k > 0 ? first(entries, options.top_k) : entries;
+    case SamplerStep::top_a:
+      return keep(count_from(entries, options.top_a * top * top));
+    case SamplerStep::tail_free:
+      if (options.tail_free >= 1) return entries;
+      return keep(count_before_tail(entries, options.tail_free, options.min_keep));
+    case SamplerStep::typical: {
+      if (options.typical_p >= 1) return entries;
+      const double usual = entropy(entries);
+      std::stable_sort(entries.begin(), entries.end(), [&](const Entry& a, const Entry& b) {
+        return std::abs(-std::log(a.p) - usual) < std::abs(-std::log(b.p) - usual);
+      });
+      return keep(count_to_reach(entries, options.typical_p));
+    }
+    case SamplerStep::top_p:
+      return options.top_p < 1 ? keep(count_to_reach(entries, options.top_p)) : entries;
+    case SamplerStep::min_p:
+      return keep(count_from(entries, options.min_p * top));
+    case SamplerStep::xtc: {
+      const int excluded = std::max(count_from(entries, options.xtc_threshold) - 1, 0);
+      if (std::ssize(entries) - excluded < options.min_keep) return entries;
+      return softmax({entries.begin() + excluded, entries.end()});
+    }
+    case SamplerStep::temperature:
+      break;
+  }
+  return tempered(options, entries);
+}
+
+inline std::vector<SamplerStep> all_steps() {
+  using enum SamplerStep;
+  return {penalties, dry,   top_n_sigma, top_k, top_a,      tail_free,
+          typical,   top_p, min_p,       xtc,   temperature};
 }
 
 /// The chance of each token being the first that a sampler chooses.
 inline std::vector<double> distribution(const SamplingOptions& options, std::vector<float> logits,
                                         const std::vector<Token>& history) {
   for (const auto& [token, bias] : options.logit_bias) logits[token] += bias;
-  const std::vector<Token> window = last(history, options.repeat_last_n);
   Entries entries;
   for (Token token = 0; token < std::ssize(logits); ++token) {
-    double logit = logits[token];
-    const int count = std::count(window.begin(), window.end(), token);
-    if (options.mirostat == 0 && count > 0) {
-      logit *= logit > 0 ? 1 / options.repeat_penalty : options.repeat_penalty;
-      logit -= count * options.frequency_penalty + options.presence_penalty;
-    }
-    if (options.mirostat == 0) logit -= dry_penalty(options, history, token);
-    if (std::isfinite(logit)) entries.push_back({token, logit});
+    if (std::isfinite(logits[token])) entries.push_back({token, logits[token]});
   }
   entries = softmax(entries);
 
   std::vector<double> chances(logits.size());
   const auto add = [&](const Entries& kept, double share) {
-    if (options.temperature <= 0) return void(chances[kept[0].token] += share);
-    for (const Entry& e : softmax(kept, options.temperature)) chances[e.token] += share * e.p;
+    for (const Entry& e : kept) chances[e.token] += share * e.p;
   };
   if (options.mirostat != 0) {
-    add(mirostat(options, entries, logits.size()), 1);
+    add(tempered({.temperature = options.temperature}, mirostat(options, entries, logits.size())),
+        1);
     return chances;
   }
-  entries = truncate(options, entries);
-  add(entries, 1 - options.xtc_probability);
-  const int excluded = std::max(count_from(entries, options.xtc_threshold) - 1, 0);
-  if (std::ssize(entries) - excluded >= options.min_keep) {
-    entries.erase(entries.begin(), entries.begin() + excluded);
+  std::vector<SamplerStep> order = options.order.value_or(all_steps());
+  if (options.temperature <= 0 && options.dynatemp_range <= 0) {
+    order.push_back(SamplerStep::temperature);
   }
-  add(entries, options.xtc_probability);
+  for (const bool uses_xtc : {false, true}) {
+    Entries kept = entries;
+    for (const SamplerStep step : order) {
+      if (step != SamplerStep::xtc || uses_xtc) kept = take_step(step, options, kept, history);
+    }
+    add(kept, uses_xtc ? options.xtc_probability : 1 - options.xtc_probability);
+  }
   return chances;
 }
 

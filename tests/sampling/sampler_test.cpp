@@ -44,6 +44,14 @@ std::vector<Token> repetitive_history(std::mt19937& random, size_t size) {
   return history;
 }
 
+/// Most of the steps, shuffled.
+std::vector<SamplerStep> random_order(std::mt19937& random) {
+  std::vector<SamplerStep> order = plain::all_steps();
+  std::shuffle(order.begin(), order.end(), random);
+  order.resize(order.size() - pick(random, {0, 0, 1, 4}));
+  return order;
+}
+
 Token sample_once(SamplingOptions options, uint64_t seed, std::vector<float> logits,
                   const std::vector<Token>& history = {}) {
   options.seed = seed;
@@ -85,6 +93,63 @@ TEST(Sampler, DrawsFromThePlainDefinitionsDistribution) {
     const std::vector<float> logits = random_logits(random, pick(random, {12, 75}), 2);
     expect_plain_distribution(options, logits, repetitive_history(random, 20), 2000);
   }
+}
+
+TEST(Sampler, DrawsFromThePlainDistributionInAnyOrder) {
+  std::mt19937 random(6);
+  for (int trial = 0; trial < 300; ++trial) {
+    SCOPED_TRACE(trial);
+    // Few steps are on at once, or one token would be all that is left.
+    const auto or_off = [&](float off, std::initializer_list<float> values) {
+      return random() % 3 == 0 ? pick(random, values) : off;
+    };
+    SamplingOptions options{.temperature = pick(random, {0.F, .7F, 1.F, 1.5F, 3.F}),
+                            .top_k = pick(random, {0, 0, 9, 30}),
+                            .top_p = or_off(1, {.95F, .8F}),
+                            .min_p = or_off(0, {.02F, .1F}),
+                            .typical_p = or_off(1, {.9F}),
+                            .min_keep = pick(random, {0, 0, 3}),
+                            .repeat_penalty = or_off(1, {1.5F, .7F}),
+                            .presence_penalty = or_off(0, {-1.F}),
+                            .dry_multiplier = or_off(0, {.3F}),
+                            .dry_base = 1.1F,
+                            .xtc_probability = or_off(0, {.5F, 1.F}),
+                            .logit_bias = {{3, -kInfinity}, {4, 1}},
+                            .top_a = or_off(0, {.2F, 1.F}),
+                            .tail_free = or_off(1, {.97F, .8F}),
+                            .top_n_sigma = or_off(-1, {1.F, 2.5F}),
+                            .dynatemp_range = or_off(0, {.5F, 2.F}),
+                            .dynatemp_exponent = pick(random, {1.F, .5F, 2.F}),
+                            .smoothing_factor = or_off(0, {.1F, .5F})};
+    if (trial % 4 != 0) options.order = random_order(random);
+    const std::vector<float> logits = random_logits(random, pick(random, {14, 43}), 1.5);
+    expect_plain_distribution(options, logits, repetitive_history(random, 20), 600);
+  }
+}
+
+TEST(Sampler, EachCutFallsAtThePlainDefinitionsToken) {
+  std::mt19937 random(7);
+  for (int trial = 0; trial < 60; ++trial) {
+    // At this temperature every token that is kept is as likely as any other.
+    SamplingOptions options{.temperature = 1e9, .top_k = trial % 2 * 50, .top_p = 1, .min_p = 0};
+    if (trial % 3 == 0) options.top_a = pick(random, {.1F, .5F, 3.F, 99.F});
+    if (trial % 3 == 1) options.tail_free = pick(random, {0.F, .5F, .9F});
+    if (trial % 3 == 2) options.top_n_sigma = pick(random, {.5F, 1.F, 1.5F});
+    std::vector<float> logits = random_logits(random, 101, 2);
+    logits[trial] = -kInfinity;
+    const std::vector<double> expected = plain::distribution(options, logits, {});
+    std::vector<bool> seen(logits.size());
+    for (int seed = 0; seed < 600; ++seed) seen[sample_once(options, seed, logits)] = true;
+    for (size_t token = 0; token < seen.size(); ++token) {
+      ASSERT_EQ(seen[token], expected[token] > 0) << "trial " << trial << ", token " << token;
+    }
+  }
+}
+
+TEST(Sampler, AnEarlyTemperatureNearZeroStillTakesTheLikeliest) {
+  const SamplingOptions options{
+      .temperature = kTiny, .top_k = 4, .order = {{SamplerStep::temperature, SamplerStep::top_k}}};
+  for (int seed = 0; seed < 20; ++seed) EXPECT_EQ(sample_once(options, seed, {7, 8, 9, 6, 5}), 2);
 }
 
 TEST(Sampler, CutsAWideNucleusAtTheRightToken) {
@@ -141,7 +206,7 @@ TEST(Sampler, ExtremeSettingsStillChooseAnAllowedToken) {
   for (int trial = 0; trial < 5000; ++trial) {
     const auto any = [&] { return pick(random, {-kHuge, -1.F, 0.F, kTiny, .5F, 1.F, 2.F, kHuge}); };
     const auto count = [&] { return pick(random, {0, 1, 3, std::numeric_limits<int>::max()}); };
-    const SamplingOptions options{
+    SamplingOptions options{
         any(),
         count(),
         any(),
@@ -164,6 +229,12 @@ TEST(Sampler, ExtremeSettingsStillChooseAnAllowedToken) {
         any(),
         {{1, kInfinity * (trial % 2 - .5F)}, {2, any()}, {0, -kInfinity}, {0, kInfinity}},
         trial};
+    for (float* option :
+         {&options.top_a, &options.tail_free, &options.top_n_sigma, &options.dynatemp_range,
+          &options.dynatemp_exponent, &options.smoothing_factor}) {
+      if (random() % 2 == 0) *option = any();
+    }
+    if (trial % 3 != 0) options.order = random_order(random);
     std::vector<float> logits(40);
     Sampler sampler(options, logits.size(), piece_of);
     for (int step = 0; step < 3; ++step) {
@@ -175,8 +246,16 @@ TEST(Sampler, ExtremeSettingsStillChooseAnAllowedToken) {
 }
 
 TEST(Sampler, RefusesBrokenLogits) {
-  for (SamplingOptions options :
-       {SamplingOptions{}, {.temperature = 0}, {.top_k = 0}, {.mirostat = 1}, {.mirostat = 2}}) {
+  for (SamplingOptions options : {SamplingOptions{},
+                                  {.temperature = 0},
+                                  {.top_k = 0},
+                                  {.mirostat = 1},
+                                  {.mirostat = 2},
+                                  {.top_n_sigma = 1},
+                                  {.top_k = 0, .top_a = 1},
+                                  {.top_k = 0, .tail_free = .5F},
+                                  {.order = std::vector<SamplerStep>()},
+                                  {.order = {{SamplerStep::temperature, SamplerStep::top_k}}}}) {
     options.logit_bias = {{0, -kInfinity}};
     for (const float bad : {kInfinity, std::nanf("")}) {
       for (const int token : {0, 200, 299}) {
@@ -202,6 +281,10 @@ TEST(Sampler, NamesTheOptionThatIsOutOfRange) {
       {"repeat_last_n", {.repeat_last_n = -2}},
       {"repeat_penalty", {.repeat_penalty = 0}},
       {"dry_sequence_breakers", {.dry_sequence_breakers = std::vector<std::string>(257)}},
+      {"top_a", {.top_a = std::nanf("")}},
+      {"dynatemp_range", {.dynatemp_range = kInfinity}},
+      {"twice", {.order = {{SamplerStep::top_k, SamplerStep::dry, SamplerStep::top_k}}}},
+      {"no step", {.order = {{static_cast<SamplerStep>(-1)}}}},
       {"mirostat", {.mirostat = 3}},
       {"logit_bias", {.logit_bias = {{10, 0}}}},
       {"logit_bias", {.logit_bias = {{-1, 0}}}}};

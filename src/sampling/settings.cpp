@@ -1,0 +1,132 @@
+#include "sampling/settings.h"
+
+#include <algorithm>
+#include <bitset>
+#include <cmath>
+
+#include "base/error.h"
+#include "sampling/penalties.h"
+
+namespace suri {
+namespace {
+
+constexpr size_t kStepCount = static_cast<size_t>(SamplerStep::temperature) + 1;
+
+void require_at_least(std::string_view name, int value, int least) {
+  if (value < least) fail("{} must be at least {}, not {}", name, least, value);
+}
+
+void validate_order(const std::vector<SamplerStep>& order) {
+  std::bitset<kStepCount> seen;
+  for (const SamplerStep step : order) {
+    const auto index = static_cast<size_t>(step);
+    if (index >= kStepCount)
+      fail("the sampler order holds {}, which is no step", static_cast<int>(step));
+    if (seen[index]) fail("the sampler order holds step {} twice", index);
+    seen[index] = true;
+  }
+}
+
+std::vector<SamplerStep> default_order() {
+  std::vector<SamplerStep> order(kStepCount);
+  for (size_t i = 0; i < kStepCount; ++i) order[i] = static_cast<SamplerStep>(i);
+  return order;
+}
+
+bool is_on(SamplerStep step, const SamplingOptions& options, int vocabulary_size) {
+  switch (step) {
+    case SamplerStep::penalties:
+      return RepeatPenalty::is_on(options);
+    case SamplerStep::dry:
+      return DryPenalty::is_on(options);
+    case SamplerStep::top_n_sigma:
+      return options.top_n_sigma > 0;
+    case SamplerStep::top_k:
+      return options.top_k > 0 && options.top_k < vocabulary_size;
+    case SamplerStep::top_a:
+      return options.top_a > 0;
+    case SamplerStep::tail_free:
+      return options.tail_free < 1;
+    case SamplerStep::typical:
+      return options.typical_p < 1;
+    case SamplerStep::top_p:
+      return options.top_p < 1;
+    case SamplerStep::min_p:
+      return options.min_p > 0;
+    case SamplerStep::xtc:
+      return options.xtc_probability > 0 && options.xtc_threshold <= 0.5F;
+    case SamplerStep::temperature:
+      break;
+  }
+  return true;
+}
+
+bool may_change_likeliest(SamplerStep step) {
+  return step == SamplerStep::penalties || step == SamplerStep::dry ||
+         step == SamplerStep::typical || step == SamplerStep::xtc;
+}
+
+}  // namespace
+
+void validate_sampling(const SamplingOptions& options, int vocabulary_size) {
+  const std::pair<std::string_view, float> numbers[] = {
+      {"temperature", options.temperature},
+      {"top_p", options.top_p},
+      {"min_p", options.min_p},
+      {"typical_p", options.typical_p},
+      {"repeat_penalty", options.repeat_penalty},
+      {"frequency_penalty", options.frequency_penalty},
+      {"presence_penalty", options.presence_penalty},
+      {"dry_multiplier", options.dry_multiplier},
+      {"dry_base", options.dry_base},
+      {"xtc_probability", options.xtc_probability},
+      {"xtc_threshold", options.xtc_threshold},
+      {"mirostat_tau", options.mirostat_tau},
+      {"mirostat_eta", options.mirostat_eta},
+      {"top_a", options.top_a},
+      {"tail_free", options.tail_free},
+      {"top_n_sigma", options.top_n_sigma},
+      {"dynatemp_range", options.dynatemp_range},
+      {"dynatemp_exponent", options.dynatemp_exponent},
+      {"smoothing_factor", options.smoothing_factor}};
+  for (const auto& [name, value] : numbers) {
+    if (!std::isfinite(value)) fail("{} must be a finite number, not {}", name, value);
+  }
+  require_at_least("min_keep", options.min_keep, 0);
+  require_at_least("repeat_last_n", options.repeat_last_n, -1);
+  require_at_least("dry_penalty_last_n", options.dry_penalty_last_n, -1);
+  require_at_least("dry_allowed_length", options.dry_allowed_length, 0);
+  if (options.repeat_penalty <= 0) {
+    fail("repeat_penalty must be above 0, not {}; 1 turns it off", options.repeat_penalty);
+  }
+  if (options.mirostat < 0 || options.mirostat > 2) {
+    fail("mirostat must be 0, 1 or 2, not {}", options.mirostat);
+  }
+  if (options.dry_sequence_breakers.size() > DryPenalty::kMaxBreakers) {
+    fail("dry_sequence_breakers has {} strings, and the limit is {}",
+         options.dry_sequence_breakers.size(), DryPenalty::kMaxBreakers);
+  }
+  for (const auto& [token, bias] : options.logit_bias) {
+    if (token < 0 || token >= vocabulary_size) {
+      fail("logit_bias names token {}, but this model's tokens are 0 to {}", token,
+           vocabulary_size - 1);
+    }
+    if (std::isnan(bias)) fail("logit_bias for token {} is not a number", token);
+  }
+  if (options.order) validate_order(*options.order);
+}
+
+std::vector<SamplerStep> active_steps(const SamplingOptions& options, int vocabulary_size) {
+  if (options.mirostat != 0) return {};
+  std::vector<SamplerStep> steps = options.order.value_or(default_order());
+  std::erase_if(steps, [&](SamplerStep step) { return !is_on(step, options, vocabulary_size); });
+  if (options.temperature <= 0 && options.dynatemp_range <= 0) {
+    // Only the likeliest token at the temperature step matters, and an order cannot leave that out.
+    steps.erase(std::find(steps.begin(), steps.end(), SamplerStep::temperature), steps.end());
+    while (!steps.empty() && !may_change_likeliest(steps.back())) steps.pop_back();
+    steps.push_back(SamplerStep::temperature);
+  }
+  return steps;
+}
+
+}  // namespace suri
