@@ -17,8 +17,8 @@ std::vector<Token> read_tokens(const Json& value, std::string_view key,
 void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings);
 
 /// Reads the fields that the protocols share, under any of their names, into `request`, which holds
-/// the defaults: the samplers, seed, logit bias, length, stop strings, grammar or schema,
-/// `ignore_eos` and `cache_prompt`.
+/// the defaults: the samplers and their order, seed, logit bias, banned tokens and phrases, length,
+/// stop strings, grammar or schema, `ignore_eos` and `cache_prompt`.
 void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request);
 
 /// The settings of `request`, under the names that requests use.

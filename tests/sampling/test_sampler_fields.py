@@ -1,0 +1,127 @@
+"""The samplers as clients ask for them over HTTP."""
+
+import math
+from collections import Counter
+
+import pytest
+
+import harness
+
+NO_CUTS = {"top_k": 0, "top_p": 1, "min_p": 0}
+LETTERS = {ord(letter): 30 - 0.4 * rank for rank, letter in enumerate("abcdefgh")}
+# What SillyTavern adds to every request, at the values that turn each thing off.
+NEUTRAL = {
+    "top_a": 0,
+    "tfs": 1,
+    "nsigma": 0,
+    "top_n_sigma": 0,
+    "dynatemp_range": 0,
+    "dynatemp_exponent": 1,
+    "smoothing_factor": 0,
+    "smoothing_curve": 1,
+    "rep_pen_slope": 1,
+    "custom_token_bans": "",
+    "banned_strings": [],
+    "banned_tokens": [],
+    "stop_sequence": [],
+    "use_default_badwordsids": False,
+    "sampler_order": [6, 0, 1, 3, 4, 2, 5],
+    "samplers": "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split(),  # noqa: SIM905
+}
+
+
+@pytest.fixture(scope="module")
+def server(build_dir, model):
+    with harness.Server([build_dir / "suri", "serve"], model("llama3-8b", "F32"), "-t", 1) as it:
+        yield it
+        it.stop()
+
+
+def reply(server, count=24, **fields):
+    """A reply of the letters a to h, of which each is less likely than the one before."""
+    body = {"temperature": 1, "seed": 1, "logit_bias": list(LETTERS.items()), "return_tokens": True}
+    return server.ask("/completion", prompt="x", n_predict=count, **body | fields)
+
+
+def text(server, **fields):
+    return reply(server, **fields)["content"]
+
+
+def settings(server, **fields):
+    return reply(server, 0, **fields)["generation_settings"]
+
+
+def test_neutral_and_mistyped_values_change_nothing(server):
+    plain = text(server)
+    assert text(server, **NEUTRAL) == text(server, **NEUTRAL | {"samplers": None}) == plain
+    for odd in (None, "", [], {}, {"a": 1}, [None], [[1]], [-1, 1e300, 2**63], False):
+        assert text(server, **dict.fromkeys(NEUTRAL, odd)) == plain, odd
+    assert text(server, samplers=["infill"], sampler_order="", top_a="none") == plain
+
+
+def test_each_name_reaches_its_sampler(server):
+    greedy = text(server, temperature=0)
+    assert text(server) != greedy
+    for fields in (
+        {"top_a": 99},
+        {"tfs": 0},
+        {"tfs_z": 0, "tfs": 1},
+        {"nsigma": 1e-6},
+        {"top_n_sigma": 1e-6, "nsigma": 0},
+        {"nsigma": 1e-6, "top_n_sigma": None},
+        {"smoothing_factor": 1e12},
+        {"dynatemp_range": 1, "dynatemp_exponent": 1e12},
+        {"temperature": 0, "samplers": ["top_k", "top_p", "infill"]},
+    ):
+        assert text(server, **fields) == greedy, fields
+
+
+def test_orders(server):
+    def order(**fields):
+        return " ".join(settings(server, **fields)["samplers"])
+
+    assert order(samplers=["min-p", "infill", "temp", "min_p", 3, "typical"]) == (
+        "min_p temperature typ_p"
+    )
+    assert order(samplers="etk?", sampler_order=[5]) == "penalties temperature top_k"
+    usual = "dry penalties top_k top_a tfs_z typ_p top_p min_p temperature top_n_sigma xtc"
+    assert order(sampler_order=[6, 0, 1, 3, 4, 2, 5]) == order(sampler_order=[0, 9, 0]) == usual
+    assert order(sampler_order=[5, 4, 3, 2, 1, 0], samplers=[]) == (
+        "dry penalties temperature top_n_sigma typ_p tfs_z top_p min_p top_a top_k xtc"
+    )
+    assert settings(server, dry_penalty_last_n=0)["dry_penalty_last_n"] == 0
+    assert settings(server, dry_penalty_last_n=0, sampler_order=[6])["dry_penalty_last_n"] == -1
+
+
+def test_bans_and_stops(server):
+    assert set(text(server)) & set("ab")
+    for bans in ("97,98", " 97 ,, x, 98\n, -1, 99999999999999999999", [97, "c", 98, 10**9]):
+        assert set(text(server, custom_token_bans=bans)) <= set("cdefgh")
+    for fields, stop in (
+        ({"stop_sequence": ["a", None, ""]}, ["a"]),
+        ({"stop_sequence": "a", "stop": []}, ["a"]),
+        ({"stop_sequence": ["a"], "stopping_strings": ["b"]}, ["b"]),
+    ):
+        assert settings(server, **fields)["stop"] == stop
+    assert settings(server, use_default_badwordsids=True)["ignore_eos"]
+    assert not settings(server, use_default_badwordsids=True, ban_eos_token=False)["ignore_eos"]
+
+
+@pytest.mark.slow
+def test_draws_follow_llama_cpps_distribution(server, oracle, model):
+    theirs, draws = oracle(model("llama3-8b", "F32"), "-t", 1), 150
+    for fields in (
+        {"top_n_sigma": 0.7, "temperature": 9},
+        {"top_n_sigma": 1.5, "top_k": 8, "temperature": 9, "samplers": "kst"},
+        {"dynatemp_range": 2, "dynatemp_exponent": 3, "top_k": 30},
+        {"temperature": 0.5, "min_p": 0.1, "samplers": ["temperature", "min_p"]},
+        {"temperature": 0.1, "top_k": 3, "samplers": ["top_k"]},
+    ):
+        body = NO_CUTS | fields
+        answer = reply(theirs, 1, **body, n_probs=50, post_sampling_probs=True)
+        chances = {p["id"]: p["prob"] for p in answer["completion_probabilities"][0]["top_probs"]}
+        drawn = Counter(reply(server, 1, **body, seed=seed)["tokens"][0] for seed in range(draws))
+        for token in chances.keys() | drawn.keys():
+            mean = draws * chances.get(token, 0)
+            margin = 4 * math.sqrt(mean) + 2 if mean else 0
+            assert abs(drawn[token] - mean) <= margin, (fields, drawn, chances)
