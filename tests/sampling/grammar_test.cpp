@@ -203,6 +203,26 @@ TEST(Constraint, GovernsWhatFollowsATrigger) {
   EXPECT_FALSE(words.allows(called, words["2"]));
 }
 
+TEST(Constraint, TakingTokensBackRestoresEachMask) {
+  const Words words({"k>(", "k>x"});
+  const Request request{.grammar = R"x(root ::= "(" root* ")")x", .grammar_triggers = {"<k>"}};
+  const std::string text = "a<<k>(()(()))";
+  for (const size_t memory : {size_t{0}, Constraint::kDefaultMemory}) {
+    for (size_t count = 0; count <= text.size(); ++count) {
+      Constraint constraint(request, words.index(), memory);
+      for (const char& byte : text) constraint.accept(words[{&byte, 1}], count);
+      ASSERT_TRUE(constraint.finished());
+      constraint.take_back(count);
+
+      Constraint fresh(request, words.index());
+      ASSERT_TRUE(words.feed(fresh, text.substr(0, text.size() - count)));
+      EXPECT_EQ(words.mask(constraint), words.mask(fresh)) << count;
+      EXPECT_TRUE(words.feed(constraint, text.substr(text.size() - count)));
+      EXPECT_TRUE(constraint.finished());
+    }
+  }
+}
+
 TEST(Constraint, SchemasCanBeJoined) {
   const std::string grammar = "root ::= a a-1\n" + schema_rules(R"({"items": {}})", "a") +
                               schema_rules(R"({"minimum": 5})", "a-1");

@@ -1,6 +1,8 @@
 #include "sampling/grammar/constraint.h"
 
 #include <algorithm>
+#include <cassert>
+#include <deque>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -58,6 +60,7 @@ class Constraint::Matcher {
         memory_(memory),
         recognizer_(std::move(grammar)),
         masker_(recognizer_, tokens),
+        triggers_(request.grammar_triggers, tokens),
         state_(recognizer_.start()) {
     for (const std::string& text : request.preserved_tokens) {
       const std::optional<Token> token = tokens.find(text);
@@ -66,24 +69,35 @@ class Constraint::Matcher {
         preserved_.push_back(*token);
       }
     }
-    if (!request.grammar_triggers.empty()) triggers_.emplace(request.grammar_triggers, tokens);
+    if (!request.grammar_triggers.empty()) pending_.emplace();
     look_ahead();
   }
 
   const Choices& choices() const { return *choices_; }
 
-  void accept(Token token) {
+  void accept(Token token, size_t undoable) {
+    earlier_.emplace_back(state_, pending_);
+    while (earlier_.size() > undoable) earlier_.pop_front();
     recognizer_.renew_allowance();
-    if (!triggers_) {
+    if (!pending_) {
       state_ = after(token);
-    } else if (const auto rest = triggers_->rest_after(shown_text(token))) {
+    } else if (const auto rest = triggers_.rest_after(*pending_, shown_text(token))) {
       state_ = recognizer_.step(state_, *rest);
-      triggers_.reset();
+      pending_.reset();
       by_pending_text_.clear();
     } else {
-      triggers_->push(shown_text(token));
+      pending_ = triggers_.pending_after(*pending_, shown_text(token));
     }
     if (recognizer_.bytes() > memory_) free_memory();
+    look_ahead();
+  }
+
+  void take_back(size_t count) {
+    assert(count <= earlier_.size());
+    for (; count > 0; --count, earlier_.pop_back()) {
+      std::tie(state_, pending_) = std::move(earlier_.back());
+    }
+    recognizer_.renew_allowance();
     look_ahead();
   }
 
@@ -106,18 +120,18 @@ class Constraint::Matcher {
   }
 
   void look_ahead() {
-    choices_ = triggers_
-                   ? &cached(by_pending_text_, triggers_->pending(), [&] { return free_choices(); })
+    choices_ = pending_
+                   ? &cached(by_pending_text_, *pending_, [&] { return free_choices(*pending_); })
                    : &cached(by_state_, state_, [&] { return governed_choices(); });
   }
 
   /// Anything but a token that completes a trigger and then breaks the grammar.
-  Choices free_choices() {
+  Choices free_choices(std::string_view pending) {
     Choices choices{tokens_.text_tokens()};
     for (Token token = 0; token < tokens_.size(); ++token) choices.allowed.add(token);
-    for (const Token token : triggers_->completing_tokens()) {
+    for (const Token token : triggers_.completing_tokens(pending)) {
       recognizer_.spend(1);
-      const std::optional<std::string_view> rest = triggers_->rest_after(shown_text(token));
+      const std::optional<std::string_view> rest = triggers_.rest_after(pending, shown_text(token));
       if (rest && recognizer_.step(state_, *rest) == kDead) choices.allowed.remove(token);
     }
     return choices;
@@ -156,7 +170,9 @@ class Constraint::Matcher {
   }
 
   void free_memory() {
-    state_ = recognizer_.keep_only(state_);
+    std::vector<State*> states{&state_};
+    for (auto& place : earlier_) states.push_back(&place.first);
+    recognizer_.keep_only(states);
     masker_.forget();
     by_state_.clear();
     if (recognizer_.bytes() > kDefaultMemory / 2) {
@@ -169,10 +185,13 @@ class Constraint::Matcher {
   size_t memory_;
   Recognizer recognizer_;
   Masker masker_;
-  State state_;
+  Triggers triggers_;
   std::vector<Token> preserved_;
-  /// Present until one has appeared.
-  std::optional<Triggers> triggers_;
+  State state_;
+  /// See `Triggers`. Present until one has appeared.
+  std::optional<std::string> pending_;
+  /// Those two as they were before each token that can be taken back.
+  std::deque<std::pair<State, std::optional<std::string>>> earlier_;
   std::unordered_map<State, Choices> by_state_;
   std::unordered_map<std::string, Choices> by_pending_text_;
   const Choices* choices_ = nullptr;
@@ -194,6 +213,8 @@ void Constraint::apply(std::span<float> logits) const {
   matcher_->choices().allowed.apply(logits);
 }
 
-void Constraint::accept(Token token) { matcher_->accept(token); }
+void Constraint::accept(Token token, size_t undoable) { matcher_->accept(token, undoable); }
+
+void Constraint::take_back(size_t count) { matcher_->take_back(count); }
 
 }  // namespace suri::grammar

@@ -45,7 +45,11 @@ class Constraint {
   /// Bans the tokens that cannot come next. Throws `Error` if that is all of them.
   void apply(std::span<float> logits) const;
   /// Moves past an allowed token that is not an end token. Throws `Error` past a limit.
-  void accept(Token token);
+  /// Afterwards the last `undoable` tokens, this one included, can be taken back, if they could be
+  /// before.
+  void accept(Token token, size_t undoable = 0);
+  /// Goes on as if the last `count` tokens had not been accepted.
+  void take_back(size_t count);
 
  private:
   class Matcher;

@@ -1,6 +1,7 @@
 #include "sampling/grammar/recognizer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -193,11 +194,12 @@ FrameId Recognizer::make_frame() {
   return frames_.add(frame);
 }
 
-State Recognizer::keep_only(State state) {
-  std::vector<Item> kernel = kernels_[state];
+void Recognizer::keep_only(std::span<State* const> states) {
   // A frame points only to earlier ones, and renaming them in order keeps each frame sorted.
   std::vector<bool> needed(frames_.size());
-  for (const Item& item : kernel) needed[item.frame] = true;
+  for (const State* state : states) {
+    for (const Item& item : kernels_[*state]) needed[item.frame] = true;
+  }
   for (FrameId frame = frames_.size(); frame-- > 0;) {
     if (!needed[frame]) continue;
     for (const Call& call : frames_[frame]) {
@@ -214,16 +216,19 @@ State Recognizer::keep_only(State state) {
     }
     renamed[frame] = kept.add(calls_);
   }
-  for (Item& item : kernel) item.frame = renamed[item.frame];
 
   frames_ = std::move(kept);
-  kernels_ = {};
+  const Interner<Item> old_kernels = std::exchange(kernels_, {});
   expansions_.clear();
   table_.clear();
   expansion_bytes_ = 0;
   items_.clear();
   intern(items_);  // kDead
-  return intern(kernel);
+  for (State* state : states) {
+    items_ = old_kernels[*state];
+    for (Item& item : items_) item.frame = renamed[item.frame];
+    *state = intern(items_);
+  }
 }
 
 }  // namespace suri::grammar

@@ -45,8 +45,8 @@ class Recognizer {
   void renew_allowance() { work_ = 0; }
   void spend(size_t work);
   size_t bytes() const;
-  /// Forgets every state but this one, and returns its new name.
-  State keep_only(State state);
+  /// Forgets every state but these, and renames them.
+  void keep_only(std::span<State* const> states);
 
  private:
   static constexpr State kUnknown = kUnbounded;

@@ -9,26 +9,24 @@
 
 namespace suri::grammar {
 
-/// Watches a reply's text for the first of some strings to be completed.
+/// Watches a reply's text for the first of some strings to be completed. All that matters of the
+/// text so far is what is `pending`: its longest end that begins a trigger.
 class Triggers {
  public:
   /// Throws `Error` for an empty string, and past the limits.
   Triggers(std::vector<std::string> strings, const TokenIndex& tokens);
 
   /// If `text`, coming next, completes a trigger: the part of it after that.
-  std::optional<std::string_view> rest_after(std::string_view text) const;
+  std::optional<std::string_view> rest_after(std::string_view pending, std::string_view text) const;
   /// `text` completes no trigger.
-  void push(std::string_view text);
-  /// All that matters of the text so far: its longest end that begins a trigger.
-  const std::string& pending() const { return pending_; }
+  std::string pending_after(std::string_view pending, std::string_view text) const;
   /// Every token whose text would complete a trigger now, perhaps more than once.
-  std::vector<Token> completing_tokens() const;
+  std::vector<Token> completing_tokens(std::string_view pending) const;
 
  private:
   std::vector<std::string> strings_;
   const TokenIndex& tokens_;
   std::vector<Token> holding_one_;
-  std::string pending_;
 };
 
 }  // namespace suri::grammar
