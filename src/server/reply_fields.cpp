@@ -31,6 +31,9 @@ JsonText timings_text(const Summary& summary) {
   add("prompt", computed, computed, summary.prompt_seconds);
   add("predicted", summary.generated_tokens, summary.generated_tokens - 1,
       summary.generation_seconds);
+  if (summary.drafted_tokens > 0) {
+    timings.set("draft_n", summary.drafted_tokens).set("draft_n_accepted", summary.accepted_tokens);
+  }
   return timings;
 }
 
