@@ -5,11 +5,9 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "api/vocabulary.h"
-#include "backends/reference/reference.h"
 #include "engine/embedding_task.h"
 #include "engine/engine.h"
 #include "engine/generation_task.h"
-#include "runtime/check.h"
 
 namespace suri {
 
@@ -18,12 +16,10 @@ struct Model::State {
       : setup(file, options),
         info(naming(file, [&] { return describe_model(file); })),
         vocabulary(std::make_shared<Vocabulary::State>(file, options)),
-        plan(setup.plan(options)),
-        memory(setup.report(plan)),
-        limits{std::min(setup.network.vocabulary, vocabulary.size()), plan.capacity.context},
-        runner(setup.network.program, setup.placement, plan.capacity, options.progress,
-               options.profile ? &profiler : nullptr),
-        engine(setup.network.program, runner, plan, setup.network.causal) {}
+        deployment(setup.load(options.profile ? &profiler : nullptr)),
+        limits{std::min(setup.network.vocabulary, vocabulary.size()), deployment.memory.context},
+        engine(setup.network.program, *deployment.parts[0].runner, deployment.parts[0].plan,
+               setup.network.causal) {}
 
   const Tokenizer& tokenizer() const { return vocabulary.state_->tokenizer; }
 
@@ -37,12 +33,10 @@ struct Model::State {
   Setup setup;
   ModelInfo info;
   Vocabulary vocabulary;
-  Plan plan;
-  MemoryPlan memory;
+  Profiler profiler;
+  Deployment deployment;
   Limits limits;
   GrammarTokens grammar_tokens;
-  Profiler profiler;
-  Runner runner;
   Engine engine;  // last, so that its thread stops before anything that it uses goes
 };
 
@@ -58,8 +52,7 @@ ModelInfo Model::inspect(const std::string& source, const LoadOptions& options) 
 }
 
 MemoryPlan Model::plan(const std::string& source, const LoadOptions& options) {
-  const Setup setup(open_model(source, options), options);
-  return setup.report(setup.plan(options));
+  return Setup(open_model(source, options), options).plan();
 }
 
 std::vector<OperationCheck> Model::check(const std::string& source, const LoadOptions& options) {
@@ -73,12 +66,11 @@ std::vector<OperationCheck> Model::check(const std::string& source, const LoadOp
       {.add_special = true});
   std::erase_if(tokens, [&](Token token) { return token >= network.vocabulary; });
   tokens.resize(std::min(kMostTokens, network.context));
-  return check_device(network.program, tokens, network.causal, *setup.backend,
-                      *make_reference_backend(setup.threads), options.progress);
+  return setup.check(tokens);
 }
 
 const ModelInfo& Model::info() const { return state_->info; }
-const MemoryPlan& Model::memory() const { return state_->memory; }
+const MemoryPlan& Model::memory() const { return state_->deployment.memory; }
 const Vocabulary& Model::vocabulary() const { return state_->vocabulary; }
 bool Model::can_generate() const { return state_->setup.network.head == Network::Head::next_token; }
 bool Model::can_rerank() const { return state_->setup.network.head == Network::Head::classes; }

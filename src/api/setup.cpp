@@ -2,18 +2,16 @@
 
 #include <strings.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "api/source.h"
-#include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "runtime/check.h"
 
 namespace suri {
 namespace {
-
-constexpr int kMostThreads = 512;
 
 bool is(const std::string& text, const char* word) { return strcasecmp(text.c_str(), word) == 0; }
 
@@ -47,61 +45,79 @@ NetworkOptions network_options(const LoadOptions& options) {
           options.yarn_original_context};
 }
 
-/// The list of back ends.
-std::unique_ptr<Backend> make_backend(const LoadOptions& options, int threads) {
-  const std::string& device = options.device;
-  if (is(device, "reference")) return make_reference_backend(threads);
-  const bool portable = is(device, "cpu:portable");
-  if (portable || is(device, "auto") || is(device, "cpu") || is(device, "none")) {
-    return make_cpu_backend({threads, portable, options.mmap, options.mlock});
-  }
-  fail("there is no device \"{}\"; use auto, cpu, cpu:portable or reference", device);
+Network network_of(const Gguf& file, const NetworkOptions& options) {
+  return naming(file, [&] { return build_network(file, options); });
 }
 
 }  // namespace
 
-Setup::Setup(const Gguf& file, const LoadOptions& options)
-    : threads(std::min(options.threads > 0 ? options.threads : usable_cores(), kMostThreads)),
-      backend(make_backend(options, threads)) {
+Setup::Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_file)
+    : options_(options), devices_(options) {
   const NetworkOptions wanted = network_options(options);
-  network = naming(file, [&] { return build_network(file, wanted); });
-  placement = naming(file, [&] { return place_whole(network.program, *backend); });
-}
-
-Plan Setup::plan(const LoadOptions& options) const {
-  int context = options.context > 0 ? options.context : network.context;
-  if (context > network.context && network.has_learned_positions) {
-    warn("the model has only {} positions, so that is the context, not {}", network.context,
-         context);
-    context = network.context;
+  network = network_of(file, wanted);
+  if (draft_file != nullptr) {
+    draft_network =
+        network_of(*draft_file, {request().context, wanted.key_type, wanted.value_type});
   }
-  Plan plan = make_plan(network.program, placement,
-                        {context, options.context == 0, network.causal, options.cache_tokens,
-                         options.parallel, options.batch_tokens});
-  if (plan.capacity.context > network.context) {
+  if (options.context <= network.context) return;
+  if (network.has_learned_positions) {
+    warn("the model has only {} positions, so that is the context, not {}", network.context,
+         options.context);
+  } else {
     warn(
         "the context of {} is longer than the {} that the model was trained for; quality may "
         "suffer",
-        context, network.context);
+        options.context, network.context);
   }
-  if (plan.capacity.context < context) {
-    inform("the context is reduced from {} to {} tokens, to fit in memory", context,
-           plan.capacity.context);
-  }
-  return plan;
 }
 
-MemoryPlan Setup::report(const Plan& plan) const {
-  return {.device = backend->name(),
-          .threads = threads,
-          .context = plan.capacity.context,
-          .cache_tokens = network.causal ? (plan.capacity.pages.full - 1) * kPageTokens : 0,
-          .parallel = plan.parallel,
-          .batch_tokens = plan.batch_tokens,
-          .weight_bytes = plan.weight_bytes,
-          .workspace_bytes = plan.workspace_bytes,
-          .cache_bytes = plan.cache_bytes,
-          .free_bytes = plan.free_bytes};
+std::vector<const Program*> Setup::programs() const {
+  std::vector programs = {&network.program};
+  if (draft_network) programs.push_back(&draft_network->program);
+  return programs;
+}
+
+PlanRequest Setup::request() const {
+  const int context = options_.context > 0 ? options_.context : network.context;
+  return {.context = network.has_learned_positions ? std::min(context, network.context) : context,
+          .may_shrink = options_.context == 0,
+          .causal = network.causal,
+          .cache_tokens = options_.cache_tokens,
+          .parallel = options_.parallel,
+          .batch_tokens = options_.batch_tokens,
+          .gpu_layers = options_.gpu_layers,
+          .cpu_expert_layers = options_.cpu_expert_layers,
+          .vram_limit = options_.vram_limit,
+          .ram_limit = options_.ram_limit,
+          .may_stream = options_.mmap && !options_.mlock};
+}
+
+MemoryPlan Setup::plan() const {
+  MemoryPlan memory = plan_deployment(programs(), devices_.get(), request()).memory;
+  memory.threads = devices_.threads;
+  return memory;
+}
+
+Deployment Setup::load(Profiler* profiler) const {
+  Deployment deployment = load_deployment(programs(), devices_.get(), request(),
+                                          {devices_.automatic, options_.progress, profiler});
+  deployment.memory.threads = devices_.threads;
+  return deployment;
+}
+
+std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
+  // One operation is loaded at a time, so the CPU can check a model that it has no room for.
+  Placement placement = place_whole(network.program, *devices_.cpu);
+  if (devices_.gpu) {
+    const Deployment deployment = plan_deployment(programs(), devices_.get(), request());
+    placement = deployment.parts.front().placement;
+    for (const DevicePlan& device : deployment.memory.devices) {
+      inform("checking {} of {} layers on {}", device.layers, count_layers(network.program),
+             device.name);
+    }
+  }
+  return check_device(network.program, tokens, network.causal, placement,
+                      *make_reference_backend(devices_.threads), options_.progress);
 }
 
 }  // namespace suri

@@ -1,25 +1,37 @@
 #pragma once
 
-#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
 
+#include "api/devices.h"
 #include "models/network.h"
-#include "runtime/plan.h"
+#include "runtime/deployment.h"
 #include "suri/options.h"
 
 namespace suri {
 
 /// What the options and a file come to, before any large memory is taken.
-struct Setup {
-  Setup(const Gguf& file, const LoadOptions& options);
+class Setup {
+ public:
+  /// A draft model is planned together with the model, and shares its devices.
+  Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_file = nullptr);
 
-  /// Throws if the model cannot fit.
-  Plan plan(const LoadOptions& options) const;
-  MemoryPlan report(const Plan& plan) const;
+  /// These throw if the model cannot fit. The deployment must not outlive this object.
+  MemoryPlan plan() const;
+  Deployment load(Profiler* profiler) const;
+  /// Checks each operation on the device that loading would give it.
+  std::vector<OperationCheck> check(std::span<const Token> tokens) const;
 
-  int threads;
   Network network;
-  std::unique_ptr<Backend> backend;
-  Placement placement;
+  std::optional<Network> draft_network;
+
+ private:
+  std::vector<const Program*> programs() const;
+  PlanRequest request() const;
+
+  LoadOptions options_;
+  OpenDevices devices_;
 };
 
 }  // namespace suri

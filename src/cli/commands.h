@@ -9,6 +9,7 @@ void serve_command(const Arguments& arguments);
 void pull_command(const Arguments& arguments);
 void convert_command(const Arguments& arguments);
 void info_command(const Arguments& arguments);
+void devices_command(const Arguments& arguments);
 void tokenize_command(const Arguments& arguments);
 void embed_command(const Arguments& arguments);
 void check_command(const Arguments& arguments);

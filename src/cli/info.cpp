@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/loading.h"
 #include "suri/model.h"
 
 namespace suri::cli {
@@ -32,11 +33,18 @@ void print_plan(const MemoryPlan& plan) {
   print_row("context", format("%d tokens", plan.context));
   print_row("step", format("up to %d tokens of %d requests", plan.batch_tokens, plan.parallel));
   print_row("weights", format_bytes(plan.weight_bytes));
+  if (plan.streamed_bytes > 0) {
+    print_row("streamed", format_bytes(plan.streamed_bytes) +
+                              " of weights do not fit, and are read from the file at every step");
+  }
   print_row("workspace", format_bytes(plan.workspace_bytes));
-  print_row("KV cache", format_bytes(plan.cache_bytes) +
-                            format(" for %d tokens, taken as it is used", plan.cache_tokens));
+  print_row("KV cache",
+            format_bytes(plan.cache_bytes) +
+                format(" for %d tokens; the CPU takes it as it is used", plan.cache_tokens));
   print_row("total", format_bytes(plan.weight_bytes + plan.workspace_bytes + plan.cache_bytes));
   print_row("free", format_bytes(plan.free_bytes));
+  print("\nDevices\n");
+  for (const DevicePlan& device : plan.devices) print_row(device.name + ":", describe(device), 0);
 }
 
 }  // namespace

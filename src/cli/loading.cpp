@@ -12,6 +12,11 @@ std::string describe(const ModelInfo& info) {
   return text + format_bytes(info.file_bytes);
 }
 
+std::string describe(const DevicePlan& device) {
+  return format("%d %s, %s of %s free", device.layers, device.layers == 1 ? "layer" : "layers",
+                format_bytes(device.bytes).c_str(), format_bytes(device.free_bytes).c_str());
+}
+
 Model load_model(const std::string& source, const LoadOptions& options) {
   Model model(source, options);
   const MemoryPlan& plan = model.memory();
@@ -20,6 +25,11 @@ Model load_model(const std::string& source, const LoadOptions& options) {
       format("device: %s, %d %s; context of %d tokens", plan.device.c_str(), plan.threads,
              plan.threads == 1 ? "thread" : "threads", plan.context) +
       (plan.cache_bytes > 0 ? ", with up to " + format_bytes(plan.cache_bytes) + " of cache" : ""));
+  if (plan.devices.size() > 1 || !plan.devices.front().uses_system_memory) {
+    for (const DevicePlan& device : plan.devices) {
+      note("        " + device.name + ": " + describe(device));
+    }
+  }
   return model;
 }
 

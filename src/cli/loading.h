@@ -9,6 +9,9 @@ namespace suri::cli {
 /// "llama, 135 M parameters, Q8_0, 138.10 MiB".
 std::string describe(const ModelInfo& info);
 
+/// "24 layers, 3.50 GiB of 7.20 GiB free".
+std::string describe(const DevicePlan& device);
+
 /// Loads a model, and says on standard error what was loaded and how.
 Model load_model(const std::string& source, const LoadOptions& options);
 

@@ -3,18 +3,19 @@
 #include <span>
 #include <vector>
 
-#include "program/backend.h"
+#include "runtime/placement.h"
 #include "suri/options.h"
 
 namespace suri {
 
-/// Runs `tokens` through both back ends and compares every instruction's outputs.
+/// Runs `tokens` through the reference and through the device on which each instruction is placed,
+/// and compares every instruction's outputs.
 ///
 /// Each instruction gets the reference's inputs, so an error shows where it is made and nowhere
 /// else, and only its own weights are loaded. If `causal`, the last token is a step of its own, as
 /// in decoding.
 std::vector<OperationCheck> check_device(const Program& program, std::span<const Token> tokens,
-                                         bool causal, Backend& device, Backend& reference,
-                                         const Progress& progress);
+                                         bool causal, const Placement& placement,
+                                         Backend& reference, const Progress& progress);
 
 }  // namespace suri

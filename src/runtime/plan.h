@@ -2,13 +2,15 @@
 
 #include <cstdint>
 
-#include "runtime/placement.h"
+#include "program/batch.h"
 
 namespace suri {
 
 /// Windowed layers keep this many positions more than they need at the end of a prompt, so that the
 /// prompt's last turn can be edited without losing the cache.
 inline constexpr int kEditableTokens = 1024;
+/// Without a stated context, a model with a short one still gets room for many conversations.
+inline constexpr int kDefaultCacheTokens = 16384;
 
 struct PlanRequest {
   int context = 0;
@@ -20,9 +22,16 @@ struct PlanRequest {
   int cache_tokens = 0;
   int parallel = 0;
   int batch_tokens = 0;
+  /// As in `LoadOptions`.
+  int gpu_layers = -1;
+  int cpu_expert_layers = 0;
+  uint64_t vram_limit = 0;
+  uint64_t ram_limit = 0;
+  /// Weights that do not fit may be left in the file.
+  bool may_stream = false;
 };
 
-/// How large a program is compiled, and what that takes on all devices together.
+/// How large a program is compiled.
 struct Plan {
   Capacity capacity;
   /// The most sequences in a step, and the rows that a step aims for.
@@ -30,14 +39,16 @@ struct Plan {
   int batch_tokens = 0;
   /// Pages that may be committed only to remember finished sequences.
   int idle_pages = 0;
-  uint64_t weight_bytes = 0;
-  uint64_t workspace_bytes = 0;
-  uint64_t cache_bytes = 0;
-  uint64_t free_bytes = 0;
 };
 
-/// Takes no memory. If nothing fits, throws with the bytes needed, the bytes free and what to
-/// change.
-Plan make_plan(const Program& program, const Placement& placement, const PlanRequest& request);
+struct PlanStyle {
+  /// Ignore large hints, and have room for just one sequence of the whole context.
+  bool lean = false;
+  /// A GPU wants larger steps.
+  bool on_gpu = false;
+};
+
+/// The sizes for one context, whatever memory they take.
+Plan plan_for(const Program& program, const PlanRequest& request, int context, PlanStyle style);
 
 }  // namespace suri

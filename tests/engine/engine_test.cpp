@@ -61,7 +61,7 @@ class Rig {
  public:
   Rig(const ModelShape& shape, const PlanRequest& request)
       : model(shape),
-        plan(make_plan(model.program, place_whole(model.program, *backend_), request)),
+        plan(plan_for(model.program, request, request.context, {})),
         runner_(model.program, place_whole(model.program, *backend_), plan.capacity, {}, nullptr),
         engine_(model.program, runner_, plan, shape.causal) {}
 

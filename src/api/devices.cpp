@@ -1,0 +1,164 @@
+// The list of back ends.
+
+#include "api/devices.h"
+
+#include <glob.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
+#include "backends/vulkan/vulkan.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "hub/settings.h"
+#include "runtime/device_choice.h"
+#include "suri/model.h"
+
+namespace suri {
+namespace {
+
+constexpr int kMostThreads = 512;
+
+struct GpuKind {
+  std::string_view name;
+  /// A pattern for the files through which such a GPU is reached. Without one, "auto" loads no
+  /// driver, which saves time and memory where there is only a software device to find.
+  const char* device_files;
+  std::vector<GpuInfo> (*list)();
+  /// Throws, naming the cause, if that GPU is missing or cannot be used.
+  std::unique_ptr<Backend> (*open)(int index, const LoadOptions& options);
+};
+
+std::vector<GpuInfo> list_vulkan() {
+  std::vector<GpuInfo> gpus;
+  for (const VulkanDeviceInfo& device : vulkan_devices()) {
+    using Kind = VulkanDeviceInfo::Kind;
+    using Grade = GpuInfo::Grade;
+    const Grade grade = device.kind == Kind::discrete     ? Grade::discrete
+                        : device.kind == Kind::integrated ? Grade::integrated
+                                                          : Grade::software;
+    gpus.push_back(
+        {device.description, grade, device.total_bytes, device.free_bytes, device.problem});
+  }
+  return gpus;
+}
+
+std::string pipeline_folder() {
+  try {
+    return hub::conversion_cache().parent_path() / "pipelines";
+  } catch (const Error&) {
+    return "";  // without a home, pipelines are compiled at each start
+  }
+}
+
+std::unique_ptr<Backend> open_vulkan(int index, const LoadOptions& options) {
+  return make_vulkan_backend({.device = index,
+                              .deterministic = options.deterministic,
+                              .pipeline_folder = pipeline_folder()});
+}
+
+/// Where two kinds reach the same GPU, "auto" takes the first.
+constexpr std::array<GpuKind, 1> kGpuKinds = {{
+    {"vulkan", "/dev/{dri/*,nvidia*,nvhost*,dxg,mali*,kgsl*}", list_vulkan, open_vulkan},
+}};
+
+bool any_file_matches(const char* pattern) {
+  glob_t found{};
+  const bool any = glob(pattern, GLOB_BRACE | GLOB_NOSORT, nullptr, &found) == 0;
+  globfree(&found);
+  return any;
+}
+
+struct GpuChoice {
+  const GpuKind* kind = nullptr;
+  int index = 0;
+};
+
+/// What "auto" takes, if anything: the best GPU of the first kind that has a real one.
+GpuChoice automatic_gpu() {
+  for (const GpuKind& kind : kGpuKinds) {
+    if (!any_file_matches(kind.device_files)) continue;
+    if (const auto best = best_gpu(kind.list(), GpuInfo::Grade::integrated)) return {&kind, *best};
+  }
+  return {};
+}
+
+std::unique_ptr<Backend> open_automatic_gpu(const LoadOptions& options) {
+  try {
+    const GpuChoice choice = automatic_gpu();
+    return choice.kind != nullptr ? choice.kind->open(choice.index, options) : nullptr;
+  } catch (const Error& error) {
+    warn("{}; using the CPU instead", error.what());
+    return nullptr;
+  }
+}
+
+const GpuKind& gpu_kind(const DeviceName& name, const std::string& spelling) {
+  std::string known;
+  for (const GpuKind& kind : kGpuKinds) {
+    if (kind.name == name.kind) return kind;
+    known += format("{}[:N], ", kind.name);
+  }
+  if (spelling.find(',') != std::string::npos) {
+    fail("\"{}\" names several devices, but a model runs on one GPU at most", spelling);
+  }
+  if (name.kind == "cuda") {
+    fail("this version of suri has no CUDA back end; NVIDIA's GPUs run with --device vulkan");
+  }
+  fail("there is no device \"{}\"; use auto, {}cpu, cpu:portable or reference", spelling, known);
+}
+
+}  // namespace
+
+OpenDevices::OpenDevices(const LoadOptions& options)
+    : threads(std::min(options.threads > 0 ? options.threads : usable_cores(), kMostThreads)) {
+  const DeviceName name = DeviceName::parse(options.device);
+  const auto is = [&](std::string_view word) { return name.kind == word && !name.index; };
+  automatic = is("auto");
+  const bool portable = is("cpu:portable");
+  const bool wants_gpu = options.gpu_layers != 0;
+  if (automatic) {
+    if (wants_gpu) gpu = open_automatic_gpu(options);
+  } else if (!portable && !is("cpu") && !is("none") && !is("reference")) {
+    const GpuKind& kind = gpu_kind(name, options.device);
+    if (wants_gpu) {
+      // If none is usable, opening the first says why.
+      gpu = kind.open(
+          name.index ? *name.index : best_gpu(kind.list(), GpuInfo::Grade::software).value_or(0),
+          options);
+    }
+  }
+  cpu = is("reference") ? make_reference_backend(threads)
+                        : make_cpu_backend({threads, portable, options.mmap, options.mlock});
+}
+
+std::vector<DeviceInfo> devices() {
+  const GpuChoice choice = automatic_gpu();
+  const auto cpu = make_cpu_backend({});
+  const int cores = usable_cores();
+  std::vector<DeviceInfo> found = {
+      {.name = "cpu",
+       .description = format("{}, {} {}", cpu->name(), cores, cores == 1 ? "core" : "cores"),
+       .total_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
+       .free_bytes = cpu->free_bytes(),
+       .preferred = choice.kind == nullptr}};
+  constexpr std::array kGrades = {"discrete", "integrated", "software"};
+  for (const GpuKind& kind : kGpuKinds) {
+    const std::vector<GpuInfo> gpus = kind.list();
+    for (int i = 0; i < std::ssize(gpus); ++i) {
+      const GpuInfo& gpu = gpus[i];
+      found.push_back(
+          {format("{}:{}", kind.name, i),
+           format("{}, {}", gpu.description, kGrades.at(static_cast<size_t>(gpu.grade))),
+           gpu.total_bytes, gpu.free_bytes, choice.kind == &kind && choice.index == i,
+           gpu.problem});
+    }
+  }
+  return found;
+}
+
+}  // namespace suri

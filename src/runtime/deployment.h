@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/placement.h"
+#include "runtime/plan.h"
+#include "runtime/runner.h"
+#include "suri/options.h"
+
+namespace suri {
+
+/// A model's program, and its draft model's if it has one, placed and sized to fit together.
+struct Deployment {
+  struct Part {
+    Placement placement;
+    Plan plan;
+    /// Null until it is loaded.
+    std::unique_ptr<Runner> runner;
+  };
+
+  /// One for each program.
+  std::vector<Part> parts;
+  /// Of the first program. The others are on the GPU, whole, if any of the first is.
+  Split split;
+  /// Complete but for `threads`.
+  MemoryPlan memory;
+};
+
+/// Takes no memory. If nothing fits, throws with the bytes needed, the bytes free and what to
+/// change.
+Deployment plan_deployment(std::span<const Program* const> programs, const Devices& devices,
+                           const PlanRequest& request);
+
+struct LoadRequest {
+  /// Nobody asked for this GPU, so the CPU takes over if it fails.
+  bool may_leave_gpu = false;
+  Progress progress;
+  /// For the first program; may be null.
+  Profiler* profiler = nullptr;
+};
+
+/// Plans, probes the GPU, compiles, and logs what had to give way.
+Deployment load_deployment(std::span<const Program* const> programs, const Devices& devices,
+                           const PlanRequest& request, const LoadRequest& load);
+
+}  // namespace suri

@@ -1,0 +1,34 @@
+#include "runtime/device_choice.h"
+
+#include <cctype>
+#include <charconv>
+
+namespace suri {
+
+DeviceName DeviceName::parse(std::string_view text) {
+  DeviceName name;
+  const size_t digits = text.find_last_not_of("0123456789") + 1;
+  if (int index = 0;
+      std::from_chars(text.data() + digits, text.data() + text.size(), index).ec == std::errc()) {
+    name.index = index;
+    text = text.substr(0, digits);
+    if (text.ends_with(':')) text.remove_suffix(1);
+  }
+  for (const unsigned char letter : text) name.kind += static_cast<char>(std::tolower(letter));
+  return name;
+}
+
+std::optional<int> best_gpu(std::span<const GpuInfo> gpus, GpuInfo::Grade worst) {
+  std::optional<int> best;
+  for (int i = 0; i < std::ssize(gpus); ++i) {
+    const GpuInfo& gpu = gpus[i];
+    if (!gpu.problem.empty() || gpu.grade > worst) continue;
+    if (!best || gpu.grade < gpus[*best].grade ||
+        (gpu.grade == gpus[*best].grade && gpu.total_bytes > gpus[*best].total_bytes)) {
+      best = i;
+    }
+  }
+  return best;
+}
+
+}  // namespace suri

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace suri {
+
+/// A device's name, taken apart: "Vulkan0" and "vulkan:0" are both "vulkan" and 0.
+struct DeviceName {
+  /// A name with no number at its end is all `kind`.
+  static DeviceName parse(std::string_view text);
+
+  /// In lower case.
+  std::string kind;
+  std::optional<int> index;
+};
+
+/// What a driver says of a GPU.
+struct GpuInfo {
+  /// The best first.
+  enum class Grade { discrete, integrated, software };
+
+  std::string description;
+  Grade grade = Grade::discrete;
+  uint64_t total_bytes = 0;
+  uint64_t free_bytes = 0;
+  /// Why it cannot be used, or empty.
+  std::string problem;
+};
+
+/// The index of the best usable GPU of grade `worst` or better. Within a grade that is the one with
+/// the most memory, and then the first: what is free changes, and the choice should not.
+std::optional<int> best_gpu(std::span<const GpuInfo> gpus, GpuInfo::Grade worst);
+
+}  // namespace suri

@@ -1,0 +1,125 @@
+#include "runtime/probe.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "runtime/compare.h"
+#include "runtime/sample_program.h"
+
+namespace suri {
+namespace {
+
+/// One sequence's rows in a step.
+struct ProbeRows {
+  int first_position = 0;
+  int rows = 0;
+  std::vector<int> pages;
+};
+
+constexpr int kLongRows = kPageTokens + 6;
+constexpr int kShortRows = 3;
+constexpr int kProbeRows = kLongRows + kShortRows;
+constexpr int kProbePages = 3;
+/// One row in this many is scored.
+constexpr int kScoredEvery = 4;
+
+/// A prompt that crosses a page beside a short one, then a token of each, then one token alone and
+/// far on. That sequence names its first page many times, which saves filling them all.
+std::array<std::vector<ProbeRows>, 3> probe_steps(bool causal) {
+  constexpr int kSkippedPages = pages_for(SampleProgram::kContext) - 2;
+  std::vector<int> far(kSkippedPages + 1, 2);
+  far.push_back(0);
+  const auto resuming = [&](int position) { return causal ? position : 0; };
+  return {{{{0, kLongRows, {2, 0}}, {0, kShortRows, {1}}},
+           {{resuming(kShortRows), 1, {1}}, {resuming(kLongRows), 1, {2, 0}}},
+           {{resuming(kSkippedPages * kPageTokens + kLongRows + 1), 1, far}}}};
+}
+
+Batch probe_batch(const std::vector<ProbeRows>& step) {
+  Batch batch;
+  for (const ProbeRows& sequence : step) {
+    batch.add(std::vector<Token>(sequence.rows), sequence.first_position,
+              {sequence.pages, sequence.pages});
+  }
+  const int rows = batch.rows(RowSet::tokens);
+  for (int row = 0; row < rows; ++row) {
+    batch.tokens[row] = (37 * row + rows) % SampleProgram::kTokens;
+    batch.token_types[row] = row % SampleProgram::kTokenTypes;
+    if (row % kScoredEvery != 2) batch.keep(row, (rows - 1 - row) % kScoredEvery == 0);
+  }
+  return batch;
+}
+
+/// The largest error of any stretch of a value, since the whole would hide a fault in its last few
+/// channels. A value that is too short to judge, such as one score, gives zero unless it is not
+/// finite.
+double worst_stretch(std::span<const float> got, std::span<const float> wanted,
+                     std::span<const float> residual) {
+  constexpr size_t kStretch = 256;
+  constexpr size_t kFewest = 16;
+  const size_t size = std::min(kStretch, wanted.size());
+  double worst = 0;
+  for (size_t at = 0; at < wanted.size(); at += size) {
+    const size_t first = std::min(at, wanted.size() - size);
+    const double error =
+        relative_error(got.subspan(first, size), wanted.subspan(first, size),
+                       residual.empty() ? residual : residual.subspan(first, size));
+    if (!std::isfinite(error)) return error;
+    worst = std::max(worst, error);
+  }
+  return size < kFewest ? 0 : worst;
+}
+
+/// "Linear, Q4_K 4096 x 256".
+std::string describe_sample(const Program& program, const Operation& operation) {
+  std::string text(kind_name(operation));
+  for (const WeightId id : operands(operation).matrices) {
+    const Weight& weight = program.weights[id];
+    text += format(", {} {} x {}", type_info(weight.type).name, weight.rows, weight.columns);
+  }
+  return text;
+}
+
+}  // namespace
+
+void probe_gpu(const Program& model, const Placement& placement, const Devices& devices,
+               bool causal) {
+  SampleProgram sample(model);
+  for (const PlacedCut& placed : placement) {
+    if (placed.backend != devices.gpu) continue;
+    for (size_t i = placed.cut.begin; i < placed.cut.end; ++i) sample.imitate(i);
+  }
+  const Program& program = sample.program();
+  if (program.instructions.empty()) return;
+
+  const Cut cut = transparent_cut(program, 0, program.instructions.size());
+  const Capacity capacity{kProbeRows,
+                          ceil_div(kProbeRows, kScoredEvery),
+                          SampleProgram::kContext,
+                          {kProbePages, kProbePages}};
+  const auto tested = devices.gpu->compile(program, cut, capacity, {});
+  const auto truth = devices.cpu->compile(program, cut, capacity, {});
+  for (const std::vector<ProbeRows>& step : probe_steps(causal)) {
+    const Batch batch = probe_batch(step);
+    KnownValues inputs;
+    for (const ValueId value : cut.inputs) {
+      inputs[value] = sample.make_input(value, batch.rows(program.values[value].rows));
+    }
+    const KnownValues got = run_on(program, cut, *tested, batch, inputs);
+    const KnownValues wanted = run_on(program, cut, *truth, batch, inputs);
+    for (const Instruction& instruction : program.instructions) {
+      for (const ValueId value : operands(instruction.operation).outputs) {
+        const double error = worst_stretch(got.at(value), wanted.at(value),
+                                           residual_of(instruction.operation, inputs));
+        if (error <= kQuantizedTolerance) continue;
+        fail("{} computes {} ({}) wrongly: in a {}-row step its error against the CPU is {:.2g}",
+             devices.gpu->name(), instruction.name, describe_sample(program, instruction.operation),
+             batch.rows(RowSet::tokens), error);
+      }
+    }
+  }
+}
+
+}  // namespace suri

@@ -1,0 +1,222 @@
+#include "runtime/check.h"
+
+#include <gmock/gmock.h>
+
+#include "backends/reference/reference.h"
+#include "runtime/fake_device.h"
+#include "runtime/probe.h"
+#include "suri/error.h"
+
+namespace suri::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+/// With the last `gpu_layers` on `device`.
+std::vector<OperationCheck> divergences(const ModelShape& shape, FakeDevice& device,
+                                        int gpu_layers = 3) {
+  RandomModel model(shape);
+  const auto cpu = make_cpu_backend({});
+  auto checks = check_device(model.program, model.tokens(14, RandomModel::kVocabulary), true,
+                             place_split(model.program, {cpu.get(), &device}, {gpu_layers}),
+                             *make_reference_backend(1), {});
+  EXPECT_EQ(checks.size(), model.program.instructions.size());
+  std::erase_if(checks, [](const OperationCheck& check) { return !check.diverges(); });
+  return checks;
+}
+
+TEST(Check, PassesASoundDevice) {
+  FakeDevice device("gpu", false);
+  EXPECT_TRUE(
+      divergences({.type = WeightType::Q4_K, .width = 256, .window = 5, .experts = 4}, device)
+          .empty());
+}
+
+TEST(Check, NamesAWrongRotation) {
+  FakeDevice device("gpu", false);
+  device.spoil = [](Program& program) {
+    program.rotations[0].pairing = Rotation::Pairing::adjacent;
+  };
+  const auto found = divergences({}, device);
+  ASSERT_FALSE(found.empty());
+  EXPECT_EQ(found[0].kind, "RopeStore");
+  EXPECT_EQ(found[0].layer, 0);
+  EXPECT_EQ(divergences({}, device, 2).at(0).layer, 1);
+}
+
+TEST(Check, SeesAnErrorBesideALargeResidualAndOnlyThere) {
+  FakeDevice device("gpu", false);
+  device.spoil = [](Program& program) {
+    for (Instruction& instruction : program.instructions) {
+      if (instruction.name == "project" && instruction.layer == 1) {
+        std::get<Linear>(instruction.operation).scale = 1.02F;
+      }
+    }
+  };
+  const auto found = divergences({}, device);
+  ASSERT_EQ(found.size(), 1);
+  EXPECT_EQ(found[0].name, "project");
+  EXPECT_NEAR(found[0].error, 0.02, 1e-3);
+}
+
+TEST(Runner, ACutAnywhereChangesNothing) {
+  RandomModel model({.window = 9, .experts = 3});
+  const Program& program = model.program;
+  const auto tokens = model.tokens(20, RandomModel::kVocabulary);
+  const auto first = make_cpu_backend({});
+  const auto second = make_cpu_backend({});
+  const Floats expected = logits_alone(program, *first, tokens);
+  const std::vector<int> page = {0};
+  Batch batch;
+  batch.add(tokens, 0, {page, page});
+  for (int row = 0; row < 20; ++row) batch.keep(row, true);
+
+  const size_t end = program.instructions.size();
+  for (size_t at = 1; at < end; ++at) {
+    if (!can_cut_before(program, at)) continue;
+    Runner runner(
+        program,
+        {{first.get(), Cut::of(program, 0, at)}, {second.get(), Cut::of(program, at, end)}},
+        {20, 20, 20, {1, 1}}, {}, nullptr);
+    runner.run(batch);
+    Floats logits(expected.size());
+    runner.read(*program.logits, 0, logits);
+    EXPECT_TRUE(logits == expected) << "cut before " << at;
+  }
+}
+
+class Loading : public ::testing::Test {
+ protected:
+  Loading() {
+    set_log_handler([this](LogLevel, std::string_view line) { log_.emplace_back(line); });
+  }
+  ~Loading() override {
+    set_log_handler([](LogLevel, std::string_view) {});
+  }
+
+  /// What the probe throws.
+  std::string verdict(const Program& program, bool causal = true) {
+    try {
+      probe_gpu(program, place_whole(program, *devices_.gpu), devices_, causal);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "sound";
+  }
+
+  /// Spoils the last number that the instructions called `name` give, in the batches that `when`
+  /// picks.
+  void garble(const std::string& name, const std::function<bool(const Batch&, int width)>& when) {
+    gpu_.garble = [=](const Program& program, const Batch& batch, ValueId value,
+                      std::span<float> rows) {
+      for (const Instruction& instruction : program.instructions) {
+        if (instruction.name == name && operands(instruction.operation).outputs[0] == value &&
+            when(batch, program.values[value].width)) {
+          rows.back() += 5;
+        }
+      }
+    };
+  }
+
+  Deployment load(const LoadRequest& how) {
+    return load_deployment(std::array{&std::as_const(model_.program)}, devices_, request_, how);
+  }
+
+  RandomModel model_{{.type = WeightType::Q4_K, .width = 256, .window = 5, .experts = 4}};
+  FakeDevice cpu_{"cpu", true};
+  FakeDevice gpu_{"gpu", false};
+  Devices devices_{&cpu_, &gpu_};
+  PlanRequest request_{.context = 512};
+  std::vector<std::string> log_;
+};
+
+TEST_F(Loading, TheProbePassesOtherArithmeticInEveryFormat) {
+  const auto reference = make_reference_backend(1);
+  devices_.gpu = reference.get();
+  int round = 0;
+  for (const TypeInfo& info : all_types()) {
+    const bool causal = ++round % 4 != 0;
+    const RandomModel model({.type = info.type,
+                             .cache = round % 3 == 0 ? WeightType::Q8_0 : WeightType::F16,
+                             .width = std::max(32, info.block_values),
+                             .causal = causal,
+                             .window = causal ? 5 : 0,
+                             .experts = 3 * (round % 2)});
+    EXPECT_EQ(verdict(model.program, causal), "sound") << info.name;
+  }
+}
+
+TEST_F(Loading, TheProbeOfALargeModelIsSmallAndReadsNoWeight) {
+  for (const int experts : {0, 128}) {
+    gpu_.compiled_bytes = 0;
+    EXPECT_EQ(verdict(large_model({.layers = 100, .experts = experts})), "sound");
+    EXPECT_LT(gpu_.compiled_bytes, 64 << 20);
+  }
+}
+
+TEST_F(Loading, TheProbeSeesOneWrongNumberInAnyKindOfStep) {
+  garble("experts", [](const Batch& batch, int) { return batch.tokens.size() == 1; });
+  EXPECT_THAT(verdict(model_.program),
+              AllOf(HasSubstr("experts (Experts, Q4_K"), HasSubstr("1-row")));
+  garble("project", [](const Batch& batch, int) { return batch.tokens.size() > 64; });
+  EXPECT_THAT(verdict(model_.program), HasSubstr("project (Linear, F16 256 x 32)"));
+  garble("rope_store", [](const Batch& batch, int) { return batch.positions[0] > 1024; });
+  EXPECT_THAT(verdict(model_.program), HasSubstr("RopeStore"));
+  garble("attention", [](const Batch& batch, int) {
+    return batch.positions[0] > 0 && batch.sequences.size() > 1;
+  });
+  EXPECT_THAT(verdict(model_.program), HasSubstr("Attention"));
+  garble("output", [](const Batch&, int width) { return width > 65535; });
+  EXPECT_THAT(verdict(large_model({.layers = 1})), HasSubstr("128256 x 256"));
+}
+
+TEST_F(Loading, TheProbeSeesAnOptionThatIsIgnored) {
+  gpu_.spoil = [](Program& program) {
+    for (Instruction& instruction : program.instructions) {
+      if (auto* attention = std::get_if<Attention>(&instruction.operation)) attention->window = 0;
+    }
+  };
+  EXPECT_THAT(verdict(model_.program), HasSubstr("Attention"));
+}
+
+TEST_F(Loading, AWrongGpuIsLeftOnlyIfNobodyAskedForIt) {
+  EXPECT_EQ(load({}).memory.device, "gpu");
+  gpu_.spoil = [](Program& program) { program.rotations[0].pairing = Rotation::Pairing::adjacent; };
+  EXPECT_THAT([&] { load({}); }, ThrowsMessage<Error>(HasSubstr("gpu computes rope_store")));
+  const Deployment deployment = load({.may_leave_gpu = true});
+  EXPECT_EQ(deployment.memory.device, "cpu");
+  EXPECT_NE(deployment.parts[0].runner, nullptr);
+  EXPECT_THAT(log_, Contains(AllOf(HasSubstr("rope_store"), HasSubstr("using the CPU"))));
+}
+
+TEST_F(Loading, AGpuThatFailsAfterTheProbeIsLeftButAnAbandonedLoadStops) {
+  int calls = 0;
+  const auto abandon = [&](auto&&...) {
+    ++calls;
+    throw Error("enough");
+  };
+  EXPECT_THROW(load({.may_leave_gpu = true, .progress = abandon}), Error);
+  EXPECT_EQ(calls, 1);
+  gpu_.spoil = [&](Program& program) {
+    if (program.logits) throw Error("out of device memory");
+  };
+  EXPECT_EQ(load({.may_leave_gpu = true}).memory.device, "cpu");
+  EXPECT_THAT(log_, Contains(HasSubstr("out of device memory")));
+}
+
+TEST_F(Loading, SaysWhatGaveWay) {
+  request_.vram_limit = 1;
+  load({});
+  EXPECT_THAT(log_, Contains(HasSubstr("no part of the model fits on gpu")));
+  EXPECT_EQ(gpu_.compiled_bytes, 0);
+  request_.vram_limit = 0;
+  gpu_.lacks = [](const Operation& op) { return std::holds_alternative<Route>(op); };
+  EXPECT_EQ(load({}).memory.device, "gpu + cpu");
+  EXPECT_THAT(log_, Contains(HasSubstr("cannot run this model's route")).Times(1));
+}
+
+}  // namespace
+}  // namespace suri::testing
