@@ -1,3 +1,11 @@
+function(suri_gtest_program target)
+  target_include_directories(${target} PRIVATE tests)
+  target_link_libraries(${target} PRIVATE GTest::gmock_main)
+  # Tests spend their time in the library, so optimising them would only slow the build.
+  target_compile_options(${target} PRIVATE -O0)
+  add_dependencies(unit_tests ${target})
+endfunction()
+
 # suri_layer(NAME [USES layers...] [LINKS libraries...])
 #
 # Builds src/NAME into the static library suri_NAME and, with SURI_TESTS, the C++ files of
@@ -14,11 +22,8 @@ function(suri_layer name)
   file(GLOB tests CONFIGURE_DEPENDS tests/${name}/*.cpp)
   if(SURI_TESTS AND tests)
     add_executable(${name}_test ${tests})
-    target_include_directories(${name}_test PRIVATE tests)
-    target_link_libraries(${name}_test PRIVATE suri_${name} GTest::gmock_main)
-    # Tests spend their time in the library, so optimising them would only slow the build.
-    target_compile_options(${name}_test PRIVATE -O0)
-    add_dependencies(unit_tests ${name}_test)
+    target_link_libraries(${name}_test PRIVATE suri_${name})
+    suri_gtest_program(${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   endif()
 

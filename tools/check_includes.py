@@ -23,6 +23,7 @@ LAYERS: dict[str, list[str]] = {
     "hub": ["base"],
     "convert": ["formats", "text"],
     "api": ["engine", "backends", "hub", "convert"],
+    "c_api": [],
     "server": [],
     "cli": ["server"],
 }
@@ -37,7 +38,7 @@ VALUE_HEADERS = {
     "sampling.h",
     "token.h",
 }
-API_USERS = {"api", "server", "cli"}
+API_USERS = {"api", "c_api", "server", "cli"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
@@ -46,7 +47,9 @@ def reachable(layer: str) -> set[str]:
 
 
 def allowed(source: Path, target: Path) -> bool:
-    """Both paths start at the root: src/LAYER/... or include/suri/..."""
+    """Both paths start at the root: src/LAYER/..., include/suri/... or python/..."""
+    if source.parts[0] == "python":
+        return target.parts[0] in ("include", "python")
     if source.parts[0] == "include":
         needs_value_header = source.name in VALUE_HEADERS
         return target.parts[0] == "include" and (
@@ -67,7 +70,8 @@ def resolve(root: Path, source: Path, name: str) -> Path | None:
 
 
 def violations(root: Path) -> Iterator[str]:
-    for path in sorted([*root.glob("include/**/*.*"), *root.glob("src/**/*.*")]):
+    patterns = ["include/**/*.*", "src/**/*.*", "python/**/*.cpp", "python/**/*.h"]
+    for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
         source = path.relative_to(root)
         if source.parts[0] == "src" and source.parts[1] not in LAYERS:
             yield f"{source}: {source.parts[1]} is not a known layer"

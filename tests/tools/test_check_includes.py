@@ -36,6 +36,8 @@ def test_allowed(tmp_path, layer, name):
         ("src/models/x.cpp", "backends/cpu/a.h", "src/backends/cpu/a.h"),
         ("src/engine/x.cpp", "suri/model.h", "include/suri/model.h"),
         ("src/cli/x.cpp", "base/a.h", "src/base/a.h"),
+        ("src/c_api/x.cpp", "base/a.h", "src/base/a.h"),
+        ("python/x.cpp", "base/a.h", "src/base/a.h"),
         ("src/server/x.cpp", "cli/a.h", "src/cli/a.h"),
         ("include/suri/model.h", "base/a.h", "src/base/a.h"),
         ("include/suri/token.h", "suri/model.h", "include/suri/model.h"),

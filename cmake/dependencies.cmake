@@ -1,0 +1,57 @@
+# Finds the libraries that are compiled in. With SURI_FETCH_DEPENDENCIES, Debian's packages of those
+# that are missing are first unpacked into the build folder: pip has no other way to get them.
+if(SURI_FETCH_DEPENDENCIES)
+  set(debian ${PROJECT_BINARY_DIR}/debian)
+  set(groups libraries)
+  if(SURI_PYTHON)
+    find_package(Python REQUIRED COMPONENTS Interpreter)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c
+                            "import sysconfig; print(sysconfig.get_path('include'), end='')"
+                    OUTPUT_VARIABLE python_headers)
+    if(NOT EXISTS ${python_headers}/Python.h)
+      set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+      list(APPEND groups ${python})
+      set(Python_INCLUDE_DIR ${debian}/usr/include/${python})
+    endif()
+  endif()
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/install-packages --into ${debian}
+                          ${groups} RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR "The packages named above could not be downloaded. Install them and retry.")
+  endif()
+  if(EXISTS ${debian}/usr)
+    list(PREPEND CMAKE_PREFIX_PATH ${debian}/usr)
+    include_directories(SYSTEM ${debian}/usr/include
+                        ${debian}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
+  endif()
+endif()
+
+set(missing "")
+foreach(header boost/beast.hpp CLI/CLI.hpp curl/curl.h fmt/core.h nlohmann/json.hpp)
+  unset(folder)
+  find_path(folder ${header} NO_CACHE)
+  if(NOT folder)
+    list(APPEND missing ${header})
+  endif()
+endforeach()
+
+macro(suri_static_library variable archive)
+  find_library(${variable} ${archive})
+  if(NOT ${variable})
+    list(APPEND missing ${archive})
+  endif()
+endmacro()
+suri_static_library(PCRE2 libpcre2-8.a)
+suri_static_library(UTF8PROC libutf8proc.a)
+suri_static_library(CRYPTO libcrypto.a)
+suri_static_library(EDIT libedit.a)
+suri_static_library(TINFO libtinfo.a)
+suri_static_library(BSD libbsd.a)
+suri_static_library(MD libmd.a)
+
+if(missing)
+  list(JOIN missing ", " missing)
+  message(FATAL_ERROR "suri needs these headers and static libraries: ${missing}. On Debian or "
+                      "Ubuntu, run scripts/install-packages build. Elsewhere, install your "
+                      "system's packages of them, or use a wheel, which needs none.")
+endif()

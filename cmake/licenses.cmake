@@ -1,0 +1,29 @@
+# Installs the notices of the libraries that are compiled in, as Debian's packages give them.
+
+# suri_license(NAME FILES...): the first of the files that exists under a prefix's share/.
+function(suri_license name)
+  find_file(notice NAMES ${ARGN} PATH_SUFFIXES share NO_CACHE)
+  if(NOT notice)
+    message(WARNING "No licence text was found for ${name}. Add it before distributing this build.")
+    return()
+  endif()
+  file(REAL_PATH ${notice} notice)
+  install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party RENAME ${name})
+  install(FILES ${notice} DESTINATION suri/third-party RENAME ${name}
+          COMPONENT python EXCLUDE_FROM_ALL)
+endfunction()
+
+suri_license(boost doc/libboost1.81-dev/copyright doc/libboost-dev/copyright)
+suri_license(cli11 doc/libcli11-dev/copyright)
+suri_license(fmt doc/libfmt-dev/copyright)
+suri_license(libbsd doc/libbsd-dev/copyright)
+suri_license(libedit doc/libedit-dev/copyright doc/libedit2/copyright)
+suri_license(libmd doc/libmd-dev/copyright)
+suri_license(ncurses doc/libtinfo6/copyright)
+suri_license(nlohmann-json doc/nlohmann-json3-dev/copyright)
+suri_license(openssl doc/libssl-dev/copyright)
+suri_license(pcre2 doc/libpcre2-dev/copyright)
+suri_license(utf8proc doc/libutf8proc-dev/copyright)
+suri_license(vulkan-headers doc/libvulkan-dev/copyright)
+# Some of the notices only point to this text.
+suri_license(Apache-2.0 common-licenses/Apache-2.0)

@@ -1,0 +1,198 @@
+#include <optional>
+#include <utility>
+
+#include "c_api/boundary.h"
+
+struct suri_generation {  // NOLINT(readability-identifier-naming)
+  suri::Generation stream;
+  /// A chat's, until its reply ends.
+  std::optional<suri::ReplyParser> parser;
+  // What the last update points into.
+  std::string text;
+  std::string reasoning;
+  std::vector<suri_token> tokens;
+};
+
+namespace suri::c_api {
+namespace {
+
+suri_generate_options default_generate_options() {
+  const Request request;
+  const SamplingOptions& sampling = request.sampling;
+  return {.seed = SURI_RANDOM_SEED,
+          .max_tokens = request.max_tokens,
+          .ignore_eos = request.ignore_eos,
+          .temperature = sampling.temperature,
+          .top_k = sampling.top_k,
+          .top_p = sampling.top_p,
+          .min_p = sampling.min_p,
+          .repeat_last_n = sampling.repeat_last_n,
+          .repeat_penalty = sampling.repeat_penalty,
+          .frequency_penalty = sampling.frequency_penalty,
+          .presence_penalty = sampling.presence_penalty};
+}
+
+SamplingOptions sampling_options(const suri_generate_options& given) {
+  SamplingOptions sampling;
+  if (given.seed != SURI_RANDOM_SEED) sampling.seed = given.seed;
+  sampling.temperature = given.temperature;
+  sampling.top_k = given.top_k;
+  sampling.top_p = given.top_p;
+  sampling.min_p = given.min_p;
+  sampling.repeat_last_n = given.repeat_last_n;
+  sampling.repeat_penalty = given.repeat_penalty;
+  sampling.frequency_penalty = given.frequency_penalty;
+  sampling.presence_penalty = given.presence_penalty;
+  for (const auto& entry : array(given.logit_bias, given.logit_bias_count, "logit_bias")) {
+    sampling.logit_bias.emplace_back(entry.token, entry.bias);
+  }
+  return sampling;
+}
+
+Request make_request(const suri_generate_options& given) {
+  Request request;
+  request.max_tokens = given.max_tokens;
+  request.ignore_eos = given.ignore_eos != 0;
+  request.sampling = sampling_options(given);
+  request.stop = strings(given.stop, given.stop_count, "stop");
+  assign(request.grammar, given.grammar);
+  assign(request.json_schema, given.json_schema);
+  return request;
+}
+
+suri_generation* start_completion(Model& model, std::vector<Token> prompt,
+                                  const suri_generate_options* options) {
+  Request request = make_request(read_options(options, default_generate_options()));
+  request.prompt = std::move(prompt);
+  return new suri_generation{model.generate(std::move(request))};
+}
+
+suri_generation* start_chat(Model& model, std::span<const suri_message> messages,
+                            const suri_generate_options* options) {
+  const suri_generate_options given = read_options(options, default_generate_options());
+  Request request = make_request(given);
+  ChatRequest conversation;
+  for (const suri_message& message : messages) {
+    conversation.messages.push_back({.role = required(message.role, "a message's role"),
+                                     .content = required(message.content, "a message's content")});
+  }
+  // In a chat these govern the answer alone, and leave the model free to reason first.
+  conversation.grammar = std::exchange(request.grammar, {});
+  conversation.json_schema = std::exchange(request.json_schema, {});
+  assign(conversation.template_variables, given.template_variables);
+  Chat chat = model.vocabulary().chat(conversation, std::move(request));
+  return new suri_generation{model.generate(std::move(chat.request)), std::move(chat.parser)};
+}
+
+int32_t finish_code(const Summary& summary) {
+  switch (summary.reason) {
+    case FinishReason::end_of_text:
+      return SURI_FINISH_END_OF_TEXT;
+    case FinishReason::stop_string:
+      return SURI_FINISH_STOP_STRING;
+    case FinishReason::max_tokens:
+      return SURI_FINISH_MAX_TOKENS;
+    case FinishReason::context_full:
+      return SURI_FINISH_CONTEXT_FULL;
+    case FinishReason::cancelled:
+      return SURI_FINISH_CANCELLED;
+    case FinishReason::error:
+      break;
+  }
+  throw Error(summary.detail);
+}
+
+void add_deltas(suri_generation& generation, const std::vector<ChatDelta>& deltas) {
+  for (const ChatDelta& delta : deltas) {
+    const bool is_reasoning = delta.kind == ChatDelta::Kind::reasoning;
+    (is_reasoning ? generation.reasoning : generation.text) += delta.text;
+  }
+}
+
+void keep_output(suri_generation& generation, const Update& update) {
+  generation.tokens.clear();
+  for (const GeneratedToken& token : update.tokens) generation.tokens.push_back(token.token);
+  generation.reasoning.clear();
+  if (!generation.parser) {
+    generation.text = update.text;
+    return;
+  }
+  generation.text.clear();
+  add_deltas(generation, generation.parser->push(update.text));
+  if (update.summary) {
+    add_deltas(generation, generation.parser->finish());
+    generation.parser.reset();
+  }
+}
+
+suri_update next_update(suri_generation& generation) {
+  const Update update = generation.stream.next();
+  keep_output(generation, update);
+  const Summary summary = update.summary.value_or(Summary());
+  return {.text = generation.text.c_str(),
+          .text_length = generation.text.size(),
+          .reasoning = generation.reasoning.c_str(),
+          .reasoning_length = generation.reasoning.size(),
+          .tokens = generation.tokens.data(),
+          .token_count = generation.tokens.size(),
+          .finish = update.summary ? finish_code(summary) : SURI_UNFINISHED,
+          .prompt_tokens = summary.prompt_tokens,
+          .cached_tokens = summary.cached_tokens,
+          .generated_tokens = summary.generated_tokens,
+          .seed = summary.seed};
+}
+
+}  // namespace
+
+extern "C" {
+
+suri_status suri_generate_options_init(suri_generate_options* options, size_t size) {
+  return guarded([&] { write_struct(default_generate_options(), options, size, "options"); });
+}
+
+suri_status suri_generate(suri_model* model, const char* prompt,
+                          const suri_generate_options* options, suri_generation** generation) {
+  return guarded([&] {
+    *required(generation, "generation") = nullptr;
+    const Vocabulary& vocabulary = required(model, "model")->vocabulary();
+    *generation = start_completion(
+        *model, vocabulary.tokenize(required(prompt, "prompt"), {.add_special = true}), options);
+  });
+}
+
+suri_status suri_generate_from_tokens(suri_model* model, const suri_token* prompt, size_t count,
+                                      const suri_generate_options* options,
+                                      suri_generation** generation) {
+  return guarded([&] {
+    *required(generation, "generation") = nullptr;
+    const std::span tokens = array(prompt, count, "prompt");
+    *generation =
+        start_completion(*required(model, "model"), {tokens.begin(), tokens.end()}, options);
+  });
+}
+
+suri_status suri_chat(suri_model* model, const suri_message* messages, size_t count,
+                      const suri_generate_options* options, suri_generation** generation) {
+  return guarded([&] {
+    *required(generation, "generation") = nullptr;
+    *generation =
+        start_chat(*required(model, "model"), array(messages, count, "messages"), options);
+  });
+}
+
+suri_status suri_generation_next(suri_generation* generation, suri_update* update) {
+  return guarded([&] {
+    // Before the update is taken, so that a refused call loses no text.
+    check_size(required(update, "update")->size, "update");
+    write_struct(next_update(*required(generation, "generation")), update, update->size, "update");
+  });
+}
+
+suri_status suri_generation_cancel(suri_generation* generation) {
+  return guarded([&] { required(generation, "generation")->stream.cancel(); });
+}
+
+void suri_generation_free(suri_generation* generation) { delete generation; }
+
+}  // extern "C"
+}  // namespace suri::c_api
