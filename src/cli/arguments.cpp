@@ -9,6 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/device_flags.h"
 #include "cli/flag_values.h"
 #include "cli/flags.h"
 
@@ -30,19 +31,23 @@ std::vector<Command> commands() {
       {"run",
        "Chat with a model, or answer one prompt",
        run_command,
-       {source_flags, input_flags, chat_flags, template_flags, load_flags, sampling_flags,
-        grammar_flags}},
+       {source_flags, input_flags, chat_flags, template_flags, load_flags, device_flags,
+        sampling_flags, grammar_flags}},
       {"serve",
        "Serve a model over HTTP",
        serve_command,
-       {source_flags, serve_flags, template_flags, load_flags, sampling_flags, grammar_flags}},
+       {source_flags, serve_flags, template_flags, load_flags, device_flags, sampling_flags,
+        grammar_flags}},
       {"embed",
        "Turn each line of a text into a vector",
        embed_command,
-       {source_flags, input_flags, embed_flags, load_flags}},
+       {source_flags, input_flags, embed_flags, load_flags, device_flags}},
       {"pull", "Download a model and print its path", pull_command, {source_flags}},
       {"convert", "Write a model as a GGUF file of one type", convert_command, {convert_flags}},
-      {"info", "Show a model's metadata and memory plan", info_command, {source_flags, load_flags}},
+      {"info",
+       "Show a model's metadata and memory plan",
+       info_command,
+       {source_flags, load_flags, device_flags}},
       {"tokenize",
        "Show the tokens of a text",
        tokenize_command,
@@ -50,21 +55,23 @@ std::vector<Command> commands() {
       {"perplexity",
        "Measure how well a model predicts a text",
        perplexity_command,
-       {source_flags, input_flags, perplexity_flags, load_flags}},
+       {source_flags, input_flags, perplexity_flags, load_flags, device_flags}},
       {"bench",
        "Measure prefill and decode speed",
        bench_command,
-       {source_flags, bench_flags, load_flags}},
+       {source_flags, bench_flags, load_flags, device_flags}},
       {"check",
        "Compare a device's arithmetic with the reference's",
        check_command,
-       {source_flags, load_flags}},
+       {source_flags, load_flags, device_flags}},
+      {"devices", "List the CPU and the GPUs", devices_command, {}},
   };
 }
 
 // llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them.
-constexpr GroupMaker kCommonGroups[] = {source_flags, load_flags,     input_flags,   sampling_flags,
-                                        chat_flags,   template_flags, grammar_flags, ignored_flags};
+constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags,     device_flags,
+                                        input_flags,    sampling_flags, chat_flags,
+                                        template_flags, grammar_flags,  ignored_flags};
 
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
@@ -90,8 +97,10 @@ class Parser {
       : app_(command.summary, "suri " + command.name),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0) {
     app_.formatter(std::make_shared<Formatter>());
-    app_.add_option("MODEL", arguments.model,
-                    "A GGUF file, a Hugging Face folder or owner/repo[:quant]");
+    if (command.function != devices_command) {
+      app_.add_option("MODEL", arguments.model,
+                      "A GGUF file, a Hugging Face folder or owner/repo[:quant]");
+    }
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
       app_.add_option("TYPE", arguments.type, "The same as --type");
@@ -233,7 +242,7 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (command.name != name) continue;
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
-    if (arguments.model.empty()) {
+    if (arguments.model.empty() && command.function != devices_command) {
       throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
     }
     if (!arguments.hub_file.empty()) arguments.model += ":" + arguments.hub_file;

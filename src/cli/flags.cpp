@@ -145,7 +145,6 @@ FlagGroup load_flags(Arguments& arguments) {
   return {
       "Loading",
       {
-          {"-dev --device", "NAME", "auto, cpu, cpu:portable or reference", text(load.device)},
           {"-t --threads", "N", "Threads (default -1: one a physical core)",
            count_or_default(load.threads)},
           {"-c --ctx-size --contextsize", "N",
@@ -160,8 +159,6 @@ FlagGroup load_flags(Arguments& arguments) {
           {"-ub --ubatch-size", "N", "The same; the smaller hint wins",
            batch_hint(load.batch_tokens)},
           {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", ignore},
-          {"-ngl --gpu-layers --n-gpu-layers", "N", "Accepted; every layer runs on --device",
-           ignore},
           {"-md --model-draft", "MODEL", "A smaller model that guesses ahead",
            text(load.draft_model)},
           {"--draft-max --draft --draft-n", "N",
