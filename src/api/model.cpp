@@ -4,6 +4,7 @@
 
 #include "api/setup.h"
 #include "api/source.h"
+#include "api/speculation.h"
 #include "api/vocabulary.h"
 #include "engine/embedding_task.h"
 #include "engine/engine.h"
@@ -13,13 +14,13 @@ namespace suri {
 
 struct Model::State {
   State(const Gguf& file, const LoadOptions& options)
-      : setup(file, options),
+      : setup(set_up_with_draft(file, options)),
         info(naming(file, [&] { return describe_model(file); })),
         vocabulary(std::make_shared<Vocabulary::State>(file, options)),
         deployment(setup.load(options.profile ? &profiler : nullptr)),
         limits{std::min(setup.network.vocabulary, vocabulary.size()), deployment.memory.context},
         engine(setup.network.program, *deployment.parts[0].runner, deployment.parts[0].plan,
-               setup.network.causal) {}
+               setup.network.causal, make_guesser(setup, deployment, options)) {}
 
   const Tokenizer& tokenizer() const { return vocabulary.state_->tokenizer; }
 
@@ -52,7 +53,7 @@ ModelInfo Model::inspect(const std::string& source, const LoadOptions& options) 
 }
 
 MemoryPlan Model::plan(const std::string& source, const LoadOptions& options) {
-  return Setup(open_model(source, options), options).plan();
+  return set_up_with_draft(open_model(source, options), options).plan();
 }
 
 std::vector<OperationCheck> Model::check(const std::string& source, const LoadOptions& options) {

@@ -7,11 +7,12 @@
 
 namespace suri {
 
-Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool causal)
+Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool causal,
+               std::unique_ptr<Guesser> guesser)
     : program_(program),
       runner_(runner),
-      cache_(plan.capacity.pages, plan.idle_pages, program.window,
-             [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); }),
+      guesser_(std::move(guesser)),
+      cache_(plan, program.window, runner),
       scheduler_(plan, causal, cache_),
       thread_([this] { serve(); }) {}
 
@@ -76,17 +77,19 @@ void Engine::serve() {
 }
 
 void Engine::step() {
-  scheduler_.plan_step(batch_);
-  assert(!batch_.tokens.empty());
+  const Scheduler::Load load = scheduler_.plan_step();
+  assert(load.rows > 0);
+  if (guesser_) guesser_->guess(scheduler_.running(), load);
+  scheduler_.fill(batch_);
   publish_activity();
   runner_.run(batch_);
   for (Scheduler::Entry& entry : scheduler_.running()) {
     if (entry.rows == 0) continue;
-    cache_.commit(entry.lease,
-                  std::span(entry.task->tokens).first(entry.lease.length + entry.rows));
-    if (const std::optional<std::string> error = deliver(entry)) {
+    const std::optional<std::string> error = deliver(entry);
+    const bool is_done = scheduler_.settle(entry);
+    if (error) {
       scheduler_.retire(entry)->fail(*error);
-    } else if (entry.lease.length == std::ssize(entry.task->tokens)) {
+    } else if (is_done) {
       scheduler_.retire(entry)->complete();
     }
   }
@@ -94,17 +97,37 @@ void Engine::step() {
 
 std::optional<std::string> Engine::deliver(Scheduler::Entry& entry) {
   Task& task = *entry.task;
+  task.guessed.made += static_cast<int>(entry.guesses.size());
+  size_t length = task.tokens.size();
+  int result = entry.first_result;
+  for (int i = 0; i < entry.results; ++i) {
+    if (auto error = deliver_row(task, result++)) return error;
+  }
+  // A guess's row counts only if the task, choosing as it always does, has added that very token.
+  for (const Token guess : entry.guesses) {
+    if (task.tokens.size() != ++length || task.tokens.back() != guess) break;
+    ++task.guessed.right;
+    if (auto error = deliver_row(task, result++)) return error;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Engine::deliver_row(Task& task, int result) {
   const ValueId value = (task.wants_logits ? program_.logits : program_.hidden).value();
   row_.resize(program_.values[value].width);
-  for (int i = 0; i < entry.results; ++i, ++task.wanted_begin) {
-    runner_.read(value, entry.first_result + i, row_);
-    try {
-      task.take(row_);
-    } catch (const std::exception& error) {
-      return error.what();
-    } catch (...) {
-      return "a callback threw something that is not a std::exception";
-    }
+  runner_.read(value, result, row_);
+  try {
+    task.take(row_);
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "a callback threw something that is not a std::exception";
+  }
+  if (const auto length = static_cast<int>(task.tokens.size()); length <= task.wanted_begin) {
+    task.wanted_begin = length - 1;  // it has gone back
+    task.wanted_end = length;
+  } else {
+    ++task.wanted_begin;
   }
   return std::nullopt;
 }

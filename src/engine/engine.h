@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "engine/guesser.h"
 #include "engine/scheduler.h"
 #include "runtime/runner.h"
 
@@ -16,7 +17,9 @@ namespace suri {
 /// The thread that runs a model: it takes tasks from any thread, and steps until they are done.
 class Engine {
  public:
-  Engine(const Program& program, Runner& runner, const Plan& plan, bool causal);
+  /// `guesser` is null for no speculative decoding.
+  Engine(const Program& program, Runner& runner, const Plan& plan, bool causal,
+         std::unique_ptr<Guesser> guesser = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   /// Abandons the tasks that are left.
@@ -36,9 +39,11 @@ class Engine {
   void step();
   /// Gives a task its results, and returns its error, if any.
   std::optional<std::string> deliver(Scheduler::Entry& entry);
+  std::optional<std::string> deliver_row(Task& task, int result);
 
   const Program& program_;
   Runner& runner_;
+  std::unique_ptr<Guesser> guesser_;
   PageCache cache_;
   Scheduler scheduler_;
   Batch batch_;

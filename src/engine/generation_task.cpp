@@ -1,28 +1,17 @@
 #include "engine/generation_task.h"
 
 #include <algorithm>
-#include <limits>
+#include <deque>
 
 #include "base/stopwatch.h"
-#include "sampling/grammar/constraint.h"
+#include "engine/token_chooser.h"
 #include "sampling/logprobs.h"
-#include "sampling/sampler.h"
 #include "text/reply_text.h"
 
 namespace suri {
 namespace {
 
 constexpr size_t kMaxPreservedTokens = 256;
-
-Sampler make_sampler(const Request& request, const Tokenizer& tokenizer, int vocabulary) {
-  SamplingOptions options = request.sampling;
-  for (const Token token : tokenizer.end_tokens()) {
-    if (request.ignore_eos && token < vocabulary) {
-      options.logit_bias.emplace_back(token, -std::numeric_limits<float>::infinity());
-    }
-  }
-  return {options, vocabulary, [&](Token token) { return tokenizer.piece(token, true); }};
-}
 
 class GenerationTask final : public Task {
  public:
@@ -32,20 +21,17 @@ class GenerationTask final : public Task {
         tokenizer_(tokenizer),
         limits_(limits),
         channel_(std::move(channel)),
-        sampler_(make_sampler(request_, tokenizer, limits.vocabulary)),
+        chooser_(request_, tokenizer, grammar_tokens, limits.vocabulary),
         text_(std::move(request_.stop)) {
-    if (!request_.grammar.empty() || !request_.json_schema.empty()) {
-      const grammar::TokenIndex& index = grammar_tokens.get(tokenizer, limits.vocabulary);
-      constraint_.emplace(grammar_tokens.compiler.compile(request_, index), request_, index);
-    }
     tokens = std::move(request_.prompt);
     uses_cache = request_.cache_prompt;
     const auto length = static_cast<int>(tokens.size());
     // The logits at a position score the token after it.
     wanted_begin = std::min(request_.score_prompt_from.value_or(length), length) - 1;
     wanted_end = request_.max_tokens == 0 ? length - 1 : length;
+    if (!request_.banned_phrases.empty()) revocable_from = length - 1;
     summary_ = {
-        .reason = FinishReason::max_tokens, .seed = sampler_.seed(), .prompt_tokens = length};
+        .reason = FinishReason::max_tokens, .seed = chooser_.seed(), .prompt_tokens = length};
   }
 
   bool cancelled() const override { return channel_->cancelled(); }
@@ -62,22 +48,64 @@ class GenerationTask final : public Task {
       summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_sum_exp(logits));
       return;
     }
-    // A grammar that is finished already matches only the empty text.
-    std::optional<GeneratedToken> choice = grammar_is_finished() ? std::nullopt : choose(logits);
-    if (!choice) {
+    TokenChooser::Choice choice = chooser_.choose(logits, tokens);
+    if (choice.token) {
+      add(std::move(*choice.token));
+    } else if (choice.abandoned > 0) {
+      go_back(choice.abandoned);
+    } else {
       summary_.reason = FinishReason::end_of_text;
-      return;
     }
-    GeneratedToken chosen = std::move(*choice);
+  }
+
+  int guess_limit() const override {
+    const int positions = limits_.context - static_cast<int>(tokens.size());
+    if (request_.max_tokens < 0) return positions;
+    return std::min(positions, request_.max_tokens - summary_.generated_tokens - 1);
+  }
+
+  std::optional<Token> imitate(std::span<float> row, std::span<const Token> guesses) override {
+    const size_t length = tokens.size();
+    tokens.insert(tokens.end(), guesses.begin(), guesses.end());
+    const std::optional<Token> guess =
+        chooser_.imitate(row.first(limits_.vocabulary), tokens, guesses.empty());
+    tokens.resize(length);
+    return guess;
+  }
+
+  void complete() override {
+    if (summary_.generated_tokens == 0) count_time();
+    flush();
+    if (text_.stopped_by()) return end(FinishReason::stop_string, *text_.stopped_by());
+    end(summary_.reason, "");
+  }
+
+  void abandon() override {
+    flush();
+    end(FinishReason::cancelled, "");
+  }
+
+  void fail(const std::string& message) override {
+    release(0);
+    end(FinishReason::error, message);
+  }
+
+ private:
+  /// A token that has been chosen but not sent, since it may begin a banned phrase.
+  struct Held {
+    GeneratedToken token;
+    ReplyText::Place before;
+    std::string text;
+  };
+
+  void add(GeneratedToken chosen) {
     const Token token = chosen.token;
     count_time();
     ++summary_.generated_tokens;
+    Held& held = held_.emplace_back(Held{std::move(chosen), text_.place()});
+    held.text = text_.push(chooser_.text_of(token));
 
-    const bool is_end = tokenizer_.ends_reply(token);
-    if (!is_end) unsent_.text += text_.push(shown_text(token));
-    unsent_.tokens.push_back(std::move(chosen));
-    if (constraint_ && !is_end) constraint_->accept(token);
-    if (is_end || grammar_is_finished()) {
+    if (tokenizer_.ends_reply(token) || chooser_.grammar_is_finished()) {
       summary_.reason = FinishReason::end_of_text;
     } else if (summary_.generated_tokens == request_.max_tokens || text_.stopped_by()) {
       summary_.reason = FinishReason::max_tokens;  // unless `complete` finds a stop string
@@ -85,56 +113,44 @@ class GenerationTask final : public Task {
       summary_.reason = FinishReason::context_full;
     } else {
       tokens.push_back(token);
+      if (!request_.banned_phrases.empty()) revocable_from = wanted_end - chooser_.held();
       ++wanted_end;
-      send();
+      release(chooser_.held());
+      if (!unsent_.tokens.empty()) send();
     }
   }
 
-  void complete() override {
-    if (summary_.generated_tokens == 0) count_time();
+  void go_back(int count) {
+    text_.go_back((held_.end() - count)->before);
+    held_.erase(held_.end() - count, held_.end());
+    tokens.resize(tokens.size() - count);
+    summary_.generated_tokens -= count;
+  }
+
+  /// Makes all but the last `kept` tokens ready to send.
+  void release(size_t kept) {
+    for (; held_.size() > kept; held_.pop_front()) {
+      unsent_.text += held_.front().text;
+      unsent_.tokens.push_back(std::move(held_.front().token));
+    }
+  }
+
+  void flush() {
+    release(0);
     unsent_.text += text_.flush();
-    if (text_.stopped_by()) return end(FinishReason::stop_string, *text_.stopped_by());
-    end(summary_.reason, "");
-  }
-
-  void abandon() override {
-    unsent_.text += text_.flush();
-    end(FinishReason::cancelled, "");
-  }
-
-  void fail(const std::string& message) override { end(FinishReason::error, message); }
-
- private:
-  bool grammar_is_finished() const { return constraint_ && constraint_->finished(); }
-
-  std::string_view shown_text(Token token) const {
-    const std::string_view text = tokenizer_.piece(token, true);
-    const std::vector<std::string>& preserved = request_.preserved_tokens;
-    if (std::find(preserved.begin(), preserved.end(), text) != preserved.end()) return text;
-    return tokenizer_.piece(token, request_.render_special);
-  }
-
-  /// Nothing if `steer` ends the reply.
-  std::optional<GeneratedToken> choose(std::span<float> logits) {
-    std::vector<float> own;  // the model's, for log-probabilities
-    if (request_.top_logprobs) own.assign(logits.begin(), logits.end());
-    if (request_.steer && !request_.steer(tokens, logits)) return std::nullopt;
-    if (constraint_) constraint_->apply(logits);
-    const Token token = sampler_.sample(logits, tokens);
-    if (!request_.top_logprobs) return GeneratedToken{token};
-    const float log_total = log_sum_exp(own);
-    return GeneratedToken{token, own[token] - log_total,
-                          top_logprobs(own, log_total, *request_.top_logprobs)};
   }
 
   void count_time() {
-    (summary_.generated_tokens == 0 ? summary_.prompt_seconds : summary_.generation_seconds) +=
+    (prompt_is_timed_ ? summary_.generation_seconds : summary_.prompt_seconds) +=
         watch_ ? watch_->lap() : 0;
+    prompt_is_timed_ = true;
   }
 
   void end(FinishReason reason, const std::string& detail) {
     summary_.reason = reason;
     summary_.detail = detail;
+    summary_.drafted_tokens = guessed.made;
+    summary_.accepted_tokens = guessed.right;
     unsent_.summary = std::move(summary_);
     send();
   }
@@ -153,28 +169,16 @@ class GenerationTask final : public Task {
   const Tokenizer& tokenizer_;
   Limits limits_;
   std::shared_ptr<Channel> channel_;
-  Sampler sampler_;
-  std::optional<grammar::Constraint> constraint_;
+  TokenChooser chooser_;
   ReplyText text_;
+  std::deque<Held> held_;
   Summary summary_;
   Update unsent_;
   std::optional<Stopwatch> watch_;
+  bool prompt_is_timed_ = false;
 };
 
 }  // namespace
-
-const grammar::TokenIndex& GrammarTokens::get(const Tokenizer& tokenizer, int vocabulary) {
-  using Kind = grammar::TokenText::Kind;
-  const std::lock_guard lock(mutex_);
-  if (index_) return *index_;
-  std::vector<grammar::TokenText> texts;
-  texts.reserve(vocabulary);
-  for (Token token = 0; token < vocabulary; ++token) {
-    const Kind kind = tokenizer.piece(token, false).empty() ? Kind::control : Kind::text;
-    texts.push_back({tokenizer.piece(token, true), tokenizer.ends_reply(token) ? Kind::end : kind});
-  }
-  return index_.emplace(std::move(texts));
-}
 
 std::unique_ptr<Task> make_generation_task(Request request, const Tokenizer& tokenizer,
                                            GrammarTokens& grammar_tokens, const Limits& limits,

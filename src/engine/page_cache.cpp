@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/plan.h"
-
 namespace suri {
 namespace {
 
@@ -13,6 +11,16 @@ int common_length(std::span<const Token> a, std::span<const Token> b) {
 }
 
 }  // namespace
+
+int Lease::add_to(Batch& batch, std::span<const Token> tokens) {
+  const int first_row = batch.add(tokens, computed(), {pages.full, pages.window});
+  tentative.insert(tentative.end(), tokens.begin(), tokens.end());
+  return first_row;
+}
+
+PageCache::PageCache(const Plan& plan, int window, Runner& runner)
+    : PageCache(plan.capacity.pages, plan.idle_pages, window,
+                [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); }) {}
 
 PageCache::PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page)
     : pools_{PagePool(pages.full, idle_pages), PagePool(pages.window, idle_pages)},
@@ -100,6 +108,15 @@ bool PageCache::reserve(Lease& lease, int end) {
   return true;
 }
 
+void PageCache::settle(Lease& lease, std::span<const Token> tokens, int final_end) {
+  std::vector<Token>& tentative = lease.tentative;
+  tentative.resize(common_length(tentative, tokens.subspan(lease.length)));
+  const int settled = std::min(final_end, lease.computed()) - lease.length;
+  if (settled <= 0) return;
+  tentative.erase(tentative.begin(), tentative.begin() + settled);
+  commit(lease, tokens.first(lease.length + settled));
+}
+
 void PageCache::commit(Lease& lease, std::span<const Token> tokens) {
   const int first_changed = lease.length / kPageTokens;
   lease.length = static_cast<int>(tokens.size());
@@ -143,8 +160,7 @@ void PageCache::release(Lease& lease) {
     const bool redundant = twin != kNone && (window_ == 0 || nodes_[twin].window_page != kNone);
     if (node.tokens.empty() || redundant) discard(page);
   }
-  lease.pages = {};
-  lease.length = 0;
+  lease = {};
 }
 
 int PageCache::find_double(int page) {

@@ -6,16 +6,25 @@
 
 #include "engine/page_pool.h"
 #include "program/batch.h"
+#include "runtime/plan.h"
+#include "runtime/runner.h"
 
 namespace suri {
 
 /// The pages of one running sequence.
 struct Lease {
+  int computed() const { return length + static_cast<int>(tentative.size()); }
+  /// Appends tentative rows for `tokens` to `batch`, and returns the first. Their pages must be
+  /// reserved.
+  int add_to(Batch& batch, std::span<const Token> tokens);
+
   /// Its page tables. Window pages before `first_window_page` have been given back.
   PerPool<std::vector<int>> pages;
   int first_window_page = 0;
-  /// The positions that have been computed.
+  /// The positions that have been computed for good.
   int length = 0;
+  /// The tokens computed after those. The cache does not know of them, so they can be taken back.
+  std::vector<Token> tentative;
   /// Whether others may use its pages.
   bool shared = false;
   /// Where a later prompt is likely to depart from this one: near its end, and where it departed
@@ -39,6 +48,8 @@ class PageCache {
 
   /// `window` is zero if there is no window pool. For `idle_pages`, see `PagePool`.
   PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page);
+  /// For the pages of `runner`, which was compiled to `plan`.
+  PageCache(const Plan& plan, int window, Runner& runner);
 
   int available(Pool pool) const { return pools_[pool].available(); }
   int pages_in_use() const { return pools_.full.in_use() + pools_.window.in_use(); }
@@ -50,8 +61,9 @@ class PageCache {
   bool attach(Lease& lease, std::span<const Token> tokens, int reusable, int spare);
   /// Makes room for the positions below `end`, or returns false if there is not enough.
   bool reserve(Lease& lease, int end);
-  /// Records that all of `tokens` have now been computed.
-  void commit(Lease& lease, std::span<const Token> tokens);
+  /// Takes back the tentative rows from the first that is not in `tokens`, and makes those before
+  /// position `final_end` final. This is the only way in which a sequence is ever rewound.
+  void settle(Lease& lease, std::span<const Token> tokens, int final_end);
   void release(Lease& lease);
 
  private:
@@ -78,6 +90,8 @@ class PageCache {
   /// Another child of the page's parent that starts with the page's tokens, or `kNone`.
   int find_double(int page);
 
+  /// Records that all of `tokens` have been computed for good.
+  void commit(Lease& lease, std::span<const Token> tokens);
   int take(Pool pool);
   void append_page(Lease& lease);
   void append_used_page(Lease& lease, int page);

@@ -9,10 +9,35 @@ namespace {
 constexpr int kPromptRowsBesideStreams = 64;
 
 int rows_left(const Scheduler::Entry& entry) {
-  return static_cast<int>(entry.task->tokens.size()) - entry.lease.length;
+  return static_cast<int>(entry.task->tokens.size()) - entry.lease.computed();
 }
 
 bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; }
+
+void give_rows(Scheduler::Entry& entry, int rows) {
+  const Task& task = *entry.task;
+  const int end = entry.lease.computed() + rows;
+  entry.rows = rows;
+  entry.results = std::max(0, std::min(task.wanted_end, end) - task.wanted_begin);
+  const bool may_guess = is_decoding(entry) && entry.results == 1;
+  entry.guess_room = may_guess ? std::min(task.guess_limit(), round_up(end, kPageTokens) - end) : 0;
+  entry.guesses.clear();
+}
+
+void append(Scheduler::Entry& entry, Batch& batch) {
+  const Task& task = *entry.task;
+  const int first = entry.lease.computed();
+  std::vector<Token> tokens(&task.tokens[first], &task.tokens[first] + entry.rows);
+  tokens.insert(tokens.end(), entry.guesses.begin(), entry.guesses.end());
+  const int first_row = entry.lease.add_to(batch, tokens);
+  if (!task.token_types.empty()) {
+    std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
+  }
+  entry.first_result = batch.rows(task.wants_logits ? RowSet::scored : RowSet::kept);
+  for (int i = 0; i < entry.results + std::ssize(entry.guesses); ++i) {
+    batch.keep(first_row + task.wanted_begin - first + i, task.wants_logits);
+  }
+}
 
 }  // namespace
 
@@ -23,6 +48,7 @@ void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
 
 std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
   cache_.release(entry.lease);
+  entry.notes.reset();
   return std::move(entry.task);
 }
 
@@ -52,9 +78,8 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
   return taken;
 }
 
-void Scheduler::plan_step(Batch& batch) {
+Scheduler::Load Scheduler::plan_step() {
   drop_retired();
-  batch.clear();
   const auto decoding =
       static_cast<int>(std::count_if(running_.begin(), running_.end(), is_decoding));
   Budget budget{std::min(plan_.batch_tokens, plan_.capacity.rows - decoding),
@@ -63,6 +88,8 @@ void Scheduler::plan_step(Batch& batch) {
 
   const size_t veterans = running_.size();  // whose decoding rows are already counted
   bool crowded = false;
+  int all_rows = 0;
+  int scored_rows = 0;
   for (size_t index = 0; index < running_.size() || (!crowded && admit(budget)); ++index) {
     const size_t before = running_.size();
     const int wanted = rows_for(index, budget);
@@ -70,11 +97,34 @@ void Scheduler::plan_step(Batch& batch) {
     crowded |= running_.size() < before || rows < wanted;
     Entry& entry = running_[index];
     if (index >= veterans || !is_decoding(entry)) budget.prompt_rows -= rows;
-    entry.rows = rows;
-    append(entry, batch, budget);
+    give_rows(entry, rows);
+    all_rows += rows;
+    if (!entry.task->wants_logits) continue;
+    scored_rows += entry.results;
+    budget.extra_logits -= std::max(0, entry.results - 1);
+  }
+  return {all_rows,
+          std::min(plan_.capacity.rows - all_rows, plan_.capacity.scored_rows - scored_rows)};
+}
+
+void Scheduler::fill(Batch& batch) {
+  batch.clear();
+  for (Entry& entry : running_) {
+    if (entry.rows > 0) append(entry, batch);
   }
   ++totals_.steps;
   totals_.computed_tokens += batch.tokens.size();
+}
+
+bool Scheduler::settle(Entry& entry) {
+  const Task& task = *entry.task;
+  if (task.wanted_begin < task.wanted_end) {
+    cache_.settle(entry.lease, std::span(task.tokens).first(task.wanted_begin),
+                  task.revocable_from);
+  } else {
+    cache_.settle(entry.lease, task.tokens, entry.lease.computed());
+  }
+  return rows_left(entry) == 0;
 }
 
 bool Scheduler::admit(Budget& budget) {
@@ -89,7 +139,7 @@ bool Scheduler::admit(Budget& budget) {
   if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
 
   Lease lease{.shared = causal_ && task.uses_cache, .prompt_end = length};
-  const int reusable = lease.shared ? std::min(task.wanted_begin, length - 1) : 0;
+  const int reusable = causal_ ? task.reusable() : 0;
   // A page for each running task to grow into keeps a newcomer from being paused at once.
   const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
   if (!cache_.attach(lease, task.tokens, reusable, spare)) return false;
@@ -120,7 +170,7 @@ int Scheduler::rows_for(size_t index, const Budget& budget) const {
   int rows = std::min(rows_left(entry), budget.prompt_rows);
   if (rows < rows_left(entry) && holds_up_a_short_prompt(index)) rows = ceil_div(rows, 2);
   if (entry.task->wants_logits) {
-    const int unscored = std::max(0, entry.task->wanted_begin - entry.lease.length);
+    const int unscored = std::max(0, entry.task->wanted_begin - entry.lease.computed());
     rows = std::min(rows, unscored + 1 + budget.extra_logits);
   }
   return rows;
@@ -129,31 +179,13 @@ int Scheduler::rows_for(size_t index, const Budget& budget) const {
 /// Reserves an entry's pages, pausing newer tasks if it must.
 bool Scheduler::make_room(size_t index, int rows) {
   Lease& lease = running_[index].lease;
-  while (!cache_.reserve(lease, lease.length + rows)) {
+  while (!cache_.reserve(lease, lease.computed() + rows)) {
     if (index + 1 == running_.size()) return false;
     waiting_.emplace_hint(waiting_.begin(), turn_, retire(running_.back()));
     running_.pop_back();
     ++totals_.pauses;
   }
   return true;
-}
-
-void Scheduler::append(Entry& entry, Batch& batch, Budget& budget) {
-  const Task& task = *entry.task;
-  const int first = entry.lease.length;
-  entry.first_result = batch.rows(task.wants_logits ? RowSet::scored : RowSet::kept);
-  entry.results = std::max(0, std::min(task.wanted_end, first + entry.rows) - task.wanted_begin);
-  if (entry.rows == 0) return;
-
-  const int first_row = batch.add(std::span(task.tokens).subspan(first, entry.rows), first,
-                                  {entry.lease.pages.full, entry.lease.pages.window});
-  if (!task.token_types.empty()) {
-    std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
-  }
-  for (int i = 0; i < entry.results; ++i) {
-    batch.keep(first_row + task.wanted_begin - first + i, task.wants_logits);
-  }
-  if (task.wants_logits) budget.extra_logits -= std::max(0, entry.results - 1);
 }
 
 }  // namespace suri

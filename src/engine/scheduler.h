@@ -11,12 +11,18 @@
 
 namespace suri {
 
+/// What a `Guesser` remembers about one running sequence.
+struct GuessNotes {
+  virtual ~GuessNotes() = default;
+};
+
 /// Decides which rows of which tasks make up each step.
 ///
 /// Tasks are served in the order of their arrival. Every decoding task gets its row, and prompts
 /// share the rest of the step; a long one leaves half of that to much shorter ones behind it. When
 /// pages run out the newest task is paused, and later starts again from whatever of it is still
-/// cached. The oldest can always go on, so every task finishes.
+/// cached. The oldest can always go on, so every task finishes. Guesses get only what is left:
+/// rows that nobody wants, in pages that their sequences already have.
 class Scheduler {
  public:
   struct Entry {
@@ -26,6 +32,17 @@ class Scheduler {
     int rows = 0;
     int first_result = 0;
     int results = 0;
+    /// Also in the current step: tokens that may follow its own, each with a further row and
+    /// result.
+    int guess_room = 0;
+    std::vector<Token> guesses;
+    std::unique_ptr<GuessNotes> notes;
+  };
+
+  /// The rows of a step before any guesses, and how many more, with logits, it can take.
+  struct Load {
+    int rows = 0;
+    int spare_rows = 0;
   };
 
   Scheduler(const Plan& plan, bool causal, PageCache& cache)
@@ -41,8 +58,12 @@ class Scheduler {
   std::vector<std::unique_ptr<Task>> take_cancelled() { return take_tasks(false); }
   std::vector<std::unique_ptr<Task>> take_all() { return take_tasks(true); }
 
-  /// Fills `batch`, and the running entries' accounts of it.
-  void plan_step(Batch& batch);
+  /// Gives the running entries their rows.
+  Load plan_step();
+  /// Puts those rows, and the entries' guesses, in `batch`.
+  void fill(Batch& batch);
+  /// After a step, keeps an entry's rows that turned out right. True if its task is done.
+  bool settle(Entry& entry);
   std::vector<Entry>& running() { return running_; }
   /// Frees an entry's pages and takes its task. The entry goes at the next `plan_step`.
   std::unique_ptr<Task> retire(Entry& entry);
@@ -60,7 +81,6 @@ class Scheduler {
   bool holds_up_a_short_prompt(size_t index) const;
   int rows_for(size_t index, const Budget& budget) const;
   bool make_room(size_t index, int rows);
-  static void append(Entry& entry, Batch& batch, Budget& budget);
 
   const Plan& plan_;
   bool causal_;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,13 +20,29 @@ class Task {
   /// Work begins, with `cached` tokens already computed. Called again after each pause.
   virtual void start(int /*cached*/) {}
   /// Receives the result for position `wanted_begin`, which it may overwrite. It may add a token,
-  /// and move `wanted_end`.
+  /// and move `wanted_end`. Or it may remove tokens, to receive the last one's result again.
   virtual void take(std::span<float> row) = 0;
+
+  /// The most tokens that it could use as guesses, after its next one.
+  virtual int guess_limit() const { return 0; }
+  /// The token that it would add after `guesses` if `row` were the model's logits there. This has
+  /// no effect on what it does add.
+  virtual std::optional<Token> imitate(std::span<float> /*row*/,
+                                       std::span<const Token> /*guesses*/) {
+    return std::nullopt;
+  }
 
   // Exactly one of these is called last. A task is done when all its tokens are computed.
   virtual void complete() = 0;
   virtual void abandon() = 0;
   virtual void fail(const std::string& message) = 0;
+
+  /// How many of its tokens may come from a cache.
+  int reusable() const {
+    return uses_cache
+               ? std::min({wanted_begin, revocable_from, static_cast<int>(tokens.size()) - 1})
+               : 0;
+  }
 
   std::vector<Token> tokens;
   /// Empty if every token is of type 0.
@@ -31,9 +50,17 @@ class Task {
   /// The positions whose results are still wanted. The engine moves `wanted_begin` on.
   int wanted_begin = 0;
   int wanted_end = 0;
+  /// The first position whose result it may want again. It never decreases.
+  int revocable_from = std::numeric_limits<int>::max();
   /// Logits, or else hidden states.
   bool wants_logits = true;
   bool uses_cache = true;
+
+  /// The engine counts these.
+  struct Guessed {
+    int made = 0;
+    int right = 0;
+  } guessed;
 };
 
 }  // namespace suri

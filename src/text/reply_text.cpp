@@ -85,6 +85,15 @@ std::string ReplyText::flush() {
   return text + std::exchange(held_, {});
 }
 
+void ReplyText::go_back(const Place& place) {
+  held_ = place.held;
+  unfinished_character_ = place.unfinished_character;
+  for (Stop& stop : stops_) {
+    stop.matched = 0;
+    for (const char byte : held_) stop.advance(byte);
+  }
+}
+
 std::string ReplyText::release(std::string_view text) {
   if (stopped_by_) return {};
   for (const char byte : text) {

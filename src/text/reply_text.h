@@ -15,6 +15,12 @@ class ReplyText {
   static constexpr size_t kMaxStopStrings = 1024;
   static constexpr size_t kMaxStopBytes = 4096;
 
+  /// All that matters of the pieces so far.
+  struct Place {
+    std::string held;
+    std::string unfinished_character;
+  };
+
   /// Ignores empty strings, and throws `Error` for invalid UTF-8 or past the limits above.
   explicit ReplyText(std::vector<std::string> stop_strings);
 
@@ -24,6 +30,10 @@ class ReplyText {
 
   /// Returns whatever was held back, at the end of the reply.
   std::string flush();
+
+  Place place() const { return {held_, unfinished_character_}; }
+  /// Forgets the pieces since `place`, none of which completed a stop string.
+  void go_back(const Place& place);
 
   /// The first stop string to be completed, or the longest of those that end together. The text
   /// ends before it, and later pieces are dropped.

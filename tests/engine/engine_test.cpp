@@ -147,7 +147,8 @@ TEST(PageCache, ALongSequenceTouchesOnlyAFewWindowPages) {
   ASSERT_TRUE(cache.attach(lease, tokens, 0, 0));
   for (int end = 32; end <= std::ssize(tokens); end += 32) {
     ASSERT_TRUE(cache.reserve(lease, end));
-    cache.commit(lease, std::span(tokens).first(end));
+    lease.tentative.resize(32);
+    cache.settle(lease, tokens, end);
   }
   EXPECT_LE(std::set(lease.pages.window.begin(), lease.pages.window.end()).size(), 5);
   cache.release(lease);
@@ -161,7 +162,8 @@ TEST(PageCache, ShortRequestsDoNotCommitAHugePool) {
     const std::vector<Token> tokens(100, first);
     Lease lease{.shared = true};
     ASSERT_TRUE(cache.attach(lease, tokens, 99, 0) && cache.reserve(lease, 100));
-    cache.commit(lease, tokens);
+    lease.tentative = tokens;
+    cache.settle(lease, tokens, 100);
     ASSERT_LT(lease.pages.full.back(), 54);
     cache.release(lease);
   }
@@ -183,7 +185,8 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
     scheduler.add(request(tasks, length, 1));
     scheduler.add(request(1, 20, 2));
     Batch batch;
-    scheduler.plan_step(batch);
+    scheduler.plan_step();
+    scheduler.fill(batch);
     EXPECT_GE(std::count(batch.tokens.begin(), batch.tokens.end(), 1), 128);
     EXPECT_EQ(std::count(batch.tokens.begin(), batch.tokens.end(), 2), 20);
   }

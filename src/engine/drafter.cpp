@@ -1,0 +1,167 @@
+#include "engine/drafter.h"
+
+#include <algorithm>
+
+#include "sampling/logits.h"
+
+namespace suri {
+namespace {
+
+constexpr double kExpectedDraftRate = 0.8;
+/// A sequence that has stopped drafting regains this share of its hope at each step, so that it
+/// tries again now and then.
+constexpr double kHopePerStep = 1.0 / 256;
+/// A costlier draft model is priced at this, so that one that was asked for does get to guess.
+constexpr double kMostDraftCost = 0.5;
+
+/// A sequence's pages in the draft model, and how its drafts have fared.
+class DraftNotes final : public GuessNotes {
+ public:
+  DraftNotes(PageCache& cache, const Task& task) : cache_(cache), counted_(task.guessed) {}
+  DraftNotes(const DraftNotes&) = delete;
+  DraftNotes& operator=(const DraftNotes&) = delete;
+  ~DraftNotes() override { cache_.release(lease); }
+
+  /// Takes in the last step's outcome, and returns the chance that a guess is right.
+  double update_rate(const Task& task) {
+    const int made = task.guessed.made - counted_.made;
+    const int right = task.guessed.right - counted_.right;
+    counted_ = task.guessed;
+    if (made == 0) rate_.drift(kExpectedDraftRate, kHopePerStep);
+    for (int i = 0; i < std::min(made, right + 1); ++i) rate_.record(i < right);
+    return rate_.get();
+  }
+
+  /// Leaves in the lease only rows that `task` kept, and never its last token's, which is wanted.
+  /// False if the cache has no room for the sequence.
+  bool align_with(const Task& task) {
+    const std::span<const Token> before_last = std::span(task.tokens).first(task.wanted_begin);
+    if (!lease.pages.full.empty()) {
+      cache_.settle(lease, before_last, task.revocable_from);
+      return true;
+    }
+    lease = {.shared = task.uses_cache, .prompt_end = static_cast<int>(task.tokens.size())};
+    return cache_.attach(lease, task.tokens, task.reusable(), 0);
+  }
+
+  Lease lease;
+
+ private:
+  PageCache& cache_;
+  Task::Guessed counted_;
+  HitRate rate_{kExpectedDraftRate};
+};
+
+class Drafter final : public Guesser {
+ public:
+  Drafter(const Program& program, const DraftModel& draft, int most)
+      : draft_(draft),
+        policy_(
+            program, most,
+            std::min(RowBytes(draft.program).total() / RowBytes(program).total(), kMostDraftCost)),
+        cache_(draft.plan, draft.program.window, draft.runner),
+        target_width_(program.values[program.logits.value()].width) {}
+
+  void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) override {
+    std::vector<Draft> drafts = worthwhile_drafts(running, load);
+    // Those that are far behind get the rows that the others leave.
+    std::stable_sort(drafts.begin(), drafts.end(),
+                     [](const Draft& a, const Draft& b) { return a.behind() < b.behind(); });
+    while (!drafts.empty()) {
+      batch_.clear();
+      for (Draft& draft : drafts) add_rows(draft);
+      std::erase_if(drafts, is_over);
+      if (!batch_.tokens.empty()) draft_.runner.run(batch_);
+      for (size_t i = 0; i < drafts.size(); ++i) add_guess(drafts[i], static_cast<int>(i));
+      std::erase_if(drafts, is_over);
+    }
+  }
+
+ private:
+  /// The guesses for one sequence in one step.
+  struct Draft {
+    int behind() const { return static_cast<int>(entry->task->tokens.size()) - lease->computed(); }
+
+    Scheduler::Entry* entry;
+    Lease* lease;
+    int wanted;
+  };
+
+  static bool is_over(const Draft& draft) { return draft.wanted == 0; }
+
+  DraftNotes& notes_of(Scheduler::Entry& entry) {
+    if (!entry.notes) entry.notes = std::make_unique<DraftNotes>(cache_, *entry.task);
+    return static_cast<DraftNotes&>(*entry.notes);
+  }
+
+  std::vector<Draft> worthwhile_drafts(std::span<Scheduler::Entry> running,
+                                       const Scheduler::Load& load) {
+    std::vector<Draft> drafts;
+    std::vector<GuessPolicy::Chances> chances;
+    for (Scheduler::Entry& entry : running) {
+      const int room = std::min(policy_.room(entry), draft_.context - entry.task->wanted_begin);
+      if (room <= 0 || std::ssize(drafts) == draft_.plan.capacity.scored_rows) continue;
+      drafts.push_back({&entry, &notes_of(entry).lease, 0});
+      chances.emplace_back(room, notes_of(entry).update_rate(*entry.task));
+    }
+    const std::vector<int> counts = policy_.choose(chances, load);
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      Scheduler::Entry& entry = *drafts[i].entry;
+      if (counts[i] > 0 && notes_of(entry).align_with(*entry.task)) drafts[i].wanted = counts[i];
+    }
+    std::erase_if(drafts, is_over);
+    return drafts;
+  }
+
+  /// A long prompt is caught up with over several steps, so that it stalls no stream. Until then
+  /// its sequence gets no guesses.
+  void add_rows(Draft& draft) {
+    Lease& lease = *draft.lease;
+    const std::vector<Token>& guesses = draft.entry->guesses;
+    const int first = lease.computed();
+    const std::span<const Token> missing = guesses.empty()
+                                               ? std::span(draft.entry->task->tokens).subspan(first)
+                                               : std::span(guesses).last(1);
+    const int rows = std::min(static_cast<int>(missing.size()),
+                              draft_.plan.capacity.rows - batch_.rows(RowSet::tokens));
+    if (rows == 0 || !cache_.reserve(lease, first + rows)) {
+      draft.wanted = 0;
+      return;
+    }
+    const int first_row = lease.add_to(batch_, missing.first(rows));
+    // Vocabularies may differ in their padding, and any stand-in gives a guess.
+    std::replace_if(
+        batch_.tokens.begin() + first_row, batch_.tokens.end(),
+        [&](Token token) { return token >= draft_.vocabulary; }, 0);
+    if (rows < std::ssize(missing)) {
+      draft.wanted = 0;
+    } else {
+      batch_.keep(first_row + rows - 1, true);
+    }
+  }
+
+  void add_guess(Draft& draft, int result) {
+    const ValueId logits = draft_.program.logits.value();
+    row_.resize(draft_.program.values[logits].width);
+    draft_.runner.read(logits, result, row_);
+    row_.resize(target_width_, kBanned);
+    const std::optional<Token> guess = draft.entry->task->imitate(row_, draft.entry->guesses);
+    if (guess) draft.entry->guesses.push_back(*guess);
+    draft.wanted = guess ? draft.wanted - 1 : 0;
+  }
+
+  DraftModel draft_;
+  GuessPolicy policy_;
+  PageCache cache_;
+  int target_width_;
+  Batch batch_;
+  std::vector<float> row_;
+};
+
+}  // namespace
+
+std::unique_ptr<Guesser> make_drafter(const Program& program, const DraftModel& draft, int most) {
+  return std::make_unique<Drafter>(program, draft, most);
+}
+
+}  // namespace suri

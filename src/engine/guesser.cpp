@@ -1,0 +1,68 @@
+#include "engine/guesser.h"
+
+#include <algorithm>
+
+namespace suri {
+namespace {
+
+constexpr int kRememberedTrials = 32;
+constexpr int kDefaultGuesses = 15;
+/// What a row adds to a step whose weights are being read anyway.
+constexpr double kArithmeticCost = 0.25;
+
+}  // namespace
+
+void HitRate::record(bool hit) {
+  trials_ = std::min(trials_ + 1, kRememberedTrials);
+  drift(hit ? 1 : 0, 1.0 / trials_);
+}
+
+RowBytes::RowBytes(const Program& program) {
+  for (const Instruction& instruction : program.instructions) {
+    const auto* mixture = std::get_if<Experts>(&instruction.operation);
+    for (const WeightId id : operands(instruction.operation).matrices) {
+      const Weight& weight = program.weights[id];
+      const double matrix = static_cast<double>(weight.bytes()) / weight.count;
+      if (mixture != nullptr) {
+        experts += matrix * program.values[mixture->experts].width;
+      } else {
+        common += matrix;
+      }
+    }
+  }
+}
+
+GuessPolicy::GuessPolicy(const Program& program, int most, double draft_cost)
+    : most_(most < 0 ? kDefaultGuesses : most), draft_cost_(draft_cost) {
+  // Each row goes to experts of its own, so it pays for reading them too.
+  const RowBytes bytes(program);
+  row_cost_ = (kArithmeticCost * bytes.common + bytes.experts) / bytes.total();
+}
+
+std::vector<int> GuessPolicy::choose(std::span<const Chances> sequences,
+                                     const Scheduler::Load& load) const {
+  std::vector<int> counts(sequences.size());
+  if (sequences.empty()) return counts;
+  const auto drafts = static_cast<double>(sequences.size());
+  const double guess_cost = row_cost_ + draft_cost_ * step_cost(drafts) / drafts;
+  double tokens = load.rows;
+  double cost = step_cost(load.rows);
+  int spare = load.spare_rows;
+  std::vector<double> all_right(sequences.size(), 1);
+  // Sequences take turns, and one that is refused is out.
+  for (int round = 0, spare_before = -1; spare != spare_before; ++round) {
+    spare_before = spare;
+    for (size_t i = 0; i < sequences.size() && spare > 0; ++i) {
+      if (counts[i] < round || round == std::ssize(sequences[i])) continue;
+      all_right[i] *= sequences[i][round];
+      if (all_right[i] / guess_cost <= tokens / cost) continue;
+      tokens += all_right[i];
+      cost += guess_cost;
+      ++counts[i];
+      --spare;
+    }
+  }
+  return counts;
+}
+
+}  // namespace suri

@@ -1,0 +1,546 @@
+// Whole requests on tiny random models: speculation, banned phrases, steering and faults.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cctype>
+#include <future>
+
+#include "backends/cpu/cpu.h"
+#include "engine/drafter.h"
+#include "engine/engine.h"
+#include "engine/generation_task.h"
+#include "engine/lookup.h"
+#include "engine/phrase_guard.h"
+#include "engine/repeat_finder.h"
+#include "sampling/logprobs.h"
+#include "sampling/sampler.h"
+#include "support/random_program.h"
+
+namespace suri::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+using Tokens = std::vector<Token>;
+
+constexpr int kTokens = RandomModel::kVocabulary;
+constexpr int kContext = 260;
+constexpr std::string_view kLetters = "abcdAB";
+
+/// Six letters, their pairs, a few triples, a control token and the end.
+const Tokenizer& letters() {
+  static const Tokenizer tokenizer = [] {
+    std::vector<std::string> texts;
+    for (const char letter : kLetters) texts.push_back({letter});
+    for (const char first : kLetters) {
+      for (const char second : kLetters) texts.push_back({first, second});
+    }
+    texts.insert(texts.end(), {"abc", "bcd", "cda", "dab", "aaa", "BAd", "<c>", "</s>"});
+    std::vector<int32_t> types(kTokens - 2, 1);
+    types.resize(kTokens, 3);
+    Metadata metadata;
+    metadata.set_text("tokenizer.ggml.model", "gpt2");
+    metadata.set_text("tokenizer.ggml.pre", "qwen2");
+    metadata.set_texts("tokenizer.ggml.tokens", texts);
+    metadata.set_int32s("tokenizer.ggml.token_type", types);
+    metadata.set_texts("tokenizer.ggml.merges", std::vector<std::string>{"a a"});
+    metadata.set_uint32("tokenizer.ggml.eos_token_id", kTokens - 1);
+    return Tokenizer(metadata);
+  }();
+  return tokenizer;
+}
+
+std::string lower(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
+  return text;
+}
+
+/// The CPU, until a chosen call throws.
+class FaultyBackend : public Backend {
+ public:
+  std::string name() const override { return "faulty"; }
+  uint64_t free_bytes() const override { return cpu_->free_bytes(); }
+  bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
+    return true;
+  }
+  MemoryNeed measure(const Program& program, const Cut& cut,
+                     const Capacity& capacity) const override {
+    return cpu_->measure(program, cut, capacity);
+  }
+  std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
+                                   const Progress& progress) override {
+    return std::make_unique<Faulty>(*this, cpu_->compile(program, cut, capacity, progress));
+  }
+
+  /// The call that fails, counting from 1.
+  std::atomic<int> failing_run = 0;
+  std::atomic<int> failing_read = 0;
+  std::atomic<int> runs = 0;
+  std::atomic<int> reads = 0;
+
+ private:
+  struct Faulty : Segment {
+    Faulty(FaultyBackend& backend, std::unique_ptr<Segment> inner)
+        : backend(backend), inner(std::move(inner)) {}
+    void write(ValueId value, std::span<const float> rows) override { inner->write(value, rows); }
+    void run(const Batch& batch, std::span<double> seconds) override {
+      if (++backend.runs == backend.failing_run) fail("lost in a run");
+      inner->run(batch, seconds);
+    }
+    void read(ValueId value, int first_row, std::span<float> rows) override {
+      if (++backend.reads == backend.failing_read) fail("lost in a read");
+      inner->read(value, first_row, rows);
+    }
+    void copy_page(Pool pool, int from, int to) override { inner->copy_page(pool, from, to); }
+
+    FaultyBackend& backend;
+    std::unique_ptr<Segment> inner;
+  };
+
+  std::unique_ptr<Backend> cpu_ = make_cpu_backend({.threads = 1});
+};
+
+/// The rough draft has the model's weights, but a shorter memory and context and fewer tokens.
+enum class Guessing { off, lookup, exact_draft, rough_draft };
+
+struct Settings {
+  Guessing guessing = Guessing::off;
+  int window = 0;
+  int most = -1;
+  int batch_tokens = 0;
+  int cache_tokens = 0;
+};
+
+class Speaker {
+ public:
+  explicit Speaker(const Settings& settings)
+      : model({.window = settings.window}),
+        draft_({.window = settings.guessing == Guessing::rough_draft ? 24 : settings.window}),
+        plan_(plan_of(model.program, settings)),
+        draft_plan_(plan_of(draft_.program, settings)),
+        runner_(model.program, place_whole(model.program, backend), plan_.capacity, {}, nullptr),
+        draft_runner_(draft_.program, place_whole(draft_.program, backend), draft_plan_.capacity,
+                      {}, nullptr),
+        engine(model.program, runner_, plan_, true, guesser(settings)) {}
+
+  std::shared_ptr<Channel> ask(const Request& request) {
+    auto channel = std::make_shared<Channel>(nullptr);
+    std::vector<std::unique_ptr<Task>> tasks;
+    tasks.push_back(
+        make_generation_task(request, letters(), grammar_tokens_, {kTokens, kContext}, channel));
+    engine.submit(std::move(tasks));
+    return channel;
+  }
+
+  static Update finish(const std::shared_ptr<Channel>& channel) {
+    return channel->collect([](const Update& update) { return update.summary.has_value(); },
+                            [](const Update& update) { return update; });
+  }
+
+  Update reply(const Request& request) { return finish(ask(request)); }
+
+  /// Starts the requests in the same step, by queueing them while another holds up the engine.
+  std::vector<std::shared_ptr<Channel>> ask_together(const std::vector<Request>& requests) {
+    std::promise<void> held;
+    std::promise<void> queued;
+    const auto gate = ask({.prompt = {0}, .cache_prompt = false, .steer = [&](auto, auto) {
+                             held.set_value();
+                             queued.get_future().wait();
+                             return false;
+                           }});
+    held.get_future().wait();
+    std::vector<std::shared_ptr<Channel>> channels(requests.size());
+    for (size_t i = 0; i < requests.size(); ++i) channels[i] = ask(requests[i]);
+    queued.set_value();
+    finish(gate);
+    return channels;
+  }
+
+  RandomModel model;
+  FaultyBackend backend;
+
+ private:
+  static Plan plan_of(const Program& program, const Settings& settings) {
+    return plan_for(program,
+                    {.context = kContext,
+                     .cache_tokens = settings.cache_tokens,
+                     .parallel = 8,
+                     .batch_tokens = settings.batch_tokens},
+                    kContext, {});
+  }
+
+  std::unique_ptr<Guesser> guesser(const Settings& settings) {
+    if (settings.guessing == Guessing::off) return nullptr;
+    if (settings.guessing == Guessing::lookup) return make_lookup(model.program, settings.most);
+    const int less = settings.guessing == Guessing::rough_draft ? 1 : 0;
+    return make_drafter(
+        model.program,
+        {draft_.program, draft_runner_, draft_plan_, kTokens - 2 * less, kContext - 20 * less},
+        settings.most);
+  }
+
+  RandomModel draft_;
+  Plan plan_;
+  Plan draft_plan_;
+  Runner runner_;
+  Runner draft_runner_;
+  GrammarTokens grammar_tokens_;
+
+ public:
+  Engine engine;
+};
+
+Tokens tokens_of(const Update& update) {
+  Tokens tokens;
+  for (const GeneratedToken& generated : update.tokens) tokens.push_back(generated.token);
+  return tokens;
+}
+
+Floats logprobs_of(const Update& update) {
+  Floats logprobs = update.summary.value().prompt_logprobs;
+  for (const GeneratedToken& generated : update.tokens) {
+    logprobs.push_back(generated.logprob);
+    for (const TokenLogprob& top : generated.top) logprobs.push_back(top.logprob);
+  }
+  return logprobs;
+}
+
+void expect_same(const Update& got, const Update& wanted) {
+  EXPECT_EQ(tokens_of(got), tokens_of(wanted));
+  EXPECT_EQ(got.text, wanted.text);
+  EXPECT_TRUE(logprobs_of(got) == logprobs_of(wanted));
+  EXPECT_EQ(got.summary.value().reason, wanted.summary.value().reason);
+  EXPECT_EQ(got.summary.value().detail, wanted.summary.value().detail);
+  EXPECT_EQ(got.summary.value().generated_tokens, std::ssize(wanted.tokens));
+}
+
+std::string random_text(RandomProgram& random, int least, int most) {
+  std::string text(random.between(least, most), ' ');
+  for (char& letter : text) letter = kLetters[random.between(0, kLetters.size() - 1)];
+  return text;
+}
+
+/// Mostly goes round a short loop of tokens, so that lookup is often right.
+bool favour_a_loop(std::span<const Token> tokens, std::span<float> logits) {
+  if (tokens.size() % 29 != 0) logits[(tokens.back() + 7) % 42] += 9;
+  return true;
+}
+
+Request random_request(RandomProgram& random, const Tokens& earlier) {
+  const auto one_in = [&](int count) { return random.between(1, count) == 1; };
+  Request request{.prompt = earlier};
+  request.prompt.resize(random.between(0, std::min<int>(static_cast<int>(earlier.size()), 140)));
+  for (const Token token : random.tokens(random.between(1, 60), kTokens - 1)) {
+    request.prompt.push_back(token);
+  }
+  request.max_tokens = one_in(4) ? -1 : random.between(0, 120);
+  request.ignore_eos = !one_in(5);
+  request.cache_prompt = !one_in(5);
+  if (!one_in(3)) request.top_logprobs = random.between(0, 3);
+  if (one_in(6)) request.score_prompt_from = 1;
+  if (one_in(2)) request.steer = favour_a_loop;
+  if (one_in(4)) request.stop = {random_text(random, 4, 6), random_text(random, 5, 6)};
+  if (one_in(4)) {
+    request.grammar = "root ::= ([a-d] [a-dAB] [a-dAB] [b-dAB]){20,40}";
+    if (one_in(2)) request.grammar_triggers = {random_text(random, 2, 3)};
+  }
+  for (int i = one_in(3) ? 4 : 0; i > 0; --i) {
+    request.banned_phrases.push_back(random_text(random, 3, 6));
+  }
+  SamplingOptions& sampling = request.sampling;
+  sampling.seed = random.between(0, 1000);
+  sampling.temperature = one_in(3) ? 0 : 0.1F * static_cast<float>(random.between(1, 10));
+  if (one_in(4)) sampling.repeat_penalty = 1.1F, sampling.frequency_penalty = 0.05F;
+  if (one_in(5)) sampling.dry_multiplier = 0.1F;
+  if (one_in(5)) sampling.xtc_probability = 0.2F;
+  if (one_in(4)) sampling.mirostat = random.between(1, 2), sampling.mirostat_tau = 2;
+  return request;
+}
+
+TEST(Speculation, NeverChangesAReply) {
+  RandomProgram random;
+  std::map<Guessing, Task::Guessed> guessed;
+  std::map<FinishReason, int> reasons;
+  uint64_t pauses = 0;
+  for (const int window : {0, 3, 70}) {
+    Speaker plain({.window = window});
+    std::vector<Request> requests;
+    std::vector<Update> wanted;
+    Tokens earlier;
+    for (int i = 0; i < 24; ++i) {
+      Request request = requests.emplace_back(random_request(random, earlier));
+      request.cache_prompt = false;
+      wanted.push_back(plain.reply(request));
+      ++reasons[wanted.back().summary.value().reason];
+      // The next prompt may go on from this reply, through rows that were computed as guesses.
+      earlier = request.prompt;
+      for (const Token token : tokens_of(wanted.back())) earlier.push_back(token);
+    }
+    for (const Guessing guessing :
+         {Guessing::lookup, Guessing::exact_draft, Guessing::rough_draft}) {
+      Speaker speaker({guessing, window, random.between(0, 1) == 0 ? -1 : random.between(1, 70),
+                       random.between(0, 1) == 0 ? 0 : random.between(9, 40)});
+      const auto check = [&](const Update& got, size_t index) {
+        SCOPED_TRACE(format("window {}, mode {}, request {}", window, int(guessing), index));
+        expect_same(got, wanted[index]);
+        guessed[guessing].made += got.summary.value().drafted_tokens;
+        guessed[guessing].right += got.summary.value().accepted_tokens;
+      };
+      for (size_t i = 0; i < requests.size(); ++i) check(speaker.reply(requests[i]), i);
+
+      const auto channels = speaker.ask_together(requests);
+      for (size_t i = 0; i < requests.size(); ++i) {
+        if (i % 6 == 0 && i + 1 < requests.size()) channels[i + 1]->cancel();
+        const Update got = Speaker::finish(channels[i]);
+        if (got.summary.value().reason != FinishReason::cancelled) {
+          check(got, i);
+        } else if (requests[i].banned_phrases.empty()) {
+          Tokens start = tokens_of(wanted[i]);
+          start.resize(std::min(start.size(), got.tokens.size()));
+          EXPECT_EQ(tokens_of(got), start);
+        }
+      }
+      pauses += speaker.engine.activity().pauses;
+    }
+  }
+  for (const auto& [guessing, count] : guessed) {
+    EXPECT_GT(count.right, 200) << int(guessing);
+    EXPECT_GT(count.made - count.right, 50) << int(guessing);
+  }
+  EXPECT_GT(pauses, 0);
+  EXPECT_GT(reasons[FinishReason::context_full], 0);
+  EXPECT_GT(reasons[FinishReason::max_tokens], 0);
+}
+
+TEST(Speculation, ADraftDrawsWithTheModelsRandomNumbers) {
+  Speaker speaker({.guessing = Guessing::exact_draft, .most = 3});
+  Request request{.prompt = {1, 2, 3}, .max_tokens = 200, .ignore_eos = true};
+  request.sampling = {.temperature = 1, .repeat_penalty = 1.2F, .seed = 5};
+  const Summary summary = speaker.reply(request).summary.value();
+  EXPECT_GT(summary.accepted_tokens, 100);
+  EXPECT_LE(summary.accepted_tokens, 150);
+  EXPECT_EQ(summary.accepted_tokens, summary.drafted_tokens);
+}
+
+TEST(Speculation, BacksOffWhenGuessesAreWrong) {
+  for (const Guessing guessing : {Guessing::lookup, Guessing::exact_draft}) {
+    Speaker speaker({guessing});
+    RandomProgram random;
+    const Request request{.prompt = {1}, .max_tokens = 250, .steer = [&](auto, auto logits) {
+                            logits[random.between(0, 20)] += 100;
+                            return true;
+                          }};
+    EXPECT_LT(speaker.reply(request).summary.value().drafted_tokens, 25);
+  }
+}
+
+TEST(Speculation, GuessesPayLessInACrowdAndTakeOnlySpareRows) {
+  const RandomModel model({});
+  const auto guesses = [&](const Program& program, int streams, int spare) {
+    const std::vector<GuessPolicy::Chances> chances(streams, GuessPolicy::Chances(15, 0.8));
+    return GuessPolicy(program, -1, 0).choose(chances, {streams, spare});
+  };
+  EXPECT_GE(guesses(model.program, 1, 100)[0], 3);
+  EXPECT_EQ(guesses(model.program, 30, 100), std::vector(30, 0));
+  EXPECT_EQ(guesses(model.program, 2, 3), (std::vector{2, 1}));
+  EXPECT_LT(guesses(RandomModel({.experts = 4}).program, 1, 100)[0],
+            guesses(model.program, 1, 100)[0]);
+}
+
+TEST(RepeatFinder, FindsPassagesAnywhereInALongSequence) {
+  RandomProgram random;
+  Tokens tokens = random.tokens(100'000, 5000);
+  RepeatFinder finder;
+  for (int passage = 0; passage < 200; ++passage) {
+    const int from = random.between(0, 99'000);
+    Repeat repeat;
+    for (int i = 0; i < 16; ++i) {
+      tokens.push_back(tokens[from + i]);
+      repeat = finder.find(tokens);
+    }
+    ASSERT_GE(repeat.length, 16);
+    ASSERT_TRUE(std::equal(tokens.end() - 16, tokens.end(), tokens.begin() + repeat.next - 16));
+    tokens.resize(tokens.size() - random.between(0, 15));
+  }
+}
+
+TEST(Steer, SeesEachPositionOnceAndLeavesLogprobsAlone) {
+  Speaker speaker({Guessing::lookup});
+  std::vector<Tokens> seen;
+  Request request{.prompt = {1, 2, 3}, .ignore_eos = true, .top_logprobs = 0};
+  request.sampling.seed = 1;
+  request.steer = [&](std::span<const Token> tokens, std::span<float> logits) {
+    seen.emplace_back(tokens.begin(), tokens.end());
+    return favour_a_loop(tokens, logits) && tokens.size() < 200;
+  };
+  const Update reply = speaker.reply(request);
+  const Summary summary = reply.summary.value();
+  EXPECT_EQ(summary.reason, FinishReason::end_of_text);
+  EXPECT_GT(summary.accepted_tokens, 0);
+  EXPECT_LT(summary.accepted_tokens, summary.drafted_tokens);
+  ASSERT_EQ(seen.size(), 198);
+  Tokens text = request.prompt;
+  for (size_t i = 0; i < reply.tokens.size(); ++i) {
+    EXPECT_EQ(seen[i], text);
+    text.push_back(reply.tokens[i].token);
+  }
+  const Update scored = speaker.reply({.prompt = text, .max_tokens = 0, .score_prompt_from = 3});
+  EXPECT_EQ(logprobs_of(reply), logprobs_of(scored));
+}
+
+TEST(Steer, WhatItThrowsFailsOnlyItsRequest) {
+  Speaker speaker({});
+  const auto channels = speaker.ask_together(
+      {{.prompt = {1}, .steer = [](auto, auto) -> bool { throw std::logic_error("mine"); }},
+       {.prompt = {1}, .steer = [](auto, auto) -> bool { throw 7; }},
+       {.prompt = {1}, .max_tokens = 5, .ignore_eos = true}});
+  EXPECT_EQ(Speaker::finish(channels[0]).summary.value().detail, "mine");
+  EXPECT_EQ(Speaker::finish(channels[1]).summary.value().reason, FinishReason::error);
+  EXPECT_EQ(Speaker::finish(channels[2]).tokens.size(), 5);
+  EXPECT_EQ(speaker.engine.activity().fault, "");
+}
+
+TEST(Fault, FailsTheRunningTheWaitingAndEveryLaterRequest) {
+  for (int trial = 0; trial < 8; ++trial) {
+    Speaker speaker({trial % 4 < 2 ? Guessing::off : Guessing::exact_draft});
+    (trial % 2 == 0 ? speaker.backend.failing_run : speaker.backend.failing_read) = 5 + trial;
+    const Request request{.prompt = {1, 2, 3}, .ignore_eos = true};
+    for (const auto& channel : speaker.ask_together(std::vector(trial < 4 ? 12 : 1, request))) {
+      EXPECT_EQ(Speaker::finish(channel).summary.value().reason, FinishReason::error);
+      EXPECT_THAT(speaker.engine.activity().fault, HasSubstr("lost in a r"));
+    }
+    const int runs = speaker.backend.runs;
+    EXPECT_EQ(speaker.reply(request).summary.value().detail, speaker.engine.activity().fault);
+    EXPECT_EQ(speaker.backend.runs, runs);
+  }
+}
+
+/// The reply to `request`, with only the tokens of `kept` allowed first, and the guard's bans
+/// applied to the last position. Nothing is ever taken back.
+struct FromScratch {
+  Token next(const Tokens& kept, const std::vector<Floats>& bans, const Floats& last_bans) {
+    Request again = request;
+    again.banned_phrases.clear();
+    again.max_tokens = static_cast<int>(kept.size()) + 1;
+    again.steer = [&](std::span<const Token> tokens, std::span<float> logits) {
+      const size_t index = tokens.size() - request.prompt.size();
+      const Floats& added = index < kept.size() ? bans[index] : last_bans;
+      for (int token = 0; token < kTokens; ++token) logits[token] += added[token];
+      return true;
+    };
+    last = speaker.reply(again);
+    return last.tokens.back().token;
+  }
+
+  Speaker& speaker;
+  Request request;
+  Update last;
+};
+
+TEST(BannedPhrases, LeaveNoTraceOfAbandonedTokens) {
+  RandomProgram random;
+  Speaker speaker({.guessing = Guessing::lookup, .window = 3});
+  Speaker plain({.window = 3});
+  int went_back = 0;
+  for (int trial = 0; trial < 12; ++trial) {
+    Request request{.prompt = random.tokens(random.between(45, 64), 48), .max_tokens = 24};
+    request.ignore_eos = true;
+    request.top_logprobs = 2;
+    request.sampling = {.temperature = 1, .repeat_penalty = 1.2F, .mirostat = trial % 3};
+    request.sampling.seed = trial;
+    request.stop = {random_text(random, 4, 4), random_text(random, 4, 4)};
+    if (trial % 2 == 0) request.grammar = "root ::= ([a-dAB] [a-dAB] [b-dAB]){99}";
+    for (int i = 0; i < 10; ++i) request.banned_phrases.push_back(random_text(random, 3, 5));
+
+    const auto text_of = [](Token token) { return letters().piece(token, false); };
+    PhraseGuard guard(request.banned_phrases, text_of);
+    FromScratch oracle{plain, request};
+    Tokens kept;
+    std::vector<Floats> bans;
+    do {
+      Floats added(kTokens);
+      guard.apply(added);
+      kept.push_back(oracle.next(kept, bans, added));
+      bans.push_back(added);
+      const int abandoned = guard.push(kept.back());
+      went_back += abandoned > 1 ? 1 : 0;
+      kept.resize(kept.size() - abandoned);
+      bans.resize(kept.size());
+      if (abandoned == 0 && oracle.last.summary.value().reason != FinishReason::max_tokens) break;
+    } while (std::ssize(kept) < request.max_tokens);
+
+    const Update got = speaker.reply(request);
+    expect_same(got, oracle.last);
+    for (const std::string& phrase : request.banned_phrases) {
+      EXPECT_THAT(lower(got.text), ::testing::Not(HasSubstr(lower(phrase))));
+    }
+  }
+  EXPECT_GT(went_back, 10);
+}
+
+TEST(BannedPhrases, GoBackToTheTokenInWhichOneBegan) {
+  const std::vector<std::string> texts = {"x", "a sh", "", "IV", "er!", "a"};
+  PhraseGuard guard({"", "Shiver", "hive."},
+                    [&](Token token) { return std::string_view(texts[token]); });
+  for (const auto& [token, held] : {std::pair{0, 0}, {5, 0}, {1, 1}, {2, 2}, {3, 3}}) {
+    EXPECT_EQ(guard.push(token), 0);
+    EXPECT_EQ(guard.held(), held);
+  }
+  EXPECT_EQ(guard.push(4), 4);
+  Floats logits(texts.size());
+  guard.apply(logits);
+  EXPECT_EQ(logits, (Floats{0, kBanned, 0, 0, 0, 0}));
+}
+
+TEST(BannedPhrases, AStubbornWriterEndsWithBoundedWork) {
+  RandomProgram random;
+  const auto text_of = [](Token token) { return letters().piece(token, false); };
+  for (int trial = 0; trial < 20; ++trial) {
+    // With every ending of these banned but one, a plain search would try all ways to spell them.
+    std::vector<std::string> phrases;
+    const std::string run(random.between(1, 12), 'a');
+    for (const char* end : {"a", "b", "c"}) phrases.push_back(run + end);
+    for (int i = 0; i < 6; ++i) phrases.push_back(random_text(random, 2, 4) + "c");
+    PhraseGuard guard(phrases, text_of);
+    Tokens kept;
+    std::vector<int> returns(41);
+    while (kept.size() < 40) {
+      Floats logits = random.normal(kTokens);
+      for (Token token = 0; token < kTokens; ++token) {
+        if (lower(std::string(text_of(token))).find_first_not_of('a') == std::string::npos) {
+          logits[token] += 3;
+        }
+      }
+      guard.apply(logits);
+      const int held = guard.held();
+      kept.push_back(
+          static_cast<Token>(std::max_element(logits.begin(), logits.end()) - logits.begin()));
+      const int abandoned = guard.push(kept.back());
+      ASSERT_LE(abandoned, held + 1);
+      kept.resize(kept.size() - abandoned);
+      if (abandoned > 0) {
+        ASSERT_LE(++returns[kept.size()], PhraseGuard::kMostReturns);
+      }
+    }
+    std::string text;
+    for (const Token token : kept) text += text_of(token);
+    for (const std::string& phrase : phrases) {
+      ASSERT_EQ(lower(text).find(lower(phrase)), std::string::npos) << text << " " << phrase;
+    }
+  }
+}
+
+TEST(BannedPhrases, ADeadEndAndTheLimitsAreErrors) {
+  Speaker speaker({});
+  Request request{.prompt = {1}, .grammar = R"(root ::= "abcd")", .banned_phrases = {"BC"}};
+  EXPECT_THAT(speaker.reply(request).summary.value().detail, HasSubstr("banned phrase"));
+  request.banned_phrases = {std::string(257, 'a')};
+  EXPECT_THAT([&] { speaker.ask(request); }, ThrowsMessage<Error>(HasSubstr("limit is 256")));
+  request.banned_phrases.assign(4097, "a");
+  EXPECT_THAT([&] { speaker.ask(request); }, ThrowsMessage<Error>(HasSubstr("limit is 4096")));
+}
+
+}  // namespace
+}  // namespace suri::testing
