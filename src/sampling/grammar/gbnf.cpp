@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "sampling/grammar/cursor.h"
 
 namespace suri::grammar {
 namespace {
@@ -33,9 +34,9 @@ std::u32string normalised(std::string_view bytes) {
   return text;
 }
 
-class GbnfParser {
+class GbnfParser : Cursor {
  public:
-  GbnfParser(std::u32string_view text, const TokenIndex& tokens) : text_(text), tokens_(tokens) {
+  GbnfParser(std::u32string_view text, const TokenIndex& tokens) : Cursor(text), tokens_(tokens) {
     for (skip_space(); peek() != kNoCharacter;) definition();
     for (const Name& name : names_) {
       if (!name.defined) refuse(name.position, "the rule " + quoted(name.text) + " is not defined");
@@ -81,16 +82,6 @@ class GbnfParser {
   [[noreturn]] void expected(std::string_view what) const {
     refuse(at_, format("expected {}, but found {}", what,
                        peek() == kNoCharacter ? "the end" : quoted(text_.substr(at_, 1))));
-  }
-
-  char32_t peek(size_t ahead = 0) const {
-    return at_ + ahead < text_.size() ? text_[at_ + ahead] : kNoCharacter;
-  }
-
-  bool take(std::u32string_view word) {
-    if (!text_.substr(at_).starts_with(word)) return false;
-    at_ += word.size();
-    return true;
   }
 
   void skip_space() {
@@ -210,13 +201,8 @@ class GbnfParser {
     if (c == 'r') return '\r';
     if (c == 't') return '\t';
     const size_t length = c == 'x' ? 2 : c == 'u' ? 4 : c == 'U' ? 8 : 0;
-    const std::u32string_view digits = text_.substr(at_, length);
-    const char32_t value = parse_hex(digits).value_or(kNoCharacter);
-    if (digits.size() < length || value > kLastCharacter) {
-      refuse(at_, quoted(text_.substr(at_ - 2, length + 2)) + " is not a valid escape");
-    }
-    at_ += length;
-    return value;
+    if (const auto value = take_hex(length)) return *value;
+    refuse(at_, quoted(text_.substr(at_ - 2, length + 2)) + " is not a valid escape");
   }
 
   Piece literal() {
@@ -261,9 +247,7 @@ class GbnfParser {
     return *found;
   }
 
-  std::u32string_view text_;
   const TokenIndex& tokens_;
-  size_t at_ = 0;
   GrammarBuilder builder_;
   std::vector<Name> names_;
   std::unordered_map<std::u32string_view, size_t> index_;  // into `names_`

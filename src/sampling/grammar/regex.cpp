@@ -1,6 +1,7 @@
 #include "sampling/grammar/regex.h"
 
 #include "base/error.h"
+#include "sampling/grammar/cursor.h"
 
 namespace suri::grammar {
 namespace {
@@ -35,9 +36,9 @@ Regex wrap(Regex::Kind kind, Regex part) {
   return whole;
 }
 
-class RegexParser {
+class RegexParser : Cursor {
  public:
-  explicit RegexParser(std::u32string_view text) : text_(text) {}
+  explicit RegexParser(std::u32string_view text) : Cursor(text) {}
 
   Regex parse() {
     Regex regex = alternatives(0);
@@ -46,16 +47,6 @@ class RegexParser {
   }
 
  private:
-  char32_t peek(size_t ahead = 0) const {
-    return at_ + ahead < text_.size() ? text_[at_ + ahead] : kNoCharacter;
-  }
-
-  bool take(std::u32string_view word) {
-    if (!text_.substr(at_).starts_with(word)) return false;
-    at_ += word.size();
-    return true;
-  }
-
   Regex alternatives(int depth) {
     if (depth > kMaxGroupDepth) fail("its groups nest more than {} deep", kMaxGroupDepth);
     Regex either{Regex::Kind::either};
@@ -186,15 +177,9 @@ class RegexParser {
   }
 
   char32_t hex(size_t length) {
-    const std::u32string_view digits = text_.substr(at_, length);
-    const char32_t value = parse_hex(digits).value_or(kNoCharacter);
-    if (digits.size() != length || value > kLastCharacter) fail("a hexadecimal escape is invalid");
-    at_ += length;
-    return value;
+    if (const auto value = take_hex(length)) return *value;
+    fail("a hexadecimal escape is invalid");
   }
-
-  std::u32string_view text_;
-  size_t at_ = 0;
 };
 
 }  // namespace
