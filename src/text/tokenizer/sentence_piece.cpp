@@ -1,6 +1,7 @@
 // SentencePiece's two algorithms. Both work on characters, and choose among pieces by their scores.
 
 #include <algorithm>
+#include <bit>
 #include <bitset>
 
 #include "base/error.h"
@@ -43,6 +44,41 @@ class Output {
   bool follows_unknown_ = false;
 };
 
+/// Says when a text begins no longer piece, so that a search can stop early. It keeps one bit for
+/// each hash of such a beginning, so now and then it lets a search go on in vain.
+class Beginnings {
+ public:
+  /// That of the empty text is zero.
+  using Hash = uint64_t;
+
+  static Hash extended(Hash hash, std::string_view bytes) {
+    for (const uint8_t byte : bytes) hash = (hash + byte + 1) * 0x9E3779B97F4A7C15;
+    return hash;
+  }
+
+  Beginnings() = default;
+
+  explicit Beginnings(const Vocabulary& vocabulary)
+      : bits_(std::bit_ceil(2 * vocabulary.offset(vocabulary.size()) + 1)) {
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+      Hash hash = 0;
+      for (std::string_view rest = vocabulary.piece(token); !rest.empty();) {
+        bits_[index(hash)] = true;
+        const size_t size = character_at(rest, 0).size;
+        hash = extended(hash, rest.substr(0, size));
+        rest.remove_prefix(size);
+      }
+    }
+  }
+
+  bool may_go_on(Hash hash) const { return bits_[index(hash)]; }
+
+ private:
+  size_t index(Hash hash) const { return (hash >> 32) & (bits_.size() - 1); }
+
+  std::vector<bool> bits_;
+};
+
 class SentencePiece final : public Encoder {
  public:
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
@@ -58,6 +94,7 @@ class SentencePiece final : public Encoder {
         fail("{} has a token of {} bytes, and the limit for Unigram is {}", key::kTokens,
              vocabulary.longest(), kMaxUnigramPieceBytes);
       }
+      beginnings_ = Beginnings(vocabulary);
     } else if (vocabulary.find("\n") == kNoToken && vocabulary.byte_fallback('\n') == kNoToken) {
       warn("{} lacks the byte 0x0A (newline), so the model cannot see line breaks", key::kTokens);
     }
@@ -118,9 +155,12 @@ class SentencePiece final : public Encoder {
     for (size_t begin = 0; begin < word.size(); begin += character_at(word, begin).size) {
       const size_t limit =
           std::min(word.size(), begin + std::max<size_t>(vocabulary_.longest(), 1));
-      for (size_t end = begin; end < limit;) {
+      Beginnings::Hash hash = 0;
+      for (size_t end = begin; end < limit && (end == begin || beginnings_.may_go_on(hash));) {
         const bool is_one_character = end == begin;
-        end += character_at(word, end).size;
+        const size_t size = character_at(word, end).size;
+        hash = Beginnings::extended(hash, word.substr(end, size));
+        end += size;
         const Token token = vocabulary_.find(word.substr(begin, end - begin));
         if (token == kNoToken && !is_one_character) continue;
         const double score =
@@ -143,6 +183,8 @@ class SentencePiece final : public Encoder {
   double unknown_score_ = 0;
   /// The pairs of bytes that are neighbours in some piece.
   std::bitset<65536> joined_;
+  /// For Unigram only.
+  Beginnings beginnings_;
 };
 
 }  // namespace
