@@ -5,9 +5,11 @@
 //   encode ADD_SPECIAL PARSE_SPECIAL TEXT
 //   pair TEXT TEXT                          the tokens, then their types
 //   echo TEXT                               the bytes of the text, encoded and decoded again
+//   time TEXT                               the nanoseconds that encoding took, then the tokens
 //   ends
 
 #include <cstdint>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 #include <string>
@@ -49,6 +51,15 @@ void answer(const suri::Tokenizer& tokenizer, const std::string& command) {
     suri::TokenizeOptions options;
     std::cin >> options.add_special >> options.parse_special;
     print(tokenizer.encode(read_text(), options));
+  } else if (command == "time") {
+    const std::string text = read_text();
+    timespec start{};
+    timespec end{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+    const std::vector<suri::Token> tokens = tokenizer.encode(text, {.parse_special = true});
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+    std::cout << (end.tv_sec - start.tv_sec) * 1'000'000'000 + end.tv_nsec - start.tv_nsec << ' ';
+    print(tokens);
   } else if (command == "pair") {
     const std::string query = read_text();
     const suri::TokenPair pair = tokenizer.encode_pair(query, read_text());
