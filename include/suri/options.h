@@ -45,8 +45,8 @@ struct LoadOptions {
   /// Follows downloading, converting and loading.
   Progress progress;
 
-  /// The last this many layers run on the GPU, and the others on the CPU. Negative is as many as
-  /// fit.
+  /// The last this many layers run on the GPU, and the others on the CPU; the output matrix counts
+  /// as the last. Negative is as many as fit.
   int gpu_layers = -1;
   /// The experts of the first this many layers stay on the CPU. Negative is every layer.
   int cpu_expert_layers = 0;

@@ -49,13 +49,21 @@ Mapping Mapping::of_zeros(size_t size) {
   return {{static_cast<std::byte*>(start), size}, false};
 }
 
-void Mapping::prefer_huge_pages() const { madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE); }
+void Mapping::prefer_huge_pages(size_t from) const {
+  if (from < bytes_.size()) madvise(bytes_.data() + from, bytes_.size() - from, MADV_HUGEPAGE);
+}
 
-void Mapping::evict(std::span<const std::byte> range) const {
+void Mapping::preload(std::span<const std::byte> range) const {
+  advise_file(range, MADV_POPULATE_READ);
+}
+
+void Mapping::evict(std::span<const std::byte> range) const { advise_file(range, MADV_DONTNEED); }
+
+void Mapping::advise_file(std::span<const std::byte> range, int advice) const {
   if (!is_file_ || range.empty()) return;
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());
-  madvise(bytes_.data() + offset / page * page, range.size() + offset % page, MADV_DONTNEED);
+  madvise(bytes_.data() + offset / page * page, range.size() + offset % page, advice);
 }
 
 }  // namespace suri

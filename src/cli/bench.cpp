@@ -156,6 +156,7 @@ std::vector<BenchTest> without_cached_tests(std::vector<BenchTest> tests) {
 LoadOptions sized_for(const std::vector<BenchTest>& tests, bool is_encoder, LoadOptions options) {
   // The cache is handed out in pages, so each stream may hold more than it uses.
   constexpr int64_t kSpareTokens = 256;
+  options.draft_tokens = 0;  // random tokens would say nothing of what guessing gains
   for (const BenchTest& test : tests) {
     const int64_t length = int64_t{std::max(test.depth, test.prompt > 0 ? 0 : 1)} + test.prompt +
                            test.generated + (is_encoder ? 0 : 1);

@@ -24,7 +24,7 @@ class CpuSegment final : public Segment {
         program_(program),
         cut_(cut),
         capacity_(capacity),
-        weights_(context, program, cut),
+        weights_(context, program, cut, capacity.resident_share),
         layout_(ValueLayout::of(program, cut,
                                 [&](const Value& value) {
                                   return sizeof(float) * Rows::stride_for(value.width) *
@@ -44,7 +44,9 @@ class CpuSegment final : public Segment {
   MemoryNeed need() {
     Carver plan;
     carve(plan);
-    MemoryNeed need{.weights = weights_.bytes(), .workspace = plan.used()};
+    MemoryNeed need{.weights = weights_.resident_bytes(),
+                    .workspace = plan.used(),
+                    .streamed = weights_.streamed_bytes()};
     for (const auto& [id, cache] : caches_) need.page[cache.state().pool] += cache.page_bytes();
     return need;
   }
@@ -318,8 +320,10 @@ class CpuSegment final : public Segment {
 };
 
 const Kernels& best_kernels(bool portable) {
-  const Kernels* tuned = portable ? nullptr : avx2_kernels();
-  return tuned != nullptr ? *tuned : portable_kernels();
+  for (const Kernels* tuned : {avx2_kernels(), neon_kernels()}) {
+    if (tuned != nullptr && !portable) return *tuned;
+  }
+  return portable_kernels();
 }
 
 class CpuBackend final : public Backend {

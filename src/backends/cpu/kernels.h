@@ -65,6 +65,8 @@ inline constexpr int kSpanTokens = kSpanPages * kPageTokens;
 struct SpanPages {
   std::array<const Half*, kSpanPages> keys{};
   std::array<const Half*, kSpanPages> values{};
+  /// What will probably be read after this span. It is only prefetched.
+  const void* next_keys = nullptr;
 };
 
 /// Attention over some spans, not yet divided by its total. It is a float array: the weighted sum
@@ -110,5 +112,7 @@ struct Kernels {
 const Kernels& portable_kernels();
 /// Null where the processor lacks AVX2, FMA or F16C.
 const Kernels* avx2_kernels();
+/// Null where the processor lacks NEON's dot products.
+const Kernels* neon_kernels();
 
 }  // namespace suri::cpu

@@ -55,6 +55,13 @@ size_t KvCache::bytes_for(WeightType type) const {
                                  : levels() + sizeof(Half) * blocks() * kPageTokens;
 }
 
+void KvCache::reserve(int pages) {
+  memory_ = Mapping::of_zeros(pages * page_bytes());
+  // Huge pages speed up long contexts, but a short one would commit far more than it uses.
+  constexpr size_t kShortContextBytes = size_t{2} << 20;
+  memory_.prefer_huge_pages(kShortContextBytes);
+}
+
 void KvCache::copy_page(int from, int to) const {
   std::memcpy(keys(to, 0), keys(from, 0), page_bytes());
 }
@@ -107,6 +114,11 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
                           lines, scratch + first);
   };
   SpanPages found;
+  found.next_keys = keys(pages[wanted.end == kSpanTokens && pages.size() > kSpanPages
+                                   ? kSpanPages
+                                   : (wanted.end - 1) / kPageTokens],
+                         head);
+
   for (int i = wanted.begin / kPageTokens; i < pages_for(wanted.end); ++i) {
     const std::byte* strips = keys(pages[i], head);
     found.keys[i] = reinterpret_cast<const Half*>(strips);

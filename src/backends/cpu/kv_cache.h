@@ -14,7 +14,7 @@ class KvCache {
   const State& state() const { return state_; }
   uint64_t page_bytes() const { return state_.heads * (key_bytes_ + value_bytes_); }
   /// Reserves addresses. Memory is committed as pages are written.
-  void reserve(int pages) { memory_ = Mapping::of_zeros(pages * page_bytes()); }
+  void reserve(int pages);
   void copy_page(int from, int to) const;
 
   /// Writes one head's key and value. `scratch` has room for a padded head.

@@ -44,7 +44,7 @@ void Multiplier::expect(std::span<const Matrix* const> weights, int products, in
   uint64_t bytes = 0;
   for (const Matrix* weight : weights) {
     bytes += weight->kernels.input_bytes(weight->source->columns) * tokens + kAlignment * products;
-    if (!weight->repacked) {
+    if (weight->packed_strips < weight->all_strips()) {
       strip_bytes_ = std::max(strip_bytes_, round_up<uint64_t>(weight->strip_bytes, kAlignment));
     }
   }
@@ -102,9 +102,8 @@ void Multiplier::multiply(const Job& job, int strip, int thread) const {
   const Product& product = *job.product;
   const auto sum_up = [&](const Matrix& matrix, const std::byte* input, float* sums) {
     std::byte* scratch = strip_memory_ + thread * strip_bytes_;
-    if (!matrix.repacked) matrix.pack(matrix.file_row(product.stacked, 0), strip, scratch);
-    matrix.kernels.multiply(matrix.repacked ? matrix.strip(product.stacked, strip) : scratch,
-                            matrix.source->columns, input, product.tokens, sums);
+    matrix.kernels.multiply(matrix.strip(product.stacked, strip, scratch), matrix.source->columns,
+                            input, product.tokens, sums);
   };
   alignas(64) std::array<float, kMaxTokens * kStripRows> sums;
   alignas(64) std::array<float, kMaxTokens * kStripRows> gate_sums;

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -11,38 +10,51 @@
 namespace suri::cpu {
 namespace {
 
-/// How much of a file is read before its pages are given back, so that a model is never held twice.
-constexpr size_t kSliceBytes = size_t{16} << 20;
-
-void evict(const Weight& weight, const std::byte* begin, const std::byte* end) {
-  if (weight.file) weight.file->evict({begin, end});
-}
+/// How much of a file a thread reads before it gives the pages back, so that a model is never held
+/// twice.
+constexpr size_t kSliceBytes = size_t{4} << 20;
 
 }  // namespace
 
-void Matrix::pack(const std::byte* rows, int index, std::byte* strip) const {
-  const int first = index * kStripRows;
-  kernels.pack(rows + first * source->row_bytes(), std::min(kStripRows, source->rows - first),
-               source->columns, strip);
+size_t Matrix::row_offset(int64_t strip) const {
+  return (strip / strips * source->rows + strip % strips * kStripRows) * source->row_bytes();
+}
+
+void Matrix::pack(int64_t strip, std::byte* to) const {
+  const int left = source->rows - static_cast<int>(strip % strips) * kStripRows;
+  kernels.pack(rows + row_offset(strip), std::min(kStripRows, left), source->columns, to);
+}
+
+const std::byte* Matrix::strip(int stacked, int index, std::byte* scratch) const {
+  const int64_t number = int64_t{stacked} * strips + index;
+  if (number < packed_strips) return packed + number * strip_bytes;
+  pack(number, scratch);
+  return scratch;
 }
 
 void Matrix::read_row(int row, float* values) const {
-  if (repacked) {
-    kernels.read_row(strip(0, row / kStripRows), source->columns, row % kStripRows, values);
+  if (row / kStripRows < packed_strips) {
+    kernels.read_row(packed + row / kStripRows * strip_bytes, source->columns, row % kStripRows,
+                     values);
   } else {
-    dequantize(source->type, file_row(0, row), {values, static_cast<size_t>(source->columns)});
+    dequantize(source->type, rows + row * source->row_bytes(),
+               {values, static_cast<size_t>(source->columns)});
   }
 }
 
-Weights::Weights(const Context& context, const Program& program, const Cut& cut)
+Weights::Weights(const Context& context, const Program& program, const Cut& cut,
+                 double resident_share)
     : context_(context), matrices_(program.weights.size()) {
+  const auto resident = [&](int64_t count) {
+    return static_cast<int64_t>(resident_share * static_cast<double>(count));
+  };
   const auto describe = [&](WeightId id) -> Matrix& {
     Matrix& matrix = matrices_[id];
     matrix.source = &program.weights[id];
     matrix.kernels = context.kernels.matrix(matrix.source->type);
     matrix.strips = ceil_div(matrix.source->rows, kStripRows);
     matrix.strip_bytes = matrix.kernels.strip_bytes(matrix.source->columns);
-    matrix.data = matrix.source->data;
+    matrix.rows = matrix.source->data;
     return matrix;
   };
   for (const Instruction& instruction : cut.instructions(program)) {
@@ -50,17 +62,22 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut)
     for (const WeightId id : used.tables) describe(id);
     for (const WeightId id : used.matrices) {
       Matrix& matrix = describe(id);
-      matrix.repacked = matrix.strip_bytes <= kStripRows * matrix.source->row_bytes();
+      if (matrix.strip_bytes <= kStripRows * matrix.source->row_bytes()) {
+        matrix.packed_strips = resident(matrix.all_strips());
+      }
     }
   }
   for (const Matrix& matrix : matrices_) {
-    if (matrix.source != nullptr) bytes_ += std::max(own_bytes(matrix), matrix.source->bytes());
+    if (matrix.source == nullptr) continue;
+    const uint64_t kept = matrix.row_offset(resident(matrix.all_strips()));
+    resident_bytes_ += std::max(own_bytes(matrix), kept);
+    streamed_bytes_ += matrix.source->bytes() - kept;
   }
 }
 
 uint64_t Weights::own_bytes(const Matrix& matrix) const {
   if (matrix.source == nullptr) return 0;
-  if (matrix.repacked) return matrix.strip_bytes * matrix.strips * matrix.source->count;
+  if (matrix.packed_strips > 0) return matrix.strip_bytes * matrix.packed_strips;
   return context_.options.mmap ? 0 : matrix.source->bytes();
 }
 
@@ -75,11 +92,12 @@ void Weights::load(const Progress& progress) {
   for (Matrix& matrix : matrices_) {
     if (matrix.source == nullptr) continue;
     const uint64_t own = own_bytes(matrix);
+    std::byte* copy = carver.take<std::byte>(own);
     if (own > 0) {
-      fill(matrix, carver.take<std::byte>(own));
+      fill(matrix, copy);
       if (progress) progress("loading", carver.used(), plan.used());
     }
-    if (lock && mlock(matrix.data, own > 0 ? own : matrix.source->bytes()) != 0) {
+    if (lock && mlock(own > 0 ? copy : matrix.rows, own > 0 ? own : matrix.source->bytes()) != 0) {
       warn("cannot lock the weights in memory ({}); raise the limit with `ulimit -l`",
            system_error_text());
       lock = false;
@@ -89,27 +107,28 @@ void Weights::load(const Progress& progress) {
 
 void Weights::fill(Matrix& matrix, std::byte* memory) const {
   const Weight& source = *matrix.source;
-  matrix.data = memory;
-  const auto slice_strips = static_cast<int>(kSliceBytes / (kStripRows * source.row_bytes()) + 1);
-  for (int stacked = 0; stacked < source.count; ++stacked) {
-    for (int first = 0; first < matrix.strips; first += slice_strips) {
-      const int count = std::min(slice_strips, matrix.strips - first);
-      const std::byte* begin = source.row(stacked, first * kStripRows);
-      const std::byte* end =
-          source.row(stacked, std::min(source.rows, (first + count) * kStripRows));
-      if (matrix.repacked) {
-        context_.threads.for_ranges(count, 4, [&](int64_t from, int64_t to, int) {
-          for (auto index = static_cast<int>(first + from); index < first + to; ++index) {
-            matrix.pack(source.row(stacked, 0), index,
-                        memory + (matrix.strip(stacked, index) - matrix.data));
-          }
-        });
+  const bool repack = matrix.packed_strips > 0;
+  const int64_t strips = repack ? matrix.packed_strips : matrix.all_strips();
+  // Threads that share a huge page would each clear one for it, so their slices lie well apart.
+  const int64_t slice = std::min(ceil_div<int64_t>(kSliceBytes, kStripRows * source.row_bytes()),
+                                 ceil_div<int64_t>(strips, context_.threads.size()));
+  context_.threads.for_ranges(strips, slice, [&](int64_t begin, int64_t end, int) {
+    for (int64_t first = begin; first < end; first += slice) {
+      const int64_t last = std::min(end, first + slice);
+      const size_t offset = matrix.row_offset(first);
+      const std::span rows(source.data + offset, matrix.row_offset(last) - offset);
+      if (source.file) source.file->preload(rows);
+      if (repack) {
+        for (int64_t strip = first; strip < last; ++strip) {
+          matrix.pack(strip, memory + strip * matrix.strip_bytes);
+        }
       } else {
-        std::copy(begin, end, memory + (begin - source.data));
+        std::copy(rows.begin(), rows.end(), memory + offset);
       }
-      evict(source, begin, end);
+      if (source.file) source.file->evict(rows);
     }
-  }
+  });
+  (repack ? matrix.packed : matrix.rows) = memory;
 }
 
 }  // namespace suri::cpu

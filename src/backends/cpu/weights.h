@@ -7,38 +7,40 @@
 
 namespace suri::cpu {
 
-/// A weight as the CPU holds it: repacked into strips, or still in the file's layout.
+/// A weight as the CPU holds it. Strips are numbered through all its stacked matrices; the first
+/// `packed_strips` are repacked, and the others are still rows in the file's layout.
 struct Matrix {
-  const std::byte* file_row(int matrix, int row) const {
-    return data + (static_cast<size_t>(matrix) * source->rows + row) * source->row_bytes();
-  }
-  const std::byte* strip(int matrix, int index) const {
-    return data + (static_cast<size_t>(matrix) * strips + index) * strip_bytes;
-  }
-  /// Packs one strip out of `rows`, which is one of the stacked matrices in the file's layout.
-  void pack(const std::byte* rows, int index, std::byte* strip) const;
+  int64_t all_strips() const { return int64_t{strips} * source->count; }
+  /// Where a strip's first row lies in the file's layout, or with `all_strips()`, the end.
+  size_t row_offset(int64_t strip) const;
+  void pack(int64_t strip, std::byte* to) const;
+  /// A strip that is not repacked is packed into `scratch`.
+  const std::byte* strip(int stacked, int index, std::byte* scratch) const;
   void read_row(int row, float* values) const;
 
   const Weight* source = nullptr;
   MatrixKernels kernels{};
   int strips = 0;  // in one of the stacked matrices
   size_t strip_bytes = 0;
-  bool repacked = false;
-  const std::byte* data = nullptr;
+  int64_t packed_strips = 0;
+  const std::byte* packed = nullptr;
+  const std::byte* rows = nullptr;
 };
 
 /// The weights that one cut uses.
 ///
-/// Matrices are repacked, which leaves their size as it is. Two kinds of weight keep the file's
-/// layout: tables that are only looked up in, of which most pages are never read, and codebook
-/// formats, which would grow several times and so are packed a strip at a time as they are used.
+/// Matrices are repacked, which leaves their size as it is. These keep the file's layout: tables
+/// that are only looked up in, of which most pages are never read; codebook formats, which would
+/// grow several times; and whatever lies beyond `resident_share` of each matrix. The last two are
+/// packed a strip at a time as they are used.
 class Weights {
  public:
   /// Takes no memory yet.
-  Weights(const Context& context, const Program& program, const Cut& cut);
+  Weights(const Context& context, const Program& program, const Cut& cut, double resident_share);
 
-  /// Those that stay in the file included.
-  uint64_t bytes() const { return bytes_; }
+  /// What should stay in memory, as a copy or as pages of the file, and what need not.
+  uint64_t resident_bytes() const { return resident_bytes_; }
+  uint64_t streamed_bytes() const { return streamed_bytes_; }
   void load(const Progress& progress);
 
   const Matrix& operator[](WeightId id) const { return matrices_[id]; }
@@ -49,7 +51,8 @@ class Weights {
 
   const Context& context_;
   std::vector<Matrix> matrices_;  // by `WeightId`; those of other cuts have no source
-  uint64_t bytes_ = 0;
+  uint64_t resident_bytes_ = 0;
+  uint64_t streamed_bytes_ = 0;
   Mapping memory_;
 };
 

@@ -36,6 +36,12 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
   const size_t padded = padded_width(span.head_size);
   const size_t stride = partial_floats(span.head_size);
   alignas(kCacheLine) std::array<float, kFloatTile * kScoreStride> scores;
+  const auto keys_at = [&](int at) {
+    return pages.keys[at / kPageTokens] + at % kPageTokens * head_size;
+  };
+  const auto values_at = [&](int at, size_t channel) {
+    return pages.values[at / kPageTokens] + channel * kPageTokens + at % kPageTokens * kStripRows;
+  };
 
   for (int first = 0; first < span.count; first += kFloatTile) {
     const int count = std::min(kFloatTile, span.count - first);
@@ -53,21 +59,26 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
     const int end = round_up(seen.end, kStripRows);
 
     for (int at = begin; at < end; at += kStripRows) {
-      multiply_floats(pages.keys[at / kPageTokens] + at % kPageTokens * head_size, span.head_size,
-                      span.queries + first * head_size, head_size, count, true, &scores[at],
-                      kScoreStride);
+      const Half* next =
+          at + kStripRows < end ? keys_at(at + kStripRows) : values_at(seen.begin, 0);
+      multiply_floats(
+          FloatProduct<Half>{keys_at(at), span.head_size, next, span.queries + first * head_size,
+                             head_size, &scores[at], kScoreStride},
+          count);
     }
     for (int i = 0; i < count; ++i) {
       weigh(&scores[i * kScoreStride], begin, end, visible[i], span.soft_cap,
             out + i * stride + padded);
     }
     for (int at = seen.begin; at < seen.end;) {
-      const int slot = at % kPageTokens;
-      const int tokens = std::min(kPageTokens - slot, seen.end - at);
+      const int tokens = std::min(kPageTokens - at % kPageTokens, seen.end - at);
       for (size_t channel = 0; channel < padded; channel += kStripRows) {
-        multiply_floats(pages.values[at / kPageTokens] + channel * kPageTokens + slot * kStripRows,
-                        tokens, &scores[at], kScoreStride, count, at == seen.begin, out + channel,
-                        stride);
+        const void* next = channel + kStripRows < padded ? values_at(at, channel + kStripRows)
+                           : at + tokens < seen.end      ? values_at(at + tokens, 0)
+                                                         : pages.next_keys;
+        multiply_floats(FloatProduct<Half>{values_at(at, channel), tokens, next, &scores[at],
+                                           kScoreStride, out + channel, stride, at == seen.begin},
+                        count);
       }
       at += tokens;
     }

@@ -12,8 +12,9 @@
 #pragma GCC target("avx2,fma,f16c")
 #endif
 
-#define SURI_ISA avx2
 #include "backends/cpu/kernels/primitives_avx2.h"
+// The primitives come first.
+#include "backends/cpu/kernels/byte_pairs.h"
 #include "backends/cpu/kernels/table.h"
 
 #if defined(__clang__)

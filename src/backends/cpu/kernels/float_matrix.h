@@ -7,51 +7,62 @@
 
 namespace suri::cpu::SURI_ISA {
 
-/// How far ahead of its reads a kernel asks for weights that come from memory.
-inline constexpr size_t kPrefetchDistance = 2048;
+/// A strip times some inputs, each of which has `kStripRows` sums.
+template <class Element>
+struct FloatProduct {
+  const Element* strip;
+  int columns;
+  /// As many bytes as the strip has are asked for from here, to be read next.
+  const void* ahead;
+  const float* inputs;
+  size_t input_stride;
+  float* sums;
+  size_t sum_stride;
+  /// Set the sums, instead of adding to them.
+  bool fresh = true;
+};
 
-/// Adds to, or with `fresh` sets, `kStripRows` sums for each of `Tokens` inputs.
-template <class Element, int Tokens>
-void multiply_float_tile(const Element* strip, int columns, const float* inputs,
-                         size_t input_stride, bool fresh, float* sums, size_t sum_stride) {
-  std::array<Floats, Tokens * kHalves> totals;
-  SURI_UNROLL
-  for (int i = 0; i < Tokens * kHalves; ++i) {
-    totals[i] =
-        fresh ? Floats{} : load<Floats>(sums + i / kHalves * sum_stride + i % kHalves * kLanes);
-  }
-  for (int column = 0; column < columns; ++column, strip += kStripRows) {
-    prefetch(strip, kPrefetchDistance, 1);
-    const std::array<Floats, kHalves> weights = {load_floats(strip), load_floats(strip + kLanes)};
+template <int Tokens, class Element>
+[[gnu::noinline]] void multiply_float_tile(const FloatProduct<Element>& p, int first_token) {
+  const float* inputs = p.inputs + first_token * p.input_stride;
+  const auto sums_at = [&](int i) {
+    return p.sums + (first_token + i / kParts) * p.sum_stride + i % kParts * kLanes;
+  };
+  std::array<Floats, Tokens * kParts> totals{};
+  if (!p.fresh) {
     SURI_UNROLL
-    for (int token = 0; token < Tokens; ++token) {
-      const Floats x = splat(inputs[token * input_stride + column]);
-      SURI_UNROLL
-      for (int half = 0; half < kHalves; ++half) {
-        Floats& total = totals[token * kHalves + half];
-        total = multiply_add(weights[half], x, total);
-      }
+    for (int i = 0; i < Tokens * kParts; ++i) totals[i] = load<Floats>(sums_at(i));
+  }
+  const auto add_column = [&](int64_t column) SURI_INLINE_LAMBDA {
+    std::array<Floats, kParts> weights;
+    SURI_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      weights[part] = load_floats(p.strip + column * kStripRows + part * kLanes);
     }
+    SURI_UNROLL
+    for (int i = 0; i < Tokens * kParts; ++i) {
+      const Floats x = splat(inputs[i / kParts * p.input_stride + column]);
+      totals[i] = multiply_add(weights[i % kParts], x, totals[i]);
+      pin(totals[i]);
+    }
+  };
+  constexpr int kColumnsAtOnce = 4;
+  constexpr size_t kColumnBytes = kStripRows * sizeof(Element);
+  int64_t column = 0;
+  for (; column + kColumnsAtOnce <= p.columns; column += kColumnsAtOnce) {
+    prefetch(p.ahead, column * kColumnBytes, kColumnsAtOnce * kColumnBytes);
+    SURI_UNROLL
+    for (int i = 0; i < kColumnsAtOnce; ++i) add_column(column + i);
   }
+  for (; column < p.columns; ++column) add_column(column);
   SURI_UNROLL
-  for (int i = 0; i < Tokens * kHalves; ++i) {
-    store(sums + i / kHalves * sum_stride + i % kHalves * kLanes, totals[i]);
-  }
+  for (int i = 0; i < Tokens * kParts; ++i) store(sums_at(i), totals[i]);
 }
 
-/// The same for any number of inputs.
-template <class Element, int Tile = kFloatTile>
-SURI_INLINE void multiply_floats(const Element* strip, int columns, const float* inputs,
-                                 size_t input_stride, int tokens, bool fresh, float* sums,
-                                 size_t sum_stride) {
-  for (; tokens >= Tile; tokens -= Tile, inputs += Tile * input_stride, sums += Tile * sum_stride) {
-    multiply_float_tile<Element, Tile>(strip, columns, inputs, input_stride, fresh, sums,
-                                       sum_stride);
-  }
-  if constexpr (Tile > 1) {
-    multiply_floats<Element, Tile - 1>(strip, columns, inputs, input_stride, tokens, fresh, sums,
-                                       sum_stride);
-  }
+template <int Tile = kFloatTile, class Element>
+SURI_INLINE void multiply_floats(const FloatProduct<Element>& product, int tokens, int first = 0) {
+  for (; first + Tile <= tokens; first += Tile) multiply_float_tile<Tile>(product, first);
+  if constexpr (Tile > 1) multiply_floats<Tile - 1>(product, tokens, first);
 }
 
 template <class Element>
@@ -73,9 +84,9 @@ struct FloatMatrix {
   }
 
   static void read_row(const std::byte* strip, int columns, int row, float* values) {
-    const auto* half = reinterpret_cast<const Element*>(strip) + row / kLanes * kLanes;
+    const auto* part = reinterpret_cast<const Element*>(strip) + row / kLanes * kLanes;
     for (int64_t column = 0; column < columns; ++column) {
-      values[column] = load_floats(half + column * kStripRows)[row % kLanes];
+      values[column] = load_floats(part + column * kStripRows)[row % kLanes];
     }
   }
 
@@ -89,9 +100,12 @@ struct FloatMatrix {
 
   static void multiply(const std::byte* strip, int columns, const std::byte* inputs, int tokens,
                        float* sums) {
-    multiply_floats(reinterpret_cast<const Element*>(strip), columns,
-                    reinterpret_cast<const float*>(inputs), input_stride(columns), tokens, true,
-                    sums, kStripRows);
+    constexpr size_t kPrefetchDistance = 2048;
+    multiply_floats(
+        FloatProduct<Element>{reinterpret_cast<const Element*>(strip), columns,
+                              strip + kPrefetchDistance, reinterpret_cast<const float*>(inputs),
+                              input_stride(columns), sums, kStripRows},
+        tokens);
   }
 };
 

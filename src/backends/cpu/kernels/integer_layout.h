@@ -2,7 +2,7 @@
 
 // The compute layout of a quantized format, derived from its `Geometry`.
 //
-// A vector of bytes holds four consecutive numbers for each of eight rows: one 32-bit lane a row.
+// A vector of bytes holds four consecutive numbers for each row of a part: one 32-bit lane a row.
 // Codes and integer scales are both kept that way, in as many bits as the file gives them.
 
 #include "backends/cpu/kernels/math.h"
@@ -11,9 +11,14 @@ namespace suri::cpu::SURI_ISA {
 
 /// Numbers in one lane of a vector of bytes.
 inline constexpr int kQuad = 4;
-/// Columns that are unpacked and multiplied together, and the vectors that one half strip needs.
+/// Columns that are unpacked and multiplied together, and the vectors that one part of a strip
+/// needs.
 inline constexpr int kChunkColumns = 32;
 inline constexpr int kChunkSteps = kChunkColumns / kQuad;
+/// A panel is the columns of a strip that are unpacked once for all tokens.
+inline constexpr int kPanelColumns = 256;
+/// An input's levels lie within plus and minus this.
+inline constexpr int kLargestInput = 127;
 
 /// `Count` vectors of `Bits`-bit numbers, as a plane of low fields and, for 3, 5 and 6 bits, a
 /// plane of high ones. Each plane is unpacked with a shift and a mask.
@@ -68,7 +73,7 @@ class Planes {
 
 /// The codes of one chunk of a strip.
 template <int Bits>
-using Chunk = std::array<Planes<Bits, kChunkSteps>, kHalves>;
+using Chunk = std::array<Planes<Bits, kChunkSteps>, kParts>;
 
 struct Nothing {};
 template <bool Present, class T>
@@ -80,12 +85,12 @@ struct PackedBlock {
   static constexpr Geometry kGeometry = Block::kGeometry;
   static constexpr bool kHasScales = kGeometry.scale_bits > 0;
   static constexpr int kChunks = kGeometry.values / kChunkColumns;
-  /// A half strip's vectors of scales, and of scales and mins together.
+  /// A part's vectors of scales, and of scales and mins together.
   static constexpr int kScaleQuads = kGeometry.groups() / kQuad;
   static constexpr int kFactorQuads = kScaleQuads * (kGeometry.has_min ? 2 : 1);
 
   using Plain = typename Block::Plain;
-  using FactorPlanes = Planes<kHasScales ? kGeometry.scale_bits : 8, kHalves * kFactorQuads>;
+  using FactorPlanes = Planes<kHasScales ? kGeometry.scale_bits : 8, kParts * kFactorQuads>;
 
   std::array<decltype(Plain::d), kStripRows> d;
   [[no_unique_address]] OnlyIf<kGeometry.has_min, std::array<Half, kStripRows>> dmin;
@@ -98,7 +103,7 @@ struct PackedBlock {
       if constexpr (kGeometry.has_min) dmin[row] = rows[row].dmin;
     }
     if constexpr (kHasScales) {
-      std::array<Ints, kHalves * kFactorQuads> quads;
+      std::array<Ints, kParts * kFactorQuads> quads;
       for (int row = 0; row < kStripRows; ++row) {
         SURI_UNROLL
         for (int quad = 0; quad < kFactorQuads; ++quad) {
@@ -109,21 +114,28 @@ struct PackedBlock {
       }
       factors.set(quads);
     }
-    for (int i = 0; i < kChunks * kHalves; ++i) {
-      const int chunk = i / kHalves;
-      const int half = i % kHalves;
-      std::array<Ints, kLanes> vectors;
+    for (int i = 0; i < kChunks * kParts; ++i) {
+      const int chunk = i / kParts;
+      const int part = i % kParts;
+      std::array<Ints, kChunkSteps> steps;
       SURI_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) {
-        vectors[lane] = load<Ints>(&rows[half * kLanes + lane].codes[chunk * kChunkColumns]);
+      for (int first = 0; first < kChunkSteps; first += kLanes) {
+        std::array<Ints, kLanes> square;
+        SURI_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane) {
+          square[lane] =
+              load<Ints>(&rows[part * kLanes + lane].codes[chunk * kChunkColumns + first * kQuad]);
+        }
+        transpose(square);
+        SURI_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane) steps[first + lane] = square[lane];
       }
-      transpose(vectors);
-      chunks[chunk][half].set(vectors);
+      chunks[chunk][part].set(steps);
     }
   }
 
   Plain get(int row) const {
-    const int half = row / kLanes;
+    const int part = row / kLanes;
     const int lane = row % kLanes;
     Plain plain{};
     plain.d = d[row];
@@ -131,12 +143,12 @@ struct PackedBlock {
     if constexpr (kHasScales) {
       for (int quad = 0; quad < kFactorQuads; ++quad) {
         auto& numbers = quad < kScaleQuads ? plain.scales : plain.mins;
-        const auto vector = as<Ints>(factors.get(half * kFactorQuads + quad));
+        const auto vector = as<Ints>(factors.get(part * kFactorQuads + quad));
         store<int32_t>(&numbers[quad % kScaleQuads * kQuad], vector[lane]);
       }
     }
     for (int step = 0; step < kChunks * kChunkSteps; ++step) {
-      const auto vector = as<Ints>(chunks[step / kChunkSteps][half].get(step % kChunkSteps));
+      const auto vector = as<Ints>(chunks[step / kChunkSteps][part].get(step % kChunkSteps));
       store<int32_t>(&plain.codes[step * kQuad], vector[lane]);
     }
     return plain;

@@ -19,25 +19,29 @@ SURI_INLINE Floats load_floats(const PowerOfTwo* from) {
 
 SURI_INLINE Floats absolute(Floats x) { return as<Floats>(as<Ints>(x) & 0x7FFFFFFF); }
 
-/// e^x, to about two ulps. It is exactly 1 at 0 and exactly 0 below -87, stays finite, and keeps
+/// e^x for x up to 88, to about two ulps. It is exactly 1 at 0 and exactly 0 below -88, and keeps
 /// NaN.
-SURI_INLINE Floats exponential(Floats x) {
-  constexpr float kLowest = -87;
-  constexpr float kHighest = 88;
-  const Ints underflows = x < kLowest;
-  x = splat(kHighest) < x ? splat(kHighest) : x;
-  x = splat(kLowest) > x ? splat(kLowest) : x;
-  // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.
-  const Ints n = round_to_ints(x * 1.44269504F);
-  Floats r = multiply_add(to_floats(n), splat(-0.693359375F), x);
-  r = multiply_add(to_floats(n), splat(2.12194440e-4F), r);
+SURI_INLINE Floats bounded_exponential(Floats x) {
+  x = larger_or_second(splat(-88), x);
+  // x = n ln 2 + r. Floats near the shifter are one apart, so adding it rounds, and leaves in the
+  // low bits n + 127: the exponent field of 2^n, or at the lowest x, of zero.
+  constexpr float kShifter = 0x1.8p23F + 127;
+  const Floats shifted = multiply_add(x, splat(1.44269504F), splat(kShifter));
+  const Floats n = shifted - kShifter;
+  // ln 2 is in two parts, so that the first product is exact.
+  Floats r = multiply_add(n, splat(-0.693359375F), x);
+  r = multiply_add(n, splat(2.12194440e-4F), r);
   Floats series = splat(1.0F / 720);
   SURI_UNROLL
   for (const float coefficient : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = multiply_add(series, r, splat(coefficient));
   }
-  const auto power = as<Floats>(((n & 0xFF) + 127) << 23 & 0x7F800000);
-  return as<Floats>(as<Ints>(series * power) & ~underflows);
+  return series * as<Floats>(as<Ints>(shifted) << 23);
+}
+
+/// The same for any x. It stays finite.
+SURI_INLINE Floats exponential(Floats x) {
+  return bounded_exponential(splat(88) < x ? splat(88) : x);
 }
 
 SURI_INLINE Floats hyperbolic_tangent(Floats x) { return 1 - 2 / (exponential(2 * x) + 1); }

@@ -1,5 +1,6 @@
-#define SURI_ISA portable
 #include "backends/cpu/kernels/primitives_portable.h"
+// The primitives come first.
+#include "backends/cpu/kernels/byte_pairs.h"
 #include "backends/cpu/kernels/table.h"
 
 const suri::cpu::Kernels& suri::cpu::portable_kernels() { return portable::kKernels; }

@@ -4,6 +4,8 @@
 
 #include <immintrin.h>
 
+#define SURI_ISA avx2
+#define SURI_VECTOR_BYTES 32
 #include "backends/cpu/kernels/vectors.h"
 
 namespace suri::cpu::SURI_ISA {
@@ -18,6 +20,8 @@ SURI_INLINE void pin(Vector& x) {
 }
 
 SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
 SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
   return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b)));

@@ -2,6 +2,8 @@
 
 // The primitives in plain C++, which also says what each one means.
 
+#define SURI_ISA portable
+#define SURI_VECTOR_BYTES 16
 #include "backends/cpu/kernels/vectors.h"
 
 namespace suri::cpu::SURI_ISA {
@@ -11,14 +13,15 @@ inline constexpr const char* kName = "portable";
 inline constexpr int kIntegerTile = 1;
 inline constexpr int kFloatTile = 2;
 
-using SignedShorts = int16_t __attribute__((vector_size(32)));
-
 /// Stops the compiler from reordering the sum that `x` holds, which would spill registers.
 template <class Vector>
 SURI_INLINE void pin(Vector& /*x*/) {}
 
 /// a * b + c, fused where that is the faster.
 SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+/// `b` if either is NaN.
+SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return a > b ? a : b; }
 
 /// Each short is the sum of two neighbouring products of an unsigned `a` and a signed `b`. Callers
 /// keep that within a short.
@@ -42,10 +45,10 @@ SURI_INLINE Bytes with_sign(Bytes x, Bytes sign) {
 
 SURI_INLINE Bytes magnitude(Bytes x) { return with_sign(x, x); }
 
-/// table[index], for indices below 16. Both halves of `table` are the same.
+/// table[index], for indices below 16. `table` repeats every 16 bytes.
 SURI_INLINE Bytes look_up(Bytes table, Bytes indices) {
   Bytes found;
-  for (int i = 0; i < 32; ++i) found[i] = table[indices[i]];
+  for (size_t i = 0; i < sizeof found; ++i) found[i] = table[indices[i]];
   return found;
 }
 
@@ -61,16 +64,17 @@ SURI_INLINE Ints round_to_ints(Floats x) {
   return (as<Ints>(x + kShifter) & 0x7FFFFF) - 0x400000;
 }
 
-/// 32 ints that fit in signed bytes, in order.
+/// Four vectors of ints that fit in signed bytes, in order.
 SURI_INLINE Bytes narrow(const std::array<Ints, 4>& ints) {
   Bytes bytes;
-  for (int i = 0; i < 32; ++i) bytes[i] = static_cast<uint8_t>(ints[i / kLanes][i % kLanes]);
+  for (int i = 0; i < 4 * kLanes; ++i)
+    bytes[i] = static_cast<uint8_t>(ints[i / kLanes][i % kLanes]);
   return bytes;
 }
 
 template <class Narrow>
 SURI_INLINE Ints widen(const Narrow* from) {
-  return Ints{from[0], from[1], from[2], from[3], from[4], from[5], from[6], from[7]};
+  return Ints{from[0], from[1], from[2], from[3]};
 }
 
 SURI_INLINE Floats load_floats(const Half* from) {

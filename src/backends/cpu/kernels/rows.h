@@ -9,9 +9,9 @@ namespace suri::cpu::SURI_ISA {
 inline void finish(const Epilogue& epilogue, const float* sums, const float* gate_sums,
                    int tokens) {
   const Epilogue e = epilogue;  // a copy cannot alias the stores
-  for (int i = 0; i < tokens * kHalves; ++i) {
-    const int channel = i % kHalves * kLanes;
-    const size_t at = i / kHalves * e.stride + channel;
+  for (int i = 0; i < tokens * kParts; ++i) {
+    const int channel = i % kParts * kLanes;
+    const size_t at = i / kParts * e.stride + channel;
     auto y = load<Floats>(sums + i * kLanes);
     if (e.bias != nullptr) y += load_some(e.bias + channel, e.channels - channel);
     if (gate_sums != nullptr) {
@@ -31,32 +31,32 @@ inline void normalize(const Normalizer& norm, const float* in, const float* resi
   float mean = 0;
   if (norm.kind == Normalizer::Kind::layer) {
     Floats sums{};
-    for (int i = 0; i < width; i += kLanes) sums += load_some(in + i, width - i);
+    for_vectors(width,
+                [&](int i, int lanes) SURI_INLINE_LAMBDA { sums += load_some(in + i, lanes); });
     mean = reduce(sums, Add()) / static_cast<float>(width);
   }
   Floats squares{};
-  for (int i = 0; i < width; i += kLanes) {
-    const Floats x = load_some(in + i, width - i, mean) - mean;
+  for_vectors(width, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    const Floats x = load_some(in + i, lanes, mean) - mean;
     squares = multiply_add(x, x, squares);
-  }
+  });
   const float inverse =
       1 / std::sqrt(reduce(squares, Add()) / static_cast<float>(width) + norm.epsilon);
   const float* gain = norm.gain.data();
   const float* bias = norm.bias.empty() ? nullptr : norm.bias.data();
-  for (int i = 0; i < width; i += kLanes) {
-    Floats y = (load_some(in + i, width - i) - mean) * inverse * load_some(gain + i, width - i);
-    if (bias != nullptr) y += load_some(bias + i, width - i);
-    if (residual != nullptr) y += load_some(residual + i, width - i);
-    store_some(out + i, width - i, y);
-  }
+  for_vectors(width, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    Floats y = (load_some(in + i, lanes) - mean) * inverse * load_some(gain + i, lanes);
+    if (bias != nullptr) y += load_some(bias + i, lanes);
+    if (residual != nullptr) y += load_some(residual + i, lanes);
+    store_some(out + i, lanes, y);
+  });
 }
 
 inline void add_scaled(float* sum, float scale, const float* term, int count) {
-  for (int i = 0; i < count; i += kLanes) {
-    const int left = count - i;
-    store_some(sum + i, left,
-               multiply_add(splat(scale), load_some(term + i, left), load_some(sum + i, left)));
-  }
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    store_some(sum + i, lanes,
+               multiply_add(splat(scale), load_some(term + i, lanes), load_some(sum + i, lanes)));
+  });
 }
 
 struct Exponentials {
@@ -67,16 +67,16 @@ struct Exponentials {
 /// Replaces each score by the exponential of its distance below the largest.
 SURI_INLINE Exponentials exponentiate(float* scores, int count) {
   Floats maxima = splat(-kInfinity);
-  for (int i = 0; i < count; i += kLanes) {
-    maxima = Larger()(load_some(scores + i, count - i, -kInfinity), maxima);
-  }
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    maxima = larger_or_second(load_some(scores + i, lanes, -kInfinity), maxima);
+  });
   const float largest = reduce(maxima, Larger());
   Floats totals{};
-  for (int i = 0; i < count; i += kLanes) {
-    const Floats weights = exponential(load_some(scores + i, count - i, -kInfinity) - largest);
-    store_some(scores + i, count - i, weights);
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    const Floats weights = bounded_exponential(load_some(scores + i, lanes, -kInfinity) - largest);
+    store_some(scores + i, lanes, weights);
     totals += weights;
-  }
+  });
   return {largest, reduce(totals, Add())};
 }
 
@@ -89,35 +89,33 @@ inline void rotate(Rotation::Pairing pairing, const float* turns, int pairs, flo
   const float* cosines = turns;
   const float* sines = turns + 2 * pairs;
   if (pairing == Rotation::Pairing::adjacent) {
-    for (int i = 0; i < 2 * pairs; i += kLanes) {
-      const int left = 2 * pairs - i;
-      const Floats x = load_some(head + i, left);
-      const Floats partner = __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
-      store_some(head + i, left,
-                 x * load_some(cosines + i, left) + partner * load_some(sines + i, left));
-    }
+    for_vectors(2 * pairs, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+      const Floats x = load_some(head + i, lanes);
+      const Floats partner = swap_lanes<1>(x);
+      store_some(head + i, lanes,
+                 x * load_some(cosines + i, lanes) + partner * load_some(sines + i, lanes));
+    });
     return;
   }
-  for (int i = 0; i < pairs; i += kLanes) {
-    const int left = pairs - i;
-    const Floats x = load_some(head + i, left);
-    const Floats y = load_some(head + pairs + i, left);
-    const Floats cosine = load_some(cosines + i, left);
-    const Floats sine = load_some(sines + pairs + i, left);
-    store_some(head + i, left, x * cosine - y * sine);
-    store_some(head + pairs + i, left, y * cosine + x * sine);
-  }
+  for_vectors(pairs, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    const Floats x = load_some(head + i, lanes);
+    const Floats y = load_some(head + pairs + i, lanes);
+    const Floats cosine = load_some(cosines + i, lanes);
+    const Floats sine = load_some(sines + pairs + i, lanes);
+    store_some(head + i, lanes, x * cosine - y * sine);
+    store_some(head + pairs + i, lanes, y * cosine + x * sine);
+  });
 }
 
 inline bool to_halves(const float* values, int count, Half* halves) {
   constexpr int32_t kInfinityBits = 0x7F800000;
   Ints largest{};
-  for (int i = 0; i < count; i += kLanes) {
-    Floats x = load_some(values + i, count - i);
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    Floats x = load_some(values + i, lanes);
     largest = Larger()(largest, as<Ints>(absolute(x)));
     x = x < splat(State::kLargest) ? x : splat(State::kLargest);
     store_halves(halves + i, Larger()(x, splat(-State::kLargest)));
-  }
+  });
   return reduce(largest, Larger()) <= kInfinityBits;
 }
 

@@ -1,10 +1,22 @@
 #pragma once
 
-// Vector helpers that are the same for every instruction set.
+// Vector helpers for every instruction set. The includer defines SURI_ISA, the namespace of that
+// set's kernels, and SURI_VECTOR_BYTES, the size of its registers: 16 or 32.
 
 #include "backends/cpu/kernels/prelude.h"
 
 namespace suri::cpu::SURI_ISA {
+
+// One register, seen five ways. Sums of shorts wrap, so they are mostly unsigned.
+using Floats = float __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using Ints = int32_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using Shorts = uint16_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using SignedShorts = int16_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using Bytes = uint8_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+
+inline constexpr int kLanes = sizeof(Floats) / sizeof(float);
+/// A part of a strip is the rows that one vector spans.
+inline constexpr int kParts = kStripRows / kLanes;
 
 template <class To, class From>
 SURI_INLINE To as(From from) {
@@ -23,10 +35,12 @@ SURI_INLINE void store(void* to, Vector vector) {
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
+SURI_INLINE Floats splat(float x) { return x - Floats{}; }
+
 /// Up to `kLanes` floats; the other lanes get `fill`. Tails thus use the arithmetic of the body.
 SURI_INLINE Floats load_some(const float* from, int count, float fill = 0) {
   if (count >= kLanes) return load<Floats>(from);
-  Floats vector = {fill, fill, fill, fill, fill, fill, fill, fill};
+  Floats vector = splat(fill);
   for (int i = 0; i < count; ++i) vector[i] = from[i];
   return vector;
 }
@@ -36,24 +50,57 @@ SURI_INLINE void store_some(float* to, int count, Floats vector) {
   for (int i = 0; i < count; ++i) to[i] = vector[i];
 }
 
-SURI_INLINE Floats splat(float x) { return Floats{x, x, x, x, x, x, x, x}; }
+/// Calls `visit(first, lanes)` for each vector's worth of `count` floats. For all but a tail, the
+/// compiler knows that `lanes` is `kLanes`.
+template <class Visit>
+SURI_INLINE void for_vectors(int count, const Visit& visit) {
+  int first = 0;
+  for (; first + kLanes <= count; first += kLanes) visit(first, kLanes);
+  if (first < count) visit(first, count - first);
+}
 
 /// Four bytes in every lane.
 template <class Vector>
 SURI_INLINE Vector splat_word(const void* from) {
-  const auto word = load<int32_t>(from);
-  return as<Vector>(Ints{word, word, word, word, word, word, word, word});
+  return as<Vector>(Ints{} + load<int32_t>(from));
 }
 
 SURI_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
-/// Combines the lanes in a fixed order.
+/// Lane `i` gets lane `Pick(i)` of `a` and `b` laid end to end.
+template <int (*Pick)(int), class Vector, int... Lane>
+SURI_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, Pick(Lane)...);
+}
+
+template <int (*Pick)(int), class Vector>
+SURI_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>());
+}
+
+template <int Distance>
+constexpr int partner_lane(int lane) {
+  return lane ^ Distance;
+}
+
+/// Exchanges neighbouring runs of `Distance` lanes.
+template <int Distance, class Vector>
+SURI_INLINE Vector swap_lanes(Vector x) {
+  return shuffle<partner_lane<Distance>>(x, x);
+}
+
+/// Gives each lane the combination of its aligned run of `Lanes` lanes, in a fixed order.
+template <int Lanes, class Vector, class Combine>
+SURI_INLINE Vector combine_lanes(Vector x, Combine combine) {
+  if constexpr (Lanes > 1) {
+    return combine_lanes<Lanes / 2>(combine(x, swap_lanes<Lanes / 2>(x)), combine);
+  }
+  return x;
+}
+
 template <class Vector, class Combine>
 SURI_INLINE auto reduce(Vector x, Combine combine) {
-  x = combine(x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3));
-  x = combine(x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5));
-  x = combine(x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6));
-  return x[0];
+  return combine_lanes<kLanes>(x, combine)[0];
 }
 
 struct Add {
@@ -70,28 +117,30 @@ struct Larger {
   }
 };
 
+/// Takes runs of `Run` lanes from two vectors in turn, out of the first or the second half of each
+/// four lanes or, for runs of four, of the whole. Every instruction set does that in one step.
+template <int Run, int Half>
+constexpr int interleaved_lane(int lane) {
+  constexpr int kWithin = std::max(4, 2 * Run);
+  const int run = lane % kWithin / Run;
+  return run % 2 * kLanes + lane / kWithin * kWithin + Half * kWithin / 2 + run / 2 * Run +
+         lane % Run;
+}
+
 /// Row `i`, lane `j` goes to row `j`, lane `i`.
+template <int Run = 1>
 SURI_INLINE void transpose(std::array<Ints, kLanes>& rows) {
-  std::array<Ints, kLanes> pairs;
-  std::array<Ints, kLanes> quads;
+  std::array<Ints, kLanes> mixed;
   SURI_UNROLL
-  for (int i = 0; i < kLanes; i += 2) {
-    pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-    pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  for (int pair = 0; pair < kLanes / 2; ++pair) {
+    const int from = pair / Run * 2 * Run + pair % Run;
+    const int to = Run < 4 ? 2 * pair : pair;
+    mixed[to] = shuffle<interleaved_lane<Run, 0>>(rows[from], rows[from + Run]);
+    mixed[to + (Run < 4 ? 1 : Run)] =
+        shuffle<interleaved_lane<Run, 1>>(rows[from], rows[from + Run]);
   }
-  SURI_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const int from = i / 2 * 4 + i % 2;
-    const Ints a = pairs[from];
-    const Ints b = pairs[from + 2];
-    quads[2 * i] = __builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
-    quads[2 * i + 1] = __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
-  }
-  SURI_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    rows[i] = __builtin_shufflevector(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-    rows[i + 4] = __builtin_shufflevector(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
-  }
+  rows = mixed;
+  if constexpr (2 * Run < kLanes) transpose<2 * Run>(rows);
 }
 
 inline constexpr size_t kCacheLine = 64;
