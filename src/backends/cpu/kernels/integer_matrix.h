@@ -108,29 +108,33 @@ class IntegerMatrix {
   }
 
  private:
-  /// The tokens beyond whole tiles go first, so that a panel needs only one more kind of tile.
-  template <int Tokens = kIntegerTile>
   SURI_INLINE static void multiply_panel(Pass& pass, int tokens) {
-    if constexpr (Tokens == 1) {
-      for (; tokens % kIntegerTile != 0 || (kIntegerTile == 1 && tokens > 0); --tokens) {
-        multiply_tile<1, Source::packed>(pass);
+    if constexpr (kIntegerTile == 1 || kGeometry.has_codebook) {
+      // Codebook strips hold whole bytes already, so nothing is gained by keeping them.
+      for (; tokens >= kIntegerTile; tokens -= kIntegerTile) {
+        multiply_tile<kIntegerTile, Source::packed>(pass);
       }
-      if constexpr (kIntegerTile > 1) {
-        if (tokens > 0) multiply_tiles<kIntegerTile>(pass, tokens);
-      }
-    } else if ((tokens - Tokens) % kIntegerTile == 0) {
-      multiply_tiles<Tokens>(pass, tokens);
+      for (; tokens > 0; --tokens) multiply_tile<1, Source::packed>(pass);
     } else {
-      multiply_panel<Tokens - 1>(pass, tokens);
+      if (tokens % kIntegerTile == 1) {
+        multiply_tile<1, Source::packed>(pass);
+        if (--tokens == 0) return;
+      }
+      tokens -= multiply_first_tile<kIntegerTile>(pass, tokens);
+      for (; tokens > 0; tokens -= kIntegerTile)
+        multiply_tile<kIntegerTile, Source::unpacked>(pass);
     }
   }
 
-  template <int First>
-  SURI_INLINE static void multiply_tiles(Pass& pass, int tokens) {
-    multiply_tile<First, Source::packed_and_kept>(pass);
-    for (tokens -= First; tokens > 0; tokens -= kIntegerTile) {
-      multiply_tile<kIntegerTile, Source::unpacked>(pass);
+  /// Takes as many tokens as leave whole tiles, and returns their number.
+  template <int Tokens>
+  SURI_INLINE static int multiply_first_tile(Pass& pass, int tokens) {
+    if constexpr (Tokens > 2) {
+      if ((tokens - Tokens) % kIntegerTile != 0)
+        return multiply_first_tile<Tokens - 1>(pass, tokens);
     }
+    multiply_tile<Tokens, Source::packed_and_kept>(pass);
+    return Tokens;
   }
 
   template <int Tokens, Source From>
