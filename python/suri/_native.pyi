@@ -1,0 +1,198 @@
+"""The C++ library, whose headers in include/suri/ say what each field means.
+
+Its errors arrive as ValueError. A closed or inherited session raises RuntimeError."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+version: str
+
+class SamplingOptions:
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    typical_p: float
+    tail_free: float
+    repeat_last_n: int
+    repeat_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
+    mirostat: int
+    mirostat_tau: float
+    mirostat_eta: float
+    logit_bias: list[tuple[int, float]]
+    seed: int | None
+
+class Request:
+    prompt: list[int]
+    max_tokens: int
+    sampling: SamplingOptions
+    stop: list[str]
+    grammar: str
+    json_schema: str
+    top_logprobs: int | None
+    score_prompt_from: int | None
+    @property
+    def preserved_tokens(self) -> list[str]: ...
+
+class FinishReason(Enum):
+    end_of_text = auto()
+    stop_string = auto()
+    max_tokens = auto()
+    context_full = auto()
+    cancelled = auto()
+    error = auto()
+
+class TokenLogprob:
+    token: int
+    logprob: float
+
+class GeneratedToken:
+    token: int
+    logprob: float
+    top: list[TokenLogprob]
+
+class Summary:
+    reason: FinishReason
+    detail: str
+    prompt_tokens: int
+    prompt_logprobs: list[float]
+
+class Update:
+    text: str
+    tokens: list[GeneratedToken]
+    summary: Summary | None
+
+class Pooling(Enum):
+    none = auto()
+    mean = auto()
+    cls = auto()
+    last = auto()
+
+class Embedding:
+    values: bytes  # float32
+    width: int
+    tokens: int
+
+class ToolCall:
+    def __init__(self, id: str, name: str, arguments: str, /) -> None: ...
+
+class Message:
+    def __init__(
+        self,
+        role: str,
+        content: str,
+        reasoning: str,
+        tool_calls: Sequence[ToolCall],
+        tool_call_id: str,
+        name: str,
+        /,
+    ) -> None: ...
+
+class ToolChoice(Enum):
+    automatic = auto()
+    none = auto()
+    required = auto()
+    named = auto()
+
+class ChatRequest:
+    messages: list[Message]
+    tools: list[str]
+    tool_choice: ToolChoice
+    tool_name: str
+    json_schema: str
+    grammar: str
+    template_variables: str
+
+class DeltaKind(Enum):
+    content = auto()
+    reasoning = auto()
+    call = auto()
+    arguments = auto()
+
+class ChatDelta:
+    kind: DeltaKind
+    text: str
+    index: int
+    id: str
+    name: str
+
+class ReplyParser:
+    def push(self, text: str, /) -> list[ChatDelta]: ...
+    def finish(self) -> list[ChatDelta]: ...
+
+class LoadOptions:
+    device: str
+    threads: int
+    context: int
+    cache_tokens: int
+    batch_tokens: int
+    cache_type_k: str
+    cache_type_v: str
+    mmap: bool
+    mlock: bool
+    overrides: list[str]
+    rope_scaling: str
+    yarn_original_context: int
+    rope_freq_base: float
+    rope_freq_scale: float
+    chat_template: str
+    gpu_layers: int
+    deterministic: bool
+    draft_model: str
+
+class Loading:
+    def status(self) -> tuple[str, int, int]: ...
+    def cancel(self) -> None: ...
+
+def inspect(
+    source: bytes, options: LoadOptions, loading: Loading, /
+) -> tuple[bytes, dict[str, str]]: ...
+
+class Vocabulary:
+    size: int
+    bos: int | None
+    eos: int | None
+    chat_template: str
+    @staticmethod
+    def load(source: bytes, options: LoadOptions, loading: Loading, /) -> Vocabulary: ...
+    def ends_reply(self, token: int, /) -> bool: ...
+    def tokenize(self, text: bytes, add_special: bool, parse_special: bool, /) -> list[int]: ...
+    def spell(self, tokens: Sequence[int], special: bool, /) -> bytes: ...
+    def infill_prompt(self, prefix: str, suffix: str, /) -> list[int]: ...
+    def chat(self, conversation: ChatRequest, base: Request, /) -> tuple[Request, ReplyParser]: ...
+
+class Activity:
+    running: int
+    waiting: int
+    steps: int
+    computed_tokens: int
+
+class Session:
+    def __init__(self, source: bytes, options: LoadOptions, loading: Loading, /) -> None: ...
+    def vocabulary(self) -> Vocabulary: ...
+    def device(self) -> str: ...
+    def context(self) -> int: ...
+    def default_pooling(self) -> Pooling: ...
+    def activity(self) -> Activity: ...
+    def require_open(self) -> None: ...
+    def close(self) -> None: ...
+
+class Steering:
+    def await_question(self) -> None: ...
+    def take_question(self) -> tuple[bytes, bytes] | None: ...  # int32 tokens, float32 logits
+    def answer(self, logits: bytes, go_on: bool, /) -> None: ...
+    def end(self) -> None: ...
+    def has_ended(self) -> bool: ...
+
+class Call:
+    def __init__(self, session: Session, /) -> None: ...
+    def generate(self, requests: Sequence[Request], steered: bool, /) -> None: ...
+    def embed(
+        self, texts: Sequence[str], pooling: Pooling, normalize: bool, truncate: bool, /
+    ) -> None: ...
+    def await_updates(self, or_question: bool, /) -> list[tuple[int, Update]]: ...
+    def await_embeddings(self) -> list[Embedding] | None: ...
+    def steering(self) -> Steering: ...
+    def cancel(self) -> None: ...

@@ -1,0 +1,98 @@
+"""The arguments that completions, chats and `generate` share, as a request."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+from . import _checks, _native
+from ._grammar import LlamaGrammar
+
+# A method's arguments by name. One that is absent or None has the library's default.
+Arguments = Mapping[str, Any]
+
+LLAMA_DEFAULT_SEED = 0xFFFFFFFF
+
+# The field of SamplingOptions for each argument.
+_NUMBERS = {
+    "temperature": "temperature",
+    "temp": "temperature",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "typical_p": "typical_p",
+    "tfs_z": "tail_free",
+    "repeat_penalty": "repeat_penalty",
+    "frequency_penalty": "frequency_penalty",
+    "presence_penalty": "presence_penalty",
+    "mirostat_tau": "mirostat_tau",
+    "mirostat_eta": "mirostat_eta",
+}
+_INTEGERS = {"top_k": "top_k", "mirostat_mode": "mirostat", "last_n_tokens_size": "repeat_last_n"}
+
+
+def read_seed(seed: Any) -> int | None:
+    """None stands for a random one."""
+    if seed is None:
+        return None
+    whole = _checks.integer("seed", seed, -1, 2**64 - 1)
+    return None if whole in (-1, LLAMA_DEFAULT_SEED) else whole
+
+
+class Seeds:
+    """A seed for each request that has none: random, or a sequence that follows from a seed."""
+
+    def __init__(self, seed: Any) -> None:
+        self._sequence = random.Random(read_seed(seed))
+
+    def draw(self) -> int:
+        return self._sequence.getrandbits(64)
+
+
+def _logit_bias(given: Any, vocabulary_size: int) -> list[tuple[int, float]]:
+    biases = []
+    for key, bias in _checks.mapping("logit_bias", given).items():
+        token = int(key) if isinstance(key, str) and key.isdecimal() else key
+        token = _checks.integer("a token in logit_bias", token, 0, vocabulary_size - 1)
+        biases.append((token, _checks.number(f"logit_bias[{token}]", bias)))
+    return biases
+
+
+def _stop_strings(given: Any) -> list[str]:
+    if isinstance(given, str):
+        return [_checks.text("stop", given)]
+    return [_checks.text(*item) for item in _checks.items("stop", given)]
+
+
+def make_request(arguments: Arguments, vocabulary_size: int) -> _native.Request:
+    """Everything but the prompt, the length, the seed and the log-probabilities."""
+    request = _native.Request()
+    sampling = request.sampling
+    for fields, check in ((_NUMBERS, _checks.number), (_INTEGERS, _checks.integer)):
+        for name, field in fields.items():
+            if arguments.get(name) is not None:
+                setattr(sampling, field, check(name, arguments[name]))
+    if -float("inf") < sampling.temperature < 0:
+        # llama-cpp-python's way to ask for the model's own distribution.
+        sampling.temperature = sampling.top_p = sampling.typical_p = sampling.tail_free = 1
+        sampling.top_k = sampling.mirostat = sampling.min_p = 0
+    if arguments.get("logit_bias") is not None:
+        sampling.logit_bias = _logit_bias(arguments["logit_bias"], vocabulary_size)
+    request.stop = _stop_strings(arguments.get("stop"))
+
+    grammar = arguments.get("grammar")
+    if isinstance(grammar, LlamaGrammar):
+        request.grammar, request.json_schema = grammar._grammar, grammar._json_schema
+    elif grammar is not None:
+        raise _checks.wrong_type("grammar", "a LlamaGrammar", grammar)
+    return request
+
+
+def reply_length(max_tokens: Any, prompt_tokens: int, context: int) -> int:
+    """None, zero or less runs to the end of the context."""
+    room = context - prompt_tokens
+    if room <= 0:
+        raise ValueError(
+            f"{prompt_tokens} prompt tokens and a reply exceed context window of {context}; "
+            "raise n_ctx, or set it to 0 for the model's own"
+        )
+    wanted = 0 if max_tokens is None else _checks.any_integer("max_tokens", max_tokens)
+    return min(wanted, room) if wanted > 0 else room
