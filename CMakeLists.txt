@@ -68,16 +68,17 @@ include(cmake/vulkan.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources})
 target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
-
-# These layers are never where the time goes, and optimising their libraries' templates fully would
-# take a large part of the whole build.
-foreach(layer api convert hub models server)
-  target_compile_options(suri_${layer} PRIVATE -O1)
-endforeach()
 target_compile_options(suri PRIVATE -O0)
-
-# The kernels are unusable without inlining and vectorisation, whatever the build type.
-target_compile_options(suri_backends PRIVATE -O2)
+# The sanitizers' preset has one low level for all: optimised, their checks take minutes to compile.
+if(NOT SURI_SANITIZE)
+  # These layers are never where the time goes, and optimising their libraries' templates fully
+  # would take a large part of the whole build.
+  foreach(layer api convert hub models server)
+    target_compile_options(suri_${layer} PRIVATE -O1)
+  endforeach()
+  # The kernels are unusable without inlining and vectorisation, whatever the build type.
+  target_compile_options(suri_backends PRIVATE -O2)
+endif()
 
 # These layers name no back end, but their tests need one.
 if(SURI_TESTS)
@@ -85,10 +86,10 @@ if(SURI_TESTS)
   target_link_libraries(engine_test PRIVATE suri_backends)
 endif()
 
-include(cmake/library.cmake)
-include(cmake/licenses.cmake)
-
 if(SURI_PYTHON)
   add_subdirectory(python)
   install(TARGETS suri DESTINATION suri/bin COMPONENT python EXCLUDE_FROM_ALL)
 endif()
+
+include(cmake/library.cmake)
+include(cmake/licenses.cmake)

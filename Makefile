@@ -1,16 +1,20 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 SAMPLE_PROMPT := What is the capital of France?
+PREFIX ?= /usr/local
 
 JOBS ?= $(shell nproc)
 VENV := .venv/bin
 PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
-CXX_FILES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find examples include python src tests -name '*.cpp' -o -name '*.[ch]')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
-SANITIZED_TESTS := tests/cli tests/server -m 'not slow'
+SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
 # The conformance tests that run under the emulator, as a GoogleTest filter.
 ARM64_FILTER ?= *
+PACKAGE_TESTS ?= package
 
-.PHONY: build run test lint format sanitize test-arm64 test-setup clean
+.PHONY: build run install package test test-arm64 test-package sanitize lint format clean
+# Steps that .ci/run overlaps.
+.PHONY: test-setup test-configure test-build sanitize-build
 
 build:
 	@scripts/install-packages build
@@ -22,21 +26,28 @@ run: build
 	  echo "> $(SAMPLE_PROMPT)" >&2; \
 	  build/suri run "$(MODEL)" -p "$(SAMPLE_PROMPT)" -n 128 --temp 0 </dev/null; fi
 
+install: build
+	cmake --build build -j $(JOBS) --target suri_c
+	cmake --install build --strip --prefix "$(PREFIX)"
+
+package: build
+	@scripts/install-packages package
+	@scripts/install-test-tools auditwheel build nanobind patchelf scikit-build-core
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/package
+
 test-setup:
 	@scripts/install-packages build test
 	@scripts/install-test-tools
 
-test: test-setup
+test-configure: test-setup
 	cmake --preset test --log-level=WARNING
+
+test-build: test-configure
 	cmake --build build -j $(JOBS)
+
+test: test-build
 	ctest --test-dir build -j $(JOBS) --output-on-failure
 	$(PYTEST)
-
-sanitize: test-setup
-	cmake --preset sanitize --log-level=WARNING
-	cmake --build build/sanitize -j $(JOBS) --target suri unit_tests
-	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
-	SURI_BUILD_DIR=build/sanitize $(PYTEST) $(SANITIZED_TESTS)
 
 test-arm64:
 	@scripts/install-packages build arm64
@@ -44,15 +55,26 @@ test-arm64:
 	cmake --build build/arm64 -j $(JOBS)
 	qemu-aarch64 build/arm64/backends_test --gtest_brief=1 --gtest_filter='$(ARM64_FILTER)'
 
-lint: test-setup
+test-package: test-setup package
+	$(VENV)/pytest tests/packaging -m '$(PACKAGE_TESTS)'
+
+sanitize-build: test-setup
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build build/sanitize -j $(JOBS) --target suri unit_tests
+
+sanitize: sanitize-build
+	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
+	SURI_BUILD_DIR=build/sanitize $(PYTEST) $(SANITIZED_TESTS)
+
+lint: test-configure
 	@scripts/install-packages lint
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
 	$(VENV)/mypy
 	$(VENV)/python tools/check_includes.py
-	cmake --preset test --log-level=WARNING
-	run-clang-tidy -p build -j $(JOBS) -quiet
+	cmake --build build --target suri_shaders
+	run-clang-tidy -p build -j $(JOBS) -quiet '^(?!.*/site-packages/)'
 
 format: test-setup
 	@scripts/install-packages lint
@@ -60,4 +82,4 @@ format: test-setup
 	$(VENV)/ruff format .
 
 clean:
-	rm -rf build
+	rm -rf build dist

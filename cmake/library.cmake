@@ -25,6 +25,7 @@ target_include_directories(suri_c PRIVATE src)
 target_link_libraries(suri_c PUBLIC suri_cxx)
 target_compile_options(suri_c PRIVATE -O0)
 suri_export_only(suri_c c_exports.map)
+# C linkage makes the functions in src/c_api those of suri.h, but they do not take its visibility.
 set_target_properties(suri_c PROPERTIES OUTPUT_NAME suri EXPORT_NAME suri SOVERSION 0
                       INSTALL_RPATH $ORIGIN CXX_VISIBILITY_PRESET default)
 

@@ -1,5 +1,10 @@
 # Installs the notices of the libraries that are compiled in, as Debian's packages give them.
 
+function(suri_wheel_license name notice)
+  install(FILES ${notice} DESTINATION suri/third-party RENAME ${name}
+          COMPONENT python EXCLUDE_FROM_ALL)
+endfunction()
+
 # suri_license(NAME FILES...): the first of the files that exists under a prefix's share/.
 function(suri_license name)
   find_file(notice NAMES ${ARGN} PATH_SUFFIXES share NO_CACHE)
@@ -9,8 +14,7 @@ function(suri_license name)
   endif()
   file(REAL_PATH ${notice} notice)
   install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party RENAME ${name})
-  install(FILES ${notice} DESTINATION suri/third-party RENAME ${name}
-          COMPONENT python EXCLUDE_FROM_ALL)
+  suri_wheel_license(${name} ${notice})
 endfunction()
 
 suri_license(boost doc/libboost1.81-dev/copyright doc/libboost-dev/copyright)
@@ -27,3 +31,13 @@ suri_license(utf8proc doc/libutf8proc-dev/copyright)
 suri_license(vulkan-headers doc/libvulkan-dev/copyright)
 # Some of the notices only point to this text.
 suri_license(Apache-2.0 common-licenses/Apache-2.0)
+
+if(SURI_PYTHON)
+  file(GLOB notice ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
+  suri_wheel_license(nanobind "${notice}")
+  # nanobind's hash table has its notice only at the top of its headers.
+  file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h header)
+  string(REGEX MATCH "^[^#]*" notice "${header}")
+  file(CONFIGURE OUTPUT generated/robin-map CONTENT "${notice}")
+  suri_wheel_license(robin-map ${PROJECT_BINARY_DIR}/generated/robin-map)
+endif()

@@ -55,7 +55,7 @@ def check_pip_install(run, model, venv, *arguments):
     (package,) = venv.glob("lib/python*/site-packages/suri")
     assert (package / "py.typed").exists()
     notices = {path.name for path in package.glob("third-party/*")}
-    assert notices == NOTICES | {"nanobind"}
+    assert notices == NOTICES | {"nanobind", "robin-map"}
 
 
 def test_wheel(run, real_model, tmp_path):
