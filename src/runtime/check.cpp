@@ -7,20 +7,6 @@
 #include "runtime/compare.h"
 
 namespace suri {
-namespace {
-
-/// Allows for half-precision inputs and caches.
-constexpr double kFloatTolerance = 0.01;
-
-double tolerance_of(const Program& program, const Operation& operation) {
-  const std::vector<WeightId> matrices = operands(operation).matrices;
-  const bool quantized = std::any_of(matrices.begin(), matrices.end(), [&](WeightId id) {
-    return type_info(program.weights[id].type).block_values > 1;
-  });
-  return quantized ? kQuantizedTolerance : kFloatTolerance;
-}
-
-}  // namespace
 
 std::vector<OperationCheck> check_device(const Program& program, std::span<const Token> tokens,
                                          bool causal, const Placement& placement,
@@ -67,8 +53,9 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
       for (size_t i = begin; i < end; ++i) {
         const Operation& operation = program.instructions[i].operation;
         for (const ValueId value : operands(operation).outputs) {
-          const double error = relative_error(got.at(value), step.known.at(value),
-                                              residual_of(operation, step.known));
+          const double error =
+              Deviation::of(got.at(value), step.known.at(value), residual_of(operation, step.known))
+                  .relative_error();
           if (std::isnan(error) || error > checks[i].error) checks[i].error = error;
         }
       }

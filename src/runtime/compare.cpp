@@ -1,8 +1,17 @@
 #include "runtime/compare.h"
 
-#include <cmath>
+#include <algorithm>
 
 namespace suri {
+namespace {
+
+/// Allows for inputs quantized to bytes. Their error is about 1% for normal values, and several
+/// times that beside the outliers of real models. Faulty kernels are off by tens of percent.
+constexpr double kQuantizedTolerance = 0.08;
+/// Allows for half-precision inputs and caches.
+constexpr double kFloatTolerance = 0.01;
+
+}  // namespace
 
 Cut transparent_cut(const Program& program, size_t begin, size_t end) {
   Cut cut = Cut::of(program, begin, end);
@@ -38,18 +47,25 @@ std::span<const float> residual_of(const Operation& operation, const KnownValues
       operation);
 }
 
-double relative_error(std::span<const float> got, std::span<const float> wanted,
-                      std::span<const float> residual) {
+double tolerance_of(const Program& program, const Operation& operation) {
+  const std::vector<WeightId> matrices = operands(operation).matrices;
+  const bool quantized = std::any_of(matrices.begin(), matrices.end(), [&](WeightId id) {
+    return type_info(program.weights[id].type).block_values > 1;
+  });
+  return quantized ? kQuantizedTolerance : kFloatTolerance;
+}
+
+Deviation Deviation::of(std::span<const float> got, std::span<const float> wanted,
+                        std::span<const float> residual) {
   constexpr double kRounding = 1e-4;  // of the sum, next to which a tiny addition is noise
   const auto square = [](double x) { return x * x; };
-  double difference = 0;
-  double length = 0;
+  Deviation sums;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const double own = residual.empty() ? wanted[i] : wanted[i] - residual[i];
-    difference += square(static_cast<double>(got[i]) - wanted[i]);
-    length += square(own) + square(kRounding * wanted[i]);
+    sums.difference += square(static_cast<double>(got[i]) - wanted[i]);
+    sums.result += square(own) + square(kRounding * wanted[i]);
   }
-  return difference == 0 ? 0 : std::sqrt(difference / length);
+  return sums;
 }
 
 }  // namespace suri

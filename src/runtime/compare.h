@@ -2,18 +2,14 @@
 
 // What `check_device` and `probe_gpu` share: running a cut on known inputs, and judging the result.
 
+#include <cmath>
 #include <map>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "program/backend.h"
 
 namespace suri {
-
-/// Allows for inputs quantized to bytes. Their error is about 1% for normal values, and several
-/// times that beside the outliers of real models. Faulty kernels are off by tens of percent.
-inline constexpr double kQuantizedTolerance = 0.08;
 
 using KnownValues = std::map<ValueId, std::vector<float>>;
 
@@ -27,9 +23,20 @@ KnownValues run_on(const Program& program, const Cut& cut, Segment& segment, con
 /// The residual that an operation adds to its outputs, among `known`; empty if it adds none.
 std::span<const float> residual_of(const Operation& operation, const KnownValues& known);
 
-/// The length of the difference over the length of `wanted` less `residual`, which may be empty. A
-/// residual can be far larger than what an operation adds to it, and would hide its error.
-double relative_error(std::span<const float> got, std::span<const float> wanted,
+/// The relative error that a sound device may have against the reference.
+double tolerance_of(const Program& program, const Operation& operation);
+
+/// Sums of squares over some numbers.
+struct Deviation {
+  /// `residual` may be empty. It is left out of `result`, as it can be far larger than what an
+  /// operation adds to it, and would hide its error.
+  static Deviation of(std::span<const float> got, std::span<const float> wanted,
                       std::span<const float> residual);
+
+  double relative_error() const { return difference == 0 ? 0 : std::sqrt(difference / result); }
+
+  double difference = 0;
+  double result = 0;
+};
 
 }  // namespace suri

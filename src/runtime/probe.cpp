@@ -24,6 +24,8 @@ constexpr int kProbeRows = kLongRows + kShortRows;
 constexpr int kProbePages = 3;
 /// One row in this many is scored.
 constexpr int kScoredEvery = 4;
+/// The CPU rounds too, and short stretches vary more than whole values do.
+constexpr double kProbeAllowance = 0.05;
 
 /// A prompt that crosses a page beside a short one, then a token of each, then one token alone and
 /// far on. That sequence names its first page many times, which saves filling them all.
@@ -52,25 +54,32 @@ Batch probe_batch(const std::vector<ProbeRows>& step) {
   return batch;
 }
 
-/// The largest error of any stretch of a value, since the whole would hide a fault in its last few
-/// channels. A value that is too short to judge, such as one score, gives zero unless it is not
-/// finite.
-double worst_stretch(std::span<const float> got, std::span<const float> wanted,
+/// Judges one value, step after step.
+class StretchJudge {
+ public:
+  /// The largest error of any stretch, since the whole would hide a fault in its last few channels.
+  /// A stretch that happens to be near zero is judged by the size of the first step's numbers.
+  double worst_error(std::span<const float> got, std::span<const float> wanted,
                      std::span<const float> residual) {
-  constexpr size_t kStretch = 256;
-  constexpr size_t kFewest = 16;
-  const size_t size = std::min(kStretch, wanted.size());
-  double worst = 0;
-  for (size_t at = 0; at < wanted.size(); at += size) {
-    const size_t first = std::min(at, wanted.size() - size);
-    const double error =
-        relative_error(got.subspan(first, size), wanted.subspan(first, size),
-                       residual.empty() ? residual : residual.subspan(first, size));
-    if (!std::isfinite(error)) return error;
-    worst = std::max(worst, error);
+    constexpr size_t kStretch = 256;
+    if (usual_square_ == 0) {
+      usual_square_ =
+          Deviation::of(got, wanted, residual).result / static_cast<double>(wanted.size());
+    }
+    double worst = 0;
+    for (size_t at = 0; at < wanted.size() && !std::isnan(worst); at += kStretch) {
+      const size_t size = std::min(kStretch, wanted.size() - at);
+      Deviation stretch = Deviation::of(got.subspan(at, size), wanted.subspan(at, size),
+                                        residual.empty() ? residual : residual.subspan(at, size));
+      stretch.result = std::max(stretch.result, usual_square_ * static_cast<double>(size));
+      worst = std::max(stretch.relative_error(), worst);  // in this order, a NaN wins
+    }
+    return worst;
   }
-  return size < kFewest ? 0 : worst;
-}
+
+ private:
+  double usual_square_ = 0;
+};
 
 /// "Linear, Q4_K 4096 x 256".
 std::string describe_sample(const Program& program, const Operation& operation) {
@@ -101,6 +110,7 @@ void probe_gpu(const Program& model, const Placement& placement, const Devices& 
                           {kProbePages, kProbePages}};
   const auto tested = devices.gpu->compile(program, cut, capacity, {});
   const auto truth = devices.cpu->compile(program, cut, capacity, {});
+  std::vector<StretchJudge> judges(program.values.size());
   for (const std::vector<ProbeRows>& step : probe_steps(causal)) {
     const Batch batch = probe_batch(step);
     KnownValues inputs;
@@ -111,9 +121,9 @@ void probe_gpu(const Program& model, const Placement& placement, const Devices& 
     const KnownValues wanted = run_on(program, cut, *truth, batch, inputs);
     for (const Instruction& instruction : program.instructions) {
       for (const ValueId value : operands(instruction.operation).outputs) {
-        const double error = worst_stretch(got.at(value), wanted.at(value),
-                                           residual_of(instruction.operation, inputs));
-        if (error <= kQuantizedTolerance) continue;
+        const double error = judges[value].worst_error(got.at(value), wanted.at(value),
+                                                       residual_of(instruction.operation, inputs));
+        if (error <= tolerance_of(program, instruction.operation) + kProbeAllowance) continue;
         fail("{} computes {} ({}) wrongly: in a {}-row step its error against the CPU is {:.2g}",
              devices.gpu->name(), instruction.name, describe_sample(program, instruction.operation),
              batch.rows(RowSet::tokens), error);

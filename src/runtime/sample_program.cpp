@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "base/format.h"
 #include "quant/encode.h"
@@ -62,6 +61,21 @@ std::vector<Dimensions> tries_at(const Program& program, const Operation& operat
   std::vector<Dimensions> tries = {{Dimensions::rows, small}, {Dimensions::columns, small}};
   if (std::holds_alternative<Experts>(operation)) tries.push_back({Dimensions::count, small});
   return tries;
+}
+
+/// Whether a block's values are of about `kWeightDeviation`, and are not mostly an offset. Rows
+/// that are nearly constant can all cancel at once, and leave only rounding errors to compare.
+bool is_reasonable(const TypeInfo& info, const std::byte* block) {
+  std::vector<float> values(info.block_values);
+  info.decode(block, 1, values.data());
+  float energy = 0;
+  float detail = 0;
+  for (size_t i = 0; i < values.size(); i += 2) {
+    energy += values[i] * values[i] + values[i + 1] * values[i + 1];
+    detail += (values[i] - values[i + 1]) * (values[i] - values[i + 1]);
+  }
+  const float usual = kWeightDeviation * kWeightDeviation * static_cast<float>(values.size());
+  return energy > usual / 4 && energy < usual * 3 && detail > energy / 8;
 }
 
 /// A scale that is applied stays so, but cannot be extreme.
@@ -228,14 +242,6 @@ const std::vector<std::byte>& SampleProgram::blocks_of(WeightType type) {
     return blocks;
   }
   // Most formats have no encoder, so bytes are drawn until their scales happen to be reasonable.
-  std::vector<float> values(info.block_values);
-  const auto is_reasonable = [&](const std::byte* block) {
-    dequantize(type, block, values);
-    const float deviation =
-        std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0F) /
-                  static_cast<float>(values.size()));
-    return deviation > kWeightDeviation / 2 && deviation < kWeightDeviation * 2;
-  };
   for (size_t i = 0; i < kBlocks; ++i) {
     std::byte* block = &blocks[i * size];
     if (i >= kDistinctBlocks) {
@@ -244,7 +250,7 @@ const std::vector<std::byte>& SampleProgram::blocks_of(WeightType type) {
     }
     do {
       std::generate_n(block, size, [&] { return static_cast<std::byte>(random_() >> 8); });
-    } while (!is_reasonable(block));
+    } while (!is_reasonable(info, block));
   }
   return blocks;
 }

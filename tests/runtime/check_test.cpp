@@ -109,13 +109,14 @@ class Loading : public ::testing::Test {
 
   /// Spoils the last number that the instructions called `name` give, in the batches that `when`
   /// picks.
-  void garble(const std::string& name, const std::function<bool(const Batch&, int width)>& when) {
+  void garble(const std::string& name, const std::function<bool(const Batch&, int width)>& when,
+              float error = 5) {
     gpu_.garble = [=](const Program& program, const Batch& batch, ValueId value,
                       std::span<float> rows) {
       for (const Instruction& instruction : program.instructions) {
         if (instruction.name == name && operands(instruction.operation).outputs[0] == value &&
             when(batch, program.values[value].width)) {
-          rows.back() += 5;
+          rows.back() += error;
         }
       }
     };
@@ -169,6 +170,9 @@ TEST_F(Loading, TheProbeSeesOneWrongNumberInAnyKindOfStep) {
     return batch.positions[0] > 0 && batch.sequences.size() > 1;
   });
   EXPECT_THAT(verdict(model_.program), HasSubstr("Attention"));
+  garble(
+      "norm", [](const Batch&, int) { return true; }, NAN);
+  EXPECT_THAT(verdict(model_.program), HasSubstr("Norm"));
   garble("output", [](const Batch&, int width) { return width > 65535; });
   EXPECT_THAT(verdict(large_model({.layers = 1})), HasSubstr("128256 x 256"));
 }

@@ -36,15 +36,22 @@ class FakeDevice : public Backend {
   MemoryNeed measure(const Program& program, const Cut& cut,
                      const Capacity& capacity) const override {
     ++measurements;
-    return cpu_->measure(program, cut, own(capacity));
+    Capacity resident = capacity;
+    resident.resident_share = 1;
+    MemoryNeed need = cpu_->measure(program, cut, resident);
+    if (name_ == "cpu") {
+      need.streamed =
+          static_cast<uint64_t>(static_cast<double>(need.weights) * (1 - capacity.resident_share));
+      need.weights -= need.streamed;
+    }
+    return need;
   }
   std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
                                    const Progress& progress) override {
     Program& copy = programs_.emplace_back(program);
     spoil(copy);
-    compiled_bytes += cpu_->measure(copy, cut, own(capacity)).weights;
-    return std::make_unique<Garbled>(cpu_->compile(copy, cut, own(capacity), progress), copy,
-                                     garble);
+    compiled_bytes += cpu_->measure(copy, cut, capacity).weights;
+    return std::make_unique<Garbled>(cpu_->compile(copy, cut, capacity, progress), copy, garble);
   }
 
  private:
@@ -69,12 +76,6 @@ class FakeDevice : public Backend {
     const Garble& garble_;
     const Batch* batch_ = nullptr;
   };
-
-  /// A GPU cannot compute from the file.
-  Capacity own(Capacity capacity) const {
-    if (name_ == "gpu") capacity.resident_share = 1;
-    return capacity;
-  }
 
   std::string name_;
   std::unique_ptr<Backend> cpu_ = make_cpu_backend({});
