@@ -17,4 +17,4 @@
 
 #define SURI_INLINE [[gnu::always_inline]] inline
 #define SURI_INLINE_LAMBDA __attribute__((always_inline))
-#define SURI_UNROLL _Pragma("GCC unroll 16")
+#define SURI_UNROLL _Pragma("GCC unroll 32")
