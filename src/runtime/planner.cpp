@@ -84,7 +84,10 @@ class Planner {
 
     Deployment deployment{.split = layout.split, .memory = report(layout, *trial)};
     for (size_t i = 0; i < programs_.size(); ++i) {
-      deployment.parts.push_back({std::move(layout.placements[i]), trial->plans[i]});
+      Plan& plan = trial->plans[i];
+      // A GPU has taken its pages already, so remembering sequences in them costs nothing.
+      if (layout.on_gpu && trial->cpu.cache == 0) plan.idle_pages = plan.capacity.pages.full;
+      deployment.parts.push_back({std::move(layout.placements[i]), plan});
     }
     return deployment;
   }
