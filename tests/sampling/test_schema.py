@@ -116,6 +116,16 @@ def test_schema_agrees_with_jsonschema(ask, schema):
     check(ask, schema, SCALARS + LISTS + OBJECTS + [[[1], [[]]]])
 
 
+def test_one_of_goes_by_the_types_that_its_branches_imply(ask):
+    untyped = [{"properties": {"a": {"const": tag}}, "required": ["a"]} for tag in (1, "a")]
+    check(ask, {"oneOf": untyped}, [{"a": 1}, {"a": "a"}, {"a": 2}, {}, None, 7])
+
+
+def test_a_class_may_hold_a_bracket_and_a_colon(ask):
+    answer = ask({"pattern": "^[^[:]+$"}, texts=['"a]"', '"a["', '":"'])
+    assert answer["accepted"] == [True, False, False]
+
+
 def test_unique_items_come_in_the_enums_order(ask):
     schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 2}
     check(ask, schema, [[], [1], [1, 1], [1, 3], [1, 2, 3], [2, 3, 3]])
@@ -287,6 +297,9 @@ REFUSALS = [
     ({"minProperties": 2}, "'minProperties' at #"),
     ({"oneOf": [INTEGER, {"type": "number"}]}, "'oneOf' at #"),
     ({"oneOf": [tagged(1), tagged(2)]}, "'oneOf' at #"),
+    ({"oneOf": [{"required": ["a"]}, {"minimum": 1}]}, "may match both"),
+    ({"oneOf": [{"required": ["a"], "enum": [7]}, {"required": ["b"]}]}, "both branch 0 and"),
+    ({"pattern": "[[:alpha:]]"}, "[:alpha:] are not supported"),
     ({"format": "regex"}, "'format' at #"),
     ({"multipleOf": 0}, "'multipleOf' at #"),
     ({"pattern": "^(ab$"}, "'pattern' at #: '(' is not closed"),

@@ -59,6 +59,17 @@ Conjunction Conjunction::with_branch(const Choice& choice, const Schema* branch)
   return chosen;
 }
 
+Types Conjunction::written_types() const {
+  if (types() != kAnyType || open_choice() != nullptr) return types();
+  // Whoever writes `properties` without `type` wants an object.
+  Types mentioned = 0;
+  for (const Schema* part : parts_) {
+    if (!part->value_lists.empty()) return kAnyType;
+    mentioned |= part->mentioned;
+  }
+  return mentioned != 0 ? mentioned : kAnyType;
+}
+
 Types Conjunction::types() const {
   Types types = kAnyType;
   for (const Schema* part : parts_) types &= part->types;
@@ -197,7 +208,7 @@ Conjunction Conjunction::property_names() const {
   return names;
 }
 
-bool Conjunction::is_impossible(int depth) const {
+bool Conjunction::is_impossible(int depth, Types among) const {
   if (const auto listed = values()) return listed->empty();
   const auto crosses = [&](Count Schema::*which) { return count(which).least > count(which).most; };
   const auto is_empty = [](const std::optional<Automaton>& set) { return set && set->empty(); };
@@ -209,7 +220,7 @@ bool Conjunction::is_impossible(int depth) const {
     }
     return false;
   };
-  Types left = types();
+  Types left = types() & among;
   if ((left & kNumber) != 0 && is_empty(numbers())) left &= ~kNumber;
   if ((left & kString) != 0 && (crosses(&Schema::length) || is_empty(strings(false)))) {
     left &= ~kString;
@@ -226,7 +237,7 @@ bool Conjunction::is_impossible(int depth) const {
   const Choice* choice = open_choice();
   return choice != nullptr && depth > 0 &&
          std::all_of(choice->branches.begin(), choice->branches.end(), [&](const Schema* branch) {
-           return with_branch(*choice, branch).is_impossible(depth - 1);
+           return with_branch(*choice, branch).is_impossible(depth - 1, among);
          });
 }
 

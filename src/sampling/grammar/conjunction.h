@@ -26,6 +26,9 @@ class Conjunction {
   const Choice* open_choice() const;
   Conjunction with_branch(const Choice& choice, const Schema* branch) const;
 
+  /// No value of another type is written for it.
+  Types written_types() const;
+
   // The rest of the methods look past open choices.
 
   Types types() const;
@@ -42,8 +45,9 @@ class Conjunction {
   Conjunction property(const std::string& name) const;
   Conjunction property_names() const;
 
-  /// True only if no value can satisfy it. It looks `depth` levels into choices and properties.
-  bool is_impossible(int depth) const;
+  /// True only if no value `among` those types can satisfy it. It looks `depth` levels into choices
+  /// and properties.
+  bool is_impossible(int depth, Types among = kAnyType) const;
 
  private:
   bool admits_container(const Json& value) const;

@@ -132,12 +132,19 @@ class RegexParser : Cursor {
     return set;
   }
 
+  bool at_posix_class() const {
+    if (peek() != '[' || peek(1) != ':') return false;
+    size_t end = peek(2) == '^' ? 3 : 2;
+    while (is_letter(peek(end))) ++end;
+    return peek(end) == ':' && peek(end + 1) == ']';
+  }
+
   CharacterSet character_class() {
     const bool negated = take(U"^");
     std::vector<Range> ranges;
     while (!take(U"]")) {
       if (peek() == kNoCharacter) fail("'[' is not closed");
-      if (take(U"[:")) fail("classes such as [:alpha:] are not supported");
+      if (at_posix_class()) fail("classes such as [:alpha:] are not supported");
       if (const auto set = take_named_class()) {
         ranges.insert(ranges.end(), set->ranges().begin(), set->ranges().end());
         continue;

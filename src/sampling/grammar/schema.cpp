@@ -72,12 +72,14 @@ class Translator {
 
   Expression branches(const Conjunction& schema, const Choice& choice) {
     std::vector<Expression> options;
+    std::vector<Types> written;
     for (size_t i = 0; i < choice.branches.size(); ++i) {
       const Conjunction chosen = schema.with_branch(choice, choice.branches[i]);
+      written.push_back(chosen.written_types());
       for (size_t j = 0; choice.exclusive && j < i; ++j) {
         Conjunction both = chosen;
         both.add(choice.branches[j]);
-        if (both.is_impossible(kOverlapDepth)) continue;
+        if (both.is_impossible(kOverlapDepth, written[i] | written[j])) continue;
         refuse(*choice.owner, "oneOf",
                format("a value may match both branch {} and branch {}; use 'anyOf', or give each "
                       "branch a required property with its own 'const'",
@@ -94,12 +96,7 @@ class Translator {
       for (const Json* value : *values) options.emplace_back(rules_.value(*value));
       return rules_.any_of(options);
     }
-    Types types = schema.types();
-    Types mentioned = 0;
-    for (const Schema* part : schema.parts()) mentioned |= part->mentioned;
-    // Whoever writes `properties` without `type` wants an object.
-    if (types == kAnyType && mentioned != 0) types = mentioned;
-
+    const Types types = schema.written_types();
     if ((types & kObject) != 0) options.push_back(object(schema));
     if ((types & kArray) != 0) options.push_back(array(schema));
     if ((types & kString) != 0) {
