@@ -1,12 +1,12 @@
 #include "server/request_fields.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "server/sampler_order.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -161,103 +161,18 @@ constexpr SamplerField<float> kExtraFields[] = {
     {"smoothing_factor", &SamplingOptions::smoothing_factor},
 };
 
-struct StepNames {
-  SamplerStep step;
-  char letter;
-  /// The first is llama.cpp's own.
-  std::array<std::string_view, 4> names;
-};
-
-/// By `SamplerStep`.
-constexpr StepNames kStepNames[] = {
-    {SamplerStep::penalties, 'e', {"penalties"}},
-    {SamplerStep::dry, 'd', {"dry"}},
-    {SamplerStep::top_n_sigma, 's', {"top_n_sigma"}},
-    {SamplerStep::top_k, 'k', {"top_k"}},
-    {SamplerStep::top_a, '\0', {"top_a"}},
-    {SamplerStep::tail_free, 'f', {"tfs_z", "tfs"}},
-    {SamplerStep::typical, 'y', {"typ_p", "typical_p", "typical", "typ"}},
-    {SamplerStep::top_p, 'p', {"top_p", "nucleus"}},
-    {SamplerStep::min_p, 'm', {"min_p"}},
-    {SamplerStep::xtc, 'x', {"xtc"}},
-    {SamplerStep::temperature, 't', {"temperature", "temp"}},
-};
-
-using Steps = std::vector<SamplerStep>;
-
-template <class Items, class Item>
-bool holds(const Items& items, const Item& item) {
-  return std::find(items.begin(), items.end(), item) != items.end();
-}
-
-void add_step(Steps& steps, SamplerStep step) {
-  if (!holds(steps, step)) steps.push_back(step);
-}
-
-/// The strings that are not empty, from a list or a lone string.
-std::vector<std::string> strings_in(const Json& body, std::string_view key) {
+/// The first `most` strings of 1 to `longest` bytes, from a list or a lone string.
+std::vector<std::string> strings_in(const Json& body, std::string_view key, size_t most,
+                                    size_t longest) {
   const Json* field = find_field(body, key);
   if (field == nullptr || field->is_object()) return {};
   std::vector<std::string> strings;
   for (const Json& item : *field) {
-    if (item.is_string() && item != "") strings.push_back(item.get<std::string>());
+    if (!item.is_string() || strings.size() == most) continue;
+    const auto& text = item.get_ref<const std::string&>();
+    if (!text.empty() && text.size() <= longest) strings.push_back(text);
   }
   return strings;
-}
-
-/// llama.cpp's "samplers": a list of names, or a string of letters.
-Steps read_named_order(const Json& body) {
-  Steps steps;
-  const Json* field = find_field(body, "samplers");
-  if (field != nullptr && field->is_string()) {
-    for (const char letter : field->get_ref<const std::string&>()) {
-      for (const StepNames& known : kStepNames) {
-        if (letter != '\0' && letter == known.letter) add_step(steps, known.step);
-      }
-    }
-    return steps;
-  }
-  for (std::string& name : strings_in(body, "samplers")) {
-    std::replace(name.begin(), name.end(), '-', '_');
-    for (const StepNames& known : kStepNames) {
-      if (holds(known.names, name)) add_step(steps, known.step);
-    }
-  }
-  return steps;
-}
-
-/// Kobold's "sampler_order". The steps that have no id go where KoboldCpp puts them.
-Steps read_numbered_order(const Json& body) {
-  using Step = SamplerStep;
-  constexpr Step kById[] = {Step::top_k,   Step::top_a,       Step::top_p,    Step::tail_free,
-                            Step::typical, Step::temperature, Step::penalties};
-  const Json* field = find_field(body, "sampler_order");
-  if (field == nullptr || !field->is_array()) return {};
-  Steps steps;
-  for (const Json& id : *field) {
-    if (id.is_number_unsigned() && id.get<uint64_t>() < std::size(kById)) {
-      add_step(steps, kById[id.get<size_t>()]);
-    }
-  }
-  if (steps.empty()) return {};
-  // KoboldAI's older orders have six ids, and the penalty comes first.
-  if (!holds(steps, Step::penalties)) steps.insert(steps.begin(), Step::penalties);
-  for (const int id : {0, 1, 3, 4, 2, 5}) add_step(steps, kById[id]);
-  steps.insert(std::find(steps.begin(), steps.end(), Step::top_p) + 1, Step::min_p);
-  steps.insert(std::find(steps.begin(), steps.end(), Step::temperature) + 1, Step::top_n_sigma);
-  steps.insert(steps.begin(), Step::dry);
-  steps.push_back(Step::xtc);
-  return steps;
-}
-
-void read_order(const Json& body, SamplingOptions& options) {
-  if (Steps named = read_named_order(body); !named.empty()) {
-    options.order = std::move(named);
-  } else if (Steps numbered = read_numbered_order(body); !numbered.empty()) {
-    options.order = std::move(numbered);
-    // Its clients mean KoboldCpp's zero, which is the whole context. llama.cpp's is off.
-    if (options.dry_penalty_last_n == 0) options.dry_penalty_last_n = -1;
-  }
 }
 
 /// "custom_token_bans": a list of ids, or a string of them with commas between.
@@ -281,16 +196,17 @@ void read_extra_fields(const Json& body, const Vocabulary& vocabulary, Request& 
     const Json* field = find_field(body, key);
     if (field != nullptr && field->is_number()) read_field(body, key, request.sampling.*member);
   }
-  read_order(body, request.sampling);
+  read_sampler_order(body, request.sampling);
   read_token_bans(body, vocabulary, request.sampling);
 
-  // Beside these, another name's empty list is a settings form's blank.
-  auto stops = strings_in(body, "stop_sequence");
-  if (!stops.empty() && strings_in(body, name_in(body, "stop")).empty()) {
-    request.stop = std::move(stops);
-  }
-  auto phrases = strings_in(body, "banned_tokens");
-  if (phrases.empty()) phrases = strings_in(body, "banned_strings");
+  // Clients share long lists, so like KoboldCpp this keeps what fits in the engine's limits. Beside
+  // one of them, another name's empty list is a settings form's blank.
+  const auto stops_in = [&](std::string_view key) { return strings_in(body, key, 1024, 4096); };
+  const auto phrases_in = [&](std::string_view key) { return strings_in(body, key, 4096, 256); };
+  auto stops = stops_in("stop_sequence");
+  if (!stops.empty() && stops_in(name_in(body, "stop")).empty()) request.stop = std::move(stops);
+  auto phrases = phrases_in("banned_tokens");
+  if (phrases.empty()) phrases = phrases_in("banned_strings");
   if (!phrases.empty()) request.banned_phrases = std::move(phrases);
 
   const Json* bans_eos = find_field(body, "use_default_badwordsids");
@@ -298,15 +214,6 @@ void read_extra_fields(const Json& body, const Vocabulary& vocabulary, Request& 
       find_field(body, name_in(body, "ignore_eos")) == nullptr) {
     request.ignore_eos = bans_eos->get<bool>();
   }
-}
-
-Json step_names(const SamplingOptions& options) {
-  Json names = Json::array();
-  for (const StepNames& known : kStepNames) names.push_back(known.names.front());
-  if (!options.order) return names;
-  Json ordered = Json::array();
-  for (const SamplerStep step : *options.order) ordered.push_back(names[static_cast<size_t>(step)]);
-  return ordered;
 }
 
 }  // namespace
@@ -371,7 +278,7 @@ Json generation_settings(const Request& request) {
   fields["top_n_sigma"] = options.top_n_sigma;
   fields["dynatemp_range"] = options.dynatemp_range;
   fields["dynatemp_exponent"] = options.dynatemp_exponent;
-  fields["samplers"] = step_names(options);
+  fields["samplers"] = sampler_names(options);
   fields["dry_sequence_breakers"] = options.dry_sequence_breakers;
   fields["n_predict"] = request.max_tokens;
   fields["max_tokens"] = request.max_tokens;

@@ -107,6 +107,15 @@ def test_bans_and_stops(server):
     assert not settings(server, use_default_badwordsids=True, ban_eos_token=False)["ignore_eos"]
 
 
+def test_banned_phrases(server):
+    phrase = text(server)[3:5]
+    crowd = ["z" * 257, None, phrase.upper(), *map(str, range(5000))]
+    for fields in ({"banned_tokens": [phrase]}, {"banned_tokens": [], "banned_strings": crowd}):
+        reply_text = text(server, **fields)
+        assert len(reply_text) == 24 and phrase not in reply_text
+    assert len(settings(server, stop_sequence=["z" * 4097, *crowd])["stop"]) == 1024
+
+
 @pytest.mark.slow
 def test_draws_follow_llama_cpps_distribution(server, oracle, model):
     theirs, draws = oracle(model("llama3-8b", "F32"), "-t", 1), 150
