@@ -230,6 +230,16 @@ TEST(Tokenizer, FindsEndTokensByIdAndByName) {
   EXPECT_THROW(tokenizer.decode(Tokens{-1}, true), Error);
 }
 
+TEST(Tokenizer, AnIdOfMinusOneNamesNoToken) {
+  Metadata metadata = sentence_piece_tokens().build("llama");
+  for (const auto key : {key::kBos, key::kEot, key::kUnknown, key::kSeparator}) {
+    metadata.set_uint32(key, UINT32_MAX);
+  }
+  const Tokenizer tokenizer(metadata);
+  EXPECT_EQ(tokenizer.bos(), 1);
+  EXPECT_THAT(tokenizer.end_tokens(), ElementsAre(2));
+}
+
 TEST(Tokenizer, WordPieceFramesTextsAndInfersItsCase) {
   const Tokenizer uncased(word_piece("a"));
   EXPECT_THAT(uncased.encode("ÁB ac\xFF", kAddAndParse), ElementsAre(1, 3, 4, 0, 2));

@@ -158,7 +158,9 @@ Token Vocabulary::checked(std::string_view key, int64_t id) const {
 
 std::optional<Token> Vocabulary::read_id(const Metadata& metadata, std::string_view key,
                                          Token usual) const {
-  if (const auto id = metadata.integer(key)) return checked(key, *id);
+  // Older converters write -1 for a token that the model lacks, often as an unsigned number.
+  const int64_t id = metadata.integer(key).value_or(-1);
+  if (id != -1 && id != UINT32_MAX) return checked(key, id);
   if (usual != kNoToken && usual < size()) return usual;
   return {};
 }

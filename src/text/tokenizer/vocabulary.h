@@ -48,7 +48,7 @@ class Vocabulary {
   std::optional<Token> unknown() const { return unknown_; }
 
   // Readers of keys that must agree with the vocabulary. They throw if one does not.
-  /// Without the key, gives `usual` if there is such a token.
+  /// Without the key, or with -1 there, gives `usual` if there is such a token.
   std::optional<Token> read_id(const Metadata& metadata, std::string_view key,
                                Token usual = kNoToken) const;
   std::vector<Token> read_ids(const Metadata& metadata, std::string_view key) const;
