@@ -7,6 +7,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
+#include "backends/vulkan_setups.h"
 #include "support/random_program.h"
 
 namespace suri::testing {
@@ -17,6 +18,8 @@ constexpr double kFloatError = 1e-5;
 /// Rounding a normal input to 127 steps of its block's largest, about 3 deviations, leaves an
 /// error of 3 / 127 / sqrt(12), or 0.7%. A gated product has two of those, and an expert three.
 constexpr double kByteInputError = 0.03;
+/// Inputs rounded to halves are off by 2^-11 at most, and so are weights.
+constexpr double kHalfInputError = 1e-3;
 /// A key or value that is an ulp off may round to the neighbouring half, or the neighbouring byte.
 constexpr double kCacheError = 1e-3;
 
@@ -25,13 +28,18 @@ constexpr std::array kActivations = {Activation::none, Activation::silu, Activat
 
 struct Device {
   const char* name;
-  std::unique_ptr<Backend> (*make)(int threads);
+  /// Null if the device is missing.
+  std::unique_ptr<Backend> (*make)(int threads, bool deterministic);
 };
 
 using Inputs = std::map<ValueId, Floats>;
 
 class Conformance : public ::testing::TestWithParam<Device> {
  protected:
+  void SetUp() override {
+    if (!device_) GTEST_SKIP() << kNoVulkan;
+  }
+
   static Batch rows_of_one_sequence(int count) {
     Batch batch;
     batch.add(std::vector<Token>(count), 0, {});
@@ -44,7 +52,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
                const std::vector<ValueId>& outputs, double tolerance, const Inputs& given = {}) {
     Cut cut = whole(p.program);
     cut.outputs = outputs;
-    Capacity capacity{.context = 2048, .pages = {64, 64}};
+    Capacity capacity{.context = 8192, .pages = {160, 64}};
     for (const Batch& batch : batches)
       capacity.rows = std::max(capacity.rows, batch.rows(RowSet::tokens));
     capacity.scored_rows = capacity.rows;
@@ -83,7 +91,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
     return type.block_values > 1 ? kByteInputError : kFloatError;
   }
 
-  std::unique_ptr<Backend> device_ = GetParam().make(2);
+  std::unique_ptr<Backend> device_ = GetParam().make(2, false);
   std::unique_ptr<Backend> reference_ = make_reference_backend(1);
 };
 
@@ -105,6 +113,22 @@ TEST_P(Conformance, LinearInEveryFormatAndAwkwardSize) {
                    {{op.in, exact}});
       if (rows > 1) compare_rows(p, {5}, {op.parts[0].out}, tolerance_for(type));
     }
+  }
+}
+
+TEST_P(Conformance, LinearInEveryFormatWithManyTokens) {
+  for (const TypeInfo& type : all_types()) {
+    SCOPED_TRACE(type.name);
+    RandomProgram p;
+    const int columns = round_up(77, type.block_values);
+    const Linear op{p.value(columns), {{{p.weight(type.type, 70, columns)}, p.value(70)}}};
+    p.add(op);
+    // Far beyond the range of a half, and again exact as bytes.
+    Floats large(size_t{35} * columns);
+    for (size_t i = 0; i < large.size(); ++i) {
+      large[i] = static_cast<float>(i % 32 == 5 ? 127 : p.between(-127, 127)) * 4096;
+    }
+    compare_rows(p, {35}, {op.parts[0].out}, kHalfInputError, {{op.in, large}});
   }
 }
 
@@ -286,6 +310,135 @@ TEST_P(Conformance, AttentionOverRaggedBatchesAndScatteredPages) {
   }
 }
 
+/// A store and its attention, as a whole program.
+struct AttentionProgram : RandomProgram {
+  AttentionProgram(int heads, const State& cache, int window = 0) {
+    const int kv_width = cache.heads * cache.head_size;
+    const int width = heads * cache.head_size;
+    store = {.queries = value(width), .keys = value(kv_width), .values = value(kv_width)};
+    store.state = state(cache);
+    store.rotation = rotation(Rotation::Pairing::halves, cache.head_size / 2);
+    store.out = value(width);
+    attention = {store.out, store.state, 0.1F, 0, true, window, value(width)};
+    add(store);
+    add(attention);
+    program.window = cache.pool == Pool::window ? window : 0;
+    program.hidden = attention.out;
+  }
+
+  /// Appends rows whose queries, keys and values are all taken from `rows`.
+  Floats run(Segment& segment, int position, const std::vector<int>& pages, Floats rows) const {
+    Batch batch;
+    batch.add(std::vector<Token>(rows.size() / program.values[store.out].width), position,
+              {pages, pages});
+    for (const ValueId id : {store.queries, store.keys, store.values}) segment.write(id, rows);
+    segment.run(batch, {});
+    segment.read(attention.out, 0, rows);
+    return rows;
+  }
+
+  RopeStore store;
+  Attention attention;
+};
+
+TEST_P(Conformance, ALongContextLargerThanABuffer) {
+  AttentionProgram p(4, {2, 128});
+  // The two pages that are written stand for all the earlier ones, which keeps the test quick.
+  std::vector<int> pages(40, 150);
+  for (size_t i = 1; i < pages.size(); i += 2) pages[i] = 7;
+  pages.push_back(100);
+  std::vector<Batch> batches(4);
+  batches[0].add(std::vector<Token>(2 * kPageTokens), 0, {pages, pages});
+  batches[1].add(std::vector<Token>(1), 40 * kPageTokens, {pages, pages});
+  batches[2].add(std::vector<Token>(9), 40 * kPageTokens + 1, {pages, pages});
+  batches[3].add(std::vector<Token>(1), 40 * kPageTokens + 10, {pages, pages});
+  compare(p, batches, {p.attention.out}, kCacheError);
+}
+
+TEST_P(Conformance, AWindowFarIntoASequenceReadsNoEarlierPage) {
+  AttentionProgram p(1, {1, 8, Pool::window}, 1);
+  constexpr int kPosition = 1'000'003;
+  std::vector<int> pages(pages_for(kPosition), -1);
+  pages.back() = 1;
+  const Floats rows = p.normal(size_t{3} * 8);
+  Cut cut = whole(p.program);
+  cut.outputs.push_back(p.store.out);
+  std::array<Floats, 2> rotated;
+  for (const int i : {0, 1}) {
+    const auto segment =
+        (i == 0 ? device_ : reference_)->compile(p.program, cut, {3, 1, kPosition + 3, {0, 2}}, {});
+    EXPECT_LE(relative_error(p.run(*segment, kPosition, pages, rows), rows), kCacheError);
+    rotated[i].resize(rows.size());
+    segment->read(p.store.out, 0, rotated[i]);
+  }
+  EXPECT_LE(relative_error(rotated[0], rotated[1]), kCacheError);
+}
+
+TEST_P(Conformance, CopiedPagesAnswerAlikeAndStaleSlotsAreIgnored) {
+  for (const Pool pool : {Pool::full, Pool::window}) {
+    AttentionProgram p(2, {2, 8, pool}, 100);
+    const auto segment = device_->compile(p.program, whole(p.program), {64, 1, 64, {600, 600}}, {});
+    p.run(*segment, 0, {0}, Floats(size_t{64} * 16, NAN));
+    const Floats start = p.normal(size_t{10} * 16);
+    const Floats next = p.normal(16);
+    p.run(*segment, 0, {0}, start);
+    segment->copy_page(pool, 0, 599);
+    const auto fresh = reference_->compile(p.program, whole(p.program), {}, {});
+    p.run(*fresh, 0, {0}, start);
+    const Floats original = p.run(*segment, 10, {0}, next);
+    EXPECT_EQ(p.run(*segment, 10, {599}, next), original);
+    EXPECT_LE(relative_error(original, p.run(*fresh, 10, {0}, next)), kCacheError);
+  }
+}
+
+TEST_P(Conformance, TablesAndValuesLargerThanABuffer) {
+  RandomProgram p;
+  constexpr int kWidth = 1024;
+  const Embed embed{.tokens = p.weight(WeightType::Q8_0, 2100, kWidth), .out = p.value(kWidth)};
+  const Gather kept{embed.out, p.value(kWidth, RowSet::kept)};
+  const Gather scored{kept.out, p.value(kWidth, RowSet::scored)};
+  const Linear head{scored.out, {{{embed.tokens, p.normal(2100)}, p.value(2100, RowSet::scored)}}};
+  for (const Operation& op : std::vector<Operation>{embed, kept, scored, head}) p.add(op);
+  std::vector<Batch> batches(2);
+  for (Batch& batch : batches) batch.add(p.tokens(300, 2100), 0, {});
+  for (int row = 1; row < 300; row += 2) batches[1].keep(row, row % 100 == 99);
+  compare(p, {&batches[1], 1}, {kept.out, head.parts[0].out}, kByteInputError);
+  compare(p, batches, {embed.out}, kFloatError);
+}
+
+TEST_P(Conformance, ExpertsLargerThanABuffer) {
+  // Several experts to a buffer of 1 MiB, and several buffers to an expert.
+  for (const auto& [count, hidden] : {std::pair{40, 256}, {2, 8192}}) {
+    RandomProgram p;
+    const Route route{p.value(count), false, p.value(2), p.value(2)};
+    const WeightId gate_and_up = p.weight(WeightType::Q8_0, hidden, 128, count);
+    const Experts op{.in = p.value(128),
+                     .experts = route.experts,
+                     .shares = route.shares,
+                     .gate = gate_and_up,
+                     .up = gate_and_up,
+                     .down = p.weight(WeightType::Q8_0, 16, hidden, count),
+                     .out = p.value(16)};
+    p.add(route);
+    p.add(op);
+    compare_rows(p, {count == 2 ? 1 : 20}, {op.out}, 2 * kByteInputError);
+  }
+}
+
+TEST_P(Conformance, EachInstructionIsTimed) {
+  AttentionProgram p(2, {2, 8});
+  const auto segment = device_->compile(p.program, whole(p.program), {1, 1, 1, {1, 1}}, {});
+  const std::vector<int> page = {0};
+  Batch batch;
+  batch.add(std::vector<Token>(1), 0, {page, page});
+  for (int run = 0; run < 2; ++run) {
+    for (const ValueId id : whole(p.program).inputs) segment->write(id, p.normal(16));
+    std::array<double, 2> seconds{};
+    segment->run(batch, seconds);
+    for (const double time : seconds) EXPECT_GT(time, 0);
+  }
+}
+
 TEST_P(Conformance, ANanReachesOnlyTheRowsThatSeeIt) {
   for (const WeightType cache : {WeightType::F16, WeightType::Q8_0}) {
     RandomProgram p;
@@ -337,9 +490,9 @@ TEST_P(Conformance, LogitsDoNotDependOnChunksNeighboursStalePagesOrThreads) {
     RandomModel model(shape);
     constexpr int kLength = 600;
     const auto tokens = model.tokens(kLength, RandomModel::kVocabulary);
-    const Floats alone = logits_alone(model.program, *device_, tokens);
+    const Floats alone = logits_alone(model.program, *GetParam().make(2, true), tokens);
     for (const int threads : {1, 3}) {
-      const auto backend = GetParam().make(threads);
+      const auto backend = GetParam().make(threads, true);
       const auto segment =
           backend->compile(model.program, whole(model.program), {700, 700, kLength, {12, 12}}, {});
       const std::vector<int> pages = consecutive(10);
@@ -370,16 +523,28 @@ TEST_P(Conformance, LogitsDoNotDependOnChunksNeighboursStalePagesOrThreads) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Devices, Conformance,
-    ::testing::Values(Device{"cpu",
-                             [](int threads) { return make_cpu_backend({.threads = threads}); }},
-                      Device{"portable",
-                             [](int threads) {
-                               return make_cpu_backend(
-                                   {.threads = threads, .portable = true, .mmap = false});
-                             }}),
-    [](const auto& info) { return info.param.name; });
+#ifndef SURI_CPU_ONLY
+template <VulkanSetup Setup>
+std::unique_ptr<Backend> make_vulkan(int /*threads*/, bool deterministic) {
+  return vulkan_backend(Setup, deterministic);
+}
+#endif
+
+constexpr std::array kDevices = {
+    Device{"cpu", [](int threads, bool) { return make_cpu_backend({.threads = threads}); }},
+    Device{"portable",
+           [](int threads, bool) {
+             return make_cpu_backend({.threads = threads, .portable = true, .mmap = false});
+           }},
+#ifndef SURI_CPU_ONLY
+    Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>},
+    Device{"vulkan_small", make_vulkan<VulkanSetup::small>},
+    Device{"vulkan_baseline", make_vulkan<VulkanSetup::baseline>},
+#endif
+};
+
+INSTANTIATE_TEST_SUITE_P(Devices, Conformance, ::testing::ValuesIn(kDevices),
+                         [](const auto& info) { return info.param.name; });
 
 }  // namespace
 }  // namespace suri::testing

@@ -1,0 +1,81 @@
+#include "backends/gpu/step_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace suri::gpu {
+namespace {
+
+constexpr int kHeaderInts = 4;
+constexpr int kEntryInts = sizeof(StepTables::Entry) / sizeof(int);
+constexpr std::array kRowSets = {RowSet::tokens, RowSet::kept, RowSet::scored};
+
+int bucket_of(int count) {
+  return count == 0 ? 0 : static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
+}
+
+}  // namespace
+
+uint64_t StepTables::most_bytes() const {
+  const uint64_t pools = (paged_.full ? 1 : 0) + (paged_.window ? 1 : 0);
+  return sizeof(int) * (kHeaderInts + slab_rows_ * (kEntryInts + pools * pages_for(context_)));
+}
+
+StepShape StepTables::fill(const Batch& batch) {
+  StepShape shape;
+  for (size_t set = 0; set < kRowSets.size(); ++set) {
+    const int rows = batch.rows(kRowSets[set]);
+    shape.rows[set] =
+        rows > slab_rows_ ? round_up(rows, slab_rows_) : std::min(bucket_of(rows), slab_rows_);
+  }
+  tables_.resize(ceil_div(*std::max_element(shape.rows.begin(), shape.rows.end()), slab_rows_));
+  for (size_t slab = 0; slab < tables_.size(); ++slab) {
+    fill_slab(batch, static_cast<int>(slab) * slab_rows_, tables_[slab], shape);
+  }
+  if (!paged_.full && !paged_.window) return {shape.rows};
+  return {shape.rows, bucket_of(shape.runs), bucket_of(shape.run_rows),
+          std::max(kPageTokens, bucket_of(shape.positions))};
+}
+
+void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& table,
+                           StepShape& shape) {
+  std::array<int, 3> rows{};
+  for (size_t set = 0; set < kRowSets.size(); ++set) {
+    rows[set] = std::clamp(batch.rows(kRowSets[set]) - first_row, 0, slab_rows_);
+  }
+  entries_.assign(*std::max_element(rows.begin(), rows.end()), {});
+  table.resize(kHeaderInts + entries_.size() * kEntryInts);
+
+  int runs = 0;
+  PerPool<int> pages{};
+  for (int i = 0; i < rows[0]; ++i) {
+    const int row = first_row + i;
+    const SequenceRows& sequence = batch.sequences[batch.sequence_of[row]];
+    const bool is_first = i == 0 || row == sequence.first_row;
+    for (const Pool pool : {Pool::full, Pool::window}) {
+      if (!is_first || !paged_[pool]) continue;
+      pages[pool] = static_cast<int>(table.size()) - kHeaderInts;
+      const auto used = sequence.pages[pool].first(pages_for(sequence.end_position()));
+      table.insert(table.end(), used.begin(), used.end());
+    }
+    Entry& entry = entries_[i];
+    entry.token = batch.tokens[row];
+    entry.token_type = batch.token_types[row];
+    entry.position = batch.positions[row];
+    entry.end_position = sequence.end_position();
+    entry.pages = pages;
+    if (is_first || entries_[runs - 1].run_rows == kRunRows) entries_[runs++].run_first_row = i;
+    shape.run_rows = std::max(shape.run_rows, ++entries_[runs - 1].run_rows);
+    shape.positions = std::max(shape.positions, entry.end_position);
+  }
+  shape.runs = std::max(shape.runs, runs);
+  for (int i = 0; i < rows[1]; ++i) entries_[i].kept = batch.kept[first_row + i];
+  for (int i = 0; i < rows[2]; ++i) entries_[i].scored = batch.scored[first_row + i];
+
+  std::copy(rows.begin(), rows.end(), table.begin());
+  table[rows.size()] = runs;
+  std::memcpy(&table[kHeaderInts], entries_.data(), entries_.size() * sizeof(Entry));
+}
+
+}  // namespace suri::gpu

@@ -1,0 +1,68 @@
+#pragma once
+
+// Whatever changes from step to step, as one array of integers that kernels read, so that the same
+// recorded commands serve many batches.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "program/batch.h"
+
+namespace suri::gpu {
+
+/// A run is at most this many consecutive rows of one sequence. Attention takes a run at a time.
+inline constexpr int kRunRows = 32;
+
+/// Upper bounds on a batch, rounded so that few differ. They fix the kernels and their grids.
+struct StepShape {
+  std::array<int, 3> rows{};  // by `RowSet`
+  /// The most runs in any one table, and the most rows in a run.
+  int runs = 0;
+  int run_rows = 0;
+  /// Positions are below this.
+  int positions = 0;
+
+  auto operator<=>(const StepShape&) const = default;
+};
+
+/// A table describes a slab: the `slab_rows` rows, of each `RowSet`, from some multiple of that on.
+/// It has the slab's number of rows in each set and of runs; an `Entry` a row; and page tables.
+class StepTables {
+ public:
+  struct Entry {
+    int token = 0;
+    int token_type = 0;
+    int position = 0;
+    int end_position = 0;
+    /// Where the row's page tables start, in integers from the first entry.
+    PerPool<int> pages{};
+    /// This entry of `Batch::kept` and of `Batch::scored`.
+    int kept = 0;
+    int scored = 0;
+    /// The run with this entry's number.
+    int run_first_row = 0;
+    int run_rows = 0;
+  };
+
+  /// `paged` says which pools' page tables are wanted.
+  StepTables(int slab_rows, int context, PerPool<bool> paged)
+      : slab_rows_(slab_rows), context_(context), paged_(paged) {}
+
+  uint64_t most_bytes() const;
+
+  /// Makes a table for each slab that the result's rows reach into.
+  StepShape fill(const Batch& batch);
+  const std::vector<std::vector<int>>& tables() const { return tables_; }
+
+ private:
+  void fill_slab(const Batch& batch, int first_row, std::vector<int>& table, StepShape& shape);
+
+  int slab_rows_;
+  int context_;
+  PerPool<bool> paged_;
+  std::vector<Entry> entries_;
+  std::vector<std::vector<int>> tables_;
+};
+
+}  // namespace suri::gpu

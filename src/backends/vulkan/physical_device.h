@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "backends/vulkan/instance.h"
+#include "backends/vulkan/matrix_extension.h"
+#include "backends/vulkan/vulkan.h"
+
+namespace suri::vulkan {
+
+/// The most buffers that one kernel binds.
+inline constexpr int kMostBindings = 14;
+/// Bound ranges start at multiples of this, the coarsest alignment that a device may ask for.
+inline constexpr uint64_t kRangeAlignment = 256;
+
+struct Limits {
+  uint64_t buffer_bytes = 0;
+  uint32_t allocations = 0;
+  std::array<uint32_t, 3> groups{};
+  int threads = 0;
+  int shared_bytes = 0;
+  /// Multiply-adds in one submission: few enough that a desktop's watchdog never fires.
+  double submission_work = 0;
+};
+
+/// The optional features that are worth using.
+struct Features {
+  bool integer_dot = false;
+  std::optional<MatrixShape> matrix;
+  /// The size that the matrix kernel asks for.
+  int subgroup_size = 0;
+};
+
+/// What a device reports.
+struct PhysicalDevice {
+  PhysicalDevice(const Instance& instance, VkPhysicalDevice device);
+
+  /// What is left of `heap`, of which this process has taken `taken` bytes.
+  uint64_t free_bytes(const Api& api, uint64_t taken) const;
+
+  VkPhysicalDevice handle;
+  /// If it has a `problem`, the fields below may be empty.
+  VulkanDeviceInfo info;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  /// Where weights, pages and workspace go.
+  uint32_t heap = 0;
+  bool reports_budget = false;
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+  Limits limits;
+  Features features;
+};
+
+}  // namespace suri::vulkan

@@ -1,0 +1,150 @@
+#include "backends/vulkan/pipelines.h"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <string>
+#include <utility>
+
+#include "base/format.h"
+
+namespace suri::vulkan {
+namespace {
+
+/// The least that a device may allow.
+constexpr uint32_t kParameterBytes = 128;
+/// A cache keeps the kernels of old versions too, so past this size it starts afresh.
+constexpr uintmax_t kLargestCacheBytes = uintmax_t{256} << 20;
+
+// The file is a checksum and then the driver's data. Drivers check only their data's header, and
+// some crash on damage beyond it.
+size_t checksum_of(std::string_view data) { return std::hash<std::string_view>()(data); }
+
+std::string read_cache(const std::filesystem::path& path) {
+  std::error_code missing;
+  const uintmax_t size = std::filesystem::file_size(path, missing);
+  size_t checksum = 0;
+  if (missing || size <= sizeof checksum || size > kLargestCacheBytes) return {};
+  std::string data(size - sizeof checksum, '\0');
+  std::ifstream file(path, std::ios::binary);
+  file.read(reinterpret_cast<char*>(&checksum), sizeof checksum);
+  file.read(data.data(), static_cast<std::streamsize>(data.size()));
+  return file && checksum == checksum_of(data) ? data : "";
+}
+
+void write_cache(const std::filesystem::path& path, std::string_view data, size_t checksum) {
+  std::error_code error;
+  std::filesystem::create_directories(path.parent_path(), error);
+  const std::string temporary = format("{}.{}", path.string(), gettid());
+  std::ofstream file(temporary, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  file.write(data.data(), static_cast<std::streamsize>(data.size()));
+  file.close();
+  if (file) std::filesystem::rename(temporary, path, error);
+  std::filesystem::remove(temporary, error);
+}
+
+}  // namespace
+
+Pipelines::Pipelines(const Device& device, const std::filesystem::path& folder) : device_(device) {
+  const VkPhysicalDeviceProperties& properties = device.physical.properties;
+  // A driver ignores the data of another version of itself.
+  if (!folder.empty()) {
+    path_ = folder / format("vulkan-{:04x}-{:04x}.bin", properties.vendorID, properties.deviceID);
+  }
+  const std::string data = read_cache(path_);
+  saved_checksum_ = checksum_of(data);
+  cache_ =
+      device.make(device.api.vkCreatePipelineCache, device.api.vkDestroyPipelineCache,
+                  VkPipelineCacheCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                            .initialDataSize = data.size(),
+                                            .pInitialData = data.empty() ? nullptr : data.data()},
+                  "make a pipeline cache");
+}
+
+const Pipeline& Pipelines::get(const Kernel& kernel, size_t bindings) {
+  const auto found = pipelines_.find(kernel);
+  if (found != pipelines_.end()) return found->second;
+  return pipelines_.emplace(kernel, compile(kernel, bindings)).first->second;
+}
+
+void Pipelines::save() {
+  if (path_.empty() || std::exchange(saved_pipelines_, pipelines_.size()) == pipelines_.size()) {
+    return;
+  }
+  const auto get_data = [&](size_t& size, char* data) {
+    return device_.api.vkGetPipelineCacheData(device_.handle, cache_.get(), &size, data) ==
+           VK_SUCCESS;
+  };
+  size_t size = 0;
+  if (!get_data(size, nullptr)) return;
+  std::string data(size, '\0');
+  if (!get_data(size, data.data())) return;
+  data.resize(size);
+  const size_t checksum = checksum_of(data);
+  if (std::exchange(saved_checksum_, checksum) != checksum) write_cache(path_, data, checksum);
+}
+
+Pipeline Pipelines::compile(const Kernel& kernel, size_t bindings) const {
+  constexpr std::string_view kAction = "compile a shader";
+  const Api& api = device_.api;
+  Pipeline pipeline;
+
+  std::vector<VkDescriptorSetLayoutBinding> buffers;
+  for (uint32_t i = 0; i < bindings; ++i) {
+    buffers.push_back({i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT});
+  }
+  pipeline.set_layout = device_.make(
+      api.vkCreateDescriptorSetLayout, api.vkDestroyDescriptorSetLayout,
+      VkDescriptorSetLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                      .bindingCount = static_cast<uint32_t>(bindings),
+                                      .pBindings = buffers.data()},
+      kAction);
+  VkDescriptorSetLayout set_layout = pipeline.set_layout.get();
+  const VkPushConstantRange parameters{VK_SHADER_STAGE_COMPUTE_BIT, 0, kParameterBytes};
+  pipeline.layout = device_.make(
+      api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout,
+      VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                 .setLayoutCount = 1,
+                                 .pSetLayouts = &set_layout,
+                                 .pushConstantRangeCount = 1,
+                                 .pPushConstantRanges = &parameters},
+      kAction);
+
+  const std::vector<uint32_t> code = spirv_of(kernel.shader);
+  const auto shader =
+      device_.make(api.vkCreateShaderModule, api.vkDestroyShaderModule,
+                   VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                            .codeSize = code.size() * sizeof(uint32_t),
+                                            .pCode = code.data()},
+                   kAction);
+  std::vector<VkSpecializationMapEntry> entries;
+  for (uint32_t i = 0; i < kernel.constants.size(); ++i) {
+    entries.push_back({i, static_cast<uint32_t>(i * sizeof(Word)), sizeof(Word)});
+  }
+  const VkSpecializationInfo constants{static_cast<uint32_t>(entries.size()), entries.data(),
+                                       entries.size() * sizeof(Word), kernel.constants.data()};
+  VkComputePipelineCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = shader.get(),
+                .pName = "main",
+                .pSpecializationInfo = entries.empty() ? nullptr : &constants},
+      .layout = pipeline.layout.get()};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = static_cast<uint32_t>(device_.features.subgroup_size)};
+  if (kernel.shader == Shader::product_matrix) {
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    chain(info.stage, subgroup);
+  }
+  VkPipeline handle{};
+  check(api.vkCreateComputePipelines(device_.handle, cache_.get(), 1, &info, nullptr, &handle),
+        kAction);
+  pipeline.handle = device_.own(handle, api.vkDestroyPipeline);
+  return pipeline;
+}
+
+}  // namespace suri::vulkan

@@ -1,0 +1,46 @@
+// The KV cache, in cells of eight bytes. A head of one position is a run of cells: four halves
+// each, or eight bytes each and then four half scales each. A page has, head after head, the keys
+// with the positions side by side, and then the values position after position. Pages are spread
+// over up to eight banks, bound from `FIRST_BANK` on with the qualifier `BANK_ACCESS`.
+
+const uint kPageTokens = 64;
+
+layout(constant_id = 0) const uint kHeadSize = 64;
+layout(constant_id = 1) const bool kByteKeys = false;
+layout(constant_id = 2) const bool kByteValues = false;
+layout(constant_id = 3) const uint kBanks = 1;
+
+const uint kQuads = (kHeadSize + 3) / 4;
+const uint kByteCells = (kHeadSize + 7) / 8;
+const uint kScaleCells = (kHeadSize + 127) / 128;
+const uint kKeyCells = kByteKeys ? kByteCells + kScaleCells : kQuads;
+const uint kValueCells = kByteValues ? kByteCells + kScaleCells : kQuads;
+
+#define CACHE_PARAMETERS                                                          \
+  uint pool; uint query_heads; uint kv_heads;                                     \
+  uint first_head; uint bank_heads; /* the KV heads that these banks hold */      \
+  uint bank_pages;
+
+#define EACH_BANK(DO) DO(0, bank0) DO(1, bank1) DO(2, bank2) DO(3, bank3) \
+                      DO(4, bank4) DO(5, bank5) DO(6, bank6) DO(7, bank7)
+#define DECLARE_BANK(i, name) \
+  layout(binding = FIRST_BANK + i) BANK_ACCESS buffer Bank##name { uvec2 name[]; };
+EACH_BANK(DECLARE_BANK)
+
+layout(binding = 0) readonly buffer PageTables {
+  uvec4 table_header;
+  uint page_numbers[];
+};
+
+struct PageHead {
+  uint bank;
+  uint keys;
+  uint values;
+};
+
+PageHead find_head(uint page_table, uint position, uint head, uint heads, uint bank_pages) {
+  uint page = page_numbers[page_table + position / kPageTokens];
+  uint bank = kBanks > 1 ? page / bank_pages : 0;
+  uint keys = ((page - bank * bank_pages) * heads + head) * (kKeyCells + kValueCells) * kPageTokens;
+  return PageHead(bank, keys, keys + kKeyCells * kPageTokens);
+}

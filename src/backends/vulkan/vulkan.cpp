@@ -1,0 +1,188 @@
+#include "backends/vulkan/vulkan.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/encoder.h"
+#include "base/error.h"
+
+namespace suri::vulkan {
+namespace {
+
+/// A segment that has met more shapes of batch than this forgets the one that it ran longest ago.
+constexpr size_t kMostRecordings = 32;
+/// An allowance for what a driver takes for one instruction's commands and descriptors in each.
+constexpr uint64_t kRecordedBytes = 2048;
+
+/// Construction only plans; `load` takes the memory.
+class VulkanSegment final : public Segment {
+ public:
+  VulkanSegment(Context& context, bool deterministic, const Program& program, const Cut& cut,
+                const Capacity& capacity)
+      : context_(context),
+        deterministic_(deterministic),
+        program_(program),
+        instructions_(cut.instructions(program)),
+        weights_(context.device.limits, program, cut),
+        cache_(context.device.limits, program, cut),
+        workspace_(context.device.limits, program, cut, capacity, [&](int rows) {
+          uint64_t most = 0;
+          for (const Instruction& instruction : instructions_) {
+            most = std::max(most, scratch_bytes(program, instruction.operation, rows, capacity));
+          }
+          return most;
+        }) {}
+
+  ~VulkanSegment() override {
+    if (has_memory_) context_.queue.drain();
+  }
+
+  MemoryNeed need() const {
+    return {weights_.bytes(),
+            workspace_.bytes() + kMostRecordings * kRecordedBytes * instructions_.size(),
+            cache_.page_bytes()};
+  }
+
+  void load(const PerPool<int>& pages, const Progress& progress) {
+    has_memory_ = true;
+    // The weights come last, as only they take time.
+    cache_.allocate(context_.device, pages);
+    workspace_.allocate(context_.device);
+    weights_.load(context_, progress);
+  }
+
+  void write(ValueId value, std::span<const float> rows) override {
+    workspace_.write(context_.queue, value, rows);
+  }
+
+  void run(const Batch& batch, std::span<double> seconds) override {
+    recording_for(workspace_.describe(context_.queue, batch), !seconds.empty()).run(seconds);
+  }
+
+  void read(ValueId value, int first_row, std::span<float> rows) override {
+    workspace_.read(context_.queue, value, first_row, rows);
+  }
+
+  void copy_page(Pool pool, int from, int to) override {
+    cache_.copy_page(context_.queue, pool, from, to);
+  }
+
+ private:
+  struct Recorded {
+    gpu::StepShape shape;
+    bool timed;
+    std::unique_ptr<Recording> recording;
+  };
+
+  Recording& recording_for(const gpu::StepShape& shape, bool timed) {
+    const auto found =
+        std::find_if(recordings_.begin(), recordings_.end(),
+                     [&](const Recorded& old) { return old.shape == shape && old.timed == timed; });
+    if (found != recordings_.end()) {
+      std::rotate(recordings_.begin(), found, found + 1);
+    } else {
+      if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+      recordings_.insert(recordings_.begin(), {shape, timed, record(shape, timed)});
+    }
+    return *recordings_.front().recording;
+  }
+
+  std::unique_ptr<Recording> record(const gpu::StepShape& shape, bool timed) {
+    auto recording = std::make_unique<Recording>(context_, timed ? instructions_.size() : 0);
+    const Step step{context_.device, deterministic_, program_, weights_,
+                    cache_,          workspace_,     shape,    *recording};
+    for (const Instruction& instruction : instructions_) {
+      encode(step, instruction.operation);
+      recording->end_stage();
+    }
+    recording->finish();
+    // Now and not at the end, which a server may never reach.
+    context_.pipelines.save();
+    return recording;
+  }
+
+  Context& context_;
+  bool deterministic_;
+  const Program& program_;
+  std::span<const Instruction> instructions_;
+  Weights weights_;
+  KvCache cache_;
+  Workspace workspace_;
+  bool has_memory_ = false;
+  std::vector<Recorded> recordings_;  // the latest first
+};
+
+class VulkanBackend final : public Backend {
+ public:
+  VulkanBackend(std::shared_ptr<Context> context, bool deterministic)
+      : context_(std::move(context)), device_(context_->device), deterministic_(deterministic) {}
+
+  std::string name() const override {
+    return format("vulkan:{} ({})", context_->index, device_.physical.info.description);
+  }
+
+  uint64_t free_bytes() const override {
+    return device_.physical.free_bytes(device_.api, device_.allocated_bytes);
+  }
+
+  bool uses_system_memory() const override {
+    return device_.physical.info.kind != VulkanDeviceInfo::Kind::discrete;
+  }
+
+  bool supports(const Program& program, const Operation& operation) const override {
+    return can_encode(program, operation);
+  }
+
+  MemoryNeed measure(const Program& program, const Cut& cut,
+                     const Capacity& capacity) const override {
+    return VulkanSegment(*context_, deterministic_, program, cut, capacity).need();
+  }
+
+  std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
+                                   const Progress& progress) override {
+    for (const Instruction& instruction : cut.instructions(program)) {
+      if (!supports(program, instruction.operation)) {
+        fail("{} cannot run this model's {}: its heads are too large or its experts too many",
+             name(), instruction.name);
+      }
+    }
+    auto segment =
+        std::make_unique<VulkanSegment>(*context_, deterministic_, program, cut, capacity);
+    segment->load(capacity.pages, progress);
+    return segment;
+  }
+
+ private:
+  std::shared_ptr<Context> context_;
+  const Device& device_;
+  bool deterministic_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Context> context, bool deterministic) {
+  return std::make_unique<VulkanBackend>(std::move(context), deterministic);
+}
+
+}  // namespace suri::vulkan
+
+namespace suri {
+
+std::vector<VulkanDeviceInfo> vulkan_devices() {
+  std::optional<vulkan::Instance> instance;
+  try {
+    instance.emplace();
+  } catch (const Error&) {
+    return {};  // `make_vulkan_backend` says why
+  }
+  std::vector<VulkanDeviceInfo> devices;
+  for (VkPhysicalDevice device : instance->devices()) {
+    devices.push_back(vulkan::PhysicalDevice(*instance, device).info);
+  }
+  return devices;
+}
+
+std::unique_ptr<Backend> make_vulkan_backend(const VulkanOptions& options) {
+  return vulkan::make_backend(std::make_shared<vulkan::Context>(options), options.deterministic);
+}
+
+}  // namespace suri

@@ -1,0 +1,278 @@
+// What is particular to Vulkan: limits, failures and the pipeline cache. The results are tested by
+// conformance_test.cpp.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "backends/gpu/weight_layout.h"
+#include "backends/vulkan/context.h"
+#include "backends/vulkan_setups.h"
+#include "support/random_program.h"
+#include "suri/error.h"
+
+namespace suri::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+using ContextPointer = std::shared_ptr<vulkan::Context>;
+
+std::optional<int> find_tested_device() {
+  if (const char* number = std::getenv("SURI_TEST_DEVICE")) return std::stoi(number);
+  const std::vector<VulkanDeviceInfo> devices = vulkan_devices();
+  std::optional<int> best;
+  for (int i = 0; i < std::ssize(devices); ++i) {
+    if (devices[i].problem.empty() && (!best || devices[i].kind < devices[*best].kind)) best = i;
+  }
+  return best;
+}
+
+ContextPointer open_context(VulkanOptions options = {}) {
+  static const std::optional<int> device = find_tested_device();
+  if (!device) return nullptr;
+  options.device = *device;
+  return std::make_shared<vulkan::Context>(
+      options, [](std::string_view message) { ADD_FAILURE() << "validation: " << message; });
+}
+
+/// Closes the devices while a message about a leaked object can still fail the run.
+class SharedContexts : public ::testing::Environment {
+ public:
+  void TearDown() override { by_setup.clear(); }
+
+  std::map<VulkanSetup, ContextPointer> by_setup;
+};
+
+SharedContexts* const kShared =
+    static_cast<SharedContexts*>(::testing::AddGlobalTestEnvironment(new SharedContexts));
+
+ContextPointer shared_context(VulkanSetup setup) {
+  ContextPointer& context = kShared->by_setup[setup];
+  if (context) return context;
+  context = open_context({.buffer_limit = setup == VulkanSetup::small ? 1U << 20 : 0,
+                          .baseline = setup == VulkanSetup::baseline});
+  if (context && setup == VulkanSetup::small) {
+    vulkan::Limits& limits = context->device.limits;
+    limits.groups = {1000, 100, 3};
+    limits.threads = 128;
+    limits.shared_bytes = context->device.features.matrix ? 32768 : 16384;
+    limits.submission_work = 2e7;
+  }
+  return context;
+}
+
+/// Puts a stand-in for one of a context's functions until the end of the scope.
+template <class Function>
+class Replaced {
+ public:
+  Replaced(Function& slot, std::type_identity_t<Function> stand_in) : slot_(slot) {
+    real = std::exchange(slot, stand_in);
+  }
+  ~Replaced() { slot_ = real; }
+
+  static inline Function real;
+
+ private:
+  Function& slot_;
+};
+
+class VulkanTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!context_) GTEST_SKIP() << kNoVulkan;
+    backend_ = vulkan::make_backend(context_, false);
+    op_ = {p_.value(64), {{{p_.weight(WeightType::F32, 4000, 64)}, p_.value(4000)}}};
+    p_.add(op_);
+    p_.program.hidden = op_.parts[0].out;
+  }
+
+  std::unique_ptr<Segment> compile(Backend& backend) {
+    return backend.compile(p_.program, whole(p_.program), {.rows = 256, .context = 256}, {});
+  }
+
+  Floats run(Segment& segment, int rows = 1) {
+    Batch batch;
+    batch.add(std::vector<Token>(rows), 0, {});
+    segment.write(op_.in, Floats(size_t{64} * rows, 1));
+    segment.run(batch, {});
+    Floats out(4000);
+    segment.read(op_.parts[0].out, 0, out);
+    return out;
+  }
+
+  ContextPointer context_ = shared_context(VulkanSetup::small);
+  std::unique_ptr<Backend> backend_;
+  RandomProgram p_;
+  Linear op_;
+};
+
+TEST(GpuLayout, IsNearTheSizeOfTheFile) {
+  for (const TypeInfo& type : all_types()) {
+    const double ratio = static_cast<double>(gpu::WeightLayout::of(type.type).strip_bytes(4096)) /
+                         static_cast<double>(gpu::kStripRows * type.bytes(4096));
+    const bool has_codebook = type.name.starts_with("IQ") && !type.name.starts_with("IQ4");
+    EXPECT_LE(ratio, !has_codebook                  ? 1.04
+                     : type.name.starts_with("IQ1") ? 2.15
+                                                    : 1.65)
+        << type.name;
+  }
+}
+
+TEST(VulkanMatrices, ArePresent) {
+  const ContextPointer context = shared_context(VulkanSetup::as_it_is);
+  if (!context) GTEST_SKIP() << kNoVulkan;
+  if (!context->device.features.matrix) GTEST_SKIP() << "Vulkan is not tested with matrices";
+  EXPECT_GT(context->device.features.subgroup_size, 0);
+}
+
+TEST_F(VulkanTest, AMissingDeviceIsNamed) {
+  EXPECT_THAT([] { make_vulkan_backend({.device = 99}); },
+              ThrowsMessage<Error>(HasSubstr("no device vulkan:99")));
+}
+
+TEST_F(VulkanTest, MeasureCoversWhatCompileTakesAndItIsGivenBack) {
+  const vulkan::Device& device = context_->device;
+  for (const ModelShape& shape : {ModelShape{.type = WeightType::Q4_K, .width = 512, .experts = 9},
+                                  ModelShape{.cache = WeightType::Q8_0, .window = 100}}) {
+    const RandomModel model(shape);
+    const Capacity capacity{700, 30, 4000, {900, 70}};
+    const uint64_t before = device.allocated_bytes;
+    const MemoryNeed need = backend_->measure(model.program, whole(model.program), capacity);
+    EXPECT_EQ(device.allocated_bytes, before);
+    auto segment = backend_->compile(model.program, whole(model.program), capacity, {});
+    const uint64_t planned =
+        need.weights + need.workspace + 900 * need.page.full + 70 * need.page.window;
+    EXPECT_LE(device.allocated_bytes - before, planned);
+    EXPECT_GE(device.allocated_bytes - before + (2 << 20), planned);
+    segment.reset();
+    EXPECT_EQ(device.allocated_bytes, before);
+  }
+}
+
+TEST_F(VulkanTest, BuffersGridsAndSubmissionsStayWithinTheLimits) {
+  static uint64_t largest_buffer = 0;
+  static uint32_t widest_grid = 0;
+  static int submissions = 0;
+  vulkan::Api& api = context_->device.api;
+  const Replaced create(api.vkCreateBuffer, [](auto device, auto info, auto allocator, auto out) {
+    largest_buffer = std::max(largest_buffer, info->size);
+    return Replaced<PFN_vkCreateBuffer>::real(device, info, allocator, out);
+  });
+  const Replaced dispatch(api.vkCmdDispatch, [](auto commands, auto x, auto y, auto z) {
+    widest_grid = std::max(widest_grid, x);
+    Replaced<PFN_vkCmdDispatch>::real(commands, x, y, z);
+  });
+  const Replaced submit(api.vkQueueSubmit, [](auto queue, auto count, auto infos, auto fence) {
+    ++submissions;
+    return Replaced<PFN_vkQueueSubmit>::real(queue, count, infos, fence);
+  });
+  const vulkan::Limits limits = context_->device.limits;
+  const Floats wanted = run(*compile(*backend_));
+  context_->device.limits.groups[0] = 7;
+  context_->device.limits.submission_work = 1e6;
+  widest_grid = 0;
+  const auto segment = compile(*backend_);
+  EXPECT_EQ(run(*segment), wanted);
+  submissions = 0;
+  run(*segment, 256);
+  context_->device.limits = limits;
+  EXPECT_LE(largest_buffer, 1 << 20);
+  EXPECT_EQ(widest_grid, 7);
+  EXPECT_GE(submissions, 256 * 4000 * 64 / 1e6);
+}
+
+TEST_F(VulkanTest, CommandsAreRecordedOnceForSimilarBatches) {
+  const auto segment = compile(*backend_);
+  const Floats first = run(*segment, 33);
+  const Replaced dispatch(context_->device.api.vkCmdDispatch,
+                          [](auto...) { ADD_FAILURE() << "recorded again"; });
+  EXPECT_EQ(run(*segment, 60), first);
+}
+
+TEST_F(VulkanTest, AFailedAllocationIsAnErrorThatLeavesTheDeviceUsable) {
+  vulkan::Device& device = context_->device;
+  const uint32_t before = device.allocations;
+  {
+    static int left = 0;
+    left = 2;
+    const Replaced allocate(device.api.vkAllocateMemory, [](auto... arguments) {
+      return left-- > 0 ? Replaced<PFN_vkAllocateMemory>::real(arguments...)
+                        : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    });
+    EXPECT_THAT([&] { compile(*backend_); }, ThrowsMessage<Error>(HasSubstr("out of memory")));
+  }
+  const uint32_t allowed = std::exchange(device.limits.allocations, before + 1);
+  EXPECT_THAT([&] { compile(*backend_); }, ThrowsMessage<Error>(HasSubstr("allocations")));
+  device.limits.allocations = allowed;
+  EXPECT_EQ(device.allocations, before);
+  EXPECT_NE(run(*compile(*backend_))[0], 0);
+}
+
+TEST_F(VulkanTest, WhatCannotBeSplitIsAnError) {
+  RandomProgram wide;
+  wide.add(Gather{wide.value(300000), wide.value(300000, RowSet::kept)});
+  EXPECT_THAT(
+      [&] {
+        backend_->compile(wide.program, whole(wide.program), {1, 1, 1}, {});
+      },
+      ThrowsMessage<Error>(HasSubstr("holds at most 1.00 MiB")));
+  const RandomModel model({});
+  EXPECT_THAT(
+      [&] {
+        backend_->compile(model.program, whole(model.program), {1, 1, 1, {5000, 0}}, {});
+      },
+      ThrowsMessage<Error>(HasSubstr("at most 262144 tokens")));
+}
+
+TEST_F(VulkanTest, ALostDeviceIsAnErrorFromThenOn) {
+  const ContextPointer context = open_context();
+  const auto backend = vulkan::make_backend(context, false);
+  const auto segment = compile(*backend);
+  const auto is_lost = ThrowsMessage<Error>(HasSubstr("device was lost"));
+  {
+    const Replaced wait(context->device.api.vkWaitForFences,
+                        [](auto...) { return VK_ERROR_DEVICE_LOST; });
+    EXPECT_THAT([&] { run(*segment); }, is_lost);
+  }
+  EXPECT_THAT([&] { run(*segment); }, is_lost);
+  EXPECT_THAT([&] { compile(*backend); }, is_lost);
+}
+
+TEST_F(VulkanTest, ThePipelineCacheIsReusedAndDamageToItIsHarmless) {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::path(::testing::TempDir()) / ("pipelines" + std::to_string(getpid()));
+  static size_t loaded_bytes = 0;
+  const auto bytes_loaded_from = [&](const fs::path& path) {
+    const Replaced create(context_->device.api.vkCreatePipelineCache, [](auto device, auto info,
+                                                                         auto allocator, auto out) {
+      loaded_bytes = info->initialDataSize;
+      return Replaced<PFN_vkCreatePipelineCache>::real(device, info, allocator, out);
+    });
+    vulkan::Pipelines pipelines(context_->device, path);
+    pipelines.get({vulkan::Shader::gather}, 3);
+    pipelines.save();
+    return loaded_bytes;
+  };
+  EXPECT_EQ(bytes_loaded_from(folder), 0);
+  EXPECT_GT(bytes_loaded_from(folder), 0);
+  const fs::path file = *fs::directory_iterator(folder);
+  std::ofstream(file, std::ios::app) << "damage";
+  EXPECT_EQ(bytes_loaded_from(folder), 0);
+  EXPECT_GT(bytes_loaded_from(folder), 0);
+  fs::resize_file(file, 3);
+  EXPECT_EQ(bytes_loaded_from(folder), 0);
+  EXPECT_EQ(bytes_loaded_from(file / "under a file"), 0);
+  EXPECT_EQ(fs::remove_all(folder), 2);  // no temporary file is left
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> vulkan_backend(VulkanSetup setup, bool deterministic) {
+  const ContextPointer context = shared_context(setup);
+  return context ? vulkan::make_backend(context, deterministic) : nullptr;
+}
+
+}  // namespace suri::testing
