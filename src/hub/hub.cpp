@@ -70,6 +70,10 @@ std::optional<GgufModel> choose(const Job& job, const FileNames& files) {
   const std::vector<GgufModel> models = find_gguf_models(files, source.tag, job.preference);
   if (!models.empty()) {
     const GgufModel& best = models.front();
+    if (is_glob(source.tag) && models.size() > 1) {
+      fail("{} has several models that match {}, such as {} and {}", source.location, source.tag,
+           best.parts.front(), models[1].parts.front());
+    }
     if (!best.is_whole()) {
       fail("{} has only {} of the {} parts of {}", source.location, best.parts.size(),
            best.expected_parts, best.parts.front());

@@ -1,5 +1,7 @@
 #include "hub/selection.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <map>
 #include <string_view>
@@ -94,7 +96,13 @@ bool is_accessory(const GgufModel& model) {
   return file.starts_with("IMATRIX") || (file.find("IMATRIX") != file.npos && !is_quantized);
 }
 
-bool matches(const GgufModel& model, const std::string& wanted) {
+bool matches(const GgufModel& model, const std::string& tag) {
+  if (is_glob(tag)) {
+    return std::any_of(model.parts.begin(), model.parts.end(), [&](const std::string& part) {
+      return fnmatch(tag.c_str(), part.c_str(), FNM_CASEFOLD) == 0;
+    });
+  }
+  const std::string wanted = parse_part(upper_case(tag)).model;
   if (model.quant == canonical(wanted) || model.name == wanted) return true;
   return model.name.ends_with(wanted) &&
          std::string_view("-./").find(model.name[model.name.size() - wanted.size() - 1]) !=
@@ -102,6 +110,8 @@ bool matches(const GgufModel& model, const std::string& wanted) {
 }
 
 }  // namespace
+
+bool is_glob(const std::string& tag) { return tag.find_first_of("*?[") != tag.npos; }
 
 std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::string& tag,
                                         Preference preference) {
@@ -116,10 +126,9 @@ std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::strin
     if (!model.is_whole() || model.parts.empty()) model.parts.push_back(file);
   }
 
-  const std::string wanted = parse_part(upper_case(tag)).model;
   std::vector<GgufModel> models;
   for (auto& [key, model] : grouped) {
-    if (!is_accessory(model) && (tag.empty() || matches(model, wanted))) {
+    if (!is_accessory(model) && (tag.empty() || matches(model, tag))) {
       models.push_back(std::move(model));
     }
   }

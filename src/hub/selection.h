@@ -26,8 +26,12 @@ struct GgufModel {
 
 enum class Preference { for_running, for_converting };
 
-/// The models that `tag` names, or all of them if it is empty, best first. A tag is a quant or the
-/// end of a file's name, in any letter case. Projectors and importance matrices are not models.
+/// Whether a tag is a shell pattern, such as "*q8_0.gguf", for a file's whole path.
+bool is_glob(const std::string& tag);
+
+/// The models that `tag` names, or all of them if it is empty, best first. A tag is a quant, the
+/// end of a file's name or a glob, in any letter case. Projectors and importance matrices are not
+/// models.
 std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::string& tag,
                                         Preference preference);
 
