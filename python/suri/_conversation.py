@@ -73,10 +73,11 @@ def _read_tools(arguments: Arguments, conversation: _native.ChatRequest) -> None
         function = _checks.mapping(f"{name}.function", choice.get("function", choice))
         conversation.tool_choice = _native.ToolChoice.named
         conversation.tool_name = _checks.text(f"the name in {name}", function.get("name"))
-    elif isinstance(choice, str) and choice in _TOOL_CHOICES:
-        conversation.tool_choice = _TOOL_CHOICES[choice]
     elif choice is not None:
-        raise ValueError(f'{name} should be "auto", "none", "required" or a dict naming a function')
+        # LangChain gives a tool's bare name.
+        word = _checks.text(name, choice)
+        conversation.tool_choice = _TOOL_CHOICES.get(word, _native.ToolChoice.named)
+        conversation.tool_name = word
 
 
 def _response_schema(given: Any) -> str:

@@ -1,0 +1,176 @@
+"""Chat completions, and LangChain."""
+
+import json
+import sys
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from protocol_cases import AGENT_TURN, BREW, CALLS, HALF_A_CALL, HISTORY, QUESTION, TEMPLATE, TOOLS
+from python_cases import TEA, TEA_TEXT
+
+import suri
+from harness import sentence
+
+pytestmark = pytest.mark.slow
+
+EXAMPLE = Path(__file__).parents[2] / "examples/chat.py"
+
+
+def message_of(result):
+    return result["choices"][0]["message"]
+
+
+def prompt_of(llm, messages, **arguments):
+    prompts = []
+    arguments["logits_processor"] = lambda ids, scores: prompts.append(ids) or scores
+    llm.create_chat_completion(messages, max_tokens=1, **arguments)
+    return llm.detokenize(prompts[0], special=True).decode()
+
+
+def test_result_and_stream(load, script_file):
+    llm = load(script_file(*TEA))
+    result = llm.create_chat_completion(QUESTION)
+    assert result["id"].startswith("chatcmpl-") and result["object"] == "chat.completion"
+    message = {"role": "assistant", "content": TEA_TEXT}
+    assert result["choices"] == [
+        {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    ]
+    assert result["usage"]["completion_tokens"] == 6
+
+    stream = llm.create_chat_completion(QUESTION, stream=True, max_tokens=2)
+    choices = [chunk["choices"][0] for chunk in stream]
+    deltas = [{"role": "assistant"}, {"content": "Tea"}, {"content": " is"}, {}]
+    assert [choice["delta"] for choice in choices] == deltas
+    assert [choice["finish_reason"] for choice in choices] == [None, None, None, "length"]
+
+
+def test_logprobs_as_openai_objects(load, script_file):
+    llm = load(script_file(*TEA))
+    arguments = {"messages": QUESTION, "logprobs": True, "top_logprobs": 2}
+    entries = llm.create_chat_completion_openai_v1(**arguments).choices[0].logprobs.content
+    assert [bytes(entry.bytes) for entry in entries] == list(TEA)
+    assert [len(entry.top_logprobs) for entry in entries] == [2] * 6
+    chunks = list(llm.create_chat_completion_openai_v1(**arguments, stream=True))[1:-1]
+    assert [entry for chunk in chunks for entry in chunk.choices[0].logprobs.content] == entries
+
+
+def test_tool_calls_and_reasoning(load, script_file):
+    llm = load(script_file(*AGENT_TURN), chat_format=TEMPLATE, n_ctx=2048)
+    result = llm.create_chat_completion(QUESTION, tools=TOOLS)
+    message = message_of(result)
+    assert (message["reasoning_content"], message["content"]) == ("Hm, café.", "On it.")
+    calls = [call["function"] for call in message["tool_calls"]]
+    assert [(call["name"], json.loads(call["arguments"])) for call in calls] == CALLS
+    assert result["choices"][0]["finish_reason"] == "tool_calls"
+
+    joined = [{"name": "", "arguments": ""} for _ in calls]
+    for chunk in llm.create_chat_completion_openai_v1(QUESTION, tools=TOOLS, stream=True):
+        for call in chunk.choices[0].delta.tool_calls or []:
+            joined[call.index]["name"] += call.function.name or ""
+            joined[call.index]["arguments"] += call.function.arguments
+    assert joined == calls and chunk.choices[0].finish_reason == "tool_calls"
+
+    cut = llm.create_chat_completion(QUESTION, tools=TOOLS, max_tokens=HALF_A_CALL)
+    assert cut["choices"][0]["finish_reason"] == "length"
+    as_object = llm.create_chat_completion_openai_v1(QUESTION, tools=TOOLS).choices[0].message
+    assert prompt_of(llm, [*QUESTION, as_object]) == prompt_of(llm, [*QUESTION, message])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "pour"}}},
+        {"functions": [tool["function"] for tool in TOOLS], "function_call": {"name": "pour"}},
+    ],
+)
+def test_a_named_tool_is_called(load, model, arguments):
+    message = message_of(load(model(), n_ctx=2048).create_chat_completion(QUESTION, **arguments))
+    (call,) = message["tool_calls"]
+    assert message["content"] is None and message["function_call"] == call["function"]
+    assert call["function"]["name"] == "pour"
+    jsonschema.validate(json.loads(call["function"]["arguments"]), BREW)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"response_format": {"type": "json_object", "schema": BREW}},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": BREW}}},
+        {"grammar": suri.LlamaGrammar.from_json_schema(BREW)},
+    ],
+)
+def test_structured_replies(llm, arguments):
+    content = message_of(llm.create_chat_completion(QUESTION, **arguments))["content"]
+    jsonschema.validate(json.loads(content), BREW)
+
+
+def test_json_mode_opens_an_object(llm):
+    result = llm.create_chat_completion(
+        QUESTION, response_format={"type": "json_object"}, max_tokens=30
+    )
+    assert message_of(result)["content"].lstrip().startswith("{")
+
+
+def test_the_prompt_is_the_servers(load, serve, model, tmp_path):
+    (tmp_path / "template").write_text(TEMPLATE)
+    server = serve(model(), "--chat-template-file", tmp_path / "template")
+    expected = server.ask("/apply-template", messages=HISTORY, tools=TOOLS)["prompt"]
+    llm = load(model(), chat_format=TEMPLATE, n_ctx=2048)
+    assert prompt_of(llm, HISTORY, tools=TOOLS) == expected
+
+
+def test_chat_formats(load, model):
+    own = {"tokenizer.chat_template": "{{ messages[0].content }}{{ mark }}"}
+    parts = [{"role": "user", "content": [{"type": "text", "text": text} for text in "ab"]}]
+    llm = load(model(), kv_overrides=own)
+    assert prompt_of(llm, parts, chat_template_kwargs={"mark": "!"}) == "a\nb!"
+    with pytest.warns(RuntimeWarning, match="chat_format 'vicuna'"):
+        assert prompt_of(load(model(), kv_overrides=own, chat_format="vicuna"), QUESTION) == "Tea?"
+    with_bos = own | {"tokenizer.ggml.add_bos_token": True}
+    chatml = load(model(), kv_overrides=with_bos, chat_format="chatml")
+    expected = "<|endoftext|><|im_start|>user\nTea?<|im_end|>\n<|im_start|>assistant\n"
+    assert prompt_of(chatml, QUESTION) == expected
+    assert chatml.metadata["tokenizer.chat_template"] == own["tokenizer.chat_template"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_langchain(monkeypatch, model, script_file):
+    monkeypatch.setitem(sys.modules, "llama_cpp", suri)
+    # Otherwise LangChain spends seconds on importing it, for a tokenizer that is not used.
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    from langchain_community.chat_models import ChatLlamaCpp
+    from langchain_community.embeddings import LlamaCppEmbeddings
+    from langchain_community.llms import LlamaCpp
+
+    usual = {"verbose": False, "n_threads": 1, "n_gpu_layers": 0}
+    tea = usual | {"model_path": str(script_file(*TEA))}
+    with pytest.warns(RuntimeWarning, match="pass rope_freq_base=0"):
+        llm = LlamaCpp(**tea)
+    assert llm.invoke("Q") == TEA_TEXT and llm.get_num_tokens("Q") == 1
+    assert list(llm.stream("Q", stop=["caf"])) == ["Tea", " is", " ", ""]
+    tea["rope_freq_base"] = 0
+    assert LlamaCpp(**tea, streaming=False).batch(["Q", "R"]) == [TEA_TEXT] * 2
+    assert LlamaCpp(**tea, grammar='root ::= "Coffee"').invoke("Q") == "Coffee"
+
+    chat = ChatLlamaCpp(**tea, n_ctx=2048)
+    assert "".join(chunk.content for chunk in chat.stream("Q")) == TEA_TEXT
+    (call,) = chat.bind_tools(TOOLS, tool_choice="pour").invoke("Q").tool_calls
+    jsonschema.validate(call["args"], BREW)
+
+    embedder = LlamaCppEmbeddings(**usual, model_path=str(model("nomic-embed")))
+    texts = [sentence(5), sentence(9)]
+    assert np.array_equal(embedder.embed_documents(texts)[1], embedder.embed_query(texts[1]))
+
+
+def test_the_example(python, script_file):
+    assert python(EXAMPLE, script_file(*TEA), "Tea?") == TEA_TEXT + "\n"
+
+
+def test_a_real_model(load, hub_snapshot, monkeypatch, tmp_path):
+    monkeypatch.setenv("SURI_CACHE", str(tmp_path))
+    llm = load(hub_snapshot("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    result = llm.create_chat_completion(question, temperature=0, max_tokens=12)
+    assert "Paris" in message_of(result)["content"]
