@@ -8,7 +8,7 @@ namespace {
 constexpr int kRememberedTrials = 32;
 constexpr int kDefaultGuesses = 15;
 /// What a row adds to a step whose weights are being read anyway.
-constexpr double kArithmeticCost = 0.25;
+constexpr double kArithmeticCost = 0.2;
 
 }  // namespace
 

@@ -10,6 +10,9 @@ namespace {
 
 /// The shortest repeat in each class. Longer repeats are likelier to go on.
 constexpr std::array kRepeatClasses = {1, 2, 3, 4, 6, 12};
+/// Nobody asked for lookup, so it must lose nothing in prose even where rows cost more than their
+/// price. Guesses less likely than this gain too little to be worth that risk.
+constexpr double kLeastChance = 0.45;
 
 /// Scores its guess for every token, made or not, so it knows when guessing pays again without
 /// spending a row to find out.
@@ -30,9 +33,9 @@ class LookupNotes final : public GuessNotes {
 
   GuessPolicy::Chances chances(int count) const {
     GuessPolicy::Chances chances;
-    for (int i = 0; i < count && repeat_.length > 0; ++i) {
-      chances.push_back(rates_[class_of(repeat_.length + i)].get());
-    }
+    if (repeat_.length == 0 || rates_[class_of(repeat_.length)].get() < kLeastChance)
+      return chances;
+    for (int i = 0; i < count; ++i) chances.push_back(rates_[class_of(repeat_.length + i)].get());
     return chances;
   }
 
@@ -51,8 +54,8 @@ class LookupNotes final : public GuessNotes {
   RepeatFinder finder_;
   size_t seen_ = 0;
   Repeat repeat_;
-  std::array<HitRate, kRepeatClasses.size()> rates_ = {HitRate(0.1), HitRate(0.2), HitRate(0.3),
-                                                       HitRate(0.5), HitRate(0.7), HitRate(0.85)};
+  std::array<HitRate, kRepeatClasses.size()> rates_ = {HitRate(0.1), HitRate(0.2), HitRate(0.35),
+                                                       HitRate(0.5), HitRate(0.7), HitRate(0.9)};
 };
 
 class Lookup final : public Guesser {

@@ -6,6 +6,8 @@ import pytest
 
 from harness import rewrite, together, tokens
 
+pytestmark = pytest.mark.slow
+
 OFF = ("--draft-max", 0)
 SAMPLED = {"temperature": 0.7, "seed": 3, "repeat_penalty": 1.1}
 
@@ -50,8 +52,7 @@ def test_lookup_is_on_by_default_and_capped(serve, model):
 
 
 @pytest.mark.parametrize("vocab", [1400, 1700])
-def test_a_draft_may_have_other_padding(serve, model, vocab, tmp_path):
-    """The draft's weights have `vocab` rows, whatever its tokenizer has."""
+def test_a_draft_may_have_other_padding(serve, model, vocab):
     path = model()
     draft = model(vocab=vocab, layers=1)
     prompt = [*tokens(20), 1499]

@@ -1,0 +1,177 @@
+#pragma once
+
+// An engine that answers whole requests with a tiny random model.
+
+#include <atomic>
+#include <future>
+
+#include "backends/cpu/cpu.h"
+#include "engine/drafter.h"
+#include "engine/engine.h"
+#include "engine/generation_task.h"
+#include "engine/lookup.h"
+#include "support/random_program.h"
+
+namespace suri::testing {
+
+using Tokens = std::vector<Token>;
+
+inline constexpr int kTokens = RandomModel::kVocabulary;
+inline constexpr int kContext = 260;
+inline constexpr std::string_view kLetters = "abcdAB";
+
+/// Six letters, their pairs, a few triples, a control token and the end.
+inline const Tokenizer& letters() {
+  static const Tokenizer tokenizer = [] {
+    std::vector<std::string> texts;
+    for (const char letter : kLetters) texts.push_back({letter});
+    for (const char first : kLetters) {
+      for (const char second : kLetters) texts.push_back({first, second});
+    }
+    texts.insert(texts.end(), {"abc", "bcd", "cda", "dab", "aaa", "BAd", "<c>", "</s>"});
+    std::vector<int32_t> types(kTokens - 2, 1);
+    types.resize(kTokens, 3);
+    Metadata metadata;
+    metadata.set_text("tokenizer.ggml.model", "gpt2");
+    metadata.set_text("tokenizer.ggml.pre", "qwen2");
+    metadata.set_texts("tokenizer.ggml.tokens", texts);
+    metadata.set_int32s("tokenizer.ggml.token_type", types);
+    metadata.set_texts("tokenizer.ggml.merges", std::vector<std::string>{"a a"});
+    metadata.set_uint32("tokenizer.ggml.eos_token_id", kTokens - 1);
+    return Tokenizer(metadata);
+  }();
+  return tokenizer;
+}
+
+/// The CPU, until a chosen call throws.
+class FaultyBackend : public Backend {
+ public:
+  std::string name() const override { return "faulty"; }
+  uint64_t free_bytes() const override { return cpu_->free_bytes(); }
+  bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
+    return true;
+  }
+  MemoryNeed measure(const Program& program, const Cut& cut,
+                     const Capacity& capacity) const override {
+    return cpu_->measure(program, cut, capacity);
+  }
+  std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
+                                   const Progress& progress) override {
+    return std::make_unique<Faulty>(*this, cpu_->compile(program, cut, capacity, progress));
+  }
+
+  /// The call that fails, counting from 1.
+  std::atomic<int> failing_run = 0;
+  std::atomic<int> failing_read = 0;
+  std::atomic<int> runs = 0;
+  std::atomic<int> reads = 0;
+
+ private:
+  struct Faulty : Segment {
+    Faulty(FaultyBackend& backend, std::unique_ptr<Segment> inner)
+        : backend(backend), inner(std::move(inner)) {}
+    void write(ValueId value, std::span<const float> rows) override { inner->write(value, rows); }
+    void run(const Batch& batch, std::span<double> seconds) override {
+      if (++backend.runs == backend.failing_run) fail("lost in a run");
+      inner->run(batch, seconds);
+    }
+    void read(ValueId value, int first_row, std::span<float> rows) override {
+      if (++backend.reads == backend.failing_read) fail("lost in a read");
+      inner->read(value, first_row, rows);
+    }
+    void copy_page(Pool pool, int from, int to) override { inner->copy_page(pool, from, to); }
+
+    FaultyBackend& backend;
+    std::unique_ptr<Segment> inner;
+  };
+
+  std::unique_ptr<Backend> cpu_ = make_cpu_backend({.threads = 1});
+};
+
+/// The rough draft has the model's weights, but a shorter memory and context and fewer tokens.
+enum class Guessing { off, lookup, exact_draft, rough_draft };
+
+struct Settings {
+  Guessing guessing = Guessing::off;
+  int window = 0;
+  int most = -1;
+  int batch_tokens = 0;
+};
+
+class Speaker {
+ public:
+  explicit Speaker(const Settings& settings)
+      : model({.window = settings.window}),
+        draft_({.window = settings.guessing == Guessing::rough_draft ? 24 : settings.window}),
+        plan_(plan_of(model.program, settings)),
+        draft_plan_(plan_of(draft_.program, settings)),
+        runner_(model.program, place_whole(model.program, backend), plan_.capacity, {}, nullptr),
+        draft_runner_(draft_.program, place_whole(draft_.program, backend), draft_plan_.capacity,
+                      {}, nullptr),
+        engine(model.program, runner_, plan_, true, guesser(settings)) {}
+
+  std::shared_ptr<Channel> ask(const Request& request) {
+    auto channel = std::make_shared<Channel>(nullptr);
+    std::vector<std::unique_ptr<Task>> tasks;
+    tasks.push_back(
+        make_generation_task(request, letters(), grammar_tokens_, {kTokens, kContext}, channel));
+    engine.submit(std::move(tasks));
+    return channel;
+  }
+
+  static Update finish(const std::shared_ptr<Channel>& channel) {
+    return channel->collect([](const Update& update) { return update.summary.has_value(); },
+                            [](const Update& update) { return update; });
+  }
+
+  Update reply(const Request& request) { return finish(ask(request)); }
+
+  /// Starts the requests in the same step, by queueing them while another holds up the engine.
+  std::vector<std::shared_ptr<Channel>> ask_together(const std::vector<Request>& requests) {
+    std::promise<void> held;
+    std::promise<void> queued;
+    const auto gate = ask({.prompt = {0}, .cache_prompt = false, .steer = [&](auto, auto) {
+                             held.set_value();
+                             queued.get_future().wait();
+                             return false;
+                           }});
+    held.get_future().wait();
+    std::vector<std::shared_ptr<Channel>> channels(requests.size());
+    for (size_t i = 0; i < requests.size(); ++i) channels[i] = ask(requests[i]);
+    queued.set_value();
+    finish(gate);
+    return channels;
+  }
+
+  RandomModel model;
+  FaultyBackend backend;
+
+ private:
+  static Plan plan_of(const Program& program, const Settings& settings) {
+    return plan_for(program,
+                    {.context = kContext, .parallel = 8, .batch_tokens = settings.batch_tokens},
+                    kContext, {});
+  }
+
+  std::unique_ptr<Guesser> guesser(const Settings& settings) {
+    if (settings.guessing == Guessing::off) return nullptr;
+    if (settings.guessing == Guessing::lookup) return make_lookup(model.program, settings.most);
+    const int less = settings.guessing == Guessing::rough_draft ? 1 : 0;
+    return make_drafter(
+        model.program,
+        {draft_.program, draft_runner_, draft_plan_, kTokens - 2 * less, kContext - 20 * less},
+        settings.most);
+  }
+
+  RandomModel draft_;
+  Plan plan_;
+  Plan draft_plan_;
+  Runner runner_;
+  Runner draft_runner_;
+  GrammarTokens grammar_tokens_;
+
+ public:
+  Engine engine;
+};
+
+}  // namespace suri::testing
