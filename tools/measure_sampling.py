@@ -7,12 +7,11 @@ The build needs `suri` and `sampler_probe`. The two alternate, and each share is
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 from collections import defaultdict
 from pathlib import Path
-
-from compare_speed import rates
 
 
 def main() -> None:
@@ -25,7 +24,8 @@ def main() -> None:
     flags = ["-m", args.model, "-o", "json", "-t", args.threads, "-p", "0", "-n", "32", "-r", "1"]
     pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for _ in range(args.rounds):
-        step = 1e6 / rates(f"'{args.build}/suri' bench", flags)["decode"]
+        (decode,) = json.loads(subprocess.check_output([args.build / "suri", "bench", *flags]))
+        step = 1e6 / decode["avg_ts"]
         for line in subprocess.check_output([args.build / "sampler_probe"], text=True).splitlines():
             settings, logits, time = line.split("\t")
             pairs[f"{settings}; {logits} logits"].append((float(time), step))

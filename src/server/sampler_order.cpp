@@ -54,11 +54,11 @@ StepList read_named_order(const Json& body) {
     return steps;
   }
   for (const Json& item : *field) {
-    if (!item.is_string() || item == "") continue;
+    if (!item.is_string()) continue;
     auto name = item.get<std::string>();
     std::replace(name.begin(), name.end(), '-', '_');
     for (const StepNames& known : kStepNames) {
-      if (holds(known.names, name)) add_step(steps, known.step);
+      if (!name.empty() && holds(known.names, name)) add_step(steps, known.step);
     }
   }
   return steps;
