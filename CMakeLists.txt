@@ -27,6 +27,10 @@ file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
 set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http.cpp
                             src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# GCC's early scheduler hoists loads until the tile's sums no longer fit in registers.
+set_property(SOURCE src/backends/cpu/kernels/neon.cpp APPEND PROPERTY COMPILE_OPTIONS
+             $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+
 find_package(Threads REQUIRED)
 if(SURI_CPU_ONLY)
   include(cmake/cpu_only.cmake)
@@ -84,6 +88,12 @@ endif()
 if(SURI_TESTS)
   target_link_libraries(runtime_test PRIVATE suri_backends)
   target_link_libraries(engine_test PRIVATE suri_backends)
+endif()
+
+if(SURI_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_executable(machine_limits EXCLUDE_FROM_ALL tools/machine_limits.cpp)
+  target_compile_options(machine_limits PRIVATE -O2 -mavx2 -mfma)
+  target_link_libraries(machine_limits PRIVATE Threads::Threads)
 endif()
 
 if(SURI_PYTHON)

@@ -5,11 +5,11 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 VENV := .venv/bin
 PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
-CXX_FILES = $(shell find examples include python src tests -name '*.cpp' -o -name '*.[ch]')
+CXX_FILES = $(shell find examples include python src tests tools -name '*.cpp' -o -name '*.[ch]')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
 SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
 # The conformance tests that run under the emulator, as a GoogleTest filter.
-ARM64_FILTER ?= *
+ARM64_FILTER ?= Cpu*:*/cpu
 PACKAGE_TESTS ?= package
 
 .PHONY: build run install package test test-arm64 test-package sanitize lint format clean
@@ -53,7 +53,8 @@ test-arm64:
 	@scripts/install-packages build arm64
 	cmake --preset arm64 --log-level=WARNING
 	cmake --build build/arm64 -j $(JOBS)
-	qemu-aarch64 build/arm64/backends_test --gtest_brief=1 --gtest_filter='$(ARM64_FILTER)'
+	SURI_EXPECTED_KERNELS=NEON qemu-aarch64 build/arm64/backends_test --gtest_brief=1 \
+	  --gtest_filter='$(ARM64_FILTER)'
 
 test-package: test-setup package
 	$(VENV)/pytest tests/packaging -m '$(PACKAGE_TESTS)'

@@ -6,7 +6,7 @@ file(GLOB_RECURSE library CONFIGURE_DEPENDS src/base/*.cpp src/quant/*.cpp src/p
      src/backends/reference/*.cpp src/backends/cpu/*.cpp)
 add_library(cpu_backends STATIC ${library})
 target_include_directories(cpu_backends PUBLIC include src)
-set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O2)
 
 add_library(gtest STATIC ${SURI_GTEST_SOURCE}/src/gtest-all.cc
                          ${SURI_GTEST_SOURCE}/src/gtest_main.cc)
