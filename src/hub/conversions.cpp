@@ -16,14 +16,7 @@ namespace fs = std::filesystem;
 /// Raise it when conversion starts to write something else, and every model is converted afresh.
 constexpr std::string_view kLayoutPrefix = "v1-";
 
-std::vector<fs::path> subfolders(const fs::path& folder) {
-  std::vector<fs::path> found;
-  if (!fs::is_directory(folder)) return found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.is_directory()) found.push_back(entry.path());
-  }
-  return found;
-}
+constexpr const char* kUntypedSlot = "own-precision";
 
 }  // namespace
 
@@ -31,8 +24,18 @@ ConversionSlot::ConversionSlot(const std::string& origin, const std::string& nam
                                const std::string& type)
     : type_(type),
       // No tag can spell the name of the untyped slot, or leave the folder.
-      folder_(conversion_cache() / origin / (type.empty() ? "own-precision" : type)),
+      folder_(conversion_cache() / origin / (type.empty() ? kUntypedSlot : type)),
       file_name_(name + (type.empty() ? "" : "-") + type + ".gguf") {}
+
+std::vector<ConversionSlot> ConversionSlot::all_of(const std::string& origin,
+                                                   const std::string& name) {
+  std::vector<ConversionSlot> slots;
+  for (const fs::path& folder : subfolders(conversion_cache() / origin)) {
+    slots.emplace_back(origin, name,
+                       folder.filename() == kUntypedSlot ? "" : folder.filename().string());
+  }
+  return slots;
+}
 
 fs::path ConversionSlot::file(const std::string& version) const {
   return folder_ / (std::string(kLayoutPrefix) + fingerprint(version)) / file_name_;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hub/hub.h"
 
@@ -15,6 +16,10 @@ class ConversionSlot {
   /// `origin` is a folder name that no other checkpoint has. `type` is in upper case, or empty.
   ConversionSlot(const std::string& origin, const std::string& name, const std::string& type);
 
+  /// One for each type that a conversion of the checkpoint has been begun to.
+  static std::vector<ConversionSlot> all_of(const std::string& origin, const std::string& name);
+
+  const std::string& type() const { return type_; }
   std::optional<std::filesystem::path> find(const std::string& version) const;
   std::optional<std::filesystem::path> find_any_version() const;
 

@@ -87,4 +87,34 @@ bool has_size(const fs::path& path, uint64_t size) {
   return fs::file_size(path, error) == size && !error;
 }
 
+FileNames files_in(const fs::path& folder, int depth) {
+  constexpr size_t kMaxFolderEntries = 100'000;
+  FileNames files;
+  size_t entries = 0;
+  for (fs::recursive_directory_iterator it(folder, fs::directory_options::skip_permission_denied);
+       it != fs::recursive_directory_iterator(); ++it) {
+    if (++entries > kMaxFolderEntries) {
+      fail("{} holds more than {} files; name the model itself", folder.string(),
+           kMaxFolderEntries);
+    }
+    // Hidden names include macOS's "._model.gguf", which is no model.
+    const bool is_hidden = it->path().filename().string().starts_with('.');
+    if (is_hidden || it.depth() >= depth) it.disable_recursion_pending();
+    std::error_code broken;
+    if (!is_hidden && it->is_regular_file(broken)) {
+      files.insert(it->path().lexically_relative(folder));
+    }
+  }
+  return files;
+}
+
+std::vector<fs::path> subfolders(const fs::path& folder) {
+  std::vector<fs::path> found;
+  if (!fs::is_directory(folder)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_directory()) found.push_back(entry.path());
+  }
+  return found;
+}
+
 }  // namespace suri::hub

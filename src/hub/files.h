@@ -5,6 +5,9 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "hub/selection.h"
 
 namespace suri::hub {
 
@@ -47,5 +50,11 @@ std::string read_file(const std::filesystem::path& path, uint64_t limit);
 
 /// Whether `path` is, or links to, a regular file of `size` bytes.
 bool has_size(const std::filesystem::path& path, uint64_t size);
+
+/// The regular files, and links to them, down to `depth` folders below `folder`.
+FileNames files_in(const std::filesystem::path& folder, int depth);
+
+/// None if `folder` is missing.
+std::vector<std::filesystem::path> subfolders(const std::filesystem::path& folder);
 
 }  // namespace suri::hub

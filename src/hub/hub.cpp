@@ -9,6 +9,7 @@
 #include "hub/conversions.h"
 #include "hub/digest.h"
 #include "hub/documents.h"
+#include "hub/files.h"
 #include "hub/repository_cache.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
@@ -20,9 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxFolderEntries = 100'000;
 constexpr int kFolderDepth = 1;
-constexpr int kSnapshotDepth = 16;
 
 struct Job {
   Source source;
@@ -37,27 +36,6 @@ struct Job {
     return source.tag.empty() || (converts() && is_word(source.tag, "_") && source.tag.size() < 32);
   }
 };
-
-/// The regular files, and links to them, down to `depth` folders below `folder`.
-FileNames files_in(const fs::path& folder, int depth) {
-  FileNames files;
-  size_t entries = 0;
-  for (fs::recursive_directory_iterator it(folder, fs::directory_options::skip_permission_denied);
-       it != fs::recursive_directory_iterator(); ++it) {
-    if (++entries > kMaxFolderEntries) {
-      fail("{} holds more than {} files; name the model itself", folder.string(),
-           kMaxFolderEntries);
-    }
-    // Hidden names include macOS's "._model.gguf", which is no model.
-    const bool is_hidden = it->path().filename().string().starts_with('.');
-    if (is_hidden || it.depth() >= depth) it.disable_recursion_pending();
-    std::error_code broken;
-    if (!is_hidden && it->is_regular_file(broken)) {
-      files.insert(it->path().lexically_relative(folder));
-    }
-  }
-  return files;
-}
 
 /// The GGUF model among `files` that the job wants, or nothing if it wants their checkpoint.
 std::optional<GgufModel> choose(const Job& job, const FileNames& files) {

@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kRepositoryPrefix = "models--";
+
 /// How much of a file of `size` bytes is at `partial`.
 uint64_t bytes_so_far(const fs::path& partial, uint64_t size) {
   std::error_code missing;
@@ -23,7 +25,7 @@ uint64_t bytes_so_far(const fs::path& partial, uint64_t size) {
 }
 
 std::string folder_name(std::string repository) {
-  return "models--" + repository.replace(repository.find('/'), 1, "--");
+  return std::string(kRepositoryPrefix) + repository.replace(repository.find('/'), 1, "--");
 }
 
 }  // namespace
@@ -32,6 +34,14 @@ RepositoryCache::RepositoryCache(const std::string& repository)
     : repository_(repository),
       folder_(download_cache() / folder_name(repository)),
       locks_(folder_.parent_path() / ".locks" / folder_.filename()) {}
+
+std::optional<std::string> RepositoryCache::repository_of(std::string_view key) {
+  if (!key.starts_with(kRepositoryPrefix)) return std::nullopt;
+  std::string repository(key.substr(kRepositoryPrefix.size()));
+  const size_t gap = repository.find("--");
+  if (gap == repository.npos) return std::nullopt;
+  return repository.replace(gap, 2, "/");
+}
 
 fs::path RepositoryCache::snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;

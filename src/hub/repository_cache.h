@@ -1,13 +1,18 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "hub/client.h"
 #include "suri/log.h"
 
 namespace suri::hub {
+
+/// How many folders deep a snapshot is searched.
+inline constexpr int kSnapshotDepth = 16;
 
 /// One repository's part of the cache that huggingface_hub also uses:
 ///
@@ -18,6 +23,9 @@ namespace suri::hub {
 class RepositoryCache {
  public:
   explicit RepositoryCache(const std::string& repository);
+
+  /// "OWNER/NAME" for a `key`, and nothing for any other text.
+  static std::optional<std::string> repository_of(std::string_view key);
 
   /// "models--OWNER--NAME".
   std::string key() const { return folder_.filename(); }

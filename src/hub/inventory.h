@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace suri::hub {
+
+/// The GGUF models that are whole in either cache, by name: "owner/repo[:tag]" for a repository's,
+/// and "NAME--HASH[:TYPE]" for the conversion of a local folder. It only reads, and passes over
+/// what it cannot read.
+std::map<std::string, std::filesystem::path> inventory();
+
+}  // namespace suri::hub
