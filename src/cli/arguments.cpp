@@ -34,7 +34,7 @@ std::vector<Command> commands() {
        {source_flags, input_flags, chat_flags, template_flags, load_flags, device_flags,
         sampling_flags, grammar_flags}},
       {"serve",
-       "Serve a model over HTTP",
+       "Serve one or more models over HTTP",
        serve_command,
        {source_flags, serve_flags, template_flags, load_flags, device_flags, sampling_flags,
         grammar_flags}},
@@ -95,11 +95,13 @@ class Parser {
  public:
   Parser(const Command& command, Arguments& arguments)
       : app_(command.summary, "suri " + command.name),
-        takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0) {
+        takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
+        takes_many_models_(command.function == serve_command) {
     app_.formatter(std::make_shared<Formatter>());
     if (command.function != devices_command) {
       app_.add_option("MODEL", arguments.model,
-                      "A GGUF file, a Hugging Face folder or owner/repo[:quant]");
+                      std::string("A GGUF file, a Hugging Face folder or owner/repo[:quant]") +
+                          (takes_many_models_ ? "; or several, or none for the cache" : ""));
     }
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
@@ -171,12 +173,22 @@ class Parser {
   /// Turns every flag into two words, its long name and its value, which a switch leaves empty.
   std::vector<std::string> translate(std::span<const std::string> words) const {
     std::vector<std::string> result;
+    // CLI11 reads positional words last, and the order of several models matters.
+    const auto add_positional = [&](const std::string& word) {
+      if (takes_many_models_) result.emplace_back("--model");
+      result.push_back(word);
+    };
     for (auto word = words.begin(); word != words.end(); ++word) {
       if (*word == "--") {
-        result.insert(result.end(), word, words.end());
+        if (!takes_many_models_) result.push_back(*word);
+        std::for_each(word + 1, words.end(), add_positional);
         break;
       }
-      if (!word->starts_with('-') || *word == "-h" || *word == "--help") {
+      if (!word->starts_with('-')) {
+        add_positional(*word);
+        continue;
+      }
+      if (*word == "-h" || *word == "--help") {
         result.push_back(*word);
         continue;
       }
@@ -209,6 +221,7 @@ class Parser {
 
   CLI::App app_;
   bool takes_text_;
+  bool takes_many_models_;
   std::map<std::string, Spelling> spellings_;
 };
 
@@ -242,7 +255,9 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (command.name != name) continue;
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
-    if (arguments.model.empty() && command.function != devices_command) {
+    const bool needs_model =
+        command.function != serve_command && command.function != devices_command;
+    if (arguments.model.empty() && needs_model) {
       throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
     }
     if (!arguments.hub_file.empty()) arguments.model += ":" + arguments.hub_file;

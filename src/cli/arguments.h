@@ -65,6 +65,14 @@ struct BenchArguments {
   bool json = false;
 };
 
+/// A model that `serve` is given.
+struct ServedArgument {
+  /// Unset while only its alias or its file has been read.
+  std::optional<std::string> source;
+  std::string hub_file;
+  std::string alias;
+};
+
 struct Arguments {
   std::string model;
   /// A file of the repository `model`.
@@ -78,6 +86,7 @@ struct Arguments {
   EmbedArguments embed;
   BenchArguments bench;
   server::ServerOptions server;
+  std::vector<ServedArgument> served;
   /// Of `convert`.
   std::string output;
   std::string type = "Q8_0";

@@ -128,16 +128,23 @@ FlagGroup source_flags(Arguments& arguments) {
   const auto model = [&arguments](const std::string& value) {
     arguments.model = value;
     arguments.bench.models.push_back(value);
+    std::vector<ServedArgument>& served = arguments.served;
+    if (served.empty() || served.back().source) served.emplace_back();
+    served.back().source = value;
+  };
+  const auto file = [&arguments](const std::string& value) {
+    arguments.hub_file = value;
+    if (arguments.served.empty()) arguments.served.emplace_back();
+    arguments.served.back().hub_file = value;
   };
   const auto offline = [](const std::string& /*value*/) { setenv("HF_HUB_OFFLINE", "1", 1); };
-  return {
-      "Model",
-      {
-          {"-m --model", "MODEL", "The same as the MODEL argument", model},
-          {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", model},
-          {"-hff --hf-file", "FILE", "A GGUF file of that repository", text(arguments.hub_file)},
-          {"--offline", "", "Use only models that are already downloaded", offline},
-      }};
+  return {"Model",
+          {
+              {"-m --model", "MODEL", "The same as the MODEL argument", model},
+              {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", model},
+              {"-hff --hf-file", "FILE", "A GGUF file of that repository", file},
+              {"--offline", "", "Use only models that are already downloaded", offline},
+          }};
 }
 
 FlagGroup load_flags(Arguments& arguments) {
@@ -283,6 +290,13 @@ FlagGroup grammar_flags(Arguments& arguments) {
 
 FlagGroup serve_flags(Arguments& arguments) {
   server::ServerOptions& server = arguments.server;
+  // It names the model before it or, if that has a name already, the next.
+  const auto alias = [&served = arguments.served](const std::string& value) {
+    if (served.empty() || (served.back().source && !served.back().alias.empty())) {
+      served.emplace_back();
+    }
+    served.back().alias = value;
+  };
   const auto pooling = [&server](const std::string& value) {
     // A reranker is known by its classifier, so "rank" has nothing to change.
     server.pooling = value == "rank" ? std::nullopt : std::optional(parse_pooling(value));
@@ -294,7 +308,8 @@ FlagGroup serve_flags(Arguments& arguments) {
           {"--port", "N", "Default 8080; 0 takes a free one", whole(server.port, 0, 65535)},
           {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
            whole(server.idle_seconds, 1)},
-          {"-a --alias", "NAME", "The model's name in replies", text(server.alias)},
+          {"-a --alias", "NAME", "A name for the model beside it (default: its file's stem)",
+           alias},
           {"--api-key", "KEY,...", "Require one of these keys (default $SURI_API_KEY)",
            word_list(server.api_keys)},
           {"--api-key-file", "FILE", "The same, with one key a line", key_file(server.api_keys)},

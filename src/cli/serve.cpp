@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 
 #include "cli/commands.h"
@@ -17,20 +18,37 @@ server::ServerOptions with_keys_from_environment(server::ServerOptions options) 
   return options;
 }
 
+std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
+  std::vector<server::ModelSource> sources;
+  for (const ServedArgument& given : arguments.served) {
+    if (!given.source && sources.empty()) throw UsageError("-a and -hff need a model; add -m");
+    if (!given.source) {
+      sources.back().alias = given.alias;
+      continue;
+    }
+    if (given.source->empty()) throw UsageError("a model's name is empty");
+    const server::ModelSource source{
+        *given.source + (given.hub_file.empty() ? "" : ":" + given.hub_file), given.alias};
+    if (std::count(sources.begin(), sources.end(), source) == 0) sources.push_back(source);
+  }
+  return sources;
+}
+
 }  // namespace
 
 void serve_command(const Arguments& arguments) {
-  server::Server server(with_keys_from_environment(arguments.server), arguments.request);
-  LoadOptions options = arguments.load;
-  options.progress = [&server](std::string_view task, uint64_t done, uint64_t total) {
-    if (server.stopping()) throw Error("stopped");
-    show_progress(task, done, total);
-  };
-  try {
-    Model model = load_model(arguments.model, options);
+  const std::vector<server::ModelSource> sources = served_sources(arguments);
+  const auto load = [&arguments](const std::string& source, const LoadOptions& options) {
+    Model model = load_model(source, options);
     if (model.can_generate()) require_generation(model, arguments.request);
+    return model;
+  };
+  server::Server server(with_keys_from_environment(arguments.server), arguments.request,
+                        {load, note, show_progress});
+  try {
+    server.open(sources, arguments.load);
     note("listening on " + server.url());
-    server.run(std::move(model));
+    server.run();
   } catch (const Error&) {
     // A signal during loading is no failure.
     if (!server.stopping()) throw;

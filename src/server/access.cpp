@@ -104,13 +104,17 @@ std::string Access::check_origin(const HttpRequest& request) const {
          "Access-Control-Allow-Private-Network: true\r\nAccess-Control-Max-Age: 600\r\n";
 }
 
-void Access::check_key(const HttpRequest& request) const {
+bool Access::admits(const HttpRequest& request) const {
   bool accepted = keys_.empty();
   for (const std::string& key : keys_) {
     accepted |= equals_key(bearer_token(request.header("authorization")), key);
     accepted |= equals_key(request.header("x-api-key"), key);
   }
-  if (!accepted) {
+  return accepted;
+}
+
+void Access::check_key(const HttpRequest& request) const {
+  if (!admits(request)) {
     throw HttpError(401, "Invalid API Key: send it as \"Authorization: Bearer KEY\" or x-api-key");
   }
 }

@@ -23,7 +23,9 @@ class Access {
   /// Throws 403 if a page from an origin that is not allowed sent the request. Returns the header
   /// lines that let a page from an allowed one send it and read the response.
   std::string check_origin(const HttpRequest& request) const;
-  /// Throws 401 if there are keys and the request has none of them.
+  /// False if there are keys and the request has none of them.
+  bool admits(const HttpRequest& request) const;
+  /// Throws 401 unless it `admits` the request.
   void check_key(const HttpRequest& request) const;
 
  private:

@@ -158,12 +158,8 @@ class MessagesFormat final : public BlockFormat {
   /// The input must be an object even if the call is unfinished, but must not look like a whole
   /// one.
   static JsonText tool_input(const std::string& arguments) {
-    try {
-      Field::parse(arguments);
-      return JsonText::verbatim(arguments);
-    } catch (const Error&) {
-      return JsonText::object({{"invalid_json", arguments}});
-    }
+    if (is_json_object(arguments)) return JsonText::verbatim(arguments);
+    return JsonText::object({{"invalid_json", arguments}});
   }
 
   static JsonText block(const ChatDelta& part, const JsonText& input) {
@@ -209,7 +205,7 @@ class MessagesFormat final : public BlockFormat {
 }  // namespace
 
 std::unique_ptr<Responder> anthropic_messages(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   Request settings = read_settings(call, body);
   for (const Field& stop : body["stop_sequences"]) {
     if (!stop.text().empty()) settings.stop.emplace_back(stop.text());
@@ -231,7 +227,7 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
 }
 
 std::unique_ptr<Responder> anthropic_count_tokens(const Call& call) {
-  const ChatRequest conversation = read_anthropic_conversation(Field::parse(call.request.body));
+  const ChatRequest conversation = read_anthropic_conversation(call.body);
   const size_t tokens = call.model.vocabulary().chat(conversation).request.prompt.size();
   return respond({.data = JsonText::object({{"input_tokens", tokens}}).str()});
 }

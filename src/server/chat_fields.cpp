@@ -7,6 +7,21 @@
 #include "server/request_fields.h"
 
 namespace suri::server {
+namespace {
+
+Message read_chat_message(const Field& field) {
+  Message message;
+  message.role = field["role"].text();
+  if (message.role != "assistant") field["content"].required();
+  message.content = read_content(field["content"]);
+  message.reasoning = field.either("reasoning_content", "reasoning").text_or("");
+  for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
+  message.tool_call_id = field["tool_call_id"].text_or("");
+  message.name = field["name"].text_or("");
+  return message;
+}
+
+}  // namespace
 
 Request read_settings(const Call& call, const Field& body) {
   Request request = call.defaults;
@@ -26,6 +41,11 @@ std::string_view read_text_part(const Field& part) {
   return part["text"].text();
 }
 
+void refuse_media(const Field& list) {
+  if (list.size() > 0)
+    throw Error(concat("\"", list.path(), "\" is not empty, but this server reads only text"));
+}
+
 void append_text_part(std::string& text, std::string_view part) {
   if (!text.empty() && !part.empty()) text += '\n';
   text += part;
@@ -37,6 +57,13 @@ std::string read_content(const Field& content) {
   std::string text;
   for (const Field& part : content) append_text_part(text, read_text_part(part));
   return text;
+}
+
+ToolCall read_tool_call(const Field& call) {
+  const Field function = call["function"].required();
+  const Field arguments = function["arguments"];
+  return {std::string(call["id"].text_or("")), std::string(function["name"].text()),
+          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
 }
 
 std::string read_flat_tool(const Field& tool, std::string_view schema_key) {
@@ -91,6 +118,19 @@ std::string read_template_variables(const Field& body, const Field& effort,
   }
   if (thinking && !given["enable_thinking"]) variables.set("enable_thinking", *thinking);
   return variables.str();
+}
+
+ChatRequest read_chat_conversation(const Field& body) {
+  ChatRequest conversation;
+  const Field messages = body["messages"].required();
+  for (const Field& message : messages) conversation.messages.push_back(read_chat_message(message));
+  for (const Field& tool : body["tools"]) conversation.tools.push_back(tool.object_text());
+  read_openai_tool_choice(body, conversation);
+  conversation.template_variables = read_template_variables(body, body["reasoning_effort"]);
+  conversation.continue_final_message = body["continue_final_message"].flag_or(false);
+  conversation.add_generation_prompt =
+      body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
+  return conversation;
 }
 
 Chat prepare_chat(const Call& call, ChatRequest conversation, Request settings) {

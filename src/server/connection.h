@@ -55,7 +55,7 @@ struct Shared {
 };
 
 /// Reads a request, writes its response, and repeats. Its pending operations own it. Everything but
-/// `handle` runs on the I/O thread.
+/// a `Preparation` runs on the I/O thread.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   /// One that is not `welcome` has its first request refused.
@@ -74,6 +74,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     error_code ignored;
     socket_.set_option(Tcp::no_delay(true), ignored);
     socket_.non_blocking(true, ignored);
+    client_address_ = socket_.remote_endpoint(ignored).address().to_string();
     begin_request();
   }
 
@@ -207,6 +208,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_.method = exchange_.head_only ? "GET" : std::string(message.method_string());
     const std::string target(message.target());
     request_.path = target.substr(0, target.find('?'));
+    request_.query = target.substr(std::min(request_.path.size() + 1, target.size()));
+    request_.client_address = client_address_;
     request_.on_loopback = shared_.on_loopback;
     for (const auto& field : message) {
       request_.headers.emplace(ascii_lower(std::string(field.name_string())),
@@ -229,12 +232,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
     exchange_.keep_alive = exchange_.chunked && message.keep_alive();
     request_.body = std::move(message.body());
     watch_for_disconnect();
-    if (request_.body.empty()) return adopt(handle());
-
+    Wake wake = [&io = shared_.io, weak = weak_from_this()] {
+      asio::post(io, [weak] {
+        if (const auto self = weak.lock()) self->pump();
+      });
+    };
+    const Preparation handle = [this, wake] { return shared_.service.handle(request_, wake); };
+    if (request_.body.empty()) return adopt(prepare(handle));
     // Even a short body can hold a schema or a conversation that takes a while to prepare.
+    prepare_on_worker(handle);
+  }
+
+  void prepare_on_worker(Preparation work) {
     asio::post(exchange_.body_bytes > 0 ? shared_.large_workers : shared_.small_workers,
-               [self = shared_from_this(), running = asio::make_work_guard(shared_.io)]() mutable {
-                 auto responder = self->closed_ ? nullptr : self->handle();
+               [self = shared_from_this(), work = std::move(work),
+                running = asio::make_work_guard(shared_.io)]() mutable {
+                 auto responder = self->closed_ ? nullptr : self->prepare(work);
+                 // Whatever it holds must be let go while the server is sure to be running.
+                 work = nullptr;
                  asio::post(running.get_executor(),
                             [self = std::move(self), responder = std::move(responder)]() mutable {
                               self->adopt(std::move(responder));
@@ -242,14 +257,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
                });
   }
 
-  std::unique_ptr<Responder> handle() {
-    Wake wake = [&io = shared_.io, weak = weak_from_this()] {
-      asio::post(io, [weak] {
-        if (const auto self = weak.lock()) self->pump();
-      });
-    };
+  std::unique_ptr<Responder> prepare(const Preparation& work) const {
     try {
-      return shared_.service.handle(request_, std::move(wake));
+      return work();
     } catch (const std::exception& failure) {
       return respond(refusal(request_.path, failure));
     }
@@ -290,6 +300,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void pump() {
     if (!responder_ || exchange_.writing) return;
+    if (Preparation next = responder_->successor()) {
+      responder_.reset();
+      return prepare_on_worker(std::move(next));
+    }
     std::optional<ResponsePart> part;
     try {
       part = responder_->poll();
@@ -307,7 +321,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string text = "HTTP/1.1 " + std::to_string(part.status) + " ";
     text += http::obsolete_reason(http::int_to_status(part.status));
     text += "\r\nContent-Type: ";
-    text += part.event_stream ? "text/event-stream" : part.content_type;
+    const char* stream_type = part.json_lines ? "application/x-ndjson" : "text/event-stream";
+    text += part.event_stream ? stream_type : part.content_type;
     text += "\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n";
     // Without this nginx holds a stream back until it ends.
     if (part.event_stream) text += "X-Accel-Buffering: no\r\n";
@@ -324,10 +339,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string bytes = std::exchange(exchange_.header_sent, true) ? "" : header(part);
     if (exchange_.head_only) return bytes;
     if (!exchange_.chunked) return bytes + part.data;
-    if (!part.data.empty()) {
+    for (std::string_view rest = part.data; !rest.empty();) {
+      // Some readers of JSON lines parse each chunk as one value.
+      const size_t line_end = part.json_lines ? rest.find('\n') : rest.npos;
+      const size_t length = line_end == rest.npos ? rest.size() : line_end + 1;
       char size[24];
-      std::snprintf(size, sizeof size, "%zx\r\n", part.data.size());
-      bytes += size + part.data + "\r\n";
+      std::snprintf(size, sizeof size, "%zx\r\n", length);
+      bytes.append(size).append(rest.substr(0, length)).append("\r\n");
+      rest.remove_prefix(length);
     }
     if (part.last) bytes += "0\r\n\r\n";
     return bytes;
@@ -386,6 +405,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Shared& shared_;
   Tcp::socket socket_;
+  std::string client_address_;
   asio::steady_timer timer_;
   boost::beast::flat_buffer input_{kMaxHeaderBytes + kReadBytes};
   /// Present while a request is being read.

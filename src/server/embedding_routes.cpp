@@ -7,6 +7,7 @@
 #include "server/concat.h"
 #include "server/field.h"
 #include "server/json_text.h"
+#include "server/ollama.h"
 #include "server/protocols.h"
 #include "server/request_fields.h"
 
@@ -114,9 +115,21 @@ JsonText vector_as_base64(std::span<const float> values) {
   return text;
 }
 
-JsonText embedding_usage(const Embeddings& embeddings) {
+void require_pooling(const EmbeddingRequest& request) {
+  if (request.pooling != Pooling::none) return;
+  throw Error(
+      "with no pooling there is a vector for each token, which only /embedding returns; start "
+      "the server with --pooling mean, cls or last");
+}
+
+int64_t embedded_tokens(const Embeddings& embeddings) {
   int64_t tokens = 0;
   for (const Embedding& embedding : embeddings) tokens += embedding.tokens;
+  return tokens;
+}
+
+JsonText embedding_usage(const Embeddings& embeddings) {
+  const int64_t tokens = embedded_tokens(embeddings);
   return JsonText::object({{"prompt_tokens", tokens}, {"total_tokens", tokens}});
 }
 
@@ -158,13 +171,9 @@ JsonText write_ranking(const RankingForm& form, const Embeddings& logits) {
 }  // namespace
 
 std::unique_ptr<Responder> openai_embeddings(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   EmbeddingRequest request = embedding_settings(call, body);
-  if (request.pooling == Pooling::none) {
-    throw Error(
-        "with no pooling there is a vector for each token, which only /embedding returns; start "
-        "the server with --pooling mean, cls or last");
-  }
+  require_pooling(request);
   for (const Field& input : embedding_inputs(body["input"])) {
     if (input.holds_number()) {
       throw Error(
@@ -189,7 +198,7 @@ std::unique_ptr<Responder> openai_embeddings(const Call& call) {
 }
 
 std::unique_ptr<Responder> llama_embedding(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   EmbeddingRequest request = embedding_settings(call, body);
   const Field norm = body["embd_normalize"];
   if (norm.whole_or(2) != 2 && norm.whole_or(2) != -1) norm.reject("2 (unit length) or -1 (none)");
@@ -210,8 +219,45 @@ std::unique_ptr<Responder> llama_embedding(const Call& call) {
   });
 }
 
+std::unique_ptr<Responder> ollama_embed(const Call& call) {
+  const Field& body = call.body;
+  ollama::keep_alive(call);
+  EmbeddingRequest request{.pooling = call.pooling.value_or(call.model.default_pooling()),
+                           .dimensions = std::max(body["dimensions"].whole_or(0), 0),
+                           .truncate = body["truncate"].flag_or(true)};
+  require_pooling(request);
+  // With no input the request only loads the model.
+  const Field input = body["input"];
+  if (input.is_list() ? input.size() > 0 : !input.text_or("").empty()) {
+    for (const Field& item : embedding_inputs(input)) {
+      request.inputs.emplace_back(std::string(item.text()));
+    }
+  }
+  const std::string model = ollama::reply_name(body, call.model_name);
+  return run_embedding(call, request, [model, &lease = call.lease](const Embeddings& all) {
+    JsonText reply = JsonText::object({{"model", model}});
+    ollama::add_durations(reply, lease);
+    const auto row = [&all](size_t i) { return vector_as_numbers(all[i].values); };
+    reply.set("prompt_eval_count", embedded_tokens(all));
+    return reply.set("embeddings", JsonText::lazy_list(all.size(), row));
+  });
+}
+
+std::unique_ptr<Responder> ollama_embeddings(const Call& call) {
+  ollama::keep_alive(call);
+  EmbeddingRequest request{.pooling = call.pooling.value_or(call.model.default_pooling()),
+                           .normalize = false};
+  require_pooling(request);
+  const std::string text(call.body["prompt"].text_or(""));
+  if (!text.empty()) request.inputs.emplace_back(text);
+  return run_embedding(call, request, [](const Embeddings& all) {
+    const JsonText vector = all.empty() ? JsonText::list() : vector_as_numbers(all[0].values);
+    return JsonText::object({{"embedding", vector}});
+  });
+}
+
 std::unique_ptr<Responder> rerank(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   RerankRequest request{.query = std::string(body["query"].text()),
                         .truncate = body["truncate"].flag_or(false)};
   const Field documents = body.either("documents", "texts");

@@ -1,6 +1,7 @@
 #include "server/error_body.h"
 
 #include "server/json.h"
+#include "server/json_text.h"
 
 namespace suri::server {
 namespace {
@@ -18,6 +19,18 @@ std::string error_type_for_anthropic(int status) {
   if (status == 413) return "request_too_large";
   if (status == 503) return "overloaded_error";
   return status < 500 ? usual_error_type(status) : "api_error";
+}
+
+const char* error_type_for_kobold(int status) {
+  if (status == 401 || status == 403) return "unauthorized";
+  if (status == 404) return "not_found";
+  if (status == 429 || status == 503) return "service_unavailable";
+  return status < 500 ? "bad_input" : "server_error";
+}
+
+bool is_kobold_path(std::string_view path) {
+  return path.starts_with("/api/v1/") || path.starts_with("/api/latest/") ||
+         path.starts_with("/api/extra/");
 }
 
 std::string usual_error(int status, std::string_view message, const std::string& type,
@@ -42,10 +55,27 @@ std::string anthropic_error_body(int status, std::string_view message) {
          R"(","message":)" + json_string(message) + "}}";
 }
 
+std::string ollama_error_body(std::string_view message) {
+  return JsonText::object({{"error", message}}).str();
+}
+
+std::string kobold_error_body(int status, std::string_view message) {
+  const auto detail = JsonText::object({{"msg", message}, {"type", error_type_for_kobold(status)}});
+  return JsonText::object({{"detail", detail}}).str();
+}
+
 ResponsePart refusal(std::string_view path, const std::exception& failure) {
   ResponsePart part{.status = status_for(failure)};
   if (path.starts_with("/v1/messages")) {
     part.data = anthropic_error_body(part.status, failure.what());
+  } else if (is_kobold_path(path)) {
+    JsonText body = JsonText::verbatim(kobold_error_body(part.status, failure.what()));
+    // Clients of the tokenizer's routes look for a failure in the result.
+    if (path.starts_with("/api/extra/token")) body.set("value", -1);
+    if (path.starts_with("/api/extra/detokenize")) body.set("result", "").set("success", false);
+    part.data = body.str();
+  } else if (path.starts_with("/api/")) {
+    part.data = ollama_error_body(failure.what());
   } else if (const auto* error = dynamic_cast<const PromptTooLong*>(&failure)) {
     part.data = usual_error(part.status, failure.what(), "exceed_context_size_error",
                             R"(,"n_prompt_tokens":)" + std::to_string(error->tokens) +

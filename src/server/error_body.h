@@ -29,6 +29,12 @@ std::string error_body(int status, std::string_view message);
 /// Anthropic's shape: {"type": "error", "error": {"type", "message"}}.
 std::string anthropic_error_body(int status, std::string_view message);
 
+/// Ollama's shape: {"error": message}.
+std::string ollama_error_body(std::string_view message);
+
+/// Kobold's: {"detail": {"msg", "type"}}.
+std::string kobold_error_body(int status, std::string_view message);
+
 /// The response to a request that failed, in the shape that clients of `path` expect. Its status is
 /// an `HttpError`'s own, 400 for any other `Error`, and otherwise 500.
 ResponsePart refusal(std::string_view path, const std::exception& failure);

@@ -74,11 +74,15 @@ bool Field::flag_or(bool fallback) const {
   return value_->get<bool>();
 }
 
-int Field::whole_or(int fallback) const {
+double Field::number_or(double fallback) const {
   if (!*this) return fallback;
   if (!is_number()) reject("a number");
+  return value_->get<double>();
+}
+
+int Field::whole_or(int fallback) const {
   using Limits = std::numeric_limits<int>;
-  return static_cast<int>(std::clamp<double>(value_->get<double>(), Limits::min(), Limits::max()));
+  return static_cast<int>(std::clamp<double>(number_or(fallback), Limits::min(), Limits::max()));
 }
 
 void Field::reject(std::string_view expected) const { reject_field(path_, expected); }

@@ -50,6 +50,7 @@ class Field {
 
   std::string_view text_or(std::string_view fallback) const;
   bool flag_or(bool fallback) const;
+  double number_or(double fallback) const;
   /// Saturates.
   int whole_or(int fallback) const;
 

@@ -24,9 +24,12 @@ struct HttpRequest {
   std::string method;
   /// Without the query.
   std::string path;
+  /// What follows the question mark, still escaped.
+  std::string query;
   std::string body;
   /// By name, in lower case.
   std::map<std::string, std::string, std::less<>> headers;
+  std::string client_address;
   /// Whether the server listens on a loopback address only.
   bool on_loopback = false;
   /// Whether the client has left, after which nobody wants more work done for it.
@@ -46,15 +49,25 @@ struct ResponsePart {
   int status = 200;
   bool event_stream = false;
   bool last = true;
+  /// Makes it a stream of JSON objects, one a line, in place of server-sent events.
+  bool json_lines = false;
   std::string_view content_type = "application/json; charset=utf-8";
   /// More header lines, each ending in CRLF.
   std::string headers;
 };
 
+class Responder;
+
+/// Work that is too slow for the I/O thread. What it throws becomes the response: see `refusal`.
+using Preparation = std::function<std::unique_ptr<Responder>()>;
+
 /// Produces one response. It is destroyed as soon as the client leaves.
 class Responder {
  public:
   virtual ~Responder() = default;
+  /// Asked before each `poll`. A responder that only stands in while a request waits returns, when
+  /// the wait is over, what a worker must run to make the next one.
+  virtual Preparation successor() { return nullptr; }
   /// The next part, if it is ready. It runs on the I/O thread, and only once the previous part is
   /// sent, so nothing piles up here for a slow client.
   virtual std::optional<ResponsePart> poll() = 0;

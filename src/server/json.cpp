@@ -120,6 +120,15 @@ Json parse_body(std::string_view body) {
   return value;
 }
 
+bool is_json_object(std::string_view text) {
+  try {
+    parse_body(text);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -15,6 +15,9 @@ constexpr int kMaxJsonKeys = 100'000;
 /// Parses a request's body, which must be an object within the limits above.
 Json parse_body(std::string_view body);
 
+/// Whether `parse_body` would take `text`.
+bool is_json_object(std::string_view text);
+
 /// Compact JSON, with U+FFFD for any bytes that are not UTF-8.
 std::string dump(const Json& value);
 

@@ -244,7 +244,7 @@ std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
 
 template <class MakePrompt>
 std::unique_ptr<Responder> start_completion(const Call& call, MakePrompt make_prompt) {
-  const Json body = parse_body(call.request.body);
+  const Json& body = call.body.json();
   const Vocabulary& vocabulary = call.model.vocabulary();
   Request request = call.defaults;
   read_sampling_fields(body, vocabulary, request);

@@ -6,6 +6,7 @@
 
 #include "server/json.h"
 #include "server/json_text.h"
+#include "server/reply.h"
 #include "server/request_fields.h"
 
 namespace suri::server::llama {
@@ -19,31 +20,10 @@ JsonText token_with_piece(const Vocabulary& vocabulary, Token token) {
   return JsonText::object({{"id", token}, {"piece", bytes}});
 }
 
-class TokenListResponder final : public Responder {
- public:
-  TokenListResponder(const Vocabulary& vocabulary, std::vector<Token> tokens, bool with_pieces)
-      : tokens_(std::move(tokens)), reply_(describe(vocabulary, with_pieces)) {}
-
-  std::optional<ResponsePart> poll() override {
-    return ResponsePart{.data = reply_.next(), .last = reply_.done()};
-  }
-
- private:
-  JsonText describe(const Vocabulary& vocabulary, bool with_pieces) const {
-    const auto item = [this, &vocabulary, with_pieces](size_t i) {
-      return with_pieces ? token_with_piece(vocabulary, tokens_[i]) : JsonText(tokens_[i]);
-    };
-    return JsonText::object({{"tokens", JsonText::lazy_list(tokens_.size(), item)}});
-  }
-
-  std::vector<Token> tokens_;
-  JsonParts reply_;
-};
-
 }  // namespace
 
 std::unique_ptr<Responder> tokenize(const Call& call) {
-  const Json body = parse_body(call.request.body);
+  const Json& body = call.body.json();
   const Vocabulary& vocabulary = call.model.vocabulary();
   TokenizeOptions options{.add_special = false, .parse_special = true};
   bool with_pieces = false;
@@ -54,11 +34,16 @@ std::unique_ptr<Responder> tokenize(const Call& call) {
   if (const Json* content = find_field(body, "content")) {
     tokens = read_tokens(*content, "content", vocabulary, options);
   }
-  return std::make_unique<TokenListResponder>(vocabulary, std::move(tokens), with_pieces);
+  const size_t count = tokens.size();
+  auto item = [&vocabulary, tokens = std::make_shared<const std::vector<Token>>(std::move(tokens)),
+               with_pieces](size_t i) {
+    return with_pieces ? token_with_piece(vocabulary, (*tokens)[i]) : JsonText((*tokens)[i]);
+  };
+  return respond_json(JsonText::object({{"tokens", JsonText::lazy_list(count, std::move(item))}}));
 }
 
 std::unique_ptr<Responder> detokenize(const Call& call) {
-  const Json body = parse_body(call.request.body);
+  const Json& body = call.body.json();
   const Vocabulary& vocabulary = call.model.vocabulary();
   std::string content;
   if (const Json* tokens = find_field(body, "tokens")) {
@@ -68,7 +53,9 @@ std::unique_ptr<Responder> detokenize(const Call& call) {
   return respond({.data = dump({{"content", std::move(content)}})});
 }
 
-std::unique_ptr<Responder> health(const Call& /*call*/) {
+std::unique_ptr<Responder> health(const Inquiry& inquiry) {
+  const std::string fault = inquiry.pool.activity().fault;
+  if (!fault.empty()) throw HttpError(503, fault);
   return respond({.data = R"({"status":"ok"})"});
 }
 
@@ -108,8 +95,8 @@ std::unique_ptr<Responder> slots(const Call& call) {
   return respond({.data = dump(list)});
 }
 
-std::unique_ptr<Responder> metrics(const Call& call) {
-  return respond({.data = call.metrics.report(call.model),
+std::unique_ptr<Responder> metrics(const Inquiry& inquiry) {
+  return respond({.data = inquiry.metrics.report(inquiry.pool.activity()),
                   .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 

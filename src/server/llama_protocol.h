@@ -9,9 +9,9 @@ std::unique_ptr<Responder> completion(const Call& call);
 std::unique_ptr<Responder> infill(const Call& call);
 std::unique_ptr<Responder> tokenize(const Call& call);
 std::unique_ptr<Responder> detokenize(const Call& call);
-std::unique_ptr<Responder> health(const Call& call);
+std::unique_ptr<Responder> health(const Inquiry& inquiry);
 std::unique_ptr<Responder> props(const Call& call);
 std::unique_ptr<Responder> slots(const Call& call);
-std::unique_ptr<Responder> metrics(const Call& call);
+std::unique_ptr<Responder> metrics(const Inquiry& inquiry);
 
 }  // namespace suri::server::llama

@@ -7,6 +7,8 @@ namespace suri::server {
 
 void Metrics::record(const Summary& summary) {
   const std::lock_guard lock(mutex_);
+  last_ = summary;
+  last_finished_ = std::chrono::steady_clock::now();
   ++generations_;
   computed_prompt_tokens_ += summary.prompt_tokens - summary.cached_tokens;
   cached_prompt_tokens_ += summary.cached_tokens;
@@ -17,8 +19,15 @@ void Metrics::record(const Summary& summary) {
   longest_sequence_ = std::max(longest_sequence_, summary.prompt_tokens + summary.generated_tokens);
 }
 
-std::string Metrics::report(const Model& model) const {
-  const Activity now = model.activity();
+Metrics::Latest Metrics::latest() const {
+  using Seconds = std::chrono::duration<float>;
+  const std::lock_guard lock(mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  return {generations_, last_, Seconds(now - last_finished_).count(),
+          Seconds(now - started_).count()};
+}
+
+std::string Metrics::report(const Activity& now) const {
   std::string text;
   const auto add = [&text](const std::string& name, const char* help, double value) {
     char number[32];

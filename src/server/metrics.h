@@ -1,10 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <string>
 
-#include "suri/model.h"
+#include "suri/generation.h"
 
 namespace suri::server {
 
@@ -13,11 +14,23 @@ class Metrics {
  public:
   void record(const Summary& summary);
 
-  /// These totals and the model's activity, in Prometheus's text format.
-  std::string report(const Model& model) const;
+  /// These totals and `now`, in Prometheus's text format.
+  std::string report(const Activity& now) const;
+
+  struct Latest {
+    uint64_t generations;
+    /// Of the one that finished last.
+    Summary summary;
+    float seconds_since;
+    float uptime_seconds;
+  };
+  Latest latest() const;
 
  private:
   mutable std::mutex mutex_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point last_finished_ = started_;
+  Summary last_;
   uint64_t generations_ = 0;
   uint64_t computed_prompt_tokens_ = 0;
   uint64_t cached_prompt_tokens_ = 0;

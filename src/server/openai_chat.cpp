@@ -6,38 +6,6 @@
 namespace suri::server {
 namespace {
 
-ToolCall read_chat_call(const Field& call) {
-  const Field function = call["function"].required();
-  const Field arguments = function["arguments"];
-  return {std::string(call["id"].text_or("")), std::string(function["name"].text()),
-          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
-}
-
-Message read_chat_message(const Field& field) {
-  Message message;
-  message.role = field["role"].text();
-  if (message.role != "assistant") field["content"].required();
-  message.content = read_content(field["content"]);
-  message.reasoning = field.either("reasoning_content", "reasoning").text_or("");
-  for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_chat_call(call));
-  message.tool_call_id = field["tool_call_id"].text_or("");
-  message.name = field["name"].text_or("");
-  return message;
-}
-
-ChatRequest read_chat_conversation(const Field& body) {
-  ChatRequest conversation;
-  const Field messages = body["messages"].required();
-  for (const Field& message : messages) conversation.messages.push_back(read_chat_message(message));
-  for (const Field& tool : body["tools"]) conversation.tools.push_back(tool.object_text());
-  read_openai_tool_choice(body, conversation);
-  conversation.template_variables = read_template_variables(body, body["reasoning_effort"]);
-  conversation.continue_final_message = body["continue_final_message"].flag_or(false);
-  conversation.add_generation_prompt =
-      body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
-  return conversation;
-}
-
 /// A message's parts, gathered by kind.
 struct ChatFields {
   explicit ChatFields(std::span<const ChatDelta> parts) {
@@ -124,7 +92,7 @@ class ChatFormat final : public ChoicesFormat {
 }  // namespace
 
 std::unique_ptr<Responder> openai_chat(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   Request settings = read_settings(call, body);
   read_output_format(body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
@@ -136,7 +104,7 @@ std::unique_ptr<Responder> openai_chat(const Call& call) {
 }
 
 std::unique_ptr<Responder> apply_template(const Call& call) {
-  ChatRequest conversation = read_chat_conversation(Field::parse(call.request.body));
+  ChatRequest conversation = read_chat_conversation(call.body);
   conversation.tool_fallback = false;
   const Chat chat = call.model.vocabulary().chat(conversation);
   return respond({.data = JsonText::object({{"prompt", chat.prompt}}).str()});

@@ -249,7 +249,7 @@ class ResponsesFormat final : public BlockFormat {
 }  // namespace
 
 std::unique_ptr<Responder> openai_responses(const Call& call) {
-  const Field body = Field::parse(call.request.body);
+  const Field& body = call.body;
   refuse_stored_state(body);
   Request settings = read_settings(call, body);
   read_output_format(body["text"]["format"], settings);

@@ -47,6 +47,7 @@ class ReplyResponder final : public Responder {
   ReplyResponder(const Call& call, const std::vector<ReplyPrompt>& prompts, bool stream,
                  std::unique_ptr<ReplyFormat> format, size_t choices_per_prompt)
       : metrics_(call.metrics),
+        job_(call.job),
         vocabulary_(call.model.vocabulary()),
         stream_(stream),
         format_(std::move(format)),
@@ -65,20 +66,13 @@ class ReplyResponder final : public Responder {
     if (whole_) return ResponsePart{.data = whole_->next(), .last = whole_->done()};
     std::string events = stream_ && !std::exchange(started_, true) ? format_->start() : "";
     for (size_t i = 0; i < choices_.size(); ++i) {
-      if (choices_[i].summary) continue;
-      std::optional<Update> update =
-          stream_ ? sources_[i].poll_some() : sources_[i].generation.poll();
-      if (!update) continue;
-      if (const std::optional<Summary>& summary = update->summary) {
-        --unfinished_;
-        metrics_.record(*summary);
-        if (summary->reason == FinishReason::error) return abort(events, summary->detail);
-        if (summary->reason == FinishReason::cancelled) {
-          return abort(events, "the server stopped before the reply was finished");
+      if (job_->aborted()) sources_[i].generation.cancel();
+      // No wake-up comes for a backlog, so it is worked through until there is something to send.
+      do {
+        if (const std::optional<std::string> error = advance(i, events)) {
+          return abort(events, *error);
         }
-      }
-      const Choice news = take(i, std::move(*update));
-      if (stream_) events += format_->update(i, news);
+      } while (events.empty() && sources_[i].backlog);
     }
 
     if (unfinished_ == 0 && !stream_) {
@@ -87,7 +81,7 @@ class ReplyResponder final : public Responder {
     }
     if (unfinished_ == 0) events += format_->end(choices_);
     if (events.empty()) return std::nullopt;
-    return ResponsePart{.data = std::move(events), .event_stream = true, .last = unfinished_ == 0};
+    return stream_part(std::move(events), unfinished_ == 0);
   }
 
   std::string failure_event(std::string_view message) override {
@@ -95,10 +89,37 @@ class ReplyResponder final : public Responder {
   }
 
  private:
+  ResponsePart stream_part(std::string events, bool last) const {
+    return {.data = std::move(events),
+            .event_stream = true,
+            .last = last,
+            .json_lines = format_->streams_json_lines()};
+  }
+
   ResponsePart abort(const std::string& events, std::string_view message) {
-    return {.data = events + format_->failure(message, stream_),
-            .status = stream_ ? 200 : 500,
-            .event_stream = stream_};
+    std::string failure = format_->failure(message, stream_);
+    if (stream_) return stream_part(events + failure, true);
+    return {.data = std::move(failure), .status = 500};
+  }
+
+  /// Takes a choice's next update, if it has one. Returns the error that ended it, if one did.
+  std::optional<std::string> advance(size_t index, std::string& events) {
+    if (choices_[index].summary) return std::nullopt;
+    ChoiceSource& source = sources_[index];
+    std::optional<Update> update = stream_ ? source.poll_some() : source.generation.poll();
+    if (!update) return std::nullopt;
+    if (const std::optional<Summary>& summary = update->summary) {
+      --unfinished_;
+      metrics_.record(*summary);
+      if (summary->reason == FinishReason::error) return summary->detail;
+      if (summary->reason == FinishReason::cancelled && !job_->aborted()) {
+        return "the server stopped before the reply was finished";
+      }
+    }
+    const Choice news = take(index, std::move(*update));
+    format_->observe(news);
+    if (stream_) events += format_->update(index, news);
+    return std::nullopt;
   }
 
   /// Adds an update to its choice, and returns what is new.
@@ -106,6 +127,7 @@ class ReplyResponder final : public Responder {
     Choice news{.tokens = std::move(update.tokens), .summary = std::move(update.summary)};
     if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty() &&
         vocabulary_.ends_reply(news.tokens.back().token)) {
+      news.end_token = news.tokens.back().token;
       news.tokens.pop_back();
     }
     if (std::optional<ReplyParser>& parser = sources_[index].parser) {
@@ -127,12 +149,14 @@ class ReplyResponder final : public Responder {
       if (delta.kind == ChatDelta::Kind::call) choice.calls_tools = true;
     }
     if (!stream_) choice.tokens.insert(choice.tokens.end(), news.tokens.begin(), news.tokens.end());
+    choice.end_token = news.end_token;
     choice.summary = news.summary;
     news.calls_tools = choice.calls_tools;
     return news;
   }
 
   Metrics& metrics_;
+  const Job* job_;
   const Vocabulary& vocabulary_;
   bool stream_;
   bool started_ = false;
@@ -143,11 +167,31 @@ class ReplyResponder final : public Responder {
   std::optional<JsonParts> whole_;
 };
 
+class JsonResponder final : public Responder {
+ public:
+  explicit JsonResponder(JsonText value) : parts_(std::move(value)) {}
+
+  std::optional<ResponsePart> poll() override {
+    return ResponsePart{.data = parts_.next(), .last = parts_.done()};
+  }
+
+ private:
+  JsonParts parts_;
+};
+
 }  // namespace
 
 bool Choice::cut_short() const {
   return summary->reason == FinishReason::max_tokens ||
          summary->reason == FinishReason::context_full;
+}
+
+std::string Choice::text(ChatDelta::Kind kind) const {
+  std::string joined;
+  for (const ChatDelta& part : parts) {
+    if (part.kind == kind) joined += part.text;
+  }
+  return joined;
 }
 
 std::string BlockFormat::update(size_t /*choice*/, const Choice& news) {
@@ -182,6 +226,10 @@ std::string new_reply_id(std::string_view prefix) {
 }
 
 int64_t unix_seconds() { return std::time(nullptr); }
+
+std::unique_ptr<Responder> respond_json(JsonText value) {
+  return std::make_unique<JsonResponder>(std::move(value));
+}
 
 std::string reply_event(std::string_view name, const JsonText& data) {
   return (name.empty() ? "" : concat("event: ", name, "\n")) + "data: " + data.str() + "\n\n";

@@ -20,6 +20,8 @@ struct Choice {
   std::vector<ChatDelta> parts;
   /// Without the token that ends the reply.
   std::vector<GeneratedToken> tokens;
+  /// That token, if the model chose it.
+  std::optional<Token> end_token;
   /// Present once the answer is finished.
   std::optional<Summary> summary;
   /// Whether the answer so far calls a tool.
@@ -27,6 +29,8 @@ struct Choice {
 
   /// Whether the finished answer ran into `max_tokens` or the end of the context.
   bool cut_short() const;
+  /// The parts of one kind, joined.
+  std::string text(ChatDelta::Kind kind = ChatDelta::Kind::content) const;
 };
 
 /// How a protocol writes a reply. It is asked either for `whole`, or for the events of `start`,
@@ -43,6 +47,11 @@ class ReplyFormat {
   virtual std::string end(std::span<const Choice> choices) = 0;
   /// An event if `stream` is set, and otherwise the body of a 500.
   virtual std::string failure(std::string_view message, bool stream) = 0;
+
+  /// Sees what is new before it is written, even if the reply is not streamed.
+  virtual void observe(const Choice& /*news*/) {}
+  /// See `ResponsePart::json_lines`.
+  virtual bool streams_json_lines() const { return false; }
 };
 
 /// A protocol with one choice, whose stream opens, fills and closes each part in turn.
@@ -67,7 +76,8 @@ struct ReplyPrompt {
 };
 
 /// Starts the choices of each prompt in turn, or throws, and streams or collects their output. A
-/// given seed rises by one from each choice of a prompt to the next.
+/// given seed rises by one from each choice of a prompt to the next. If the client aborts the job,
+/// the reply ends as usual, with `FinishReason::cancelled`.
 std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<ReplyPrompt>& prompts,
                                           bool stream, std::unique_ptr<ReplyFormat> format,
                                           size_t choices_per_prompt = 1);
@@ -76,6 +86,9 @@ std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<Re
 std::string new_reply_id(std::string_view prefix);
 
 int64_t unix_seconds();
+
+/// A response that is written a part at a time, for a value that may be long.
+std::unique_ptr<Responder> respond_json(JsonText value);
 
 /// A server-sent event. `name` may be empty.
 std::string reply_event(std::string_view name, const JsonText& data);

@@ -5,9 +5,13 @@
 #include <optional>
 #include <string>
 
+#include "server/access.h"
 #include "server/allowance.h"
+#include "server/field.h"
 #include "server/http.h"
+#include "server/jobs.h"
 #include "server/metrics.h"
+#include "server/model_pool.h"
 #include "suri/model.h"
 
 namespace suri::server {
@@ -16,19 +20,38 @@ namespace suri::server {
 constexpr int64_t kMaxLogprobsPerReply = 1'000'000;
 constexpr int64_t kMaxLogprobsInFlight = 64 * kMaxLogprobsPerReply;
 
-/// What a route has to work with. Its members, but for `request`, outlive every responder.
+/// What a route that needs no loaded model has to work with.
+struct Inquiry {
+  const HttpRequest& request;
+  /// Absent if the request has none.
+  const Field& body;
+  /// The name that the request gives its model, if any.
+  const std::string& wanted;
+  const Request& defaults;
+  const Access& access;
+  ModelCatalog& catalog;
+  ModelPool& pool;
+  const Metrics& metrics;
+  Jobs& jobs;
+};
+
+/// What any other route has. Its members, but for the first two, outlive the route's responder.
 struct Call {
   const HttpRequest& request;
+  const Field& body;
   Model& model;
   /// The settings of a request that names none.
   const Request& defaults;
-  /// The alias, or the stem of the model's file.
   const std::string& model_name;
   /// The pooling of a request that names none, if it is not the model's own.
   std::optional<Pooling> pooling;
   /// A responder records each of its generations here as it finishes.
   Metrics& metrics;
   Allowance& logprobs_in_flight;
+  /// Keeps `model` loaded.
+  ModelPool::Lease& lease;
+  /// Null unless the route generates.
+  Job* job;
   Wake wake;
 
   /// These three start work that wakes the responder. `generate` refuses a prompt that fills the
@@ -39,5 +62,6 @@ struct Call {
 };
 
 using Route = std::unique_ptr<Responder> (*)(const Call& call);
+using InquiryRoute = std::unique_ptr<Responder> (*)(const Inquiry& inquiry);
 
 }  // namespace suri::server

@@ -3,70 +3,11 @@
 #include <cstdio>
 #include <utility>
 
-#include "server/llama_protocol.h"
+#include "server/concat.h"
 #include "server/page.h"
-#include "server/protocols.h"
 
 namespace suri::server {
 namespace {
-
-enum class RouteKind {
-  /// Anyone may call it, with no key.
-  open,
-  /// It runs no model.
-  light,
-  /// These two take a place in the queue.
-  embeds,
-  generates,
-};
-
-struct Endpoint {
-  std::string_view method;
-  /// Ending in "/", it matches every longer path.
-  std::string_view path;
-  RouteKind kind;
-  Route route;
-};
-
-constexpr Endpoint kEndpoints[] = {
-    {"GET", "/health", RouteKind::open, llama::health},
-    {"GET", "/v1/health", RouteKind::open, llama::health},
-    {"GET", "/props", RouteKind::light, llama::props},
-    {"GET", "/slots", RouteKind::light, llama::slots},
-    {"GET", "/metrics", RouteKind::light, llama::metrics},
-    {"POST", "/tokenize", RouteKind::light, llama::tokenize},
-    {"POST", "/detokenize", RouteKind::light, llama::detokenize},
-    {"POST", "/completion", RouteKind::generates, llama::completion},
-    {"POST", "/completions", RouteKind::generates, llama::completion},
-    {"POST", "/infill", RouteKind::generates, llama::infill},
-    {"POST", "/apply-template", RouteKind::light, apply_template},
-    {"GET", "/v1/models", RouteKind::light, openai_models},
-    {"GET", "/v1/models/", RouteKind::light, openai_models},
-    {"GET", "/models", RouteKind::light, openai_models},
-    {"POST", "/v1/chat/completions", RouteKind::generates, openai_chat},
-    {"POST", "/chat/completions", RouteKind::generates, openai_chat},
-    {"POST", "/v1/completions", RouteKind::generates, openai_completions},
-    {"POST", "/v1/responses", RouteKind::generates, openai_responses},
-    {"POST", "/responses", RouteKind::generates, openai_responses},
-    {"POST", "/v1/messages", RouteKind::generates, anthropic_messages},
-    {"POST", "/v1/messages/count_tokens", RouteKind::light, anthropic_count_tokens},
-    {"POST", "/v1/embeddings", RouteKind::embeds, openai_embeddings},
-    {"POST", "/embedding", RouteKind::embeds, llama_embedding},
-    {"POST", "/embeddings", RouteKind::embeds, llama_embedding},
-    {"POST", "/v1/rerank", RouteKind::embeds, rerank},
-    {"POST", "/v1/reranking", RouteKind::embeds, rerank},
-    {"POST", "/rerank", RouteKind::embeds, rerank},
-    {"POST", "/reranking", RouteKind::embeds, rerank},
-};
-
-const Endpoint* find_endpoint(const HttpRequest& request) {
-  for (const Endpoint& endpoint : kEndpoints) {
-    const bool matches = endpoint.path.ends_with('/') ? request.path.starts_with(endpoint.path)
-                                                      : request.path == endpoint.path;
-    if (matches && endpoint.method == request.method) return &endpoint;
-  }
-  return nullptr;
-}
 
 bool asks_for_page(const HttpRequest& request) {
   return request.method == "GET" && request.path == "/";
@@ -75,16 +16,30 @@ bool asks_for_page(const HttpRequest& request) {
 /// A browser's question, which never carries a key, of whether a page may send a request.
 bool is_preflight(const HttpRequest& request) { return request.method == "OPTIONS"; }
 
-/// Holds a place in the queue for as long as a route's responder lives.
-class QueuedResponder final : public Responder {
+Field read_body(const Endpoint& endpoint, const HttpRequest& request) {
+  const bool optional = endpoint.kind == RouteKind::status && request.body.empty();
+  return request.method != "POST" || optional ? Field() : Field::parse(request.body);
+}
+
+/// Stands in for a request until it is `ready`, and then has a worker go on with it.
+class Deferral final : public Responder {
  public:
-  QueuedResponder(Allowance& queue, Route route, const Call& call) : place_(queue) {
-    if (!place_.try_resize(1)) {
-      throw HttpError(503, "the server is busy with " + std::to_string(queue.limit()) +
-                               " requests, which is its --max-queue; try again shortly");
-    }
-    responder_ = route(call);
-  }
+  Deferral(std::function<bool()> ready, Preparation next)
+      : ready_(std::move(ready)), next_(std::move(next)) {}
+
+  Preparation successor() override { return ready_() ? std::move(next_) : nullptr; }
+  std::optional<ResponsePart> poll() override { return std::nullopt; }
+
+ private:
+  std::function<bool()> ready_;
+  Preparation next_;
+};
+
+/// Keeps what a route's responder depends on for as long as that lives.
+class Keeper final : public Responder {
+ public:
+  Keeper(std::shared_ptr<void> kept, std::unique_ptr<Responder> responder)
+      : kept_(std::move(kept)), responder_(std::move(responder)) {}
 
   std::optional<ResponsePart> poll() override { return responder_->poll(); }
 
@@ -93,23 +48,34 @@ class QueuedResponder final : public Responder {
   }
 
  private:
-  Allowance::Share place_;
+  std::shared_ptr<void> kept_;
   std::unique_ptr<Responder> responder_;
 };
 
 }  // namespace
 
-Server::Server(const ServerOptions& options, Request defaults)
+/// What a request holds from its arrival until its response ends.
+struct Server::Admission {
+  explicit Admission(Allowance& queue) : place(queue) {}
+
+  Allowance::Share place;
+  std::optional<Job> job;
+  std::optional<ModelPool::Lease> lease;
+};
+
+Server::Server(const ServerOptions& options, Request defaults, const ModelHost& host)
     : access_(options),
       defaults_(std::move(defaults)),
-      model_name_(options.alias),
       pooling_(options.pooling),
       queue_(options.max_queue),
+      host_(host),
+      catalog_(host.note),
+      pool_(host),
       http_({options.host, options.port, std::chrono::seconds(options.idle_seconds),
              std::chrono::seconds(options.drain_seconds)},
             {[this](const HttpRequest& request, std::string& headers) { screen(request, headers); },
-             [this](const HttpRequest& request, Wake wake) {
-               return handle(request, std::move(wake));
+             [this](const HttpRequest& request, const Wake& wake) {
+               return handle(request, wake);
              }}) {
   if (!http_.on_loopback() && !access_.has_keys()) {
     std::fprintf(stderr,
@@ -118,9 +84,26 @@ Server::Server(const ServerOptions& options, Request defaults)
   }
 }
 
-void Server::run(Model model) {
-  if (model_name_.empty()) model_name_ = model.info().path.stem().string();
-  model_ = std::move(model);
+void Server::open(const std::vector<ModelSource>& sources, const LoadOptions& options) {
+  const Progress progress = [this](std::string_view task, uint64_t done, uint64_t total) {
+    if (stopping()) throw Error("stopped");
+    host_.progress(task, done, total);
+  };
+  const LoadOptions settled = with_local_draft(options, progress);
+  if (sources.size() == 1) {
+    LoadOptions first = settled;
+    first.progress = progress;
+    Model model = host_.load(sources.front().source, first);
+    const ModelHandle served = catalog_.open_loaded(model, sources.front().alias, settled);
+    pool_.adopt(served, std::move(model));
+  } else if (sources.empty()) {
+    catalog_.open_cache(settled);
+  } else {
+    catalog_.open_sources(sources, settled, progress);
+  }
+}
+
+void Server::run() {
   ready_ = true;
   http_.wait();
 }
@@ -129,12 +112,12 @@ void Server::screen(const HttpRequest& request, std::string& headers) const {
   access_.check_host(request);
   headers = access_.check_origin(request);
   const Endpoint* endpoint = find_endpoint(request);
-  const bool open = endpoint != nullptr ? endpoint->kind == RouteKind::open
+  const bool open = endpoint != nullptr ? endpoint->kind <= RouteKind::open
                                         : asks_for_page(request) || is_preflight(request);
   if (!open) access_.check_key(request);
 }
 
-std::unique_ptr<Responder> Server::handle(const HttpRequest& request, Wake wake) {
+std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake& wake) {
   if (is_preflight(request)) return respond({.content_type = "text/plain"});
   if (asks_for_page(request)) {
     return respond({.data = std::string(chat_page()),
@@ -147,14 +130,58 @@ std::unique_ptr<Responder> Server::handle(const HttpRequest& request, Wake wake)
     throw HttpError(404, "there is no route " + request.method + " " + request.path);
   }
   if (!ready_) throw HttpError(503, "Loading model");
-  if (endpoint->kind == RouteKind::generates && !model_->can_generate()) {
-    throw Error("this model is an encoder, and cannot generate text; use " +
-                std::string(model_->can_rerank() ? "/v1/rerank" : "/v1/embeddings"));
+  // A request with no body is still on the I/O thread.
+  const bool asks_catalog = endpoint->kind == RouteKind::light || endpoint->kind == RouteKind::open;
+  if (request.body.empty() && asks_catalog && catalog_.reads_files()) {
+    return std::make_unique<Deferral>([] { return true; },
+                                      [=, this] { return admit(*endpoint, request, wake); });
   }
-  const Call call{request,  *model_,  defaults_,           model_name_,
-                  pooling_, metrics_, logprobs_in_flight_, std::move(wake)};
-  if (endpoint->kind < RouteKind::embeds) return endpoint->route(call);
-  return std::make_unique<QueuedResponder>(queue_, endpoint->route, call);
+  return admit(*endpoint, request, wake);
+}
+
+std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpRequest& request,
+                                         const Wake& wake) {
+  const auto admission = std::make_shared<Admission>(queue_);
+  if (endpoint.queues() && !admission->place.try_resize(1)) {
+    throw HttpError(503, concat("the server is busy with ", queue_.limit(),
+                                " requests, which is its --max-queue; try again shortly"));
+  }
+  const Field body = read_body(endpoint, request);
+  const std::string wanted = wanted_model(endpoint, request, body);
+  if (endpoint.inquiry != nullptr) {
+    auto responder = endpoint.inquiry(
+        {request, body, wanted, defaults_, access_, catalog_, pool_, metrics_, jobs_});
+    if (responder) return responder;
+  }
+
+  const ModelHandle served = catalog_.find(wanted, endpoint.purpose());
+  if (endpoint.generates()) {
+    admission->job.emplace(jobs_, Claim(request, body), endpoint.kind == RouteKind::abortable,
+                           wake);
+  }
+  admission->lease.emplace(pool_, served, !endpoint.queues(), wake);
+  if (admission->lease->settled()) return start(endpoint, request, body, admission, wake);
+  // A body takes many times more room once it is parsed, so it waits as text.
+  return std::make_unique<Deferral>([admission] { return admission->lease->settled(); },
+                                    [this, &endpoint, request, admission, wake] {
+                                      return start(endpoint, request, read_body(endpoint, request),
+                                                   admission, wake);
+                                    });
+}
+
+std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpRequest& request,
+                                         const Field& body, std::shared_ptr<Admission> admission,
+                                         const Wake& wake) {
+  ModelPool::Lease& lease = *admission->lease;
+  Model& model = lease.model();
+  if (endpoint.generates() && !model.can_generate()) {
+    throw Error("this model is an encoder, and cannot generate text; use " +
+                std::string(model.can_rerank() ? "/v1/rerank" : "/v1/embeddings"));
+  }
+  auto responder = endpoint.route({request, body, model, defaults_, lease.served().name, pooling_,
+                                   metrics_, logprobs_in_flight_, lease,
+                                   admission->job ? &*admission->job : nullptr, wake});
+  return std::make_unique<Keeper>(std::move(admission), std::move(responder));
 }
 
 }  // namespace suri::server

@@ -5,9 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/access.h"
-#include "server/route.h"
-#include "suri/model.h"
+#include "server/endpoints.h"
 
 namespace suri::server {
 
@@ -15,8 +13,6 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8080;
   int idle_seconds = 60;
-  /// The model's name in replies. Empty is the stem of its file.
-  std::string alias;
   /// If there are any, a request must carry one of them.
   std::vector<std::string> api_keys;
   /// Other origins whose pages may call the server, such as "http://localhost:3000", or "*".
@@ -36,26 +32,39 @@ struct ServerOptions {
 class Server {
  public:
   /// `defaults` holds the settings of a request that names none.
-  Server(const ServerOptions& options, Request defaults);
+  Server(const ServerOptions& options, Request defaults, const ModelHost& host);
 
   const std::string& url() const { return http_.url(); }
   /// Whether SIGINT or SIGTERM has arrived.
   bool stopping() const { return http_.stopping(); }
-  /// Serves `model` until one of those signals, and the end of the requests then in progress.
-  void run(Model model);
+  /// Finds the models to serve, which with no `sources` are those in the cache. A lone source is
+  /// loaded now, and any other when a request first needs it.
+  void open(const std::vector<ModelSource>& sources, const LoadOptions& options);
+  /// Serves until one of those signals, and the end of the requests then in progress.
+  void run();
 
  private:
+  struct Admission;
+
   void screen(const HttpRequest& request, std::string& headers) const;
-  std::unique_ptr<Responder> handle(const HttpRequest& request, Wake wake);
+  std::unique_ptr<Responder> handle(const HttpRequest& request, const Wake& wake);
+  /// Answers, or takes a lease on the request's model and starts the route when that is loaded.
+  std::unique_ptr<Responder> admit(const Endpoint& endpoint, const HttpRequest& request,
+                                   const Wake& wake);
+  std::unique_ptr<Responder> start(const Endpoint& endpoint, const HttpRequest& request,
+                                   const Field& body, std::shared_ptr<Admission> admission,
+                                   const Wake& wake);
 
   Access access_;
   Request defaults_;
-  std::string model_name_;
   std::optional<Pooling> pooling_;
   Metrics metrics_;
   Allowance queue_;
   Allowance logprobs_in_flight_{kMaxLogprobsInFlight};
-  std::optional<Model> model_;
+  Jobs jobs_;
+  ModelHost host_;
+  ModelCatalog catalog_;
+  ModelPool pool_;
   std::atomic<bool> ready_ = false;
   // Last, so that its threads start after, and end before, all that they use.
   HttpServer http_;

@@ -1,7 +1,10 @@
-"""What the tests of the OpenAI and Anthropic protocols share."""
+"""What the tests of the protocols share."""
 
 import anthropic
+import gguf
 import openai
+
+from harness import rewrite
 
 QUESTION = [{"role": "user", "content": "Tea?"}]
 # The keys are not in alphabetical order, and must stay as they are.
@@ -68,6 +71,20 @@ TEMPLATE = """\
 SAMPLED = {"seed": 5, "temperature": 1, "ignore_eos": True}
 # After "a", this grammar allows only a token that the bias bans.
 DEAD_END = {"grammar": r'root ::= "a\x01"', "logit_bias": [[1, False]]}
+
+
+FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
+
+
+def with_fim_tokens(source, target):
+    words = gguf.GGUFReader(source).fields["tokenizer.ggml.tokens"].contents()
+    gone, words[1400:1403] = words[1400:1403], FIM
+    keys = {
+        "tokenizer.ggml.tokens": lambda _: words,
+        "tokenizer.ggml.token_type": lambda old: [*old[:1400], 3, 3, 3, *old[1403:]],
+        "tokenizer.ggml.merges": lambda old: [m for m in old if m.replace(" ", "") not in gone],
+    }
+    return rewrite(source, target, keys)
 
 
 def template_flags(folder):

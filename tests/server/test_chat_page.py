@@ -282,3 +282,18 @@ def test_odd_markdown_takes_linear_time(visit, server):
     metrics = devtools.send("Performance.getMetrics")["metrics"]
     (cpu_seconds,) = (metric["value"] for metric in metrics if metric["name"] == "ScriptDuration")
     assert 0 < cpu_seconds < 5
+
+
+def test_one_of_several_models_is_chosen_and_remembered(visit, start, script, model, tmp_path):
+    other = harness.write_scripted(tmp_path / "other.gguf", [b"Elsewhere"])
+    several = start(script, "-m", model("nomic-embed", "Q8_0"), "-m", other, "-a", "<b>two")
+    page = visit(several)
+    choice = page.get_by_role("combobox", name="Model")
+    expect(choice.locator("option")).to_have_text(["scripted", "<b>two"])
+    choice.select_option("<b>two")
+    configure(page, temperature="0")
+    page.reload()
+    expect(choice).to_have_value("<b>two")
+    assert several.get("/api/ps").json() == {"models": []}
+    assert say(page, "Where?")["model"] == "<b>two"
+    expect(finished(page).locator(".content")).to_have_text("Elsewhere")

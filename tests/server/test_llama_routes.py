@@ -3,24 +3,12 @@
 import json
 import re
 
-import gguf
 import pytest
+from protocol_cases import FIM, with_fim_tokens
 
 from harness import rewrite, sentence, tokens, write_scripted
 
-FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 CODE = [b"go();", b"\n    more();", b"\n\t\t\t", b" last();\n  }", b"\nrest"]
-
-
-def with_fim_tokens(source, target):
-    words = gguf.GGUFReader(source).fields["tokenizer.ggml.tokens"].contents()
-    gone, words[1400:1403] = words[1400:1403], FIM
-    keys = {
-        "tokenizer.ggml.tokens": lambda _: words,
-        "tokenizer.ggml.token_type": lambda old: [*old[:1400], 3, 3, 3, *old[1403:]],
-        "tokenizer.ggml.merges": lambda old: [m for m in old if m.replace(" ", "") not in gone],
-    }
-    return rewrite(source, target, keys)
 
 
 def test_infill_as_llama_vim_uses_it(serve, tmp_path):

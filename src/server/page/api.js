@@ -1,4 +1,4 @@
-// The two routes that the page uses. Their addresses are relative, so it works behind a proxy's
+// The routes that the page uses. Their addresses are relative, so it works behind a proxy's
 // prefix. Every failure is an Error whose message is fit to show.
 
 async function callServer(route, options = {}) {
@@ -16,7 +16,9 @@ async function callServer(route, options = {}) {
   throw new Error(`The server answered ${response.status}: ${body?.error?.message ?? response.statusText}`);
 }
 
-const fetchProperties = async () => (await callServer("props")).json();
+const fetchModels = async () => (await (await callServer("v1/models")).json()).data;
+
+const fetchProperties = async (model) => (await callServer(`props?${new URLSearchParams({ model })}`)).json();
 
 /** Yields each chunk of a streamed chat completion. */
 async function* streamChat(request, signal) {

@@ -27,7 +27,7 @@ function addChunk(reply, { choices, timings }) {
 
 /** Appends a reply to `conversation` at once, and calls `onGrowth` as it fills. */
 async function fetchReply(conversation, onGrowth) {
-  const request = { messages: promptMessages(conversation.messages), ...samplingSettings() };
+  const request = { messages: promptMessages(conversation.messages), ...modelSetting(), ...samplingSettings() };
   // The ending is what another tab, or this one after a reload, will find.
   const reply = { role: "assistant", content: "", reasoning: "", ending: "Unfinished" };
   const controller = new AbortController();

@@ -21,13 +21,33 @@ function describeDefault(name, value) {
   return typeof value === "number" ? `${Number(value.toFixed(4))}` : "";
 }
 
+const modelChoice = byId("model-choice");
+
+/** The field of a request that names the model, if the server has several. */
+const modelSetting = () => (modelChoice.hidden ? {} : { model: modelChoice.value });
+
+/** Offers the models that can chat, and returns the chosen one. */
+function showModels(models) {
+  const chatty = models.filter(({ meta }) => !meta.embedding);
+  const offered = chatty.length > 0 ? chatty : models;
+  const chosen = offered.find(({ id }) => id === store.settings.model) ?? offered[0];
+  if (!chosen) throw new Error("The server has no model.");
+  patch(modelChoice, offered.map(({ id }) => node("option", [id], { value: id })));
+  modelChoice.value = chosen.id;
+  modelChoice.hidden = offered.length < 2;
+  byId("model-name").classList.toggle("unseen", !modelChoice.hidden);
+  byId("model-name").textContent = chosen.id.split("/").at(-1).replace(/\.gguf$/i, "");
+  return chosen;
+}
+
 async function showServer() {
   try {
-    const properties = await fetchProperties();
-    const file = (properties.model_alias || properties.model_path).split("/").at(-1);
-    byId("model-name").textContent = file.replace(/\.gguf$/i, "");
-    const defaults = properties.default_generation_settings?.params ?? {};
-    for (const field of samplingFields) field.placeholder = describeDefault(field.name, defaults[field.name]);
+    const model = showModels(await fetchModels());
+    // Asking about a model would load it, and perhaps unload another.
+    if (model.status.value === "loaded") {
+      const defaults = (await fetchProperties(model.id)).default_generation_settings?.params ?? {};
+      for (const field of samplingFields) field.placeholder = describeDefault(field.name, defaults[field.name]);
+    }
     byId("server-notice").textContent = "";
   } catch (error) {
     byId("server-notice").textContent = error.message;
@@ -39,10 +59,15 @@ byId("open-settings").addEventListener("click", () => {
   settingsDialog.showModal();
 });
 
+modelChoice.addEventListener("change", () => {
+  store.saveSettings({ ...store.settings, model: modelChoice.value });
+  showServer();
+});
+
 byId("cancel-settings").addEventListener("click", () => settingsDialog.close());
 
 settingsForm.addEventListener("submit", () => {
-  store.saveSettings(Object.fromEntries(new FormData(settingsForm)));
+  store.saveSettings({ ...store.settings, ...Object.fromEntries(new FormData(settingsForm)) });
   applyTheme();
   showServer();
 });

@@ -1,0 +1,67 @@
+#include "server/story.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+namespace suri::server {
+namespace {
+
+constexpr size_t kLeastStoryTokens = 16;
+/// Enough that the same run seldom comes twice in a story.
+constexpr size_t kHashedTokens = 8;
+
+uint64_t hash_of_run(std::span<const Token> tokens) {
+  uint64_t hash = 0;
+  for (const Token token : tokens.first(std::min(kHashedTokens, tokens.size()))) {
+    hash = (hash + static_cast<uint64_t>(token) + 1) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 32;
+  }
+  return hash;
+}
+
+/// Of all the places where the story may start, this takes the one whose next tokens have the
+/// least hash. That place goes on winning until the story outgrows it or a lesser comes within
+/// reach. Counting steps from the story's start would not do: clients drop old text themselves, a
+/// little at each turn.
+std::span<const Token> stable_tail(std::span<const Token> story, size_t room,
+                                   const Vocabulary& vocabulary) {
+  if (story.size() <= room) return story;
+  size_t best = room;
+  uint64_t least = std::numeric_limits<uint64_t>::max();
+  for (size_t length = room; length > room / 2; --length) {
+    const std::span<const Token> tail = story.last(length);
+    const uint64_t hash = hash_of_run(tail);
+    if (hash >= least) continue;
+    const bool splits_character = (vocabulary.piece(tail.front())[0] & 0xC0) == 0x80;
+    if (splits_character) continue;
+    least = hash;
+    best = length;
+  }
+  return story.last(best);
+}
+
+}  // namespace
+
+std::span<const Token> leading_bos(std::span<const Token> tokens, const Vocabulary& vocabulary) {
+  // Some models have a token for BOS that they do not want, or use to open every turn.
+  const std::vector<Token> added = vocabulary.tokenize("", {.add_special = true});
+  const bool found = !tokens.empty() && !added.empty() && tokens.front() == added.front();
+  return tokens.first(found ? 1 : 0);
+}
+
+std::vector<Token> fit_story(std::span<const Token> memory, std::span<const Token> story,
+                             size_t room, const Vocabulary& vocabulary) {
+  const auto bos = room > 0 ? leading_bos(memory, vocabulary) : std::span<const Token>();
+  std::vector<Token> tokens(bos.begin(), bos.end());
+  room -= bos.size();
+  memory = memory.subspan(bos.size());
+  const size_t least_story = std::min({story.size(), kLeastStoryTokens, room});
+  memory = memory.last(std::min(memory.size(), room - least_story));
+  story = stable_tail(story, room - memory.size(), vocabulary);
+  tokens.insert(tokens.end(), memory.begin(), memory.end());
+  tokens.insert(tokens.end(), story.begin(), story.end());
+  return tokens;
+}
+
+}  // namespace suri::server
