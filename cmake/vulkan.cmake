@@ -47,6 +47,7 @@ list(FILTER other_sources EXCLUDE REGEX "/backends/vulkan/[^/]*$")
 set_target_properties(suri_backends PROPERTIES SOURCES "${other_sources}")
 add_library(suri_vulkan OBJECT ${vulkan_sources})
 add_dependencies(suri_vulkan suri_shaders)
+set_target_properties(suri_vulkan PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(suri_vulkan PRIVATE -O0)
 target_include_directories(suri_vulkan PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(suri_vulkan SYSTEM PRIVATE ${VULKAN_HEADERS})
@@ -77,9 +78,11 @@ endif()
 suri_vulkan_test(vulkan "*/vulkan:VulkanTest.*")
 suri_vulkan_test(vulkan_small "*/vulkan_small")
 suri_vulkan_test(vulkan_baseline "*/vulkan_baseline")
+set(tuned /vulkan_gpu_tuning)
+suri_vulkan_test(vulkan_gpu_tuning "*LongRows${tuned}:*ThreeFormats*${tuned}:*LongContext*${tuned}")
 # scripts/install-test-tools puts a software driver with cooperative matrices here.
 set(lavapipe ${PROJECT_SOURCE_DIR}/.venv/lavapipe)
 suri_vulkan_test(
-  vulkan_matrices "VulkanMatrices.*:*ManyTokens*/vulkan:*.Experts/vulkan:*LargerThanABuffer*/vulkan"
+  vulkan_matrices "VulkanMatrices.*:*AnyMagnitude/vulkan:*ThreeFormats*${tuned}:*.Experts/vulkan"
   VK_ICD_FILENAMES=${lavapipe}/share/vulkan/icd.d/lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json
   VK_LAYER_PATH=${lavapipe}/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=${lavapipe}/lib)

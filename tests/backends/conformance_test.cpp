@@ -32,6 +32,8 @@ struct Device {
   std::unique_ptr<Backend> (*make)(int threads, bool deterministic);
 };
 
+void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
+
 using Inputs = std::map<ValueId, Floats>;
 
 class Conformance : public ::testing::TestWithParam<Device> {
@@ -116,8 +118,10 @@ TEST_P(Conformance, LinearInEveryFormatAndAwkwardSize) {
   }
 }
 
-TEST_P(Conformance, LinearInEveryFormatWithManyTokens) {
-  for (const TypeInfo& type : all_types()) {
+TEST_P(Conformance, LinearWithManyTokensOfAnyMagnitude) {
+  for (const WeightType id :
+       {WeightType::F16, WeightType::Q8_0, WeightType::Q2_K, WeightType::MXFP4}) {
+    const TypeInfo& type = type_info(id);
     SCOPED_TRACE(type.name);
     RandomProgram p;
     const int columns = round_up(77, type.block_values);
@@ -155,6 +159,13 @@ TEST_P(Conformance, LinearWithMoreRowsThanAGridDimension) {
   const Linear op{p.value(32), {{{p.weight(WeightType::Q5_1, 65599, 32)}, p.value(65599)}}};
   p.add(op);
   compare_rows(p, {1, 2}, {op.parts[0].out}, kByteInputError);
+}
+
+TEST_P(Conformance, LinearWithLongRows) {
+  RandomProgram p;
+  const Linear op{p.value(2304), {{{p.weight(WeightType::Q4_K, 33, 2304)}, p.value(33)}}};
+  p.add(op);
+  compare_rows(p, {1, 11}, {op.parts[0].out}, kByteInputError);
 }
 
 TEST_P(Conformance, LinearWithThreeFormatsAndManyTokens) {
@@ -540,6 +551,7 @@ constexpr std::array kDevices = {
     Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>},
     Device{"vulkan_small", make_vulkan<VulkanSetup::small>},
     Device{"vulkan_baseline", make_vulkan<VulkanSetup::baseline>},
+    Device{"vulkan_gpu_tuning", make_vulkan<VulkanSetup::gpu_tuning>},
 #endif
 };
 

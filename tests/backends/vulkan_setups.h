@@ -14,6 +14,8 @@ enum class VulkanSetup {
   /// Buffers of 1 MiB, small grids and short submissions.
   small,
   baseline,
+  /// With the kernels sized for a GPU, even on a software device.
+  gpu_tuning,
 };
 
 /// Null if there is no device. Back ends of one set-up share their compiled shaders.

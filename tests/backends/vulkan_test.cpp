@@ -61,6 +61,7 @@ ContextPointer shared_context(VulkanSetup setup) {
     limits.shared_bytes = context->device.features.matrix ? 32768 : 16384;
     limits.submission_work = 2e7;
   }
+  if (context && setup == VulkanSetup::gpu_tuning) context->device.tuning = {};
   return context;
 }
 

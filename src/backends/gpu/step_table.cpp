@@ -1,7 +1,6 @@
 #include "backends/gpu/step_table.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 namespace suri::gpu {
@@ -11,9 +10,7 @@ constexpr int kHeaderInts = 4;
 constexpr int kEntryInts = sizeof(StepTables::Entry) / sizeof(int);
 constexpr std::array kRowSets = {RowSet::tokens, RowSet::kept, RowSet::scored};
 
-int bucket_of(int count) {
-  return count == 0 ? 0 : static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
-}
+int bucket_of(int count) { return count == 0 ? 0 : power_of_two_above(count); }
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 // recorded commands serve many batches.
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -13,6 +14,10 @@ namespace suri::gpu {
 
 /// A run is at most this many consecutive rows of one sequence. Attention takes a run at a time.
 inline constexpr int kRunRows = 32;
+
+constexpr int power_of_two_above(int count) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
+}
 
 /// Upper bounds on a batch, rounded so that few differ. They fix the kernels and their grids.
 struct StepShape {

@@ -1,7 +1,5 @@
 // Storing keys and values, and dividing attention between workgroups.
 
-#include <bit>
-
 #include "backends/vulkan/encoder.h"
 
 namespace suri::vulkan {
@@ -15,10 +13,6 @@ constexpr int kDeterministicSpan = 512;
 constexpr int kDeterministicUnits = 8;
 /// Workgroups that keep the largest devices busy.
 constexpr int kWantedGroups = 512;
-
-int power_of_two_above(int count) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
-}
 
 /// One row of a part, as merge_attention.comp reads it.
 uint64_t part_row_bytes(const Program& program, const Attention& op) {
@@ -34,8 +28,8 @@ int most_part_rows(int slab_rows) { return std::max(slab_rows, std::min(16 * sla
 int choose_units(const Task& task, int head_size, int run_units) {
   constexpr int kScoreBytes = 300;
   const int quad_lanes = power_of_two_above(ceil_div(head_size, 4));
-  int units =
-      task.deterministic ? kDeterministicUnits : std::clamp(power_of_two_above(run_units), 2, 32);
+  int units = task.deterministic ? kDeterministicUnits : std::max(2, power_of_two_above(run_units));
+  units = std::min(units, task.device.tuning.attention_units);
   while (units * quad_lanes > 1024 ||
          units * (16 * quad_lanes + kScoreBytes) > task.device.limits.shared_bytes) {
     units /= 2;

@@ -43,6 +43,7 @@ class Device {
   /// The physical device's, less what the options forbid.
   Limits limits = physical.limits;
   Features features = physical.features;
+  Tuning tuning;
   VkDevice handle = nullptr;
   /// What the buffers hold now.
   uint32_t allocations = 0;

@@ -1,7 +1,5 @@
 #include "backends/vulkan/encoder.h"
 
-#include <bit>
-
 namespace suri::vulkan {
 namespace {
 
@@ -23,7 +21,7 @@ void encode(const Task& task, const Embed& op) {
            {task.value(op.out)},
            {index, columns, gpu::WeightLayout::of(type).strip_bytes(columns) / sizeof(uint32_t),
             piece.first_row, piece.rows, index == 0 ? op.scale : 1},
-           {ceil_div(columns, 32 * gpu::kChunkColumns), task.rows(), 1}});
+           {ceil_div(columns, 4 * 64), task.rows(), 1}});
     }
   }
 }
@@ -82,8 +80,8 @@ uint64_t scratch_bytes(const Program& program, const Operation& operation, int s
     return attention_scratch_bytes(program, *attention, slab_rows);
   }
   // A batch's rows are rounded up, at most to a whole slab.
-  const auto most_rows = static_cast<unsigned>(capacity.max_rows(row_set_of(program, operation)));
-  const auto rows = static_cast<int>(std::min<unsigned>(slab_rows, std::bit_ceil(most_rows)));
+  const int rows =
+      std::min(slab_rows, power_of_two_above(capacity.max_rows(row_set_of(program, operation))));
   if (const auto* experts = std::get_if<Experts>(&operation)) {
     return experts_scratch_bytes(program, *experts, rows);
   }

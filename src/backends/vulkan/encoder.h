@@ -12,6 +12,8 @@
 
 namespace suri::vulkan {
 
+using gpu::power_of_two_above;
+
 /// What launches are made from: a segment's memory, and the shape of the batches that they serve.
 struct Step {
   const Device& device;

@@ -33,6 +33,18 @@ struct Features {
   int subgroup_size = 0;
 };
 
+/// How much work a thread or workgroup takes on. Results differ only by the order of sums.
+struct Tuning {
+  /// A software device gains nothing from hiding latency, and is slow to compile unrolled code.
+  static Tuning for_software() { return {32, 2, 1, 32, 4}; }
+
+  int strip_threads = 256;
+  int strip_tokens = 8;
+  int chunks_ahead = 4;
+  int tile_tokens = 128;
+  int attention_units = 32;
+};
+
 /// What a device reports.
 struct PhysicalDevice {
   PhysicalDevice(const Instance& instance, VkPhysicalDevice device);

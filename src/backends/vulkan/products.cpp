@@ -1,6 +1,5 @@
 // Products with weights: which kernel suits a batch and a format, and the form of its inputs.
 
-#include <bit>
 #include <utility>
 
 #include "backends/vulkan/encoder.h"
@@ -8,8 +7,8 @@
 namespace suri::vulkan {
 namespace {
 
-/// The most tokens for which product_strip.comp unpacks a strip once.
-constexpr int kStripTokens = 8;
+/// Tiles make fewer workgroups than strips do, so they pay only once they are well filled.
+constexpr int kSmallestTile = 32;
 
 enum class InputForm { floats, bytes, halves };
 enum class Combine { none, sum, product };
@@ -35,13 +34,14 @@ struct Tiling {
 /// The tokens in a tile, when about `rows` share a matrix.
 int tile_tokens(const Task& task, int rows) {
   const std::optional<MatrixShape>& matrix = task.device.features.matrix;
-  // Larger tiles make fewer workgroups, so they pay only once they are well filled.
-  if (task.deterministic || rows <= 2 * kStripTokens) {
-    return std::min(kStripTokens, static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows))));
+  const Tuning& tuning = task.device.tuning;
+  if (task.deterministic || rows <= kSmallestTile / 2) {
+    return std::min(tuning.strip_tokens, power_of_two_above(rows));
   }
   const int shared_bytes = task.device.limits.shared_bytes;
-  if (rows <= 64 || shared_bytes < 32768) return 32;
-  return rows > 256 && matrix && matrix->m == 16 && shared_bytes >= 40960 ? 128 : 64;
+  if (rows <= 64 || shared_bytes < 32768) return kSmallestTile;
+  const bool widest = rows > 256 && matrix && matrix->m == 16 && shared_bytes >= 40960;
+  return std::min(tuning.tile_tokens, widest ? 128 : 64);
 }
 
 /// Multiplies one input by several weights, and converts it just once.
@@ -88,7 +88,7 @@ class Multiplier {
   }
 
  private:
-  bool is_tiled() const { return tiling_.tokens > kStripTokens; }
+  bool is_tiled() const { return tiling_.tokens >= kSmallestTile; }
 
   InputForm form_for(const gpu::WeightLayout& layout) const {
     const Features& features = task_.device.features;
@@ -127,11 +127,13 @@ class Multiplier {
     if (is_tiled()) {
       return {{bytes ? Shader::product_tile_integer : Shader::product_tile, constants}, 64};
     }
-    // Many threads and early loads hide a GPU's latency. A processor only pays for them.
-    const bool is_gpu = device.physical.info.kind != VulkanDeviceInfo::Kind::software;
-    const int threads = !is_gpu ? 32 : device.limits.threads >= 256 ? 256 : 128;
-    const bool is_light = tiling_.tokens <= 2 && gpu::WeightLayout::of(weight.type).low_bits <= 8;
-    const int ahead = !is_gpu || !is_light ? 1 : weight.columns >= 2048 ? 4 : 2;
+    const int threads =
+        std::min(device.tuning.strip_threads, device.limits.threads < 256 ? 128 : 256);
+    // Early loads take registers, which wide weights and many tokens do not leave.
+    const bool is_light = tiling_.tokens <= 2 && gpu::WeightLayout::of(weight.type).is_quantized();
+    const int ahead = std::min(device.tuning.chunks_ahead, !is_light               ? 1
+                                                           : weight.columns < 2048 ? 2
+                                                                                   : 4);
     return {{bytes ? Shader::product_strip_integer : Shader::product_strip,
              joined(constants, {threads, ahead})},
             gpu::kStripRows};

@@ -93,7 +93,9 @@ void score_page(PageHead page, uint first_position) {
 void weigh_page(inout float largest) {
   uint unit = THREAD / kUnitLanes;
   float before = largest;
-  for (uint quad = 0; quad < 16; ++quad) largest = max(largest, largest_of(four_scores(unit, quad)));
+  [[dont_unroll]] for (uint quad = 0; quad < 16; ++quad) {
+    largest = max(largest, largest_of(four_scores(unit, quad)));
+  }
   barrier();
   for (uint slot = THREAD % kUnitLanes; slot < kPageTokens; slot += kUnitLanes) {
     uint at = 4 * unit * kStride + slot;
@@ -171,7 +173,9 @@ void main() {
     barrier();
     if (THREAD % kUnitLanes == 0) {
       total *= rescales[THREAD / kUnitLanes];
-      for (uint quad = 0; quad < 16; ++quad) total += sum_of(four_scores(THREAD / kUnitLanes, quad));
+      [[dont_unroll]] for (uint quad = 0; quad < 16; ++quad) {
+        total += sum_of(four_scores(THREAD / kUnitLanes, quad));
+      }
     }
     if (own_unit() < kUnits) sum_page(page, max(begin, at) - at, min(end - at, kPageTokens) - 1);
   }

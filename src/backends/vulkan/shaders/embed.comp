@@ -1,11 +1,11 @@
-// Looks rows up in one piece of a table, a chunk a thread.
+// Looks rows up in one piece of a table, four columns a thread.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
 #include "weights.glsl"
 
-layout(local_size_x = 32) in;
+layout(local_size_x = 64) in;
 layout(binding = 2) buffer Outputs { float outputs[]; };
 
 PARAMETERS(
@@ -21,15 +21,13 @@ void main() {
   if (token >= live_rows[0]) return;
   load_level_table();
   uint row = entries[token].indices[index] - first_row;
-  uint chunk = GROUP.x * 32 + THREAD;
-  if (row >= rows || chunk * 32 >= columns) return;
+  uint quad = GROUP.x * 64 + THREAD;
+  if (row >= rows || 4 * quad >= columns) return;
   Chunk loaded =
-      load_chunk(row / kStripRows * strip_words, row % kStripRows, chunk, (columns + 31) / 32);
-  vec4 factors = chunk_factors(loaded);
-  vec4 weights[8];
-  [[unroll]] for (uint quad = 0; quad < 8; ++quad) weights[quad] = quad_weights(loaded, factors, quad);
-  [[dont_unroll]] for (uint i = 0; i < min(32, columns - chunk * 32); ++i) {
-    uint at = token * columns + chunk * 32 + i;
-    outputs[at] = scale * weights[i / 4][i % 4] + (index > 0 ? outputs[at] : 0);
+      load_chunk(row / kStripRows * strip_words, row % kStripRows, quad / 8, (columns + 31) / 32);
+  vec4 weights = quad_weights(loaded, chunk_factors(loaded), quad % 8);
+  [[dont_unroll]] for (uint i = 0; i < min(4, columns - 4 * quad); ++i) {
+    uint at = token * columns + 4 * quad + i;
+    outputs[at] = scale * weights[i] + (index > 0 ? outputs[at] : 0);
   }
 }

@@ -104,7 +104,9 @@ void store_head(uint row, uint head) {
   if (kByteKeys || kByteValues) {
     for (uint block = THREAD; block < 2 * kPadded / 32; block += kThreads) {
       float largest = 0;
-      for (uint i = 0; i < 32; ++i) largest = max(largest, abs(channels[32 * block + i]));
+      [[dont_unroll]] for (uint i = 0; i < 32; ++i) {
+        largest = max(largest, abs(channels[32 * block + i]));
+      }
       steps[block] = largest / 127;
     }
     barrier();

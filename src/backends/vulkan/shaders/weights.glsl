@@ -71,10 +71,16 @@ Chunk load_chunk(uint strip, uint row, uint chunk, uint chunks) {
   return result;
 }
 
+uvec4 low_vector(Chunk chunk, uint index) {
+  uvec4 result = chunk.low[0];
+  [[unroll]] for (uint i = 1; i < kLowBits / 4; ++i) result = index == i ? chunk.low[i] : result;
+  return result;
+}
+
 // Columns `4 * quad` on, as signed bytes that still lack `kZero`.
 uint quad_levels(Chunk chunk, uint quad) {
   uint word = quad * kLowBits / 8;
-  uint codes = chunk.low[word / 4][word % 4];
+  uint codes = low_vector(chunk, word / 4)[word % 4];
   if (kFamily == kBytes) return codes;
   codes = (codes >> (quad * kLowBits % 8)) & (0x01010101 * ((1 << kLowBits) - 1));
   if (kHighBits > 0) {
@@ -109,8 +115,9 @@ vec4 quad_weights(Chunk chunk, vec4 factors, uint quad) {
                                vec4(factors[quad / 4]), vec4(factors[2 + quad / 4]));
     return weights;
   }
-  if (kLowBits == 32) return uintBitsToFloat(chunk.low[quad]);
-  uvec2 words = quad % 2 == 0 ? chunk.low[quad / 2].xy : chunk.low[quad / 2].zw;
+  if (kLowBits == 32) return uintBitsToFloat(low_vector(chunk, quad));
+  uvec4 eight = low_vector(chunk, quad / 2);
+  uvec2 words = quad % 2 == 0 ? eight.xy : eight.zw;
   if (kFamily == kHalves) return unpack_halves(words);
   return uintBitsToFloat((words.xxyy << uvec4(16, 0, 16, 0)) & 0xFFFF0000);
 }
