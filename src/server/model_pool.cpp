@@ -9,6 +9,8 @@
 namespace suri::server {
 namespace {
 
+constexpr std::chrono::milliseconds kRetryWithoutMemory{100};
+
 /// The catalog makes a new `ServedModel` when a name changes, and the loaded file stays of use.
 bool loads_alike(const ServedModel& a, const ServedModel& b) {
   return a.path == b.path && a.options.draft_model == b.options.draft_model;
@@ -156,8 +158,12 @@ Activity ModelPool::activity() const {
 void ModelPool::run() {
   Lock lock(mutex_);
   while (!stopping_) {
-    if (step(lock)) continue;
     Clock::time_point next = Clock::time_point::max();
+    try {
+      if (step(lock)) continue;
+    } catch (const std::bad_alloc&) {
+      next = Clock::now() + kRetryWithoutMemory;
+    }
     for (const Slot& slot : slots_) next = std::min(next, slot.expiry().value_or(next));
     changed_.wait_until(lock, next);
   }
@@ -217,18 +223,18 @@ std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer
   std::vector<Slot*> order;
   for (Slot& slot : slots_) order.push_back(&slot);
   std::sort(order.begin(), order.end(), [](const Slot* a, const Slot* b) {
-    return std::tuple(a->users > 0, a->last_used) < std::tuple(b->users > 0, b->last_used);
+    return std::tuple(a->users > 0, a->last_used) > std::tuple(b->users > 0, b->last_used);
   });
   // Each that can stay does, from the most worth keeping down.
   std::vector<const MemoryPlan*> staying;
   std::vector<Slot*> victims;
-  for (auto slot = order.rbegin(); slot != order.rend(); ++slot) {
-    staying.push_back(&(*slot)->model.memory());
+  for (Slot* slot : order) {
+    staying.push_back(&slot->model.memory());
     if (budget_.holds(newcomer.plan, staying)) continue;
     staying.pop_back();
-    victims.insert(victims.begin(), *slot);
+    victims.insert(victims.begin(), slot);
   }
-  if (at_least_one && victims.empty() && !order.empty()) victims.push_back(order.front());
+  if (at_least_one && victims.empty() && !order.empty()) victims.push_back(order.back());
   return victims;
 }
 
