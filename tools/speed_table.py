@@ -35,6 +35,8 @@ class Case:
     synth_flags: str = ""
     flags: str = "-p 512 -n 32"
     peer_flags: str = ""  # if they differ
+    # A round takes minutes, so only the peer's setting that wins the first goes on to the others.
+    is_long: bool = False
 
     @property
     def name(self) -> str:
@@ -49,13 +51,14 @@ CASES = [
     Case("nomic-embed", "Q8_0", flags="-p 512 -n 0", peer_flags="-p 512 -n 0 -embd 1"),
     *(Case("llama3.2-1b", weights) for weights in ["Q4_0", "Q5_1", "Q5_K_M", "IQ4_XS", "F16"]),
     Case("qwen3-30b-a3b", "Q4_K_M", "4 layers", synth_flags="--set layers=4"),
-    Case("llama3.2-1b", "Q4_K_M", "4,096-token prompt", flags="-p 4096 -n 0"),
+    Case("llama3.2-1b", "Q4_K_M", "4,096-token prompt", flags="-p 4096 -n 0", is_long=True),
     Case(
         "llama3.2-1b",
         "Q4_K_M",
         "after 4,096 tokens",
         flags="-p 0 -n 32 -d 4096",
         peer_flags="-p 0 -n 0 -gp 4096,32",
+        is_long=True,
     ),
 ]
 
@@ -70,7 +73,7 @@ def model_for(case: Case, folder: Path) -> Path:
     return path
 
 
-def measure_round(case: Case, model: Path, build: Path, peer: str) -> dict[str, Any]:
+def measure(case: Case, model: Path, build: Path, peer: str, count: int) -> list[dict[str, Any]]:
     common = ["-m", str(model), "-t", THREADS, "-r", "1"]
     # The peer warms up on one token, where suri would on the whole prompt.
     ours = [str(build / "suri"), "bench", "--device", "cpu", "--no-warmup", "--profile"]
@@ -78,8 +81,16 @@ def measure_round(case: Case, model: Path, build: Path, peer: str) -> dict[str, 
         [peer, *common, *shlex.split(f"{settings} {case.peer_flags or case.flags}")]
         for settings in PEER_SETTINGS
     ]
-    limits = json.loads(subprocess.check_output([build / "machine_limits", THREADS]))
-    return {"limits": limits, "reports": [run_benchmark(command) for command in commands]}
+    rounds = []
+    for _ in range(count):
+        limits = json.loads(subprocess.check_output([build / "machine_limits", THREADS]))
+        reports = [run_benchmark(command) for command in commands]
+        if case.is_long:
+            (phase,) = reports[0]
+            _, winner = ratio_to_best([reports], phase)
+            commands, reports = [commands[0], commands[winner]], [reports[0], reports[winner]]
+        rounds.append({"limits": limits, "reports": reports})
+    return rounds
 
 
 def share_of_limit(case: Case, row: dict[str, Any], limits: dict[str, float]) -> float:
@@ -127,7 +138,7 @@ def main() -> None:
         record = args.folder / f"{case.name}.json"
         if not record.exists():
             model = model_for(case, args.folder)
-            rounds = [measure_round(case, model, args.build, args.peer) for _ in range(args.rounds)]
+            rounds = measure(case, model, args.build, args.peer, args.rounds)
             record.write_text(json.dumps(rounds))
         chart[case.name], line = summarize(case, json.loads(record.read_text()))
         print(line, flush=True)
