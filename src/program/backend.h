@@ -38,6 +38,9 @@ struct MemoryNeed {
   PerPool<uint64_t> page{};
   /// Weights that `Capacity::resident_share` leaves in the file; not part of `weights`.
   uint64_t streamed = 0;
+  /// The part of `workspace` that, under `Capacity::shares_workspace`, is taken once for all the
+  /// segments that have the same number here.
+  uint64_t shareable = 0;
 };
 
 /// A device that runs programs. It names no model.

@@ -75,6 +75,9 @@ struct Capacity {
   PerPool<int> pages{};
   /// A back end that can compute from the file keeps at most this share of its weights in memory.
   double resident_share = 1;
+  /// A segment's values are not wanted once another of the program's segments on the same back end
+  /// is written to, so those with equal workspaces may have one between them.
+  bool shares_workspace = false;
 
   int max_rows(RowSet set) const { return set == RowSet::scored ? scored_rows : rows; }
 };

@@ -96,4 +96,18 @@ Placement place_split(const Program& program, const Devices& devices, const Spli
   return placement;
 }
 
+bool can_share_workspaces(const Program& program, const Placement& placement) {
+  // Neighbouring cuts are on different devices.
+  for (size_t i = 1; i < placement.size(); ++i) {
+    const std::vector<ValueId>& given = placement[i - 1].cut.outputs;
+    const auto is_given = [&](std::optional<ValueId> value) {
+      return std::find(given.begin(), given.end(), value) != given.end();
+    };
+    const std::vector<ValueId>& wanted = placement[i].cut.inputs;
+    if (!std::all_of(wanted.begin(), wanted.end(), is_given)) return false;
+    if (i + 1 < placement.size() && is_given(program.hidden)) return false;
+  }
+  return true;
+}
+
 }  // namespace suri

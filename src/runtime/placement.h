@@ -39,4 +39,7 @@ Placement place_whole(const Program& program, Backend& backend);
 /// holds that anyway.
 Placement place_split(const Program& program, const Devices& devices, const Split& split);
 
+/// Whether each value that leaves a cut is last wanted before its device runs another.
+bool can_share_workspaces(const Program& program, const Placement& placement);
+
 }  // namespace suri

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "runtime/budget.h"
@@ -120,8 +121,14 @@ class Planner {
       Plan& plan =
           trial.plans.emplace_back(plan_for(program, request, context, {lean, layout.on_gpu}));
       if (i == 0) plan.capacity.resident_share = resident_share;
+      plan.capacity.shares_workspace = can_share_workspaces(program, layout.placements[i]);
+      std::set<std::pair<const Backend*, uint64_t>> workspaces;
       for (const PlacedCut& placed : layout.placements[i]) {
-        const MemoryNeed need = placed.backend->measure(program, placed.cut, plan.capacity);
+        MemoryNeed need = placed.backend->measure(program, placed.cut, plan.capacity);
+        if (plan.capacity.shares_workspace &&
+            !workspaces.emplace(placed.backend, need.shareable).second) {
+          need.workspace -= need.shareable;
+        }
         const uint64_t pages = need.page.full * plan.capacity.pages.full +
                                need.page.window * plan.capacity.pages.window;
         const uint64_t cache = request.causal ? pages : 0;  // an encoder's pages are scratch

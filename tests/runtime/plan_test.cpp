@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <climits>
+#include <set>
 
 #include "runtime/device_choice.h"
 #include "runtime/fake_device.h"
@@ -132,6 +133,17 @@ TEST_F(Planning, ExpertsStayOnTheCpuAsAskedAndLeaveTheGpuBeforeLayersDo) {
   EXPECT_THAT(refusal(), HasSubstr("--cpu-moe"));
 }
 
+TEST_F(Planning, CutsShareWorkspacesUnlessAValueWouldBeLost) {
+  request_.cpu_expert_layers = -1;
+  program_ = large_model({.layers = 4, .experts = 128});
+  const uint64_t few = plan().memory.workspace_bytes;
+  program_ = large_model({.layers = 48, .experts = 128});
+  EXPECT_EQ(plan().memory.workspace_bytes, few);
+  // The residual now passes over the attention's cut.
+  gpu_.lacks = [](const Operation& op) { return std::holds_alternative<Attention>(op); };
+  EXPECT_FALSE(plan().parts[0].plan.capacity.shares_workspace);
+}
+
 TEST_F(Planning, WhatTheGpuLacksRunsOnTheCpu) {
   gpu_.lacks = [](const Operation& op) { return std::holds_alternative<Attention>(op); };
   EXPECT_TRUE(on_gpu("rope_store").empty());
@@ -228,9 +240,14 @@ TEST_F(Planning, RandomRequestsKeepToTheirLimits) {
     uint64_t on_gpu = 0;
     uint64_t in_system = 0;
     size_t next = 0;
+    std::set<std::pair<Backend*, uint64_t>> workspaces;
     for (const PlacedCut& placed : made.parts[0].placement) {
       EXPECT_EQ(std::exchange(next, placed.cut.end), placed.cut.begin);
-      const MemoryNeed need = placed.backend->measure(program_, placed.cut, sizes.capacity);
+      MemoryNeed need = placed.backend->measure(program_, placed.cut, sizes.capacity);
+      if (!workspaces.emplace(placed.backend, need.shareable).second &&
+          sizes.capacity.shares_workspace) {
+        need.workspace -= need.shareable;
+      }
       const uint64_t bytes =
           need.weights + need.workspace + need.page.full * sizes.capacity.pages.full;
       on_gpu += placed.backend == &gpu_ ? bytes : 0;

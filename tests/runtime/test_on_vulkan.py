@@ -39,11 +39,11 @@ def assert_like_the_cpu(serve, server, path):
     [
         ("llama3-8b", "", {"vulkan": 2, "cpu": 0}),
         ("llama3-8b", "-ngl 2", {"vulkan": 1, "cpu": 1}),
-        ("qwen3-30b-a3b", "--cpu-moe", {"vulkan": 2, "cpu": 0}),
+        ("qwen3-30b-a3b", "--cpu-moe", {"vulkan": 4, "cpu": 0}),
     ],
 )
 def test_a_placement_agrees_with_the_cpu(serve, model, shape, flags, layers):
-    path = model(shape, "Q8_0")
+    path = model(shape, "Q8_0", layers=sum(layers.values()))
     server = serve(path, *VULKAN, *flags.split())
     assert layers_by_device(server.output()) == layers
     assert (" + cpu" in server.output()) == bool(flags)
@@ -90,7 +90,7 @@ def test_deterministic_answers_do_not_depend_on_other_clients(serve, model):
 
 def test_the_probe_does_not_blame_the_device_for_a_damaged_file(serve, model, tmp_path):
     def damage(name, values):
-        return values * np.float32("nan") if "blk.0" in name else values
+        return values * np.float32("nan") if "blk.0" in name and values.ndim > 1 else values
 
     path = rewrite(model("llama3-8b", "Q8_0"), tmp_path / "nan.gguf", tensor=damage)
     assert layers_by_device(serve(path, *VULKAN).output())["vulkan"] == 2

@@ -10,6 +10,7 @@
 #include "base/format.h"
 #include "base/machine.h"
 #include "base/stopwatch.h"
+#include "program/workspace_pool.h"
 
 namespace suri::cpu {
 namespace {
@@ -46,15 +47,19 @@ class CpuSegment final : public Segment {
     carve(plan);
     MemoryNeed need{.weights = weights_.resident_bytes(),
                     .workspace = plan.used(),
-                    .streamed = weights_.streamed_bytes()};
+                    .streamed = weights_.streamed_bytes(),
+                    .shareable = plan.used()};
     for (const auto& [id, cache] : caches_) need.page[cache.state().pool] += cache.page_bytes();
     return need;
   }
 
-  void load(const Progress& progress) {
+  void load(WorkspacePool<Mapping>& workspaces, const Progress& progress) {
     weights_.load(progress);
-    workspace_ = Mapping::of_zeros(need().workspace);
-    Carver carver(workspace_.data());
+    const uint64_t bytes = need().workspace;
+    workspace_ = workspaces.take(program_, capacity_, {bytes}, [&] {
+      return std::make_shared<Mapping>(Mapping::of_zeros(bytes));
+    });
+    Carver carver(workspace_->data());
     carve(carver);
     for (auto& [id, cache] : caches_) cache.reserve(capacity_.pages[cache.state().pool]);
   }
@@ -310,7 +315,7 @@ class CpuSegment final : public Segment {
   ExpertMixer mixer_;
   std::map<StateId, KvCache> caches_;
 
-  Mapping workspace_;
+  std::shared_ptr<Mapping> workspace_;
   std::byte* values_ = nullptr;
   std::map<RotationId, Rows> turns_;
   int scratch_width_ = 0;
@@ -345,13 +350,14 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
                                    const Progress& progress) override {
     auto segment = std::make_unique<CpuSegment>(context_, program, cut, capacity);
-    segment->load(progress);
+    segment->load(workspaces_, progress);
     return segment;
   }
 
  private:
   ThreadPool threads_;
   Context context_;
+  WorkspacePool<Mapping> workspaces_;
 };
 
 }  // namespace

@@ -25,8 +25,10 @@ Arena::Slot Arena::plan(uint64_t bytes, std::string_view what) {
 
 uint64_t Arena::bytes() const { return std::accumulate(sizes_.begin(), sizes_.end(), uint64_t{0}); }
 
-void Arena::allocate(Device& device) {
-  for (const uint64_t size : sizes_) buffers_.emplace_back(device, size, Buffer::Place::device);
+std::shared_ptr<Arena::Buffers> Arena::make_buffers(Device& device) const {
+  auto buffers = std::make_shared<Buffers>();
+  for (const uint64_t size : sizes_) buffers->emplace_back(device, size, Buffer::Place::device);
+  return buffers;
 }
 
 }  // namespace suri::vulkan

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/vulkan/device.h"
+#include "program/workspace_pool.h"
 
 namespace suri::vulkan {
 
@@ -32,15 +33,23 @@ class Arena {
   Slot plan(uint64_t bytes, std::string_view what);
   uint64_t bytes() const;
 
-  void allocate(Device& device);
+  using Buffers = std::deque<Buffer>;
+  void allocate(Device& device) { buffers_ = make_buffers(device); }
+  /// As a workspace, which may be another segment's too.
+  void allocate(Device& device, WorkspacePool<Buffers>& pool, const Program& program,
+                const Capacity& capacity) {
+    buffers_ = pool.take(program, capacity, sizes_, [&] { return make_buffers(device); });
+  }
   Range operator[](const Slot& slot) const {
-    return buffers_[slot.buffer].range().part(slot.offset, slot.bytes);
+    return (*buffers_)[slot.buffer].range().part(slot.offset, slot.bytes);
   }
 
  private:
+  std::shared_ptr<Buffers> make_buffers(Device& device) const;
+
   uint64_t largest_;
   std::vector<uint64_t> sizes_;
-  std::deque<Buffer> buffers_;
+  std::shared_ptr<Buffers> buffers_;
 };
 
 }  // namespace suri::vulkan

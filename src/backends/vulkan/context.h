@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backends/vulkan/arena.h"
 #include "backends/vulkan/pipelines.h"
 #include "backends/vulkan/queue.h"
 
@@ -20,6 +21,7 @@ struct Context {
   Device device;
   Queue queue;
   Pipelines pipelines;
+  WorkspacePool<Arena::Buffers> workspaces;
 };
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Context> context, bool deterministic);

@@ -39,14 +39,14 @@ class VulkanSegment final : public Segment {
   MemoryNeed need() const {
     return {weights_.bytes(),
             workspace_.bytes() + kMostRecordings * kRecordedBytes * instructions_.size(),
-            cache_.page_bytes()};
+            cache_.page_bytes(), 0, workspace_.bytes()};
   }
 
   void load(const PerPool<int>& pages, const Progress& progress) {
     has_memory_ = true;
     // The weights come last, as only they take time.
     cache_.allocate(context_.device, pages);
-    workspace_.allocate(context_.device);
+    workspace_.allocate(context_.device, context_.workspaces);
     weights_.load(context_, progress);
   }
 

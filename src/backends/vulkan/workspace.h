@@ -19,7 +19,9 @@ class Workspace {
             const std::function<uint64_t(int rows)>& scratch_bytes);
 
   uint64_t bytes() const { return arena_.bytes(); }
-  void allocate(Device& device) { arena_.allocate(device); }
+  void allocate(Device& device, WorkspacePool<Arena::Buffers>& pool) {
+    arena_.allocate(device, pool, program_, capacity_);
+  }
 
   void write(Queue& queue, ValueId id, std::span<const float> rows) const;
   void read(Queue& queue, ValueId id, int first_row, std::span<float> rows) const;
