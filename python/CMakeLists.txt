@@ -4,10 +4,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# nanobind's own sources are not written to be compiled as one unit.
+# nanobind's own sources, unlike the module's, are not written to be compiled as one unit.
+set(unity ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(suri_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${native_sources})
+set_target_properties(suri_python PROPERTIES UNITY_BUILD "${unity}")
 target_link_libraries(suri_python PRIVATE suri_api)
 # The module only passes messages, so optimising it would only slow the build.
 target_compile_options(suri_python PRIVATE -O0)

@@ -118,14 +118,18 @@ def generating(
     answerer = _Answerer(session, call.steering(), steer) if steer else None
     own = answerer if attended else None
 
-    def updates(unfinished: int) -> Iterator[tuple[int, _native.Update]]:
+    def updates() -> Iterator[tuple[int, _native.Update]]:
+        unfinished = set(range(len(requests)))
         while unfinished:
             for index, update in _wait(session, lambda: call.await_updates(bool(own)), own):
+                if index not in unfinished:
+                    continue  # late news of an update that is taken, which repeats the summary
                 summary = update.summary
                 if summary and summary.reason in _FAILURES:
                     error = answerer.error if answerer else None
                     raise error or RuntimeError(summary.detail or "the request was cancelled")
-                unfinished -= summary is not None
+                if summary:
+                    unfinished.remove(index)
                 yield index, update
             if own:
                 own.answer_if_asked()
@@ -135,7 +139,7 @@ def generating(
             answerer.answer_in_background()
         with own.on_duty() if own else nullcontext():
             call.generate(requests, answerer is not None)
-            yield updates(len(requests))
+            yield updates()
     finally:
         call.cancel()
 

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import itertools
 import os
 import signal
 import threading
@@ -12,7 +13,6 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 from mock_hub import MockHub
-from protocol_cases import QUESTION
 from python_cases import (
     ENDLESS,
     LONG_CONTEXT,
@@ -28,6 +28,7 @@ from suri import Llama, LlamaGrammar
 
 pytestmark = pytest.mark.slow
 
+QUESTION = [{"role": "user", "content": "Tea?"}]
 NAN = float("nan")
 ODD = [None, True, -1, -(2**40), 10**5000, 1e300, NAN, 0.5, "", "\0", "\ud800", b"\xff", object()]
 ODD += [
@@ -80,6 +81,24 @@ def test_threads_are_batched_and_get_the_same_answers(llm):
     at_once = together(ask, range(8))
     assert activity(llm).steps <= 1 + 8
     assert at_once == [ask(salt) for salt in range(8)]
+
+
+def test_each_reply_ends_once_while_the_gil_is_contended(load, model):
+    """A reply then often ends between the news of an earlier token and the taking of it."""
+    llm, done = load(model(), n_ctx=12), threading.Event()
+
+    def hog():
+        while not done.is_set():
+            pass
+
+    threading.Thread(target=hog).start()
+    try:
+        for _ in range(10):
+            stream = llm([tokens(length) for length in range(1, 11)], stream=True, **ENDLESS)
+            ends = (each["choices"][0] for each in stream if each["choices"][0]["finish_reason"])
+            assert sorted(end["index"] for end in itertools.islice(ends, 10)) == [*range(10)]
+    finally:
+        done.set()
 
 
 def test_tokenizing_releases_the_gil(llm):
