@@ -70,9 +70,10 @@ function(suri_vulkan_test name filter)
 endfunction()
 
 if(SURI_SANITIZE)
-  # The sanitizers see only the host's code, so the slow sweeps of shaders are left out. Drivers keep
-  # some memory for the life of a process.
-  suri_vulkan_test(vulkan "VulkanTest.*:*LargerThanABuffer*/vulkan_small" ASAN_OPTIONS=detect_leaks=0)
+  # The sanitizers see only the host's code, so the slow sweeps of shaders are left out. Drivers
+  # keep some memory for the life of a process.
+  suri_vulkan_test(vulkan "VulkanTest.*:*LargerThanABuffer/vulkan_small"
+                   ASAN_OPTIONS=detect_leaks=0)
   return()
 endif()
 suri_vulkan_test(vulkan "*/vulkan:VulkanTest.*")

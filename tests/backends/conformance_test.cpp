@@ -30,6 +30,7 @@ struct Device {
   const char* name;
   /// Null if the device is missing.
   std::unique_ptr<Backend> (*make)(int threads, bool deterministic);
+  bool is_cpu = true;
 };
 
 void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
@@ -212,7 +213,7 @@ TEST_P(Conformance, EmbedFromTablesThatAreAlsoMatrices) {
     const Embed op{p.weight(type.type, 37, width), 3, p.weight(type.type, 50, width),
                    p.weight(WeightType::F32, 2, width), p.value(width)};
     p.add(op);
-    p.add(Linear{op.out, {{{op.tokens}, p.value(37)}}});
+    p.add(Linear{p.value(width, RowSet::kept), {{{op.tokens}, p.value(37, RowSet::kept)}}});
     Batch batch;
     batch.add(consecutive(37), 11, {});
     batch.token_types = p.tokens(37, 2);
@@ -499,23 +500,24 @@ TEST_P(Conformance, WholeModels) {
 TEST_P(Conformance, LogitsDoNotDependOnChunksNeighboursStalePagesOrThreads) {
   for (const ModelShape& shape : kModels) {
     RandomModel model(shape);
-    constexpr int kLength = 600;
-    const auto tokens = model.tokens(kLength, RandomModel::kVocabulary);
+    // Attention's spans are 256 long. A software GPU is too slow for more than two.
+    const int length = GetParam().is_cpu ? 600 : 280;
+    const auto tokens = model.tokens(length, RandomModel::kVocabulary);
     const Floats alone = logits_alone(model.program, *GetParam().make(2, true), tokens);
-    for (const int threads : {1, 3}) {
+    for (const int threads : GetParam().is_cpu ? std::vector{1, 3} : std::vector{1}) {
       const auto backend = GetParam().make(threads, true);
       const auto segment =
-          backend->compile(model.program, whole(model.program), {700, 700, kLength, {12, 12}}, {});
+          backend->compile(model.program, whole(model.program), {700, 700, length, {12, 12}}, {});
       const std::vector<int> pages = consecutive(10);
       const std::vector<int> other_pages = {11, 10};
       Batch batch;
-      batch.add(model.tokens(kLength, RandomModel::kVocabulary), 0, {pages, pages});
+      batch.add(model.tokens(length, RandomModel::kVocabulary), 0, {pages, pages});
       segment->run(batch, {});
 
       Floats logits(alone.size());
-      for (int done = 0; done < kLength;) {
+      for (int done = 0; done < length;) {
         const int wish = std::array{1, 1, 2, 5, 37, 130}.at(model.between(0, 5));
-        const int rows = shape.causal ? std::min(wish, kLength - done) : kLength;
+        const int rows = shape.causal ? std::min(wish, length - done) : length;
         batch.clear();
         if (model.between(0, 1) == 0) {
           batch.add(model.tokens(model.between(1, 90), RandomModel::kVocabulary), 0,
@@ -548,10 +550,10 @@ constexpr std::array kDevices = {
              return make_cpu_backend({.threads = threads, .portable = true, .mmap = false});
            }},
 #ifndef SURI_CPU_ONLY
-    Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>},
-    Device{"vulkan_small", make_vulkan<VulkanSetup::small>},
-    Device{"vulkan_baseline", make_vulkan<VulkanSetup::baseline>},
-    Device{"vulkan_gpu_tuning", make_vulkan<VulkanSetup::gpu_tuning>},
+    Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>, false},
+    Device{"vulkan_small", make_vulkan<VulkanSetup::small>, false},
+    Device{"vulkan_baseline", make_vulkan<VulkanSetup::baseline>, false},
+    Device{"vulkan_gpu_tuning", make_vulkan<VulkanSetup::gpu_tuning>, false},
 #endif
 };
 

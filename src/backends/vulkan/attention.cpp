@@ -9,7 +9,7 @@ namespace {
 // on long ones keeps a workgroup brief whatever the context.
 constexpr int kShortestSpan = 128;
 constexpr int kLongestSpan = 1024;
-constexpr int kDeterministicSpan = 512;
+constexpr int kDeterministicSpan = 256;
 constexpr int kDeterministicUnits = 8;
 /// Workgroups that keep the largest devices busy.
 constexpr int kWantedGroups = 512;

@@ -187,7 +187,7 @@ void main() {
     uint unit = own_unit() + u * kUnitStep;
     if (unit >= units) break;
     vec4 sum = sums[0];
-    [[unroll]] for (uint other = 1; other < kSummedUnits; ++other) sum = u == other ? sums[other] : sum;
+    [[unroll]] for (uint i = 1; i < kSummedUnits; ++i) sum = u == i ? sums[i] : sum;
     uint start = HEAD_OF(unit) * kHeadSize;
     if (part_rows == 0) {
       sum /= totals[unit].y;

@@ -6,7 +6,8 @@
 const uint kBlockVectors = 3;
 
 // OpSDot on packed bytes, spelled out for compilers that lack GL_EXT_integer_dot_product.
-spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"],
+                  capabilities = [6018, 6019], id = 4450)
 int dot_bytes(int a, int b, spirv_literal int packing);
 
 int dot_sixteen(ivec4 a, ivec4 b) {

@@ -1,4 +1,4 @@
-// What every shader starts with. Binding 0 is the slab's table, as backends/gpu/step_table.h has it.
+// What every shader starts with. Binding 0 is the slab's table, from backends/gpu/step_table.h.
 
 #extension GL_EXT_control_flow_attributes : require
 

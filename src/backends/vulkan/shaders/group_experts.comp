@@ -1,4 +1,4 @@
-// Sorts the pairs of a row and one of its experts into tiles that share an expert, in one workgroup.
+// One workgroup sorts the pairs of a row and one of its experts into tiles that share an expert.
 // It writes the number of tiles; for each, where its pairs start, their number and the expert; and,
 // from `first_pair` on, the pairs. Their order may vary, and changes no result.
 

@@ -1,6 +1,6 @@
-// Folds attention's parts from left to right, one head of one row a workgroup. A part is the largest
-// score, the sum of the weights and the weighted sum of the values. When the spans take several
-// passes, the fold so far is carried between them as one more part.
+// Folds attention's parts from left to right, one head of one row a workgroup. A part is the
+// largest score, the sum of the weights and the weighted sum of the values. When the spans take
+// several passes, the fold so far is carried between them as one more part.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -34,7 +34,8 @@ void main() {
     uint part = start + span * part_rows * query_heads * (kHeadSize + 2);
     float own = parts[part];
     float both = max(largest, own);
-    vec2 factors = vec2(largest == both ? 1 : exp(largest - both), own == both ? 1 : exp(own - both));
+    vec2 factors = vec2(largest == both ? 1 : exp(largest - both),
+                        own == both ? 1 : exp(own - both));
     largest = both;
     total = total * factors.x + parts[part + 1] * factors.y;
     [[unroll]] for (uint k = 0; k < kOwn; ++k) {

@@ -73,9 +73,8 @@ float activate(float x) {
   } else if (activation == 3) {
     // Half of erfc, by formula 7.1.26 of Abramowitz and Stegun.
     precise float t = 1 / (1 + 0.2316419 * abs(x));
-    precise float tail =
-        exp(-0.5 * x * x) * t *
-        (0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145))));
+    precise float tail = 0.7107068705 + t * (-0.7265760135 + t * 0.5307027145);
+    tail = exp(-0.5 * x * x) * t * (0.127414796 + t * (-0.142248368 + t * tail));
     gate = x < 0 ? tail : 1 - tail;
   } else if (activation == 4) {
     return safe_tanh(x);

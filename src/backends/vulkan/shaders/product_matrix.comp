@@ -64,7 +64,8 @@ void share() {
                          ? next_weights[k].low[i]
                          : uvec4(pack_halves(quad_weights(next_weights[k], factors, 2 * i)),
                                  pack_halves(quad_weights(next_weights[k], factors, 2 * i + 1)));
-      if (item < 2 * kChannels) rows[item % kChannels * kStride + item / kChannels * 4 + i] = halves;
+      uint at = item % kChannels * kStride + item / kChannels * 4 + i;
+      if (item < 2 * kChannels) rows[at] = halves;
     }
   }
   [[unroll]] for (uint k = 0; k < kInputLoads; ++k) {

@@ -42,10 +42,14 @@ void main() {
       uint chunk = min(first + k * kSlices, chunks - 1);
       vec4 factors = chunk_factors(loaded[k]);
       uvec4 w[kBlockVectors];
-      [[unroll]] for (uint i = 0; i < kBlockVectors; ++i) w[i] = weight_vector(loaded[k], factors, i);
+      [[unroll]] for (uint i = 0; i < kBlockVectors; ++i) {
+        w[i] = weight_vector(loaded[k], factors, i);
+      }
       [[unroll]] for (uint token = 0; token < kTokens; ++token) {
         uvec4 x[kBlockVectors];
-        [[unroll]] for (uint i = 0; i < kBlockVectors; ++i) x[i] = input_vector(rows[token], chunk, i);
+        [[unroll]] for (uint i = 0; i < kBlockVectors; ++i) {
+          x[i] = input_vector(rows[token], chunk, i);
+        }
         float sum = add_block(sums[token], w, x);
         sums[token] = first + k * kSlices < chunks ? sum : sums[token];
       }

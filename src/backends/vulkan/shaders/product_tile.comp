@@ -75,6 +75,7 @@ void main() {
   [[dont_unroll]] for (uint item = 0; item < 4 * kOwnTokens; ++item) {
     vec4 four = sums[0];
     [[unroll]] for (uint t = 1; t < kOwnTokens; ++t) four = item / 4 == t ? sums[t] : four;
-    finish(tile, first_token + item / 4, GROUP.x * kChannels + item % 4 * 16 + lane, four[item % 4]);
+    uint channel = GROUP.x * kChannels + item % 4 * 16 + lane;
+    finish(tile, first_token + item / 4, channel, four[item % 4]);
   }
 }

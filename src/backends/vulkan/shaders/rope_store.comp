@@ -45,7 +45,8 @@ float reduce_angle(float angle) {
   umulExtended(mantissa, 0x28BE60DBu, high, low);
   umulExtended(mantissa, 0x9391054Au, extra, unused);
   low = uaddCarry(low, extra, carry);
-  uint turn = shift > 0 ? (low >> shift) | ((high + carry) << (32 - shift)) : low << min(-shift, 31);
+  uint turn = shift > 0 ? (low >> shift) | ((high + carry) << (32 - shift))
+                        : low << min(-shift, 31);
   return sign(angle) * float(int(turn)) * (6.283185307179586 / 4294967296.0);
 }
 
@@ -112,7 +113,8 @@ void store_head(uint row, uint head) {
     barrier();
   }
   uint slot = position_of(row) % kPageTokens;
-  PageHead page = find_head(entries[row].pages[pool], position_of(row), head, bank_heads, bank_pages);
+  PageHead page =
+      find_head(entries[row].pages[pool], position_of(row), head, bank_heads, bank_pages);
   for (uint i = THREAD; i < kKeyCells + kValueCells; i += kThreads) {
     uint at;
     uvec2 cell;
@@ -133,7 +135,8 @@ void main() {
   if (row >= live_rows[0]) return;
   bool is_key = GROUP.x < bank_heads;
   uint head = is_key ? row * kv_heads + first_head + GROUP.x
-                     : row * query_heads + first_head * (query_heads / kv_heads) + GROUP.x - bank_heads;
+                     : (row * kv_heads + first_head) * (query_heads / kv_heads) + GROUP.x -
+                           bank_heads;
   if (THREAD == 0) poisoned = false;
   for (uint i = THREAD; i < kPadded; i += kThreads) {
     uint at = head * kHeadSize + i;
