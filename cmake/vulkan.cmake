@@ -82,8 +82,9 @@ suri_vulkan_test(vulkan_baseline "*/vulkan_baseline")
 set(tuned /vulkan_gpu_tuning)
 suri_vulkan_test(vulkan_gpu_tuning "*LongRows${tuned}:*ThreeFormats*${tuned}:*LongContext*${tuned}")
 # scripts/install-test-tools puts a software driver with cooperative matrices here.
+set(more "*.Experts/vulkan:*LongContext*/vulkan")
 set(lavapipe ${PROJECT_SOURCE_DIR}/.venv/lavapipe)
 suri_vulkan_test(
-  vulkan_matrices "VulkanMatrices.*:*AnyMagnitude/vulkan:*ThreeFormats*${tuned}:*.Experts/vulkan"
+  vulkan_matrices "VulkanMatrices.*:*AnyMagnitude/vulkan:*ThreeFormats*${tuned}:${more}"
   VK_ICD_FILENAMES=${lavapipe}/share/vulkan/icd.d/lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json
   VK_LAYER_PATH=${lavapipe}/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=${lavapipe}/lib)

@@ -4,6 +4,7 @@
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_memory_scope_semantics : require
 #include "common.glsl"
 
 const uint kThreads = 128;
@@ -19,6 +20,9 @@ shared uint tallies[kExperts];  // each expert's pairs, and then where its next 
 shared uint next_pair;
 shared uint next_tile;
 
+// The default scope is the device, which is an optional feature beside cooperative matrices.
+#define TAKE(counter, count) atomicAdd(counter, count, gl_ScopeWorkgroup, 0, 0)
+
 uint expert_of(uint pair) { return min(uint(experts[pair]), kExperts - 1); }
 
 void main() {
@@ -29,12 +33,12 @@ void main() {
     next_tile = 0;
   }
   barrier();
-  for (uint pair = THREAD; pair < pairs; pair += kThreads) atomicAdd(tallies[expert_of(pair)], 1);
+  for (uint pair = THREAD; pair < pairs; pair += kThreads) TAKE(tallies[expert_of(pair)], 1);
   barrier();
   for (uint e = THREAD; e < kExperts; e += kThreads) {
     uint count = tallies[e];
-    uint start = atomicAdd(next_pair, count);
-    uint at = 1 + 3 * atomicAdd(next_tile, (count + tile_rows - 1) / tile_rows);
+    uint start = TAKE(next_pair, count);
+    uint at = 1 + 3 * TAKE(next_tile, (count + tile_rows - 1) / tile_rows);
     tallies[e] = start;
     for (uint done = 0; done < count; done += tile_rows, at += 3) {
       groups[at] = start + done;
@@ -44,7 +48,7 @@ void main() {
   }
   barrier();
   for (uint pair = THREAD; pair < pairs; pair += kThreads) {
-    groups[atomicAdd(tallies[expert_of(pair)], 1)] = pair;
+    groups[TAKE(tallies[expert_of(pair)], 1)] = pair;
   }
   if (THREAD == 0) groups[0] = next_tile;
 }

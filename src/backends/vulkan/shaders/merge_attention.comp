@@ -42,7 +42,7 @@ void main() {
       sums[k] = sums[k] * factors.x + parts[part + 2 + channels[k]] * factors.y;
     }
   }
-  memoryBarrierBuffer();
+  groupMemoryBarrier();
   barrier();
   if (THREAD == 0 && !is_last) {
     carried[start] = largest;
