@@ -79,6 +79,8 @@ endif()
 suri_vulkan_test(vulkan "*/vulkan:VulkanTest.*")
 suri_vulkan_test(vulkan_small "*/vulkan_small")
 suri_vulkan_test(vulkan_baseline "*/vulkan_baseline")
+# Most of a software driver's time goes in compiling shaders, which these then find in its cache.
+set_tests_properties(vulkan_small vulkan_baseline PROPERTIES DEPENDS vulkan)
 set(tuned /vulkan_gpu_tuning)
 suri_vulkan_test(vulkan_gpu_tuning "*LongRows${tuned}:*ThreeFormats*${tuned}:*LongContext*${tuned}")
 # scripts/install-test-tools puts a software driver with cooperative matrices here.

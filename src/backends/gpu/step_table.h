@@ -28,7 +28,7 @@ struct StepShape {
   /// Positions are below this.
   int positions = 0;
 
-  auto operator<=>(const StepShape&) const = default;
+  bool operator==(const StepShape&) const = default;
 };
 
 /// A table describes a slab: the `slab_rows` rows, of each `RowSet`, from some multiple of that on.

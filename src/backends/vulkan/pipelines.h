@@ -18,7 +18,7 @@ struct Word {
   requires std::is_integral_v<T> || std::is_enum_v<T> Word(T value)
       : bits(static_cast<uint32_t>(value)) {}
 
-  auto operator<=>(const Word&) const = default;
+  auto operator<=>(const Word&) const = default;  // NOLINT(modernize-use-nullptr)
 
   uint32_t bits;
 };
@@ -35,7 +35,7 @@ struct Kernel {
   Shader shader;
   Words constants;
 
-  auto operator<=>(const Kernel&) const = default;
+  auto operator<=>(const Kernel&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Pipeline {
