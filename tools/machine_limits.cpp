@@ -19,7 +19,7 @@ namespace {
 using Vector = long long __attribute__((vector_size(32)));
 
 constexpr size_t kBytes = size_t{512} << 20;  // far more than any cache
-constexpr int kSteps = 2'000'000;
+constexpr int kSteps = 20'000'000;
 /// Enough independent sums to hide an instruction's latency.
 constexpr int kSums = 12;
 

@@ -4,7 +4,7 @@
     speed_table.py FOLDER PATH/llama-bench
 
 FOLDER keeps the synthetic models, about 15 GB, and each case's rounds as JSON. A case that has its
-rounds there is not measured again.
+rounds there is not measured again, so delete the JSON files after a change.
 """
 
 import argparse
@@ -50,6 +50,7 @@ CASES = [
     Case("qwen2.5-0.5b", "Q4_K_M"),
     Case("nomic-embed", "Q8_0", flags="-p 512 -n 0", peer_flags="-p 512 -n 0 -embd 1"),
     *(Case("llama3.2-1b", weights) for weights in ["Q4_0", "Q5_1", "Q5_K_M", "IQ4_XS", "F16"]),
+    Case("llama3.2-1b", "IQ2_XS", flags="-p 128 -n 16"),
     Case("qwen3-30b-a3b", "Q4_K_M", "4 layers", synth_flags="--set layers=4"),
     Case("llama3.2-1b", "Q4_K_M", "4,096-token prompt", flags="-p 4096 -n 0", is_long=True),
     Case(

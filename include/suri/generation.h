@@ -49,7 +49,7 @@ struct Request {
   /// Called before each token is chosen, with the prompt and the reply so far. It may change the
   /// logits, and ends the reply, with `FinishReason::end_of_text`, by returning false. It runs on
   /// the engine's thread, so every request waits for it and it must wait for none. What it throws
-  /// fails this request alone.
+  /// fails this request alone. It is called again where a banned phrase sends the reply back.
   std::function<bool(std::span<const Token> tokens, std::span<float> logits)> steer;
 };
 

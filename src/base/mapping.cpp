@@ -54,7 +54,8 @@ void Mapping::prefer_huge_pages(size_t from) const {
 }
 
 void Mapping::preload(std::span<const std::byte> range) const {
-  advise_file(range, MADV_POPULATE_READ);
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which glibc names only from 2.35 on
+  advise_file(range, kPopulateRead);
 }
 
 void Mapping::evict(std::span<const std::byte> range) const { advise_file(range, MADV_DONTNEED); }
