@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
+
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -24,7 +24,10 @@ constexpr int kSteps = 20'000'000;
 constexpr int kSums = 12;
 
 /// Makes the compiler compute `x` here, and forget its value.
-void keep(Vector& x) { asm volatile("" : "+x"(x)); }
+Vector kept(Vector x) {
+  asm volatile("" : "+x"(x));
+  return x;
+}
 
 /// The best of a few tries at `work(thread)` on all threads at once; it returns the amount done.
 template <class Work>
@@ -49,7 +52,7 @@ double read_all(const Vector* begin, size_t count) {
     __builtin_prefetch(line + kAhead);
     sum += line[0] ^ line[1];
   }
-  keep(sum);
+  kept(sum);
   return static_cast<double>(count * sizeof(Vector));
 }
 
@@ -57,14 +60,13 @@ double read_all(const Vector* begin, size_t count) {
 template <class Step>
 double multiply_rate(int threads, int products, const Step& step) {
   return best_rate(threads, [&](int /*thread*/) {
-    std::array<Vector, kSums> sums{};
+    Vector sums[kSums] = {};
     Vector x{};
     for (int i = 0; i < kSteps; ++i) {
 #pragma GCC unroll 12
-      for (Vector& sum : sums) {
-        keep(x);
-        sum = step(sum, x);
-        keep(sum);
+      for (int k = 0; k < kSums; ++k) {
+        x = kept(x);
+        sums[k] = kept(step(sums[k], x));
       }
     }
     return 1.0 * kSteps * kSums * products;
