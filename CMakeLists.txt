@@ -17,6 +17,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 
 # Identical answers need every float operation to round where the source says it does.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract=off)
+# Assertions name their files, and what is distributed should not say where it was built.
+add_compile_options($<$<CONFIG:Release>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>)
 if(SURI_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
@@ -96,10 +98,11 @@ if(SURI_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_link_libraries(machine_limits PRIVATE Threads::Threads)
 endif()
 
+include(cmake/library.cmake)
+
 if(SURI_PYTHON)
   add_subdirectory(python)
   install(TARGETS suri DESTINATION suri/bin COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
-include(cmake/library.cmake)
 include(cmake/licenses.cmake)

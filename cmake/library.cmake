@@ -6,7 +6,7 @@ include(CMakePackageConfigHelpers)
 function(suri_export_only target map)
   set(map ${PROJECT_SOURCE_DIR}/cmake/${map})
   target_link_options(${target} PRIVATE LINKER:--version-script=${map})
-  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map} VERSION ${PROJECT_VERSION})
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
 endfunction()
 
 # Listing these two layers' objects keeps the public functions that nothing inside calls.
@@ -22,12 +22,18 @@ set_target_properties(suri_cxx PROPERTIES OUTPUT_NAME suri++ EXPORT_NAME cxx
 file(GLOB c_sources CONFIGURE_DEPENDS src/c_api/*.cpp)
 add_library(suri_c SHARED ${c_sources})
 target_include_directories(suri_c PRIVATE src)
-target_link_libraries(suri_c PUBLIC suri_cxx)
+target_include_directories(suri_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(suri_c INTERFACE cxx_std_20)
+# One target serves both languages, but a C program must not depend on libsuri++'s soname.
+target_link_libraries(suri_c PRIVATE suri_cxx
+                      INTERFACE $<$<LINK_LANGUAGE:CXX>:$<TARGET_NAME:suri_cxx>>)
 target_compile_options(suri_c PRIVATE -O0)
 suri_export_only(suri_c c_exports.map)
 # C linkage makes the functions in src/c_api those of suri.h, but they do not take its visibility.
 set_target_properties(suri_c PROPERTIES OUTPUT_NAME suri EXPORT_NAME suri SOVERSION 0
                       INSTALL_RPATH $ORIGIN CXX_VISIBILITY_PRESET default)
+
+set_target_properties(suri_c suri_cxx PROPERTIES VERSION ${PROJECT_VERSION})
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/suri)
 install(TARGETS suri)

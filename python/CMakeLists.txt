@@ -4,6 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+# As in any extension module, Python's headers and nanobind leave out their assertions.
+add_compile_definitions(NDEBUG)
 # nanobind's own sources, unlike the module's, are not written to be compiled as one unit.
 set(unity ${CMAKE_UNITY_BUILD})
 set(CMAKE_UNITY_BUILD OFF)
@@ -14,7 +16,7 @@ target_link_libraries(suri_python PRIVATE suri_api)
 # The module only passes messages, so optimising it would only slow the build.
 target_compile_options(suri_python PRIVATE -O0)
 # Another module in the process may have its own copy of suri, or of a library that suri links.
-target_link_options(suri_python PRIVATE LINKER:--exclude-libs,ALL)
+suri_export_only(suri_python python_exports.map)
 
 # The build folder gets a package that can be imported without installing it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/suri)

@@ -67,6 +67,8 @@ def test_archive(run, build_examples, real_model, tmp_path):
     run("tar", "-xf", distribution(r"suri-.*-linux-.*\.tar\.gz"), "-C", tmp_path)
     (prefix,) = tmp_path.iterdir()
     check_command(run, real_model, prefix / "bin/suri")
+    for binary in [prefix / "bin/suri", *prefix.glob("lib*/*.so")]:
+        assert bytes(ROOT / "src") not in binary.read_bytes()
     examples = build_examples(prefix)
     for name in ["chat_c", "chat_cpp"]:
         assert "Paris" in run(examples / name, real_model, QUESTION).stdout

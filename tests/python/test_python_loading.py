@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import subprocess
 from contextlib import closing
 
 import numpy as np
@@ -26,6 +27,11 @@ def test_importing_needs_only_numpy(python):
         print(*sorted(new - sys.stdlib_module_names), suri.__version__[0].isdigit())
     """
     assert python(code).split() == ["numpy", "suri", "True"]
+
+
+def test_no_other_library_can_replace_the_modules_symbols():
+    command = ["nm", "-D", "--defined-only", "--extern-only", "-j", suri._native.__file__]
+    assert subprocess.check_output(command, text=True).split() == ["PyInit__native"]
 
 
 def test_facts(load, llm, model, capsys):
