@@ -56,6 +56,8 @@ def make_steer(logits_processor: Any, stopping_criteria: Any) -> Steer | None:
             )
         if np.isnan(scores).any():
             raise ValueError("logits_processor returned a score that is not a number")
-        return scores
+        # Infinity forces a token, but the engine would take it for a sign of damaged weights.
+        forced = scores == np.inf
+        return np.where(forced, 0, -np.inf).astype(np.single) if forced.any() else scores
 
     return steer if process or should_stop else None

@@ -54,6 +54,16 @@ class Llama(LlamaBase):
         stream: Literal[True],
         **options: Unpack[CompletionArguments],
     ) -> _CompletionStream: ...
+    @overload
+    def create_completion(
+        self,
+        prompt: Prompt | Sequence[Prompt],
+        suffix: str | None = None,
+        max_tokens: int | None = 16,
+        *,
+        stream: bool,
+        **options: Unpack[CompletionArguments],
+    ) -> CreateCompletionResponse | _CompletionStream: ...
     def create_completion(
         self,
         prompt: Prompt | Sequence[Prompt],
@@ -123,6 +133,14 @@ class Llama(LlamaBase):
         stream: Literal[True],
         **options: Unpack[ChatArguments],
     ) -> _ChatStream: ...
+    @overload
+    def create_chat_completion(
+        self,
+        messages: Sequence[ChatCompletionRequestMessage],
+        *,
+        stream: bool,
+        **options: Unpack[ChatArguments],
+    ) -> CreateChatCompletionResponse | _ChatStream: ...
     def create_chat_completion(
         self,
         messages: Sequence[ChatCompletionRequestMessage],

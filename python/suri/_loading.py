@@ -52,7 +52,6 @@ _IGNORED_WITH_WARNING: dict[str, tuple[Any, ...]] = {
 }
 
 _OWN_FORMATS = ("", "chat_template.default")
-_CHATML_FORMATS = ("chatml", "chatml-function-calling")
 _CHATML_END = "<|im_end|>"
 _CHATML = (
     "{% for message in messages %}"
@@ -60,6 +59,18 @@ _CHATML = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
+# Most Llama 2 files are older than embedded templates. A system message opens the next user's turn.
+_LLAMA_2 = (
+    "{% for message in messages %}"
+    "{% set text = (message.content or '') | trim %}"
+    "{% if message.role == 'assistant' %}{{ ' ' + text + ' ' + eos_token }}{% else %}"
+    "{% if loop.first or loop.previtem.role != 'system' %}{{ bos_token + '[INST] ' }}{% endif %}"
+    "{% if message.role == 'system' %}{{ '<<SYS>>\n' + text + '\n<</SYS>>\n\n' }}"
+    "{% else %}{{ text + ' [/INST]' }}{% endif %}"
+    "{% endif %}"
+    "{% endfor %}"
+)
+_FORMATS = {"chatml": _CHATML, "chatml-function-calling": _CHATML, "llama-2": _LLAMA_2}
 _TEMPLATE_KEY = "tokenizer.chat_template"
 
 # With the default context of 512, a cache of one context would leave no room for a batch.
@@ -146,8 +157,8 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
 
 def _chat_template(chat_format: str) -> str:
     """Empty for the model's own."""
-    if chat_format in _CHATML_FORMATS:
-        return _CHATML
+    if chat_format in _FORMATS:
+        return _FORMATS[chat_format]
     if "{{" in chat_format:
         return chat_format
     if chat_format not in _OWN_FORMATS:

@@ -33,8 +33,9 @@ def read_seed(seed: Any) -> int | None:
     """None stands for a random one."""
     if seed is None:
         return None
-    whole = _checks.integer("seed", seed, -1, 2**64 - 1)
-    return None if whole in (-1, LLAMA_DEFAULT_SEED) else whole
+    whole = _checks.any_integer("seed", seed)
+    # Seeds are often hashes, which may be negative or long.
+    return None if whole in (-1, LLAMA_DEFAULT_SEED) else whole % 2**64
 
 
 class Seeds:

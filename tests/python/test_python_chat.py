@@ -8,7 +8,7 @@ import jsonschema
 import numpy as np
 import pytest
 from protocol_cases import AGENT_TURN, BREW, CALLS, HALF_A_CALL, HISTORY, QUESTION, TEMPLATE, TOOLS
-from python_cases import TEA, TEA_TEXT
+from python_cases import BOS, EOS, TEA, TEA_TEXT
 
 import suri
 from harness import sentence
@@ -133,6 +133,19 @@ def test_chat_formats(load, model):
     expected = "<|endoftext|><|im_start|>user\nTea?<|im_end|>\n<|im_start|>assistant\n"
     assert prompt_of(chatml, QUESTION) == expected
     assert chatml.metadata["tokenizer.chat_template"] == own["tokenizer.chat_template"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_llama_2_format(load, model):
+    llm = load(model(), chat_format="llama-2")
+    bos, eos = (llm.detokenize([token], special=True).decode() for token in (BOS, EOS))
+    turns = {"S": "system", "A\n": "user", "B": "assistant", "C": "user"}
+    messages = [{"role": role, "content": text} for text, role in turns.items()]
+    last = f"{bos}[INST] C [/INST]"
+    assert (
+        prompt_of(llm, messages) == f"{bos}[INST] <<SYS>>\nS\n<</SYS>>\n\nA [/INST] B {eos}{last}"
+    )
+    assert prompt_of(llm, messages[-1:]) == last
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -127,7 +127,8 @@ def test_seeds(load, model):
     assert first != second and replies(load(model(), seed=7)) == [first, second]
     llm.set_seed(7)
     assert replies(llm) == [first, second]
-    assert len(set(replies(llm, seed=0))) == 1
+    for seed in (0, -2, -(2**63), 2**128):
+        assert len(set(replies(llm, seed=seed))) == 1
     assert replies(load(model())) != replies(load(model()))
     assert replies(load(model(), seed=-1)) != replies(load(model(), seed=-1))
 
@@ -217,6 +218,16 @@ def test_callbacks_see_the_sequence_on_the_callers_thread(tea):
     )
     assert text_of(result) == "Tea is"
     assert calls == [(text, threading.get_ident()) for text in (b"Q", b"QTea", b"QTea is")]
+
+
+@pytest.mark.parametrize("score", [np.inf, np.finfo(np.single).max])
+def test_a_processor_forces_a_token_with_an_extreme_score(llm, score):
+    def force(_, scores):
+        scores[ord("a")] = score
+        return scores
+
+    for temperature in (0, 0.2, 2):
+        assert text_of(llm("Q", None, 3, temperature, logits_processor=force)) == "aaa"
 
 
 def test_tokenize_and_detokenize(llm):

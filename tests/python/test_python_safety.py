@@ -235,7 +235,7 @@ def test_callbacks_of_two_models_that_wait_for_each_other(load, model):
         (lambda llm: llm("Q", temperature=NAN), ValueError, "temperature"),
         (lambda llm: llm("Q", top_p="1"), TypeError, "top_p"),
         (lambda llm: llm("Q", top_k=2**31), ValueError, "top_k"),
-        (lambda llm: llm("Q", seed=-2), ValueError, "seed"),
+        (lambda llm: llm("Q", seed="1"), TypeError, "seed"),
         (lambda llm: llm("Q", logit_bias={9999: 1}), ValueError, "logit_bias"),
         (lambda llm: llm("Q", grammar="root ::= x"), TypeError, "LlamaGrammar"),
         (lambda llm: llm.detokenize([2**40]), ValueError, "tokens"),
