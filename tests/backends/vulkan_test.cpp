@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <set>
 
 #include "backends/gpu/weight_layout.h"
+#include "backends/reference/reference.h"
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/spirv.h"
 #include "backends/vulkan_setups.h"
 #include "support/random_program.h"
 #include "suri/error.h"
@@ -122,6 +125,34 @@ TEST(GpuLayout, IsNearTheSizeOfTheFile) {
   }
 }
 
+TEST(GpuShaders, LeaveNoFusedProductToTheDriverAndUseNoDeviceScope) {
+  constexpr uint32_t kFma = 50;
+  constexpr uint32_t kNoContraction = 42;
+  constexpr uint32_t kMemoryBarrier = 225;
+  constexpr uint32_t kAtomicAdd = 234;
+  constexpr uint32_t kWorkgroupScope = 2;
+  int products = 0;
+  for (int shader = 0; shader <= static_cast<int>(vulkan::Shader::route); ++shader) {
+    SCOPED_TRACE(shader);
+    std::set<uint32_t> precise;
+    std::map<uint32_t, uint32_t> constants;
+    const vulkan::Spirv code(vulkan::spirv_of(static_cast<vulkan::Shader>(shader)));
+    for (const auto& [opcode, operands] : code.instructions) {
+      if (opcode == vulkan::Spirv::op_decorate && operands[1] == kNoContraction) {
+        precise.insert(operands[0]);
+      } else if (opcode == vulkan::Spirv::op_constant) {
+        constants[operands[1]] = operands[2];
+      } else if (opcode == vulkan::Spirv::op_ext_inst && operands[3] == kFma) {
+        ++products;
+        EXPECT_TRUE(precise.contains(operands[1]));
+      } else if (opcode == kMemoryBarrier || opcode == kAtomicAdd) {
+        EXPECT_EQ(constants.at(operands[opcode == kAtomicAdd ? 3 : 0]), kWorkgroupScope);
+      }
+    }
+  }
+  EXPECT_GT(products, 0);
+}
+
 TEST(VulkanMatrices, ArePresent) {
   const ContextPointer context = shared_context(VulkanSetup::as_it_is);
   if (!context) GTEST_SKIP() << kNoVulkan;
@@ -191,6 +222,53 @@ TEST_F(VulkanTest, CommandsAreRecordedOnceForSimilarBatches) {
   const Replaced dispatch(context_->device.api.vkCmdDispatch,
                           [](auto...) { ADD_FAILURE() << "recorded again"; });
   EXPECT_EQ(run(*segment, 60), first);
+}
+
+TEST_F(VulkanTest, LongRecordingsAreNotHoarded) {
+  static int live = 0;
+  vulkan::Device& device = context_->device;
+  const Replaced allocate(device.api.vkAllocateCommandBuffers, [](auto... arguments) {
+    ++live;
+    return Replaced<PFN_vkAllocateCommandBuffers>::real(arguments...);
+  });
+  const Replaced free(device.api.vkFreeCommandBuffers, [](auto... arguments) {
+    --live;
+    Replaced<PFN_vkFreeCommandBuffers>::real(arguments...);
+  });
+  const Replaced dispatch(device.api.vkCmdDispatch, [](auto...) {});
+  const double allowed = std::exchange(device.limits.submission_work, 1);
+  const auto segment = compile(*backend_);
+  for (const int rows : {8, 16, 32, 64, 128, 256}) run(*segment, rows);
+  device.limits.submission_work = allowed;
+  EXPECT_GT(live, 500);
+  EXPECT_LE(live, 1024);
+}
+
+TEST_F(VulkanTest, FloatWeightsGetNoTileThatIsMeantForMatrices) {
+  // As on a GPU. The matrix kernel, which this device may lack, is not used for F32.
+  const ContextPointer context = open_context();
+  context->device.features.matrix = {16, 16, 16};
+  context->device.limits.shared_bytes = std::max(context->device.limits.shared_bytes, 49152);
+  context->device.tuning = {};
+  RandomProgram p;
+  const Linear op{p.value(32), {{{p.weight(WeightType::F32, 5, 32)}, p.value(5)}}};
+  p.add(op);
+  p.program.hidden = op.parts[0].out;
+  constexpr int kRows = 300;
+  const Floats inputs = p.normal(size_t{kRows} * 32);
+  Batch batch;
+  batch.add(std::vector<Token>(kRows), 0, {});
+  const auto product_on = [&](Backend& backend) {
+    const auto segment = backend.compile(p.program, whole(p.program), {kRows, 1, kRows}, {});
+    segment->write(op.in, inputs);
+    segment->run(batch, {});
+    Floats out(size_t{kRows} * 5);
+    segment->read(op.parts[0].out, 0, out);
+    return out;
+  };
+  EXPECT_LE(relative_error(product_on(*vulkan::make_backend(context, false)),
+                           product_on(*make_reference_backend(1))),
+            1e-5);
 }
 
 TEST_F(VulkanTest, AFailedAllocationIsAnErrorThatLeavesTheDeviceUsable) {

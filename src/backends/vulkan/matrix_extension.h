@@ -4,10 +4,9 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
-#include <vector>
 
 #include "backends/vulkan/instance.h"
+#include "backends/vulkan/spirv.h"
 
 namespace suri::vulkan {
 
@@ -34,6 +33,6 @@ std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysica
 /// Rewrites SPIR-V that uses SPV_NV_cooperative_matrix for the KHR extension, whose types also say
 /// which operand they are. Float matrices are sums; a matrix of halves is the left operand if its
 /// number of rows is specialization constant `m_constant`, and otherwise the right one.
-std::vector<uint32_t> with_khr_matrices(std::span<const uint32_t> code, uint32_t m_constant);
+void use_khr_matrices(Spirv& code, uint32_t m_constant);
 
 }  // namespace suri::vulkan

@@ -11,7 +11,7 @@ namespace {
 constexpr int kSmallestTile = 32;
 
 enum class InputForm { floats, bytes, halves };
-enum class Combine { none, sum, product };
+enum class Combine { none, add_residual, multiply_output };
 
 /// What is done to the sums, as `finish` in product.glsl has it.
 struct Ending {
@@ -20,7 +20,7 @@ struct Ending {
   Activation activation = Activation::none;
   float scale = 1;
   Combine combine = Combine::none;
-  std::optional<Range> other;
+  std::optional<Range> residual;
 };
 
 /// How the input rows are shared between workgroups.
@@ -31,17 +31,31 @@ struct Tiling {
   std::optional<Range> groups;
 };
 
-/// The tokens in a tile, when about `rows` share a matrix.
-int tile_tokens(const Task& task, int rows) {
+/// F32 and BF16 weights may be beyond a half's range.
+bool fits_halves(const Weight& weight) {
+  return weight.type != WeightType::F32 && weight.type != WeightType::BF16;
+}
+
+/// Only product_matrix.comp takes tiles of 128 tokens, and an operation has one tiling for all its
+/// weights. Experts would seldom fill such tiles.
+bool takes_widest_tiles(const Task& task) {
   const std::optional<MatrixShape>& matrix = task.device.features.matrix;
+  const std::vector<WeightId> weights = operands(task.operation).matrices;
+  return matrix && matrix->m == 16 && task.device.limits.shared_bytes >= 40960 &&
+         !std::holds_alternative<Experts>(task.operation) &&
+         std::all_of(weights.begin(), weights.end(),
+                     [&](WeightId id) { return fits_halves(task.program.weights[id]); });
+}
+
+/// The tokens in a tile, when about `rows` share a matrix. It is the same for all batches of more
+/// than 64 rows, so the load-time probe tries the kernels that long prompts get.
+int tile_tokens(const Task& task, int rows) {
   const Tuning& tuning = task.device.tuning;
   if (task.deterministic || rows <= kSmallestTile / 2) {
     return std::min(tuning.strip_tokens, power_of_two_above(rows));
   }
-  const int shared_bytes = task.device.limits.shared_bytes;
-  if (rows <= 64 || shared_bytes < 32768) return kSmallestTile;
-  const bool widest = rows > 256 && matrix && matrix->m == 16 && shared_bytes >= 40960;
-  return std::min(tuning.tile_tokens, widest ? 128 : 64);
+  if (rows <= 64 || task.device.limits.shared_bytes < 32768) return kSmallestTile;
+  return std::min(tuning.tile_tokens, takes_widest_tiles(task) ? 128 : 64);
 }
 
 /// Multiplies one input by several weights, and converts it just once.
@@ -61,7 +75,7 @@ class Multiplier {
   void multiply(WeightId id, const Ending& ending, Range output) {
     const Weight& weight = task_.program.weights[id];
     const gpu::WeightLayout& layout = gpu::WeightLayout::of(weight.type);
-    const InputForm form = form_for(layout);
+    const InputForm form = form_for(weight);
     const Range input = prepared(form, weight.columns);
     const auto [kernel, group_channels] = choose_kernel(weight, form);
     const Range unused = task_.table();
@@ -69,7 +83,7 @@ class Multiplier {
       task_.recording.add(
           {kernel,
            {task_.table(), task_.weights.range(piece), input, tiling_.groups.value_or(unused),
-            ending.bias.value_or(unused), ending.other.value_or(unused)},
+            ending.bias.value_or(unused), ending.residual.value_or(unused)},
            {output},
            {task_.row_set, weight.columns, weight.rows,
             layout.strip_bytes(weight.columns) / sizeof(uint32_t), piece.first_matrix,
@@ -84,19 +98,17 @@ class Multiplier {
   void multiply_gated(WeightId gate, std::optional<Range> gate_bias, Activation activation,
                       WeightId up, std::optional<Range> up_bias, Range output) {
     multiply(gate, {.bias = gate_bias, .activation = activation}, output);
-    multiply(up, {.bias = up_bias, .combine = Combine::product, .other = output}, output);
+    multiply(up, {.bias = up_bias, .combine = Combine::multiply_output}, output);
   }
 
  private:
   bool is_tiled() const { return tiling_.tokens >= kSmallestTile; }
 
-  InputForm form_for(const gpu::WeightLayout& layout) const {
+  InputForm form_for(const Weight& weight) const {
     const Features& features = task_.device.features;
-    // F32 and BF16 weights may be beyond a half's range.
-    const bool fits_halves =
-        layout.is_quantized() || layout.family == gpu::WeightLayout::Family::halves;
-    if (is_tiled() && features.matrix && fits_halves) return InputForm::halves;
-    return features.integer_dot && layout.is_quantized() ? InputForm::bytes : InputForm::floats;
+    if (is_tiled() && features.matrix && fits_halves(weight)) return InputForm::halves;
+    const bool is_quantized = gpu::WeightLayout::of(weight.type).is_quantized();
+    return features.integer_dot && is_quantized ? InputForm::bytes : InputForm::floats;
   }
 
   Range prepared(InputForm form, int columns) {
@@ -192,10 +204,11 @@ void encode(const Task& task, const Linear& op) {
   Multiplier multiplier = dense_multiplier(task, op.in);
   for (size_t i = 0; i < op.parts.size(); ++i) {
     const Linear::Part& part = op.parts[i];
-    multiplier.multiply(part.affine.weight,
-                        {bias_of(task, part.affine, i), op.inner_scale, op.activation, op.scale,
-                         op.residual ? Combine::sum : Combine::none, task.value(op.residual)},
-                        task.value(part.out));
+    multiplier.multiply(
+        part.affine.weight,
+        {bias_of(task, part.affine, i), op.inner_scale, op.activation, op.scale,
+         op.residual ? Combine::add_residual : Combine::none, task.value(op.residual)},
+        task.value(part.out));
   }
 }
 

@@ -31,6 +31,7 @@ class Recording {
   void end_stage();
   void finish();
 
+  size_t submissions() const { return submissions_.size(); }
   /// `seconds` has a place for each timed stage. A queue without a clock gives zeros.
   void run(std::span<double> seconds);
 

@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "backends/vulkan/matrix_extension.h"
+#include "backends/vulkan/spirv.h"
 
 namespace suri::vulkan {
 namespace {
@@ -65,8 +66,10 @@ constexpr uint32_t kMatrixRowsConstant = 19;
 }  // namespace
 
 std::vector<uint32_t> spirv_of(Shader shader) {
-  const std::initializer_list<uint32_t>& code = kSpirv.begin()[static_cast<int>(shader)];
-  return shader == Shader::product_matrix ? with_khr_matrices(code, kMatrixRowsConstant) : code;
+  Spirv code(kSpirv.begin()[static_cast<int>(shader)]);
+  keep_fused_products_whole(code);
+  if (shader == Shader::product_matrix) use_khr_matrices(code, kMatrixRowsConstant);
+  return code.words();
 }
 
 }  // namespace suri::vulkan

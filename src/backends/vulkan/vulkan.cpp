@@ -10,6 +10,9 @@ namespace {
 
 /// A segment that has met more shapes of batch than this forgets the one that it ran longest ago.
 constexpr size_t kMostRecordings = 32;
+/// It does so too beyond this many submissions, each a command buffer with memory of its own. One
+/// large step on an integrated GPU has hundreds.
+constexpr size_t kMostSubmissions = 1024;
 /// An allowance for what a driver takes for one instruction's commands and descriptors in each.
 constexpr uint64_t kRecordedBytes = 2048;
 
@@ -80,10 +83,20 @@ class VulkanSegment final : public Segment {
     if (found != recordings_.end()) {
       std::rotate(recordings_.begin(), found, found + 1);
     } else {
-      if (recordings_.size() == kMostRecordings) recordings_.pop_back();
       recordings_.insert(recordings_.begin(), {shape, timed, record(shape, timed)});
+      forget_old_recordings();
     }
     return *recordings_.front().recording;
+  }
+
+  void forget_old_recordings() {
+    size_t kept = 1;
+    size_t submissions = recordings_.front().recording->submissions();
+    for (; kept < std::min(recordings_.size(), kMostRecordings); ++kept) {
+      submissions += recordings_[kept].recording->submissions();
+      if (submissions > kMostSubmissions) break;
+    }
+    recordings_.resize(kept);
   }
 
   std::unique_ptr<Recording> record(const gpu::StepShape& shape, bool timed) {

@@ -42,6 +42,7 @@ void main() {
       sums[k] = sums[k] * factors.x + parts[part + 2 + channels[k]] * factors.y;
     }
   }
+  // Every thread has read what was carried before any overwrites it.
   groupMemoryBarrier();
   barrier();
   if (THREAD == 0 && !is_last) {

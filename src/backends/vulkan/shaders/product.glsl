@@ -12,8 +12,8 @@ layout(binding = 2) readonly buffer Inputs1 { float inputs1[]; };
 layout(binding = 2) readonly buffer Inputs4 { uvec4 inputs4[]; };
 layout(binding = 3) readonly buffer Groups { uint groups[]; };
 layout(binding = 4) readonly buffer Biases { float biases[]; };
-layout(binding = 5) readonly buffer Others { float others[]; };
-layout(binding = 6) writeonly buffer Outputs { float outputs[]; };
+layout(binding = 5) readonly buffer Residuals { float residuals[]; };
+layout(binding = 6) buffer Outputs { float outputs[]; };
 
 PARAMETERS(
   uint row_set;
@@ -26,7 +26,7 @@ PARAMETERS(
   float inner_scale;
   uint activation;
   float scale;
-  uint combine;  // with `others`: not at all, by sum or by product
+  uint combine;  // with nothing, the residual by sum, or the output so far by product
 );
 
 struct Tile {
@@ -88,7 +88,7 @@ void finish(Tile tile, uint token, uint channel, float sum) {
   uint at = output_row(tile, token) * width + first_channel + channel;
   precise float result = has_bias ? sum + biases[first_channel + channel] : sum;
   result = scale * activate(result * inner_scale);
-  if (combine == 1) result += others[at];
-  if (combine == 2) result *= others[at];
+  if (combine == 1) result += residuals[at];
+  if (combine == 2) result *= outputs[at];
   outputs[at] = result;
 }

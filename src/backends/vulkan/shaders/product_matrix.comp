@@ -2,7 +2,7 @@
 // two along the tokens by four along the weight's rows, take two chunks a step, and fetch the next
 // step's while they multiply. The inputs come from prepare_halves.comp.
 //
-// It is written for the NV extension, which older compilers know too; `with_khr_matrices` turns it
+// It is written for the NV extension, which older compilers know too; `use_khr_matrices` turns it
 // into the KHR one, and tells the operands apart by `kM`'s number.
 
 #version 460
