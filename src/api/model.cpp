@@ -60,8 +60,8 @@ std::vector<OperationCheck> Model::check(const std::string& source, const LoadOp
   const Gguf file = open_model(source, options);
   const Setup setup(file, options);
   const Network& network = setup.network;
-  // Few enough for the reference to get through a large model, and more than a tile.
-  constexpr int kMostTokens = 14;
+  // Few enough for the reference to get through a large model, and enough for a GPU to use tiles.
+  constexpr int kMostTokens = 18;
   std::vector<Token> tokens = Vocabulary::State(file).tokenizer.encode(
       "A lighthouse keeper counted 47 ships, then wrote: all of them were late again today.",
       {.add_special = true});

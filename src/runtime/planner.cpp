@@ -148,8 +148,11 @@ class Planner {
   bool fits_gpu(const Trial& trial, Margin margin) const {
     return trial.gpu.total() <= gpu_.room(margin);
   }
+  bool fits_system(const Trial& trial, Margin margin) const {
+    return in_system(trial).total() <= system_.room(margin);
+  }
   bool fits(const Trial& trial, Margin margin) const {
-    return fits_gpu(trial, margin) && in_system(trial).total() <= system_.room(margin);
+    return fits_gpu(trial, margin) && fits_system(trial, margin);
   }
 
   /// The hints play no part here, since moving a layer changes the results.
@@ -179,9 +182,14 @@ class Planner {
 
   /// The longest context up to `most` that fits lean, or zero.
   int longest_context(const Layout& layout, int most) const {
-    return kLeastContext * largest_that(most / kLeastContext, [&](int steps) {
-             return fits(measure_lean(layout, steps * kLeastContext), usual_margin());
-           });
+    const auto fits_at = [&](int steps) {
+      const int context = steps * kLeastContext;
+      const Trial trial = measure_lean(layout, context);
+      // Stated layers may reach into the GPU's margin, and then a useful context may too.
+      return fits_gpu(trial, context <= kUsefulContext ? Margin::none : usual_margin()) &&
+             fits_system(trial, usual_margin());
+    };
+    return kLeastContext * largest_that(most / kLeastContext, fits_at);
   }
 
   /// With every weight in memory: as asked, or without the hints, or with a shorter context.
@@ -203,7 +211,7 @@ class Planner {
   /// through. A context that is merely too long is not made room for in this way.
   std::optional<Trial> streamed_trial(const Layout& layout) const {
     const Trial least = measure_lean(layout, std::min(request_.context, kLeastContext));
-    if (in_system(least).total() <= system_.room(Margin::none)) return std::nullopt;
+    if (fits_system(least, Margin::none)) return std::nullopt;
     const auto is_roomy = [&](const Trial& trial) {
       return fits(trial, usual_margin()) &&
              in_system(trial).total() <= system_.room(Margin::none) / 4 * 3;

@@ -20,6 +20,9 @@ struct ProbeRows {
 
 constexpr int kLongRows = kPageTokens + 6;
 constexpr int kShortRows = 3;
+/// GPUs have other kernels for a few rows and for a few dozen than for one or for many.
+constexpr int kFewRows = 5;
+constexpr int kDozensOfRows = 20;
 constexpr int kProbeRows = kLongRows + kShortRows;
 constexpr int kProbePages = 3;
 /// One row in this many is scored.
@@ -27,15 +30,17 @@ constexpr int kScoredEvery = 4;
 /// The CPU rounds too, and short stretches vary more than whole values do.
 constexpr double kProbeAllowance = 0.05;
 
-/// A prompt that crosses a page beside a short one, then a token of each, then one token alone and
-/// far on. That sequence names its first page many times, which saves filling them all.
-std::array<std::vector<ProbeRows>, 3> probe_steps(bool causal) {
+/// A prompt that crosses a page beside a short one, then a few tokens of the two, then more of the
+/// short one, then one token alone and far on. That sequence names its first page many times, which
+/// saves filling them all.
+std::array<std::vector<ProbeRows>, 4> probe_steps(bool causal) {
   constexpr int kSkippedPages = pages_for(SampleProgram::kContext) - 2;
   std::vector<int> far(kSkippedPages + 1, 2);
   far.push_back(0);
   const auto resuming = [&](int position) { return causal ? position : 0; };
   return {{{{0, kLongRows, {2, 0}}, {0, kShortRows, {1}}},
-           {{resuming(kShortRows), 1, {1}}, {resuming(kLongRows), 1, {2, 0}}},
+           {{resuming(kShortRows), kFewRows, {1}}, {resuming(kLongRows), 1, {2, 0}}},
+           {{resuming(kShortRows + kFewRows), kDozensOfRows, {1}}},
            {{resuming(kSkippedPages * kPageTokens + kLongRows + 1), 1, far}}}};
 }
 

@@ -164,6 +164,12 @@ TEST_F(Loading, TheProbeSeesOneWrongNumberInAnyKindOfStep) {
               AllOf(HasSubstr("experts (Experts, Q4_K"), HasSubstr("1-row")));
   garble("project", [](const Batch& batch, int) { return batch.tokens.size() > 64; });
   EXPECT_THAT(verdict(model_.program), HasSubstr("project (Linear, F16 256 x 32)"));
+  for (const size_t most : {8, 32}) {
+    garble("project", [=](const Batch& batch, int) {
+      return batch.tokens.size() > most / 2 && batch.tokens.size() <= most;
+    });
+    EXPECT_THAT(verdict(model_.program), HasSubstr("project")) << most;
+  }
   garble("rope_store", [](const Batch& batch, int) { return batch.positions[0] > 1024; });
   EXPECT_THAT(verdict(model_.program), HasSubstr("RopeStore"));
   garble("attention", [](const Batch& batch, int) {

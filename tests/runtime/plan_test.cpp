@@ -95,6 +95,13 @@ TEST_F(Planning, ASmallGpuTakesAllTheLayersThatItCan) {
   EXPECT_EQ(refusal(), "it fits");
 }
 
+TEST_F(Planning, StatedLayersThatNearlyFillTheGpuStillGetAUsefulContext) {
+  request_ = {.context = 4096, .gpu_layers = 999};
+  gpu_.free = plan().memory.devices.at(0).bytes + 300 * kMiB;
+  request_ = {.context = 131072, .may_shrink = true, .gpu_layers = 999};
+  EXPECT_EQ(plan().memory.context, 4096);
+}
+
 TEST_F(Planning, TheOutputCountsAsTheLastLayer) {
   request_.gpu_layers = 0;
   EXPECT_EQ(plan().memory.device, "cpu");
