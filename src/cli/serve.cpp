@@ -19,16 +19,21 @@ server::ServerOptions with_keys_from_environment(server::ServerOptions options) 
 }
 
 std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
+  std::vector<ServedArgument> models = arguments.served;
+  if (!models.empty() && !models.back().source) {
+    // Flags that no model follows override those of the last.
+    const ServedArgument rest = std::move(models.back());
+    models.pop_back();
+    if (models.empty()) throw UsageError("-a and -hff need a model; add -m");
+    models.back().alias = rest.alias;
+    if (!rest.hub_file.empty()) models.back().hub_file = rest.hub_file;
+  }
   std::vector<server::ModelSource> sources;
-  for (const ServedArgument& given : arguments.served) {
-    if (!given.source && sources.empty()) throw UsageError("-a and -hff need a model; add -m");
-    if (!given.source) {
-      sources.back().alias = given.alias;
-      continue;
-    }
-    if (given.source->empty()) throw UsageError("a model's name is empty");
-    const server::ModelSource source{
-        *given.source + (given.hub_file.empty() ? "" : ":" + given.hub_file), given.alias};
+  for (const ServedArgument& given : models) {
+    const std::string name = given.source.value_or("");
+    if (name.empty()) throw UsageError("a model's name is empty");
+    const server::ModelSource source{name + (given.hub_file.empty() ? "" : ":" + given.hub_file),
+                                     given.alias};
     if (std::count(sources.begin(), sources.end(), source) == 0) sources.push_back(source);
   }
   return sources;

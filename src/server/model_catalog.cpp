@@ -15,6 +15,10 @@ namespace {
 
 using ModelHandles = std::vector<ModelHandle>;
 
+/// Without a stated context, each of several models gets at most this much. A model's own can be
+/// so long that its cache would leave no room for any other.
+constexpr int kSharedContext = 32768;
+
 /// Clients add these affixes to a name by themselves.
 std::string comparable_name(std::string_view name) {
   const std::string lower = ascii_lower(name);
@@ -108,12 +112,16 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
   for (const ModelSource& source : sources) {
     ServedModel model = served_file(pull(source.source, progress), source.alias, settings);
     model.other_names.push_back(source.source);
-    for (const ModelHandle& earlier : models_) {
-      if (comparable_name(earlier->name) != comparable_name(model.name)) continue;
-      throw Error(concat(earlier->path.native(), " and ", model.path.native(), " are both named \"",
-                         model.name, "\"; give one another name with -a"));
+    const auto namesake =
+        std::find_if(models_.begin(), models_.end(), [&](const ModelHandle& earlier) {
+          return comparable_name(earlier->name) == comparable_name(model.name);
+        });
+    if (namesake != models_.end()) {
+      if (std::error_code error; equivalent((*namesake)->path, model.path, error)) continue;
+      throw Error(concat((*namesake)->path.native(), " and ", model.path.native(),
+                         " are both named \"", model.name, "\"; give one another name with -a"));
     }
-    models_.push_back(examine(std::move(model)));
+    models_.insert(models_.begin(), examine(std::move(model)));
     // A draft model suits one vocabulary.
     settings.draft_model.clear();
   }
@@ -131,7 +139,10 @@ void ModelCatalog::open_cache(const LoadOptions& options) {
 
 std::vector<ModelHandle> ModelCatalog::list() {
   if (follows_cache_) read_cache();
-  return loadable(models());
+  ModelHandles offered = loadable(models());
+  std::stable_partition(offered.begin(), offered.end(),
+                        [](const ModelHandle& model) { return model->purpose == Purpose::text; });
+  return offered;
 }
 
 ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {

@@ -13,10 +13,6 @@
 
 namespace suri::server {
 
-/// Without a stated context, each of several models gets at most this much. A model's own can be
-/// so long that its cache would leave no room for any other.
-constexpr int kSharedContext = 32768;
-
 /// Writes a line to the server's log, from any thread.
 using Note = std::function<void(std::string_view line)>;
 
@@ -65,7 +61,8 @@ class ModelCatalog {
   explicit ModelCatalog(Note note) : note_(std::move(note)) {}
 
   ModelHandle open_loaded(const Model& model, const std::string& alias, const LoadOptions& options);
-  /// Throws if a source cannot be found, if two have one name, or if none can be loaded.
+  /// Later sources come first, as a later flag overrides an earlier one. Throws if a source cannot
+  /// be found, if two have one name, or if none can be loaded.
   void open_sources(const std::vector<ModelSource>& sources, const LoadOptions& options,
                     const Progress& progress);
   /// Follows the cache from now on. Throws if it holds nothing that can be loaded.
@@ -73,7 +70,7 @@ class ModelCatalog {
 
   /// Whether `list` and `find` may read files.
   bool reads_files() const { return reads_files_; }
-  /// Those that can be loaded.
+  /// Those that can be loaded. Clients take the first, so it is the one that `find` gives for text.
   std::vector<ModelHandle> list();
   /// With no name, the first that is made for `purpose`. Throws 404 for an unknown name, and 500
   /// for a model that cannot be loaded.

@@ -55,7 +55,7 @@ ModelPool::Lease::Lease(ModelPool& pool, ModelHandle served, bool brief, Wake wa
     : pool_(pool), served_(std::move(served)), brief_(brief), wake_(std::move(wake)) {
   const std::lock_guard lock(pool_.mutex_);
   Slot* slot = pool_.slot_of(*served_);
-  if (slot != nullptr && (brief_ || !slot->closing)) {
+  if (slot != nullptr && (!slot->closing || (brief_ && slot->runners > 0))) {
     grant(*this, *slot);
   } else {
     pool_.waiting_.push_back(this);
@@ -70,7 +70,10 @@ ModelPool::Lease::~Lease() {
   if (slot_ != nullptr) {
     --slot_->users;
     // Polling /slots or /props must not keep a model loaded.
-    if (!brief_) slot_->last_used = Clock::now();
+    if (!brief_) {
+      --slot_->runners;
+      slot_->last_used = Clock::now();
+    }
   }
   if (matters) pool_.changed_.notify_one();
 }
@@ -177,6 +180,7 @@ bool ModelPool::step(Lock& lock) {
   }
 
   std::vector<Slot*> closing;
+  const ServedModel* first_held = nullptr;
   std::vector<ModelHandle> wanted;
   for (const Lease* lease : waiting_) {
     if (std::count(wanted.begin(), wanted.end(), lease->served_) == 0) {
@@ -189,6 +193,7 @@ bool ModelPool::step(Lock& lock) {
       continue;
     }
     budget_.learn(served->plan, served->options);
+    if (first_held != nullptr && !leaves_room(*served, *first_held, closing)) continue;
     Findings& findings = findings_[served->path];
     const std::vector<Slot*> victims = victims_for(*served, findings.crowded_out);
     if (victims.empty()) {
@@ -209,7 +214,9 @@ bool ModelPool::step(Lock& lock) {
       unload(lock, *victims.front(), "to make room for " + served->name);
       return true;
     }
-    // Later requests may go ahead, but not by using these, or the wait might never end.
+    // Later requests may go ahead, but not by using these or their room, or the wait might never
+    // end.
+    if (first_held == nullptr) first_held = served.get();
     closing.insert(closing.end(), victims.begin(), victims.end());
   }
 
@@ -222,9 +229,12 @@ std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer
                                                      bool at_least_one) {
   std::vector<Slot*> order;
   for (Slot& slot : slots_) order.push_back(&slot);
-  std::sort(order.begin(), order.end(), [](const Slot* a, const Slot* b) {
-    return std::tuple(a->users > 0, a->last_used) > std::tuple(b->users > 0, b->last_used);
-  });
+  // By use alone, two busy models would take turns at closing, and neither would ever be idle.
+  const auto worth = [](const Slot* slot) {
+    return std::tuple(slot->users > 0, !slot->closing, slot->last_used);
+  };
+  std::sort(order.begin(), order.end(),
+            [&](const Slot* a, const Slot* b) { return worth(a) > worth(b); });
   // Each that can stay does, from the most worth keeping down.
   std::vector<const MemoryPlan*> staying;
   std::vector<Slot*> victims;
@@ -236,6 +246,16 @@ std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer
   }
   if (at_least_one && victims.empty() && !order.empty()) victims.push_back(order.back());
   return victims;
+}
+
+bool ModelPool::leaves_room(const ServedModel& other, const ServedModel& waiter,
+                            const std::vector<Slot*>& closing) const {
+  std::vector<const MemoryPlan*> staying = {&other.plan};
+  for (const Slot& slot : slots_) {
+    if (std::count(closing.begin(), closing.end(), &slot) == 0)
+      staying.push_back(&slot.model.memory());
+  }
+  return budget_.holds(waiter.plan, staying);
 }
 
 void ModelPool::load(Lock& lock, const ModelHandle& served) {
@@ -298,7 +318,10 @@ void ModelPool::settle(const ServedModel& served, Slot* slot, const std::string&
 
 void ModelPool::grant(Lease& lease, Slot& slot) {
   ++slot.users;
-  if (!lease.brief_) slot.keep.reset();
+  if (!lease.brief_) {
+    ++slot.runners;
+    slot.keep.reset();
+  }
   lease.slot_ = &slot;
   lease.wait_ = Clock::now() - lease.asked_;
   lease.settled_ = true;

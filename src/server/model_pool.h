@@ -38,7 +38,7 @@ class ModelPool {
   class Lease {
    public:
     /// `wake` is called if the lease is settled later than at once. A `brief` one runs nothing, so
-    /// it need not wait its turn for a model that is loaded.
+    /// it need not wait its turn for a model that is still running.
     Lease(ModelPool& pool, ModelHandle served, bool brief, Wake wake);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
@@ -97,6 +97,8 @@ class ModelPool {
     ModelHandle served;
     Model model;
     int users = 0;
+    /// Those of them that are not brief.
+    int runners = 0;
     Clock::time_point last_used = Clock::now();
     std::optional<Seconds> keep;
     /// Its room is wanted, so new requests wait until it has been unloaded and loaded again.
@@ -118,9 +120,12 @@ class ModelPool {
   void run();
   /// Does one thing that is due, and returns false if nothing is.
   bool step(Lock& lock);
-  /// The models whose room `newcomer` needs. Idle ones go before busy ones, and the least recently
-  /// used first.
+  /// The models whose room `newcomer` needs. Idle ones go before busy ones, then those that are
+  /// closing already, and then the least recently used.
   std::vector<Slot*> victims_for(const ServedModel& newcomer, bool at_least_one);
+  /// Whether `waiter` would still fit, once the `closing` models have gone, if `other` were loaded.
+  bool leaves_room(const ServedModel& other, const ServedModel& waiter,
+                   const std::vector<Slot*>& closing) const;
   void load(Lock& lock, const ModelHandle& served);
   void unload(Lock& lock, const Slot& slot, std::string_view why);
   Slot* slot_of(const ServedModel& served);

@@ -286,7 +286,7 @@ def test_odd_markdown_takes_linear_time(visit, server):
 
 def test_one_of_several_models_is_chosen_and_remembered(visit, start, script, model, tmp_path):
     other = harness.write_scripted(tmp_path / "other.gguf", [b"Elsewhere"])
-    several = start(script, "-m", model("nomic-embed", "Q8_0"), "-m", other, "-a", "<b>two")
+    several = start(other, "-a", "<b>two", "-m", model("nomic-embed", "Q8_0"), "-m", script)
     page = visit(several)
     choice = page.get_by_role("combobox", name="Model")
     expect(choice.locator("option")).to_have_text(["scripted", "<b>two"])

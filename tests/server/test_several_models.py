@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import select
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,23 @@ def sent(server, route, **body):
     return connection
 
 
+def running(server, name):
+    """A connection whose request runs until it is closed."""
+    before = server.metrics()[RUNNING]
+    connection = sent(server, "/completion", model=name, **ENDLESS)
+    wait_until(lambda: server.metrics()[RUNNING] == before + 1)
+    return connection
+
+
+def waiting(server, name, route="/completion"):
+    """A connection whose request is held back."""
+    before = server.metrics()[WAITING]
+    connection = sent(server, route, model=name, prompt="Q", temperature=0, n_predict=2)
+    assert not select.select([connection], [], [], 0.3)[0]
+    wait_until(lambda: server.metrics()[WAITING] == before + 1)
+    return connection
+
+
 def answer_from(connection):
     response = http.client.HTTPResponse(connection)
     response.begin()
@@ -65,8 +83,8 @@ def answer_from(connection):
 
 def test_every_protocol_goes_by_the_name(serve, files, model):
     server = serve(model("nomic-embed", "Q8_0"), *files[:2], "-a", "my/B:7b", "-t", 1)
-    assert offered(server) == ["nomic-embed-Q8_0", "Ada", "my/B:7b"]
-    assert server.get("/api/tags").json()["models"][2]["name"] == "my/B:7b"
+    assert offered(server) == ["my/B:7b", "Ada", "nomic-embed-Q8_0"]
+    assert server.get("/api/tags").json()["models"][0]["name"] == "my/B:7b"
     assert loaded(server) == []
     ask = {"messages": QUESTION, "input": "Q", "temperature": 0, "stream": False}
     for route in (
@@ -80,10 +98,10 @@ def test_every_protocol_goes_by_the_name(serve, files, model):
         "/api/chat",
     ):
         ask["prompt"] = None if route == "/v1/responses" else "Q"
-        for name, text in [("Ada", "Ada!"), ("my/B:7b", "Bea!"), (None, "Ada!"), ("", "Ada!")]:
+        for name, text in [("Ada", "Ada!"), ("my/B:7b", "Bea!"), (None, "Bea!"), ("", "Bea!")]:
             assert text in server.post(route, ask | {"model": name}).text
         unknown = server.post(route, ask | {"model": "Cyd"})
-        assert unknown.status_code == 404 and "Ada, my/B:7b" in unknown.text
+        assert unknown.status_code == 404 and "my/B:7b, Ada" in unknown.text
     for name in ("ADA", "ada:latest", "Ada.gguf", str(files[0])):
         assert said(server, name) == "Ada!"
     assert said(server, "bea") == "Bea!"
@@ -103,9 +121,17 @@ def test_a_lone_model_answers_to_any_name(serve, files):
     assert (loaded(server), said(server, None), loaded(server)) == ([], "Ada!", ["Ada"])
 
 
+def test_a_later_model_overrides_an_earlier_for_requests_that_name_none(serve, files, model):
+    server = serve(files[0], "-m", files[1], "-m", model("nomic-embed", "Q8_0"))
+    assert (offered(server)[0], said(server, None)) == ("Bea", "Bea!")
+    assert server.get("/api/v1/model").json() == {"result": "Bea"}
+
+
 def test_the_command_line(suri, serve, files, tmp_path):
     first = serve(None, "-a", "one", "-m", files[0], "-a", "two", "-m", files[1], files[2])
-    assert offered(first) == ["one", "two", "Cyd"]
+    assert offered(first) == ["Cyd", "two", "one"]
+    respelled = serve(files[0], "-m", f"{files[0].parent}/./Ada.gguf")
+    assert (offered(respelled), said(respelled, "gpt-4")) == (["Ada"], "Ada!")
     assert offered(serve(files[0], "-a", "one", "-a", "two")) == ["two"]
     twin = shutil.copy(files[1], tmp_path / "ada.gguf")
     empty = {"HF_HUB_CACHE": tmp_path / "none", "SURI_CACHE": tmp_path / "none"}
@@ -123,7 +149,7 @@ def test_the_command_line(suri, serve, files, tmp_path):
 def test_a_long_context_is_shared_out(serve, files, model):
     long = model(context=131072)
     for flags, context in [([], 131072), (["-m", files[0]], 32768)]:
-        assert serve(long, "-c", 0, *flags).get("/props").json()["n_ctx"] == context
+        assert serve(None, "-c", 0, *flags, long).get("/props").json()["n_ctx"] == context
 
 
 def test_the_least_recently_used_makes_room(cramped):
@@ -141,8 +167,7 @@ def test_the_least_recently_used_makes_room(cramped):
         steps = server.metrics()["llamacpp:n_decode_total"]
 
     # One that is in use stays, though it was asked for longest ago.
-    with sent(server, "/completion", model="Cyd", **ENDLESS):
-        wait_until(lambda: server.metrics()[RUNNING] == 1)
+    with running(server, "Cyd"):
         assert [said(server, name) for name in ("Bea", "Ada")] == ["Bea!", "Ada!"]
         assert sorted(loaded(server)) == ["Ada", "Cyd"]
 
@@ -150,19 +175,13 @@ def test_the_least_recently_used_makes_room(cramped):
 def test_a_request_waits_for_room_and_keeps_its_turn(cramped):
     server = cramped(1)
 
-    def waiting(name, count, route="/completion", **more):
-        connection = sent(server, route, model=name, prompt="Q", temperature=0, **more)
-        wait_until(lambda: server.metrics()[WAITING] == count)
-        return connection
-
-    with sent(server, "/completion", model="Ada", **ENDLESS) as busy:
-        wait_until(lambda: server.metrics()[RUNNING] == 1)
-        waiting("Cyd", 1).close()
+    with running(server, "Ada") as busy:
+        waiting(server, "Cyd").close()
         wait_until(lambda: server.metrics()[WAITING] == 0)
         assert said(server, "Ada") == "Ada!"
 
         server.ask("/api/generate", model="Ada", keep_alive=0)
-        with waiting("Bea", 1) as first, ThreadPoolExecutor() as pool:
+        with waiting(server, "Bea") as first, ThreadPoolExecutor() as pool:
             later = []
 
             def a_later_request_is_held():
@@ -178,6 +197,37 @@ def test_a_request_waits_for_room_and_keeps_its_turn(cramped):
     assert "Cyd (" not in server.output()
 
 
+def test_the_model_that_is_to_make_room_stays_the_same(cramped):
+    server = cramped(2)
+    one, two = running(server, "Ada"), running(server, "Ada")
+    with one, two, running(server, "Bea"), waiting(server, "Cyd") as first:
+        one.close()
+        wait_until(lambda: server.metrics()[RUNNING] == 2)
+        with waiting(server, "Ada") as second:
+            two.close()
+            assert [answer_from(c)["content"] for c in (first, second)] == ["Cyd!", "Ada!"]
+
+
+def test_later_models_go_ahead_only_if_they_leave_room(cramped, model):
+    server = cramped(2.2, model(layers=4), "-a", "large", model(layers=1), "-a", "small")
+    busy = running(server, "Ada")
+    with busy, waiting(server, "large") as first, waiting(server, "Bea") as second:
+        assert server.ask("/completion", model="small", prompt="Q", n_predict=1)
+        assert loaded(server) == ["small", "Ada"]
+        busy.close()
+        assert [answer_from(c)["model"] for c in (first, second)] == ["large", "Bea"]
+
+
+def test_tokenizing_cannot_keep_a_model_from_making_room(cramped):
+    server = cramped(1)
+    long = {"content": "\x01" * 600_000, "with_pieces": True}
+    with sent(server, "/tokenize", model="Ada", **long) as unread:
+        assert unread.recv(1)
+        with waiting(server, "Bea") as first, waiting(server, "Ada", "/tokenize") as second:
+            unread.close()
+            assert (answer_from(first)["content"], answer_from(second)) == ("Bea!", {"tokens": []})
+
+
 def test_a_crowd_gets_its_own_answers_from_one_place(cramped):
     server = cramped(1)
     names = ["Ada", "Bea", "Cyd"] * 4
@@ -188,12 +238,9 @@ def test_a_crowd_gets_its_own_answers_from_one_place(cramped):
 
 def test_a_waiting_request_is_answered_when_the_server_stops(cramped):
     server = cramped(1, "--drain-timeout", 0)
-    with sent(server, "/completion", model="Ada", **ENDLESS):
-        wait_until(lambda: server.metrics()[RUNNING] == 1)
-        with sent(server, "/api/generate", model="Bea", prompt="Q") as waiting:
-            wait_until(lambda: server.metrics()[WAITING] == 1)
-            server.process.send_signal(signal.SIGTERM)
-            assert "stopped" in answer_from(waiting)["error"]
+    with running(server, "Ada"), waiting(server, "Bea", "/api/generate") as held:
+        server.process.send_signal(signal.SIGTERM)
+        assert "stopped" in answer_from(held)["error"]
     assert server.process.wait(30) == 0
 
 
