@@ -23,9 +23,9 @@ Message read_chat_message(const Field& field) {
 
 }  // namespace
 
-Request read_settings(const Call& call, const Field& body) {
+Request read_settings(const Call& call, const Field& body, OddValues odd) {
   Request request = call.defaults;
-  read_sampling_fields(body.json(), call.model.vocabulary(), request);
+  read_sampling_fields(body.json(), call.model.vocabulary(), request, odd);
   request.max_tokens = body["max_output_tokens"].whole_or(request.max_tokens);
   return request;
 }

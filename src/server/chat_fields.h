@@ -11,7 +11,7 @@
 namespace suri::server {
 
 /// The server's defaults under the request's samplers, stop strings, length and grammar.
-Request read_settings(const Call& call, const Field& body);
+Request read_settings(const Call& call, const Field& body, OddValues odd = OddValues::ignored);
 
 /// Throws for a part of a message that is not text, such as an image.
 std::string_view read_text_part(const Field& part);

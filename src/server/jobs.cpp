@@ -10,7 +10,6 @@ namespace {
 /// How long an abort may lag behind the end of the generation that it was meant for.
 constexpr std::chrono::seconds kAbortLag{2};
 constexpr size_t kFinishedJobsKept = 32;
-constexpr size_t kMaxGenkeyBytes = 256;
 
 }  // namespace
 
@@ -19,7 +18,6 @@ Claim::Claim(const HttpRequest& request, const Field& body)
                     request.header("authorization"), "\n", request.header("x-api-key"))) {
   const Field genkey = body["genkey"];
   if (genkey) key = genkey.is_text() ? std::string(genkey.text()) : dump(genkey.json());
-  if (key.size() > kMaxGenkeyBytes) genkey.reject(concat("at most ", kMaxGenkeyBytes, " bytes"));
 }
 
 Job::Job(Jobs& jobs, Claim claim, bool abortable, Wake wake)

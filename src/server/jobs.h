@@ -39,6 +39,7 @@ class Job {
   Job& operator=(const Job&) = delete;
   ~Job();
 
+  const std::string& key() const { return claim_.key; }
   bool aborted() const { return aborted_; }
   /// Lets the job's client find `transcript`, and with a key for a while after the job ends.
   void publish(std::shared_ptr<Transcript> transcript);

@@ -144,6 +144,10 @@ void reject_field(std::string_view key, std::string_view expected) {
   throw Error("\"" + std::string(key) + "\" must be " + std::string(expected));
 }
 
+void pass_over(OddValues odd, std::string_view key, std::string_view expected) {
+  if (odd == OddValues::refused) reject_field(key, expected);
+}
+
 const Json* find_field(const Json& object, std::string_view key) {
   const auto found = object.find(key);
   return found == object.end() || found->is_null() ? nullptr : &*found;

@@ -28,6 +28,13 @@ bool is_utf8(const std::string& bytes);
 /// Throws the error for a field that holds something other than `expected`.
 [[noreturn]] void reject_field(std::string_view key, std::string_view expected);
 
+/// What becomes of a value that cannot be used, in a field that only some of a route's clients mean
+/// as this server does.
+enum class OddValues { ignored, refused };
+
+/// `reject_field`, unless such values are ignored.
+void pass_over(OddValues odd, std::string_view key, std::string_view expected);
+
 /// Null for a field that is absent or null.
 const Json* find_field(const Json& object, std::string_view key);
 

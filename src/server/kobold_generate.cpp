@@ -4,11 +4,12 @@
 #include <mutex>
 
 #include "server/chat_fields.h"
+#include "server/concat.h"
 #include "server/error_body.h"
 #include "server/instruct_tags.h"
 #include "server/kobold.h"
 #include "server/reply_fields.h"
-#include "server/request_fields.h"
+#include "server/sampler_order.h"
 #include "server/story.h"
 
 namespace suri::server {
@@ -26,6 +27,8 @@ namespace {
 
 /// KoboldCpp's number.
 constexpr int kListedAlternatives = 5;
+/// A key is kept with its transcript after the request has gone.
+constexpr size_t kMaxGenkeyBytes = 256;
 
 /// Chat's list and a text completion's lists together. Both arguments must outlast it.
 JsonText logprobs_object(const Vocabulary& vocabulary, const Choice& choice) {
@@ -105,9 +108,10 @@ std::vector<Token> story_prompt(const Vocabulary& vocabulary, const std::string&
   // A new story has no text, and a model needs a token to start from.
   if (whole.empty()) whole.push_back(vocabulary.bos().value_or(vocabulary.eos().value_or(0)));
   if (whole.size() <= room) return whole;
-  const std::vector<Token> kept = vocabulary.tokenize(memory, kWithSpecial);
-  const auto shared = std::mismatch(kept.begin(), kept.end(), whole.begin(), whole.end());
-  return fit_story(kept, {shared.second, whole.end()}, room, vocabulary);
+  // Apart, so that no token spans the two, and the memory's stay the same whatever follows them.
+  return fit_story(vocabulary.tokenize(memory, kWithSpecial),
+                   vocabulary.tokenize(story, {.add_special = false, .parse_special = true}), room,
+                   vocabulary);
 }
 
 /// Puts the tags in stop strings too, less the blanks around them, which a model may leave out.
@@ -125,11 +129,11 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   const Vocabulary& vocabulary = call.model.vocabulary();
   refuse_media(body["images"]);
   refuse_media(body["audio"]);
-  Request request = read_settings(call, body);
-  if (!request.sampling.order) {
-    static const Field usual = Field::parse(R"({"sampler_order": [6, 0, 1, 3, 4, 2, 5]})");
-    read_sampling_fields(usual.json(), vocabulary, request);
+  if (call.job->key().size() > kMaxGenkeyBytes) {
+    body["genkey"].reject(concat("at most ", kMaxGenkeyBytes, " bytes"));
   }
+  Request request = read_settings(call, body, OddValues::refused);
+  if (!request.sampling.order) set_kobold_order(request.sampling);
   request.ignore_eos = body["bypass_eos"].flag_or(false) || request.ignore_eos;
   request.render_special = body["render_special"].flag_or(request.render_special);
   const Field logprobs = body["logprobs"];

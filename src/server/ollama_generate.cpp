@@ -33,7 +33,7 @@ Request read_options(const Call& call) {
   const Field& body = call.body;
   const Field options = body["options"];
   if (options && !options.is_object()) options.reject("an object");
-  Request request = options ? read_settings(call, options) : call.defaults;
+  Request request = options ? read_settings(call, options, OddValues::refused) : call.defaults;
 
   const Field format = body["format"];
   if (format.is_object() || (format.is_text() && format.text() == "json")) {
@@ -86,18 +86,20 @@ Chat fitted_chat(const Call& call, const ChatRequest& whole, const Request& sett
   for (size_t i = 0; i < whole.messages.size(); ++i) {
     if (whole.messages[i].role == "user") turns.push_back(i);
   }
-  if (turns.size() < 2) return chat;
+  if (turns.empty()) return chat;
   const auto render_from = [&](size_t turn) {
     if (call.request.abandoned()) throw Error("the client has left");
     ChatRequest part = whole;
     const auto first = part.messages.begin() + static_cast<ptrdiff_t>(turns[turn]);
-    const auto is_dropped = [](const Message& message) { return message.role != "system"; };
+    const auto is_dropped = [](const Message& message) {
+      return message.role != "system" && message.role != "developer";
+    };
     part.messages.erase(std::remove_if(part.messages.begin(), first, is_dropped), first);
     return prepare_chat(call, std::move(part), settings);
   };
   // Doubling from the end first keeps the work in proportion to what fits.
   size_t fitting = 1;
-  size_t too_many = turns.size();
+  size_t too_many = turns.size() + 1;
   while (too_many - fitting > 1) {
     const size_t count = std::min(2 * fitting, (fitting + too_many) / 2);
     const bool fits = render_from(turns.size() - count).request.prompt.size() <= room;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "server/concat.h"
 #include "server/sampler_order.h"
 #include "suri/error.h"
 
@@ -146,8 +147,25 @@ void read_constraint(const Json& body, Request& request) {
   request.json_schema = schema != nullptr ? dump(*schema) : "";
 }
 
+/// SillyTavern sends the list as a string that holds its JSON.
+void read_breakers(const Json& body, std::vector<std::string>& breakers) {
+  constexpr std::string_view kKey = "dry_sequence_breakers";
+  const Json* field = find_field(body, kKey);
+  if (field != nullptr && field->is_string()) {
+    const std::string unwrapped =
+        concat("{\"", kKey, "\":", field->get_ref<const std::string&>(), "}");
+    const Json inner = is_json_object(unwrapped) ? parse_body(unwrapped) : Json::object();
+    const Json* list = find_field(inner, kKey);
+    const auto is_text = [](const Json& item) { return item.is_string(); };
+    if (list != nullptr && list->is_array() && std::all_of(list->begin(), list->end(), is_text)) {
+      return read_strings(inner, kKey, breakers);
+    }
+  }
+  read_strings(body, kKey, breakers);
+}
+
 // The fields from here on belong to one family of clients, and others use the same names for other
-// things. So a value of an unexpected type is passed over, and not refused.
+// things. So the route decides what becomes of an odd value.
 
 constexpr SamplerField<float> kExtraFields[] = {
     // Of several names for one option, the last wins.
@@ -163,56 +181,83 @@ constexpr SamplerField<float> kExtraFields[] = {
 
 /// The first `most` strings of 1 to `longest` bytes, from a list or a lone string.
 std::vector<std::string> strings_in(const Json& body, std::string_view key, size_t most,
-                                    size_t longest) {
+                                    size_t longest, OddValues odd) {
   const Json* field = find_field(body, key);
-  if (field == nullptr || field->is_object()) return {};
+  if (field == nullptr) return {};
+  const std::string expected =
+      concat("at most ", most, " strings, each of at most ", longest, " bytes");
+  if (field->is_object()) {
+    pass_over(odd, key, expected);
+    return {};
+  }
   std::vector<std::string> strings;
   for (const Json& item : *field) {
-    if (!item.is_string() || strings.size() == most) continue;
-    const auto& text = item.get_ref<const std::string&>();
-    if (!text.empty() && text.size() <= longest) strings.push_back(text);
+    const auto* text = item.get_ptr<const std::string*>();
+    if (text != nullptr && text->empty()) continue;
+    if (text != nullptr && text->size() <= longest && strings.size() < most) {
+      strings.push_back(*text);
+    } else {
+      pass_over(odd, key, expected);
+    }
   }
   return strings;
 }
 
-/// "custom_token_bans": a list of ids, or a string of them with commas between.
-void read_token_bans(const Json& body, const Vocabulary& vocabulary, SamplingOptions& options) {
-  const Json* field = find_field(body, "custom_token_bans");
+/// As in "logit_bias", ids outside the vocabulary are skipped.
+void read_token_bans(const Json& body, const Vocabulary& vocabulary, SamplingOptions& options,
+                     OddValues odd) {
+  constexpr std::string_view kKey = "custom_token_bans";
+  constexpr std::string_view kExpected =
+      "a list of token ids, or a string of them with commas between";
+  const Json* field = find_field(body, kKey);
   if (field == nullptr) return;
   const auto ban = [&](const Json& id) {
-    if (!id.is_number_integer() || !in_vocabulary(id.get<int64_t>(), vocabulary)) return;
+    if (!id.is_number_integer()) return pass_over(odd, kKey, kExpected);
+    if (!in_vocabulary(id.get<int64_t>(), vocabulary)) return;
     options.logit_bias.emplace_back(id.get<Token>(), -std::numeric_limits<float>::infinity());
   };
-  if (field->is_array()) std::for_each(field->begin(), field->end(), ban);
-  if (!field->is_string()) return;
-  std::istringstream ids(field->get<std::string>());
-  for (std::string id; std::getline(ids >> std::ws, id, ',');) {
-    ban(bias_target(id.erase(id.find_last_not_of(" \t\r\n") + 1)));
+  if (field->is_array()) {
+    std::for_each(field->begin(), field->end(), ban);
+  } else if (field->is_string()) {
+    std::istringstream ids(field->get<std::string>());
+    for (std::string id; std::getline(ids >> std::ws, id, ',');) {
+      if (!id.empty()) ban(bias_target(id.erase(id.find_last_not_of(" \t\r\n") + 1)));
+    }
+  } else {
+    pass_over(odd, kKey, kExpected);
   }
 }
 
-void read_extra_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
-  for (const auto& [key, member] : kExtraFields) {
+void read_extra_fields(const Json& body, const Vocabulary& vocabulary, Request& request,
+                       OddValues odd) {
+  const auto is_read = [&](std::string_view key, bool (Json::*has_type)() const) {
     const Json* field = find_field(body, key);
-    if (field != nullptr && field->is_number()) read_field(body, key, request.sampling.*member);
+    return field != nullptr && (odd == OddValues::refused || (field->*has_type)());
+  };
+  for (const auto& [key, member] : kExtraFields) {
+    if (is_read(key, &Json::is_number)) read_field(body, key, request.sampling.*member);
   }
-  read_sampler_order(body, request.sampling);
-  read_token_bans(body, vocabulary, request.sampling);
+  read_sampler_order(body, request.sampling, odd);
+  read_token_bans(body, vocabulary, request.sampling, odd);
 
-  // Clients share long lists, so like KoboldCpp this keeps what fits in the engine's limits. Beside
-  // one of them, another name's empty list is a settings form's blank.
-  const auto stops_in = [&](std::string_view key) { return strings_in(body, key, 1024, 4096); };
-  const auto phrases_in = [&](std::string_view key) { return strings_in(body, key, 4096, 256); };
+  // The limits are the engine's. Beside a list, another name's empty one is a settings form's
+  // blank.
+  const auto stops_in = [&](std::string_view key) {
+    return strings_in(body, key, 1024, 4096, odd);
+  };
+  const auto phrases_in = [&](std::string_view key) {
+    return strings_in(body, key, 4096, 256, odd);
+  };
   auto stops = stops_in("stop_sequence");
   if (!stops.empty() && stops_in(name_in(body, "stop")).empty()) request.stop = std::move(stops);
   auto phrases = phrases_in("banned_tokens");
   if (phrases.empty()) phrases = phrases_in("banned_strings");
   if (!phrases.empty()) request.banned_phrases = std::move(phrases);
 
-  const Json* bans_eos = find_field(body, "use_default_badwordsids");
-  if (bans_eos != nullptr && bans_eos->is_boolean() &&
-      find_field(body, name_in(body, "ignore_eos")) == nullptr) {
-    request.ignore_eos = bans_eos->get<bool>();
+  constexpr std::string_view kBansEos = "use_default_badwordsids";
+  if (find_field(body, name_in(body, "ignore_eos")) == nullptr &&
+      is_read(kBansEos, &Json::is_boolean)) {
+    read_field(body, kBansEos, request.ignore_eos);
   }
 }
 
@@ -251,13 +296,14 @@ std::vector<Token> read_tokens(const Json& value, std::string_view key,
   return tokens;
 }
 
-void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
+void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request,
+                          OddValues odd) {
   SamplingOptions& options = request.sampling;
   for (const auto& [key, member] : kRealFields)
     read_field(body, name_in(body, key), options.*member);
   for (const auto& [key, member] : kWholeFields)
     read_field(body, name_in(body, key), options.*member);
-  read_strings(body, "dry_sequence_breakers", options.dry_sequence_breakers);
+  read_breakers(body, options.dry_sequence_breakers);
   read_seed(body, name_in(body, "seed"), options.seed);
   read_logit_bias(body, vocabulary, options.logit_bias);
   read_field(body, name_in(body, "n_predict"), request.max_tokens);
@@ -265,7 +311,7 @@ void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Reques
   read_field(body, name_in(body, "ignore_eos"), request.ignore_eos);
   read_field(body, "cache_prompt", request.cache_prompt);
   read_constraint(body, request);
-  read_extra_fields(body, vocabulary, request);
+  read_extra_fields(body, vocabulary, request, odd);
 }
 
 Json generation_settings(const Request& request) {

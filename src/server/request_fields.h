@@ -18,8 +18,10 @@ void read_strings(const Json& body, std::string_view key, std::vector<std::strin
 
 /// Reads the fields that the protocols share, under any of their names, into `request`, which holds
 /// the defaults: the samplers and their order, seed, logit bias, banned tokens and phrases, length,
-/// stop strings, grammar or schema, `ignore_eos` and `cache_prompt`.
-void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request);
+/// stop strings, grammar or schema, `ignore_eos` and `cache_prompt`. `odd` governs the fields that
+/// come from Kobold, and llama.cpp's rarer samplers; a bad value of any other is always refused.
+void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request,
+                          OddValues odd = OddValues::ignored);
 
 /// The settings of `request`, under the names that requests use.
 Json generation_settings(const Request& request);

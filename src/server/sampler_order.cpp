@@ -29,6 +29,10 @@ constexpr StepNames kStepNames[] = {
     {SamplerStep::temperature, 't', {"temperature", "temp"}},
 };
 
+constexpr SamplerStep kByKoboldId[] = {
+    SamplerStep::top_k,   SamplerStep::top_a,       SamplerStep::top_p,    SamplerStep::tail_free,
+    SamplerStep::typical, SamplerStep::temperature, SamplerStep::penalties};
+
 using StepList = std::vector<SamplerStep>;
 
 template <class Items, class Item>
@@ -41,63 +45,77 @@ void add_step(StepList& steps, SamplerStep step) {
 }
 
 /// llama.cpp's "samplers": a list of names, or a string of letters.
-StepList read_named_order(const Json& body) {
+StepList read_named_order(const Json& body, OddValues odd) {
   StepList steps;
   const Json* field = find_field(body, "samplers");
-  if (field == nullptr || field->is_object()) return {};
+  if (field == nullptr) return steps;
+  const auto complain = [odd] {
+    pass_over(odd, "samplers",
+              R"(a list of known samplers, such as "top_k", or a string of their letters)");
+  };
+  const auto add = [&](const auto& is_meant) {
+    const auto* known = std::find_if(std::begin(kStepNames), std::end(kStepNames), is_meant);
+    if (known == std::end(kStepNames)) return complain();
+    add_step(steps, known->step);
+  };
   if (field->is_string()) {
     for (const char letter : field->get_ref<const std::string&>()) {
-      for (const StepNames& known : kStepNames) {
-        if (letter != '\0' && letter == known.letter) add_step(steps, known.step);
-      }
+      add([letter](const StepNames& known) { return letter != '\0' && letter == known.letter; });
     }
-    return steps;
-  }
-  for (const Json& item : *field) {
-    if (!item.is_string()) continue;
-    auto name = item.get<std::string>();
-    std::replace(name.begin(), name.end(), '-', '_');
-    for (const StepNames& known : kStepNames) {
-      if (!name.empty() && holds(known.names, name)) add_step(steps, known.step);
+  } else if (field->is_array()) {
+    for (const Json& item : *field) {
+      std::string name = item.is_string() ? item.get<std::string>() : "";
+      std::replace(name.begin(), name.end(), '-', '_');
+      add([&name](const StepNames& known) { return !name.empty() && holds(known.names, name); });
     }
+  } else {
+    complain();
   }
   return steps;
 }
 
-/// Kobold's "sampler_order". The steps that have no id go where KoboldCpp puts them.
-StepList read_numbered_order(const Json& body) {
-  using Step = SamplerStep;
-  constexpr Step kById[] = {Step::top_k,   Step::top_a,       Step::top_p,    Step::tail_free,
-                            Step::typical, Step::temperature, Step::penalties};
-  const Json* field = find_field(body, "sampler_order");
-  if (field == nullptr || !field->is_array()) return {};
+/// Kobold's "sampler_order".
+StepList read_numbered_order(const Json& body, OddValues odd) {
   StepList steps;
+  const Json* field = find_field(body, "sampler_order");
+  if (field == nullptr) return steps;
+  const auto complain = [odd] { pass_over(odd, "sampler_order", "a list of ids from 0 to 6"); };
+  if (!field->is_array()) {
+    complain();
+    return steps;
+  }
   for (const Json& id : *field) {
-    if (id.is_number_unsigned() && id.get<uint64_t>() < std::size(kById)) {
-      add_step(steps, kById[id.get<size_t>()]);
+    if (id.is_number_unsigned() && id.get<uint64_t>() < std::size(kByKoboldId)) {
+      add_step(steps, kByKoboldId[id.get<size_t>()]);
+    } else {
+      complain();
     }
   }
-  if (steps.empty()) return {};
-  // KoboldAI's older orders have six ids, and the penalty comes first.
-  if (!holds(steps, Step::penalties)) steps.insert(steps.begin(), Step::penalties);
-  for (const int id : {0, 1, 3, 4, 2, 5}) add_step(steps, kById[id]);
-  steps.insert(std::find(steps.begin(), steps.end(), Step::top_p) + 1, Step::min_p);
-  steps.insert(std::find(steps.begin(), steps.end(), Step::temperature) + 1, Step::top_n_sigma);
-  steps.insert(steps.begin(), Step::dry);
-  steps.push_back(Step::xtc);
   return steps;
 }
 
 }  // namespace
 
-void read_sampler_order(const Json& body, SamplingOptions& options) {
-  if (StepList named = read_named_order(body); !named.empty()) {
+void read_sampler_order(const Json& body, SamplingOptions& options, OddValues odd) {
+  if (StepList named = read_named_order(body, odd); !named.empty()) {
     options.order = std::move(named);
-  } else if (StepList numbered = read_numbered_order(body); !numbered.empty()) {
-    options.order = std::move(numbered);
-    // Its clients mean KoboldCpp's zero, which is the whole context. llama.cpp's is off.
-    if (options.dry_penalty_last_n == 0) options.dry_penalty_last_n = -1;
+  } else if (StepList numbered = read_numbered_order(body, odd); !numbered.empty()) {
+    set_kobold_order(options, std::move(numbered));
   }
+}
+
+void set_kobold_order(SamplingOptions& options, StepList steps) {
+  using Step = SamplerStep;
+  // KoboldAI's older orders have six ids, and the penalty comes first.
+  if (!holds(steps, Step::penalties)) steps.insert(steps.begin(), Step::penalties);
+  for (const int id : {0, 1, 3, 4, 2, 5}) add_step(steps, kByKoboldId[id]);
+  steps.insert(std::find(steps.begin(), steps.end(), Step::top_p) + 1, Step::min_p);
+  steps.insert(std::find(steps.begin(), steps.end(), Step::temperature) + 1, Step::top_n_sigma);
+  steps.insert(steps.begin(), Step::dry);
+  steps.push_back(Step::xtc);
+  options.order = std::move(steps);
+  // Its clients mean KoboldCpp's zero, which is the whole context. llama.cpp's is off.
+  if (options.dry_penalty_last_n == 0) options.dry_penalty_last_n = -1;
 }
 
 Json sampler_names(const SamplingOptions& options) {

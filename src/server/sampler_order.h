@@ -1,13 +1,18 @@
 #pragma once
 
+#include <vector>
+
 #include "server/json.h"
 #include "suri/sampling.h"
 
 namespace suri::server {
 
 /// Reads llama.cpp's "samplers", or else Kobold's "sampler_order", once the other options have been
-/// read. Whatever names no step is passed over, and a field that names none counts as absent.
-void read_sampler_order(const Json& body, SamplingOptions& options);
+/// read. A field that names no step counts as absent.
+void read_sampler_order(const Json& body, SamplingOptions& options, OddValues odd);
+
+/// Orders the steps as KoboldCpp would, given those that a "sampler_order" names, if any.
+void set_kobold_order(SamplingOptions& options, std::vector<SamplerStep> steps = {});
 
 /// The steps' names, as "samplers" takes them.
 Json sampler_names(const SamplingOptions& options);

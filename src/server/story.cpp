@@ -20,6 +20,10 @@ uint64_t hash_of_run(std::span<const Token> tokens) {
   return hash;
 }
 
+bool starts_inside_character(std::span<const Token> tokens, const Vocabulary& vocabulary) {
+  return !tokens.empty() && (vocabulary.piece(tokens.front())[0] & 0xC0) == 0x80;
+}
+
 /// Of all the places where the story may start, this takes the one whose next tokens have the
 /// least hash. That place goes on winning until the story outgrows it or a lesser comes within
 /// reach. Counting steps from the story's start would not do: clients drop old text themselves, a
@@ -32,9 +36,7 @@ std::span<const Token> stable_tail(std::span<const Token> story, size_t room,
   for (size_t length = room; length > room / 2; --length) {
     const std::span<const Token> tail = story.last(length);
     const uint64_t hash = hash_of_run(tail);
-    if (hash >= least) continue;
-    const bool splits_character = (vocabulary.piece(tail.front())[0] & 0xC0) == 0x80;
-    if (splits_character) continue;
+    if (hash >= least || starts_inside_character(tail, vocabulary)) continue;
     least = hash;
     best = length;
   }
@@ -58,6 +60,7 @@ std::vector<Token> fit_story(std::span<const Token> memory, std::span<const Toke
   memory = memory.subspan(bos.size());
   const size_t least_story = std::min({story.size(), kLeastStoryTokens, room});
   memory = memory.last(std::min(memory.size(), room - least_story));
+  while (starts_inside_character(memory, vocabulary)) memory = memory.subspan(1);
   story = stable_tail(story, room - memory.size(), vocabulary);
   tokens.insert(tokens.end(), memory.begin(), memory.end());
   tokens.insert(tokens.end(), story.begin(), story.end());

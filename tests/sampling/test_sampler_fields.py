@@ -93,6 +93,15 @@ def test_orders(server):
     assert settings(server, dry_penalty_last_n=0, sampler_order=[6])["dry_penalty_last_n"] == -1
 
 
+def test_breakers_may_come_as_a_string_of_json(server):
+    for given, breakers in [
+        (r'["\n", ":", "\"", ""]', ["\n", ":", '"']),
+        ("[]", []),
+        *((plain, [plain]) for plain in ("[", "[1]", '"a"', "null", "[" * 99 + "]" * 99)),
+    ]:
+        assert settings(server, dry_sequence_breakers=given)["dry_sequence_breakers"] == breakers
+
+
 def test_bans_and_stops(server):
     assert set(text(server)) & set("ab")
     for bans in ("97,98", " 97 ,, x, 98\n, -1, 99999999999999999999", [97, "c", 98, 10**9]):

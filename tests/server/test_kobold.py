@@ -150,7 +150,6 @@ def test_errors(story, writer):
         ({"prompt": "a", "memory": 1}, "memory"),
         ({"prompt": "a", "images": ["AAAA"]}, "only text"),
         ({"prompt": "a", "grammar": "root ::= ("}, "grammar"),
-        ({"prompt": "a", "genkey": "k" * 999}, "genkey"),
     ]:
         for route in (GENERATE, STREAM):
             reply = story.post(route, body)
@@ -162,6 +161,50 @@ def test_errors(story, writer):
     last = writer.events(STREAM, prompt="Q", **DEAD_END)[-1]
     assert (reply.status_code, last["finish_reason"]) == (500, "error")
     assert last["detail"] == reply.json()["detail"]
+
+
+def test_odd_values_are_refused_here_and_ignored_elsewhere(story):
+    for field, value in [
+        ("genkey", "k" * 257),
+        ("banned_tokens", ["z" * 257]),
+        ("banned_tokens", list(map(str, range(4097)))),
+        ("banned_strings", [7]),
+        ("stop_sequence", ["z" * 4097]),
+        ("stop_sequence", list(map(str, range(1025)))),
+        ("stop_sequence", {"a": 1}),
+        ("top_a", "0.2"),
+        ("tfs", [1]),
+        ("sampler_order", [6, 7]),
+        ("sampler_order", "6,0"),
+        ("samplers", ["top_q"]),
+        ("samplers", "k?"),
+        ("samplers", 1),
+        ("custom_token_bans", "5, six"),
+        ("custom_token_bans", 5),
+        ("use_default_badwordsids", "yes"),
+    ]:
+        body = {"prompt": "Q", "max_tokens": 1, field: value}
+        for route in (GENERATE, STREAM):
+            reply = story.post(route, body)
+            assert (reply.status_code, reply.json()["detail"]["type"]) == (400, "bad_input"), field
+            assert f'"{field}" must be' in reply.json()["detail"]["msg"]
+        assert story.post("/v1/completions", body).ok, field
+
+    full = {
+        "banned_tokens": ["", "z" * 256, *map(str, range(4095))],
+        "stop_sequence": ["z" * 4096, *map(str, range(1023)), ""],
+        "custom_token_bans": "5,, 99999999,",
+    }
+    blank = {"banned_strings": [], "sampler_order": [], "custom_token_bans": "", "tfs": None}
+    for fields in (full, blank):
+        assert result(story, **CLASSIC | fields, max_length=1)["text"] == "Once"
+
+
+def test_koboldcpps_flags(serve, model):
+    flags = ["--contextsize", 777, "--gpulayers", -1, "--blasbatchsize", -1, "--threads", 1]
+    assert serve(model(), "-c", 99, *flags).get("/api/extra/true_max_context_length").json() == {
+        "value": 777
+    }
 
 
 def test_logprobs_are_listed_and_kept_for_their_key(writer):
@@ -199,6 +242,20 @@ def test_memory_goes_before_the_story_and_survives_trimming(writer):
     kept = memory + whole[len(memory) - cut["prompt_tokens"] :]
     tops = [top["logprob"] for top in cut["logprobs"]["content"][0]["top_logprobs"]]
     assert tops == list(writer.logprobs(kept, 5).values())
+
+
+@pytest.mark.parametrize("context", [40, 41, 42])
+def test_a_long_memory_loses_whole_characters_and_doubles_no_text(writer, context):
+    def ids(text):
+        return writer.ask("/api/extra/tokencount", prompt=text)["ids"]
+
+    assert len(ids("猫")) == 3 and len(ids("ab")) == 1
+    ask = {"max_context_length": context, "max_length": 1, "logprobs": True}
+    cut = result(writer, memory="猫" * 50 + " a", prompt="b", **SAMPLED | ask)
+    end = ids(" a") + ids("b")
+    kept = ids("猫" * ((context - 1 - len(end)) // 3)) + end
+    tops = [top["logprob"] for top in cut["logprobs"]["content"][0]["top_logprobs"]]
+    assert (cut["prompt_tokens"], tops) == (len(kept), list(writer.logprobs(kept, 5).values()))
 
 
 def test_any_sizes_leave_room_for_a_reply(writer):
@@ -272,6 +329,8 @@ def test_an_abort_with_no_body_stops_only_what_it_must_mean(writer):
         wait_until(lambda: writer.metrics()[RUNNING] == 1)
         assert writer.post(ABORT).json() == NO
     settle(writer)
-    with begun(writer, "/completion"):
-        assert writer.post(ABORT).json() == NO
-    settle(writer)
+    # These are some other program's.
+    for route in ("/completion", "/v1/chat/completions"):
+        with begun(writer, route, messages=QUESTION):
+            assert writer.post(ABORT).json() == NO
+        settle(writer)

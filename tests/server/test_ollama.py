@@ -56,8 +56,8 @@ def server(build_dir, model, tmp_path_factory):
     files["embedder"] = model("nomic-embed", "Q8_0")
     files["coder"] = with_fim_tokens(model(), folder / "coder.gguf")
     named = [word for name, path in files.items() for word in ("-m", path, "-a", name)]
-    flags = ["-a", "dice", *named, "-t", 1, "-c", 1024, *template_flags(folder)]
-    with harness.Server([build_dir / "suri", "serve"], model(), *flags) as started:
+    flags = [*named, "-m", model(), "-a", "dice", "-t", 1, "-c", 1024, *template_flags(folder)]
+    with harness.Server([build_dir / "suri", "serve"], None, *flags) as started:
         yield started
         started.stop()
 
@@ -82,7 +82,7 @@ def test_models_are_described_without_loading_them(server, client, model):
     version = server.get("/api/version").json()["version"]
     assert all(part.isdigit() for part in version.split("."))
     listed = client.list().models
-    assert [entry.model for entry in listed[:2]] == ["dice:latest", "tale:latest"]
+    assert [entry.model for entry in listed[:2]] == ["dice:latest", "coder:latest"]
     assert (listed[0].size, listed[0].details.family) == (model().stat().st_size, "llama")
     assert abs(listed[0].modified_at.timestamp() - model().stat().st_mtime) < 1
     assert len({entry.digest for entry in listed}) == len(listed)
@@ -241,6 +241,14 @@ def test_a_long_conversation_loses_its_oldest_turns(server, client):
     assert raw.prompt_eval_count <= 1024 - 40 and raw.eval_count == 40
 
 
+def test_a_long_greeting_goes_and_instructions_stay(server, client):
+    rules = {"role": "developer", "content": "Be brief."}
+    greeting = {"role": "assistant", "content": sentence(2000)}
+    reply = client.chat("dice", [rules, greeting, *QUESTION], options=DICE)
+    expected = fingerprint(server, [rules, *QUESTION])
+    assert (reply.prompt_eval_count, reply.message.content) == expected
+
+
 def test_a_last_message_of_the_assistants_is_continued(server, client):
     messages = [*QUESTION, {"role": "assistant", "content": "Well,"}]
     reply = client.chat("dice", messages, options=DICE)
@@ -304,7 +312,7 @@ def test_refusals(client):
     picture = {"role": "user", "content": "This?", "images": [b"\x89PNG"]}
     for status, cause, call in [
         (404, '"llama9" not found', lambda: client.chat("llama9", QUESTION)),
-        (404, "dice, tale", lambda: client.show("llama9")),
+        (404, "dice, coder", lambda: client.show("llama9")),
         (400, "only text", lambda: client.chat("tale", [picture])),
         (400, "only text", lambda: client.generate("tale", "Q", images=[b"\x89PNG"])),
         (400, "encoder", lambda: client.chat("embedder", QUESTION)),
@@ -317,6 +325,7 @@ def test_refusals(client):
         ),
         (400, "no {{ end", lambda: client.generate("tale", "Q", template="{{ if .System }}")),
         (400, "context", lambda: client.generate("tale", "Q", context=[-1])),
+        (400, "top_a", lambda: client.generate("tale", "Q", options={"top_a": "0.1"})),
         (400, "keep_alive", lambda: client.generate("tale", keep_alive="soon")),
         (400, "keep_alive", lambda: client.generate("tale", keep_alive="1..5s")),
         (501, "suri pull", lambda: client.pull("llama9")),
