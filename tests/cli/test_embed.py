@@ -45,6 +45,7 @@ def vectors(rows):
     return np.array([row["embedding"] for row in rows], np.float32)
 
 
+@pytest.mark.slow
 def test_results_keep_their_order_whatever_shares_a_batch(embed, expected):
     rows = embed("-b", 7, input=CLEAN * 300)
     assert [row["index"] for row in rows] == list(range(900))

@@ -36,8 +36,8 @@ std::vector<float> make_rows(int peaks) {
 /// The mean of the middle half of the times, which an interruption does not disturb.
 double microseconds(const SamplingOptions& options, const std::vector<float>& rows) {
   suri::Sampler sampler(options, kVocabulary, nullptr);
-  std::vector<suri::Token> history;
-  for (suri::Token token = 0; token < 1000; ++token) history.push_back(token * 151);
+  std::vector<suri::Token> history(1000);
+  for (int i = 0; i < std::ssize(history); ++i) history[i] = i * 151;
   std::vector<float> logits(kVocabulary);
   std::vector<double> times;
   for (size_t draw = 0; draw < kDraws; ++draw) {

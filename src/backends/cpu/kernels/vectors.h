@@ -130,14 +130,14 @@ constexpr int interleaved_lane(int lane) {
 /// Row `i`, lane `j` goes to row `j`, lane `i`.
 template <int Run = 1>
 SURI_INLINE void transpose(std::array<Ints, kLanes>& rows) {
+  constexpr int kApart = Run < 4 ? 1 : 4;  // the two rows that a pair becomes
   std::array<Ints, kLanes> mixed;
   SURI_UNROLL
   for (int pair = 0; pair < kLanes / 2; ++pair) {
     const int from = pair / Run * 2 * Run + pair % Run;
     const int to = Run < 4 ? 2 * pair : pair;
     mixed[to] = shuffle<interleaved_lane<Run, 0>>(rows[from], rows[from + Run]);
-    mixed[to + (Run < 4 ? 1 : Run)] =
-        shuffle<interleaved_lane<Run, 1>>(rows[from], rows[from + Run]);
+    mixed[to + kApart] = shuffle<interleaved_lane<Run, 1>>(rows[from], rows[from + Run]);
   }
   rows = mixed;
   if constexpr (2 * Run < kLanes) transpose<2 * Run>(rows);
