@@ -29,6 +29,7 @@ LAYERS: dict[str, list[str]] = {
 }
 # Every layer may include these public headers, but only API_USERS may include the others.
 VALUE_HEADERS = {
+    "cancel.h",
     "chat.h",
     "embedding.h",
     "error.h",

@@ -27,6 +27,11 @@ struct EmbeddingRequest {
   bool normalize = true;
   /// Cut an input that is longer than the context, instead of refusing it.
   bool truncate = false;
+  /// The text of a control token in an input is that token.
+  bool parse_special = true;
+  /// Which of the model's prompts, such as "query", goes before each text. Unset is the model's
+  /// default one, if it has one, and empty is none.
+  std::optional<std::string> prompt_name;
 };
 
 struct RerankRequest {

@@ -51,6 +51,17 @@ struct Request {
   /// the engine's thread, so every request waits for it and it must wait for none. What it throws
   /// fails this request alone. It is called again where a banned phrase sends the reply back.
   std::function<bool(std::span<const Token> tokens, std::span<float> logits)> steer;
+  /// Cached work is shared only between requests with the same namespace. Give each user one, since
+  /// a cache hit shows, in its counts and its speed, that someone has sent that prompt.
+  std::string cache_namespace;
+};
+
+/// Makes several replies of one `Request`.
+struct Fanout {
+  /// If there are any, they take the place of the request's prompt.
+  std::vector<std::vector<Token>> prompts;
+  /// Replies to each prompt. A given seed rises by one from each to the next.
+  int choices = 1;
 };
 
 struct GeneratedToken {
@@ -126,6 +137,9 @@ class Generation {
   Update finish();
   /// Ends the request within one step, with `FinishReason::cancelled`.
   void cancel();
+  /// About how much memory it holds while it waits to run: its prompt, and its part of what was
+  /// compiled from the request.
+  uint64_t held_bytes() const;
 
  private:
   std::shared_ptr<Channel> channel_;

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "suri/cancel.h"
 #include "suri/chat.h"
 #include "suri/embedding.h"
 #include "suri/generation.h"
@@ -30,6 +31,10 @@ struct ModelInfo {
   std::vector<std::pair<std::string, int>> weight_types;
   /// Every key with its value as text, in the file's order. Long arrays are abridged.
   std::vector<std::pair<std::string, std::string>> metadata;
+  /// `path`, and the later parts of a split model.
+  std::vector<std::filesystem::path> files;
+  /// `sampling.over()` is what a request should start from.
+  SamplingDefaults sampling;
 };
 
 /// A model's tokenizer and chat template. It needs no weights, and is safe to share between
@@ -101,6 +106,10 @@ class Model {
   /// whenever there is an update to take; it must return quickly and must not use the generation.
   /// It is not called once the generation is destroyed.
   Generation generate(Request request, std::function<void()> on_update = {});
+  /// Queues several replies as one request, and returns the choices of each prompt in turn. They
+  /// share what is compiled from `request`, and take turns with the requests that come later.
+  std::vector<Generation> generate_all(Request request, Fanout fanout,
+                                       const std::function<void()>& on_update = {});
 
   /// These queue a request, or throw if any of its inputs is invalid. `on_ready` is called once,
   /// under the terms of `on_update`; for a request with no inputs, before the call returns.

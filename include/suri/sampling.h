@@ -82,5 +82,24 @@ struct SamplingOptions {
   std::optional<std::vector<SamplerStep>> order;
 };
 
+/// The settings that a model's publisher recommends, in the file's `general.sampling.*` keys.
+struct SamplingDefaults {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<int> repeat_last_n;
+  std::optional<float> repeat_penalty;
+  std::optional<float> xtc_probability;
+  std::optional<float> xtc_threshold;
+  std::optional<int> mirostat;
+  std::optional<float> mirostat_tau;
+  std::optional<float> mirostat_eta;
+  std::optional<std::vector<SamplerStep>> order;
+
+  /// `usual`, with the settings that the file states in place of its own.
+  SamplingOptions over(SamplingOptions usual = {}) const;
+};
+
 }  // namespace suri
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/description.h"
 #include "api/setup.h"
 #include "api/source.h"
 #include "api/speculation.h"
@@ -83,15 +84,30 @@ int Model::embedding_width() const {
 }
 
 Generation Model::generate(Request request, std::function<void()> on_update) {
+  return std::move(generate_all(std::move(request), {}, on_update).front());
+}
+
+std::vector<Generation> Model::generate_all(Request request, Fanout fanout,
+                                            const std::function<void()>& on_update) {
   if (!can_generate()) {
     fail("this model is an encoder: it makes embeddings, and cannot generate text");
   }
-  const auto channel = std::make_shared<Channel>(std::move(on_update));
+  if (fanout.prompts.empty()) fanout.prompts.push_back(std::move(request.prompt));
   std::vector<std::unique_ptr<Task>> tasks;
-  tasks.push_back(make_generation_task(std::move(request), state_->tokenizer(),
-                                       state_->grammar_tokens, state_->limits, channel));
+  std::vector<Generation> generations;
+  for (const std::vector<Token>& prompt : fanout.prompts) {
+    for (int i = 0; i < fanout.choices; ++i) {
+      Request one = request;
+      one.prompt = prompt;
+      if (one.sampling.seed) *one.sampling.seed += i;
+      const auto channel = std::make_shared<Channel>(on_update);
+      tasks.push_back(make_generation_task(std::move(one), state_->tokenizer(),
+                                           state_->grammar_tokens, state_->limits, channel));
+      generations.emplace_back(channel);
+    }
+  }
   state_->engine.submit(std::move(tasks));
-  return Generation(channel);
+  return generations;
 }
 
 PendingEmbeddings Model::embed(const EmbeddingRequest& request, std::function<void()> on_ready) {

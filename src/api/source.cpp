@@ -1,8 +1,5 @@
 #include "api/source.h"
 
-#include <algorithm>
-#include <map>
-
 #include "base/log.h"
 #include "convert/convert.h"
 #include "hub/hub.h"
@@ -53,30 +50,6 @@ Gguf open_model_to_load(const std::string& source, const LoadOptions& options) {
         printable(assignment.substr(0, assignment.find('='))));
   }
   return file;
-}
-
-ModelInfo describe_model(const Gguf& file) {
-  const Metadata& metadata = file.metadata;
-  ModelInfo info{
-      .path = file.path,
-      .name = printable(metadata.text("general.name").value_or(file.path.stem().native())),
-      .architecture = printable(metadata.text("general.architecture").value_or("")),
-      .file_bytes = file.file_bytes};
-  std::map<std::string_view, uint64_t> bytes;
-  std::map<std::string_view, int> tensors;
-  for (const Tensor& tensor : file.tensors) {
-    const TypeInfo& type = type_info(tensor.type);
-    info.parameters += tensor.data.size() / type.block_bytes * type.block_values;
-    bytes[type.name] += tensor.data.size();
-    ++tensors[type.name];
-  }
-  info.weight_types.assign(tensors.begin(), tensors.end());
-  std::stable_sort(info.weight_types.begin(), info.weight_types.end(),
-                   [&](const auto& a, const auto& b) { return bytes[a.first] > bytes[b.first]; });
-  for (const std::string_view key : metadata.keys()) {
-    info.metadata.emplace_back(printable(key), metadata.describe(key));
-  }
-  return info;
 }
 
 std::string_view version() { return SURI_VERSION; }

@@ -14,8 +14,6 @@ Gguf open_model(const std::string& source, const LoadOptions& options);
 /// times, but loads it once.
 Gguf open_model_to_load(const std::string& source, const LoadOptions& options);
 
-ModelInfo describe_model(const Gguf& file);
-
 /// Returns `work()`, putting the file's name before any error that it throws.
 template <class Work>
 auto naming(const Gguf& file, const Work& work) {

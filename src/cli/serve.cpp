@@ -48,7 +48,8 @@ void serve_command(const Arguments& arguments) {
     if (model.can_generate()) require_generation(model, arguments.request);
     return model;
   };
-  server::Server server(with_keys_from_environment(arguments.server), arguments.request,
+  const auto defaults = [&arguments](const ModelInfo& /*model*/) { return arguments.request; };
+  server::Server server(with_keys_from_environment(arguments.server), defaults,
                         {load, note, show_progress});
   try {
     server.open(sources, arguments.load);

@@ -229,6 +229,7 @@ Gguf Gguf::open(const std::filesystem::path& path) {
     std::move(part.tensors.begin(), part.tensors.end(), std::back_inserter(model.tensors));
   };
   for (int64_t number = 0; number < named.count; ++number) {
+    model.parts.push_back(number == named.number ? path : sibling_path(path, named, number));
     if (number == named.number) {
       add(named);
     } else {

@@ -40,6 +40,8 @@ struct Gguf {
 
   /// The first part.
   std::filesystem::path path;
+  /// Every part, in order.
+  std::vector<std::filesystem::path> parts;
   uint64_t file_bytes = 0;
   Metadata metadata;
   /// In the order of the files.

@@ -104,13 +104,16 @@ std::string Access::check_origin(const HttpRequest& request) const {
          "Access-Control-Allow-Private-Network: true\r\nAccess-Control-Max-Age: 600\r\n";
 }
 
-bool Access::admits(const HttpRequest& request) const {
-  bool accepted = keys_.empty();
-  for (const std::string& key : keys_) {
-    accepted |= equals_key(bearer_token(request.header("authorization")), key);
-    accepted |= equals_key(request.header("x-api-key"), key);
+std::optional<std::string> Access::client(const HttpRequest& request) const {
+  if (keys_.empty()) return "";
+  std::optional<std::string> found;
+  for (const std::string_view offered :
+       {request.header("x-api-key"), bearer_token(request.header("authorization"))}) {
+    for (const std::string& key : keys_) {
+      if (equals_key(offered, key)) found = key;
+    }
   }
-  return accepted;
+  return found;
 }
 
 void Access::check_key(const HttpRequest& request) const {

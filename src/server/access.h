@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,8 +24,10 @@ class Access {
   /// Throws 403 if a page from an origin that is not allowed sent the request. Returns the header
   /// lines that let a page from an allowed one send it and read the response.
   std::string check_origin(const HttpRequest& request) const;
-  /// False if there are keys and the request has none of them.
-  bool admits(const HttpRequest& request) const;
+  /// The key that the request carries, which is what tells one client from another. It is empty if
+  /// the server has no keys, and absent if the request has none of them.
+  std::optional<std::string> client(const HttpRequest& request) const;
+  bool admits(const HttpRequest& request) const { return client(request).has_value(); }
   /// Throws 401 unless it `admits` the request.
   void check_key(const HttpRequest& request) const;
 

@@ -221,7 +221,7 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
     throw Error(concat("prompt is too long: ", tokens, " tokens > ", context - 1,
                        " maximum, in a context of ", context));
   }
-  return generate_reply(call, {{std::move(chat.request), std::move(chat.parser)}},
+  return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
                         body["stream"].flag_or(false),
                         std::make_unique<MessagesFormat>(call.model_name, tokens));
 }

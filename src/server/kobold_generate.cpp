@@ -162,7 +162,7 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   request.max_tokens = std::min(length, context - static_cast<int>(request.prompt.size()));
 
   auto format = std::make_unique<StoryFormat>(call, request.top_logprobs.has_value());
-  return generate_reply(call, {{std::move(request)}}, stream, std::move(format));
+  return generate_reply(call, {std::move(request)}, stream, std::move(format));
 }
 
 /// Writes the log-probabilities that a transcript had when it was asked for them.

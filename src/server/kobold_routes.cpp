@@ -55,7 +55,8 @@ std::unique_ptr<Responder> model_name(const Inquiry& inquiry) {
 }
 
 std::unique_ptr<Responder> max_length(const Inquiry& inquiry) {
-  return one_member("value", default_length(inquiry.defaults, context_of(inquiry)));
+  const Request defaults = inquiry.defaults(inquiry.catalog.find(inquiry.wanted)->info);
+  return one_member("value", default_length(defaults, context_of(inquiry)));
 }
 
 std::unique_ptr<Responder> max_context(const Inquiry& inquiry) {

@@ -62,6 +62,7 @@ class CompletionResponder final : public Responder {
       : vocabulary_(call.model.vocabulary()),
         model_name_(call.model_name),
         metrics_(call.metrics),
+        client_(call.client),
         shape_(std::move(shape)),
         lines_(shape_.min_indent, shape_.max_milliseconds),
         with_probabilities_(request.top_logprobs.has_value()),
@@ -102,7 +103,7 @@ class CompletionResponder final : public Responder {
 
     finished_ = true;
     Summary& summary = *update->summary;
-    metrics_.record(summary);
+    metrics_.record(summary, client_);
     if (lines_.reached()) summary.reason = FinishReason::max_tokens;
     if (summary.reason == FinishReason::error || summary.reason == FinishReason::cancelled) {
       if (!shape_.stream) throw HttpError(500, summary.detail);
@@ -184,6 +185,7 @@ class CompletionResponder final : public Responder {
   const Vocabulary& vocabulary_;
   const std::string& model_name_;
   Metrics& metrics_;
+  std::string client_;
   ReplyShape shape_;
   LineLimits lines_;
   bool with_probabilities_;

@@ -5,7 +5,7 @@
 
 namespace suri::server {
 
-void Metrics::record(const Summary& summary) {
+void Metrics::record(const Summary& summary, const std::string& /*client*/) {
   const std::lock_guard lock(mutex_);
   last_ = summary;
   last_finished_ = std::chrono::steady_clock::now();

@@ -12,7 +12,8 @@ namespace suri::server {
 /// Totals over the generations that have finished. Safe to use from any thread.
 class Metrics {
  public:
-  void record(const Summary& summary);
+  /// For `client`, see `Access`.
+  void record(const Summary& summary, const std::string& client);
 
   /// These totals and `now`, in Prometheus's text format.
   std::string report(const Activity& now) const;

@@ -115,7 +115,7 @@ std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with
   auto format =
       std::make_unique<LinesFormat>(call, shape_of(call.request), request.top_logprobs.has_value(),
                                     with_context ? std::optional(request.prompt) : std::nullopt);
-  return generate_reply(call, {std::move(prompt)}, call.body["stream"].flag_or(true),
+  return generate_reply(call, std::move(prompt), call.body["stream"].flag_or(true),
                         std::move(format));
 }
 

@@ -146,7 +146,8 @@ std::unique_ptr<Responder> show(const Inquiry& inquiry) {
   const std::string source =
       concat(vocabulary.chat_template(), inserts ? "{#- It also takes a .Suffix #}" : "");
   std::string parameters = concat("num_ctx ", (resident ? resident->plan : model->plan).context);
-  for (const std::string& stop : inquiry.defaults.stop) parameters += "\nstop " + json_string(stop);
+  const Request defaults = inquiry.defaults(model->info);
+  for (const std::string& stop : defaults.stop) parameters += "\nstop " + json_string(stop);
   return respond_json(
       JsonText::object({{"modelfile", concat("FROM ", model->path.native(), "\n")},
                         {"parameters", parameters},

@@ -98,9 +98,9 @@ std::unique_ptr<Responder> openai_chat(const Call& call) {
   settings.top_logprobs = read_top_logprobs(body);
   Chat chat = prepare_chat(call, read_chat_conversation(body), std::move(settings));
   const size_t count = read_choice_count(call, body, chat.request, 1);
-  return generate_reply(call, {{std::move(chat.request), std::move(chat.parser)}},
-                        body["stream"].flag_or(false),
-                        std::make_unique<ChatFormat>(call, body, count), count);
+  return generate_reply(
+      call, {std::move(chat.request), std::move(chat.parser)}, body["stream"].flag_or(false),
+      std::make_unique<ChatFormat>(call, body, count), {.choices = static_cast<int>(count)});
 }
 
 std::unique_ptr<Responder> apply_template(const Call& call) {

@@ -79,19 +79,19 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
   const size_t prompts = several ? given.size() : 1;
   const size_t count = read_choice_count(call, body, settings, prompts);
   std::vector<Echo> echoes(prompts);
-  std::vector<ReplyPrompt> requests;
+  Fanout fanout{.choices = static_cast<int>(count)};
   for (size_t i = 0; i < prompts; ++i) {
     const Field prompt = several ? given.item(i) : given;
-    settings.prompt = read_completion_prompt(vocabulary, prompt, body);
+    const std::vector<Token>& tokens =
+        fanout.prompts.emplace_back(read_completion_prompt(vocabulary, prompt, body));
     if (echo) {
-      echoes[i] = {
-          prompt.is_text() ? std::string(prompt.text()) : vocabulary.detokenize(settings.prompt),
-          settings.prompt};
+      echoes[i] = {prompt.is_text() ? std::string(prompt.text()) : vocabulary.detokenize(tokens),
+                   tokens};
     }
-    requests.push_back({settings});
   }
-  return generate_reply(call, requests, stream,
-                        std::make_unique<TextFormat>(call, body, count, std::move(echoes)), count);
+  return generate_reply(call, {std::move(settings)}, stream,
+                        std::make_unique<TextFormat>(call, body, count, std::move(echoes)),
+                        std::move(fanout));
 }
 
 }  // namespace suri::server

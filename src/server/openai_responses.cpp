@@ -256,7 +256,7 @@ std::unique_ptr<Responder> openai_responses(const Call& call) {
   Chat chat = prepare_chat(call, read_response_conversation(body), std::move(settings));
   auto format = std::make_unique<ResponsesFormat>(call.model.vocabulary(),
                                                   response_header(call, body, chat.request));
-  return generate_reply(call, {{std::move(chat.request), std::move(chat.parser)}},
+  return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
                         body["stream"].flag_or(false), std::move(format));
 }
 

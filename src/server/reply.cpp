@@ -44,22 +44,19 @@ struct ChoiceSource {
 
 class ReplyResponder final : public Responder {
  public:
-  ReplyResponder(const Call& call, const std::vector<ReplyPrompt>& prompts, bool stream,
-                 std::unique_ptr<ReplyFormat> format, size_t choices_per_prompt)
+  ReplyResponder(const Call& call, ReplyPrompt prompt, bool stream,
+                 std::unique_ptr<ReplyFormat> format, Fanout fanout)
       : metrics_(call.metrics),
+        client_(call.client),
         job_(call.job),
         vocabulary_(call.model.vocabulary()),
         stream_(stream),
-        format_(std::move(format)),
-        choices_(prompts.size() * choices_per_prompt),
-        unfinished_(choices_.size()) {
-    for (const ReplyPrompt& prompt : prompts) {
-      for (size_t i = 0; i < choices_per_prompt; ++i) {
-        Request request = prompt.request;
-        if (request.sampling.seed) *request.sampling.seed += i;
-        sources_.push_back({call.generate(std::move(request)), prompt.parser});
-      }
+        format_(std::move(format)) {
+    for (Generation& generation : call.generate_all(std::move(prompt.request), std::move(fanout))) {
+      sources_.push_back({std::move(generation), prompt.parser});
     }
+    choices_.resize(sources_.size());
+    unfinished_ = sources_.size();
   }
 
   std::optional<ResponsePart> poll() override {
@@ -110,7 +107,7 @@ class ReplyResponder final : public Responder {
     if (!update) return std::nullopt;
     if (const std::optional<Summary>& summary = update->summary) {
       --unfinished_;
-      metrics_.record(*summary);
+      metrics_.record(*summary, client_);
       if (summary->reason == FinishReason::error) return summary->detail;
       if (summary->reason == FinishReason::cancelled && !job_->aborted()) {
         return "the server stopped before the reply was finished";
@@ -156,13 +153,14 @@ class ReplyResponder final : public Responder {
   }
 
   Metrics& metrics_;
+  const std::string& client_;
   const Job* job_;
   const Vocabulary& vocabulary_;
   bool stream_;
   bool started_ = false;
   std::unique_ptr<ReplyFormat> format_;
   std::vector<Choice> choices_;
-  size_t unfinished_;
+  size_t unfinished_ = 0;
   std::vector<ChoiceSource> sources_;
   std::optional<JsonParts> whole_;
 };
@@ -211,11 +209,10 @@ std::string BlockFormat::update(size_t /*choice*/, const Choice& news) {
   return events;
 }
 
-std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<ReplyPrompt>& prompts,
-                                          bool stream, std::unique_ptr<ReplyFormat> format,
-                                          size_t choices_per_prompt) {
-  return std::make_unique<ReplyResponder>(call, prompts, stream, std::move(format),
-                                          choices_per_prompt);
+std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, bool stream,
+                                          std::unique_ptr<ReplyFormat> format, Fanout fanout) {
+  return std::make_unique<ReplyResponder>(call, std::move(prompt), stream, std::move(format),
+                                          std::move(fanout));
 }
 
 std::string new_reply_id(std::string_view prefix) {

@@ -75,12 +75,10 @@ struct ReplyPrompt {
   std::optional<ReplyParser> parser;
 };
 
-/// Starts the choices of each prompt in turn, or throws, and streams or collects their output. A
-/// given seed rises by one from each choice of a prompt to the next. If the client aborts the job,
-/// the reply ends as usual, with `FinishReason::cancelled`.
-std::unique_ptr<Responder> generate_reply(const Call& call, const std::vector<ReplyPrompt>& prompts,
-                                          bool stream, std::unique_ptr<ReplyFormat> format,
-                                          size_t choices_per_prompt = 1);
+/// Starts the replies, or throws, and streams or collects their output. If the client aborts the
+/// job, the reply ends as usual, with `FinishReason::cancelled`.
+std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, bool stream,
+                                          std::unique_ptr<ReplyFormat> format, Fanout fanout = {});
 
 /// `prefix` and 24 random hexadecimal digits.
 std::string new_reply_id(std::string_view prefix);

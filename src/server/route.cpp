@@ -13,10 +13,9 @@ namespace {
 constexpr int kMostUsualAlternatives = 100;
 
 /// Shortens `request` if it must, and returns the most log-probabilities that its reply can hold.
-int64_t bound_logprobs(Request& request, int context) {
+int64_t bound_logprobs(Request& request, int room) {
   if (!request.top_logprobs) return 0;
   const int per_token = std::max(*request.top_logprobs, 1);
-  const int room = context - static_cast<int>(request.prompt.size()) + 1;
   const int64_t length = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
   if (length * per_token <= kMaxLogprobsPerReply) return length * per_token;
   if (per_token > kMostUsualAlternatives) {
@@ -31,16 +30,25 @@ int64_t bound_logprobs(Request& request, int context) {
 }  // namespace
 
 Generation Call::generate(Request wanted) const {
-  // Each of a request's choices compiles its schema, which can be slow.
-  if (request.abandoned()) throw Error("the client has left");
+  return std::move(generate_all(std::move(wanted), {}).front());
+}
+
+std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const {
+  if (fanout.prompts.empty()) fanout.prompts.push_back(std::move(wanted.prompt));
   const int context = model.memory().context;
-  if (std::ssize(wanted.prompt) >= context) throw PromptTooLong(wanted.prompt.size(), context);
+  int64_t logprobs = 0;
+  for (const std::vector<Token>& prompt : fanout.prompts) {
+    if (std::ssize(prompt) >= context) throw PromptTooLong(prompt.size(), context);
+    logprobs +=
+        fanout.choices * bound_logprobs(wanted, context - static_cast<int>(prompt.size()) + 1);
+  }
   const auto share = std::make_shared<Allowance::Share>(logprobs_in_flight);
-  if (!share->try_resize(bound_logprobs(wanted, context))) {
+  if (!share->try_resize(logprobs)) {
     throw HttpError(429, "too many log-probabilities are on order; try again shortly");
   }
-  // The generation keeps its callback, and with it the share, until it is destroyed.
-  return model.generate(std::move(wanted), [wake = wake, share] { wake(); });
+  wanted.cache_namespace = client;
+  // The generations keep their callback, and with it the share, until they are destroyed.
+  return model.generate_all(std::move(wanted), std::move(fanout), [wake = wake, share] { wake(); });
 }
 
 PendingEmbeddings Call::embed(const EmbeddingRequest& wanted) const {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/access.h"
 #include "server/allowance.h"
@@ -20,6 +22,12 @@ namespace suri::server {
 constexpr int64_t kMaxLogprobsPerReply = 1'000'000;
 constexpr int64_t kMaxLogprobsInFlight = 64 * kMaxLogprobsPerReply;
 
+/// For the prompts, grammars and phrases of all generations that are running or waiting.
+constexpr int64_t kMaxPreparedBytes = int64_t{256} << 20;
+
+/// The settings of a request that names none: the command line's, over those of the model's file.
+using RequestDefaults = std::function<Request(const ModelInfo&)>;
+
 /// What a route that needs no loaded model has to work with.
 struct Inquiry {
   const HttpRequest& request;
@@ -27,7 +35,9 @@ struct Inquiry {
   const Field& body;
   /// The name that the request gives its model, if any.
   const std::string& wanted;
-  const Request& defaults;
+  /// See `Access::client`. Empty for an open route's request that has no key.
+  const std::string& client;
+  const RequestDefaults& defaults;
   const Access& access;
   ModelCatalog& catalog;
   ModelPool& pool;
@@ -39,6 +49,8 @@ struct Inquiry {
 struct Call {
   const HttpRequest& request;
   const Field& body;
+  /// See `Access::client`.
+  const std::string& client;
   Model& model;
   /// The settings of a request that names none.
   const Request& defaults;
@@ -48,15 +60,17 @@ struct Call {
   /// A responder records each of its generations here as it finishes.
   Metrics& metrics;
   Allowance& logprobs_in_flight;
+  Allowance& prepared_bytes;
   /// Keeps `model` loaded.
   ModelPool::Lease& lease;
   /// Null unless the route generates.
   Job* job;
   Wake wake;
 
-  /// These three start work that wakes the responder. `generate` refuses a prompt that fills the
-  /// context, and keeps a reply within the limits on log-probabilities.
+  /// These start work that wakes the responder. Generating refuses a prompt that fills the context,
+  /// keeps within the limits on log-probabilities and memory, and uses the client's own cache.
   Generation generate(Request wanted) const;
+  std::vector<Generation> generate_all(Request wanted, Fanout fanout) const;
   PendingEmbeddings embed(const EmbeddingRequest& wanted) const;
   PendingEmbeddings rerank(const RerankRequest& wanted) const;
 };

@@ -59,13 +59,16 @@ struct Server::Admission {
   explicit Admission(Allowance& queue) : place(queue) {}
 
   Allowance::Share place;
+  std::string client;
+  Request defaults;
   std::optional<Job> job;
   std::optional<ModelPool::Lease> lease;
 };
 
-Server::Server(const ServerOptions& options, Request defaults, const ModelHost& host)
+Server::Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host)
     : access_(options),
       defaults_(std::move(defaults)),
+      has_page_(options.page),
       pooling_(options.pooling),
       queue_(options.max_queue),
       host_(host),
@@ -119,7 +122,7 @@ void Server::screen(const HttpRequest& request, std::string& headers) const {
 
 std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake& wake) {
   if (is_preflight(request)) return respond({.content_type = "text/plain"});
-  if (asks_for_page(request)) {
+  if (has_page_ && asks_for_page(request)) {
     return respond({.data = std::string(chat_page()),
                     .content_type = "text/html; charset=utf-8",
                     .headers = "Content-Security-Policy: " + std::string(chat_page_policy()) +
@@ -146,11 +149,12 @@ std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpReq
     throw HttpError(503, concat("the server is busy with ", queue_.limit(),
                                 " requests, which is its --max-queue; try again shortly"));
   }
+  admission->client = access_.client(request).value_or("");
   const Field body = read_body(endpoint, request);
   const std::string wanted = wanted_model(endpoint, request, body);
   if (endpoint.inquiry != nullptr) {
-    auto responder = endpoint.inquiry(
-        {request, body, wanted, defaults_, access_, catalog_, pool_, metrics_, jobs_});
+    auto responder = endpoint.inquiry({request, body, wanted, admission->client, defaults_, access_,
+                                       catalog_, pool_, metrics_, jobs_});
     if (responder) return responder;
   }
 
@@ -178,9 +182,11 @@ std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpReq
     throw Error("this model is an encoder, and cannot generate text; use " +
                 std::string(model.can_rerank() ? "/v1/rerank" : "/v1/embeddings"));
   }
-  auto responder = endpoint.route({request, body, model, defaults_, lease.served().name, pooling_,
-                                   metrics_, logprobs_in_flight_, lease,
-                                   admission->job ? &*admission->job : nullptr, wake});
+  admission->defaults = defaults_(model.info());
+  auto responder =
+      endpoint.route({request, body, admission->client, model, admission->defaults,
+                      lease.served().name, pooling_, metrics_, logprobs_in_flight_, prepared_bytes_,
+                      lease, admission->job ? &*admission->job : nullptr, wake});
   return std::make_unique<Keeper>(std::move(admission), std::move(responder));
 }
 

@@ -25,14 +25,15 @@ struct ServerOptions {
   int max_queue = 1024;
   /// How long requests in progress get to finish after SIGINT or SIGTERM.
   int drain_seconds = 30;
+  /// Whether `/` is the chat page.
+  bool page = true;
 };
 
 /// Listens from the moment it is made, so that a port in use is found before a model is loaded.
 /// Every route but the chat page answers 503 until `run`.
 class Server {
  public:
-  /// `defaults` holds the settings of a request that names none.
-  Server(const ServerOptions& options, Request defaults, const ModelHost& host);
+  Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host);
 
   const std::string& url() const { return http_.url(); }
   /// Whether SIGINT or SIGTERM has arrived.
@@ -56,11 +57,13 @@ class Server {
                                    const Wake& wake);
 
   Access access_;
-  Request defaults_;
+  RequestDefaults defaults_;
+  bool has_page_;
   std::optional<Pooling> pooling_;
   Metrics metrics_;
   Allowance queue_;
   Allowance logprobs_in_flight_{kMaxLogprobsInFlight};
+  Allowance prepared_bytes_{kMaxPreparedBytes};
   Jobs jobs_;
   ModelHost host_;
   ModelCatalog catalog_;
