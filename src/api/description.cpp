@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/sampling_keys.h"
 #include "base/log.h"
 
 namespace suri {
@@ -15,6 +16,7 @@ ModelInfo describe_model(const Gguf& file) {
       .architecture = printable(metadata.text("general.architecture").value_or("")),
       .file_bytes = file.file_bytes,
       .files = file.parts};
+  info.sampling = read_sampling_defaults(metadata);
   std::map<std::string_view, uint64_t> bytes;
   std::map<std::string_view, int> tensors;
   for (const Tensor& tensor : file.tensors) {

@@ -73,6 +73,14 @@ Frame read_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
   return frame;
 }
 
+std::vector<Token> read_suppressed_tokens(const Metadata& metadata, const Vocabulary& vocabulary) {
+  std::vector<Token> tokens = vocabulary.read_ids(metadata, key::kSuppressed);
+  std::sort(tokens.begin(), tokens.end());
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  if (std::ssize(tokens) == vocabulary.size()) fail("{} names every token", key::kSuppressed);
+  return tokens;
+}
+
 std::unique_ptr<Encoder> make_encoder(const Metadata& metadata, const Vocabulary& vocabulary) {
   if (vocabulary.kind() == Kind::byte_bpe) return make_byte_bpe(metadata, vocabulary);
   if (vocabulary.kind() == Kind::word_piece) return make_word_piece(metadata, vocabulary);
@@ -86,6 +94,7 @@ struct Tokenizer::Parts {
       : vocabulary(metadata),
         frame(read_frame(metadata, vocabulary)),
         end_tokens(find_end_tokens(metadata, vocabulary, frame.eos)),
+        suppressed_tokens(read_suppressed_tokens(metadata, vocabulary)),
         added_tokens(metadata, vocabulary),
         normalizer(metadata, vocabulary.kind()),
         encoder(make_encoder(metadata, vocabulary)) {}
@@ -93,6 +102,7 @@ struct Tokenizer::Parts {
   Vocabulary vocabulary;
   Frame frame;
   std::vector<Token> end_tokens;
+  std::vector<Token> suppressed_tokens;
   AddedTokens added_tokens;
   Normalizer normalizer;
   std::unique_ptr<Encoder> encoder;
@@ -107,6 +117,7 @@ int Tokenizer::size() const { return parts_->vocabulary.size(); }
 std::optional<Token> Tokenizer::bos() const { return parts_->frame.bos; }
 std::optional<Token> Tokenizer::eos() const { return parts_->frame.eos; }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->end_tokens; }
+std::span<const Token> Tokenizer::suppressed_tokens() const { return parts_->suppressed_tokens; }
 int Tokenizer::closing_token_count() const { return parts_->frame.closing ? 1 : 0; }
 
 bool Tokenizer::ends_reply(Token token) const {

@@ -36,6 +36,8 @@ class Tokenizer {
   /// Every token that ends a reply: EOS, end of turn and their like, in ascending order.
   std::span<const Token> end_tokens() const;
   bool ends_reply(Token token) const;
+  /// The tokens that the model must never write, in ascending order.
+  std::span<const Token> suppressed_tokens() const;
   /// How many tokens `add_special` and `encode_pair` put at the end. Truncation should keep them.
   int closing_token_count() const;
 

@@ -33,6 +33,7 @@ constexpr std::string_view kRemoveExtraSpaces = "tokenizer.ggml.remove_extra_whi
 constexpr std::string_view kCharacterMap = "tokenizer.ggml.precompiled_charsmap";
 constexpr std::string_view kLowercase = "tokenizer.ggml.normalizer.lowercase";
 constexpr std::string_view kStripAccents = "tokenizer.ggml.normalizer.strip_accents";
+constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
 constexpr std::string_view kSegmentTypeCount = "tokenizer.ggml.token_type_count";
 
 // What a tokenizer.json can say and GGUF's own keys cannot. docs/tokenizers.md describes each.

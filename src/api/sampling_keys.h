@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/metadata.h"
+#include "suri/sampling.h"
+
+namespace suri {
+
+/// Reads the "general.sampling.*" keys. Throws for one whose value no sampler could use.
+SamplingDefaults read_sampling_defaults(const Metadata& metadata);
+
+}  // namespace suri
