@@ -40,6 +40,8 @@ VALUE_HEADERS = {
     "token.h",
 }
 API_USERS = {"api", "c_api", "server", "cli"}
+# Plain utilities that a front end may include, although it sees nothing else of their layer.
+UTILITIES = {"cli": {Path("src/base/output_file.h")}}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
@@ -58,6 +60,8 @@ def allowed(source: Path, target: Path) -> bool:
         )
     if target.parts[0] == "include":
         return target.name in VALUE_HEADERS or source.parts[1] in API_USERS
+    if target in UTILITIES.get(source.parts[1], ()):
+        return True
     return target.parts[0] == "src" and target.parts[1] in reachable(source.parts[1])
 
 

@@ -95,6 +95,7 @@ class Parser {
  public:
   Parser(const Command& command, Arguments& arguments)
       : app_(command.summary, "suri " + command.name),
+        arguments_(arguments),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
         takes_many_models_(command.function == serve_command) {
     app_.formatter(std::make_shared<Formatter>());
@@ -155,9 +156,10 @@ class Parser {
       if (long_name == names.end()) continue;
       for (const std::string& name : names) spellings_[name] = {*long_name, flag.value};
 
-      const auto apply = [set = flag.set, name = *long_name](const CLI::results_t& values) {
+      const auto apply = [this, flag, name = *long_name](const CLI::results_t& values) {
+        if (flag.value == std::string_view("FILE")) arguments_.inputs.emplace_back(values.back());
         try {
-          set(values.back());
+          flag.set(values.back());
         } catch (const UsageError& expected) {
           throw UsageError(name + " takes " + expected.what() + ", not \"" + values.back() + "\"");
         }
@@ -220,6 +222,7 @@ class Parser {
   }
 
   CLI::App app_;
+  Arguments& arguments_;
   bool takes_text_;
   bool takes_many_models_;
   std::map<std::string, Spelling> spellings_;
@@ -260,6 +263,8 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (arguments.model.empty() && needs_model) {
       throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
     }
+    arguments.inputs.insert(arguments.inputs.end(),
+                            {arguments.model, arguments.load.draft_model, "/dev/stdin"});
     if (!arguments.hub_file.empty()) arguments.model += ":" + arguments.hub_file;
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
       throw UsageError("give either a grammar or a JSON Schema, not both");

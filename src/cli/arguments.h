@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/output_file.h"
 #include "server/server.h"
 #include "suri/embedding.h"
 #include "suri/error.h"
@@ -87,6 +88,8 @@ struct Arguments {
   BenchArguments bench;
   server::ServerOptions server;
   std::vector<ServedArgument> served;
+  /// What no output may replace: the models, standard input and the value of every FILE flag.
+  InputFiles inputs;
   /// Of `convert`.
   std::string output;
   std::string type = "Q8_0";

@@ -37,6 +37,18 @@ EmbeddingWriter::Form output_form(const EmbedArguments& embed, const Model& mode
   return Form::npy;
 }
 
+/// Loads the model, unless `output` is one of its files. Their names are in its header.
+Model load_apart_from(const std::string& output, const Arguments& arguments) {
+  const auto resolve = [&](const std::string& source) {
+    const ModelInfo info = Model::inspect(source, {.progress = arguments.load.progress});
+    refuse_input_as_output(output, info.files);
+    return info.path.string();
+  };
+  LoadOptions options = arguments.load;
+  if (!options.draft_model.empty()) options.draft_model = resolve(options.draft_model);
+  return load_model(resolve(arguments.model), options);
+}
+
 /// Keeps the engine supplied with lines, and writes their results in order. Each line is a request
 /// of its own, which the engine batches with the others, so that a failure can name it.
 class EmbedPipeline {
@@ -154,17 +166,22 @@ class EmbedPipeline {
 void embed_command(const Arguments& arguments) {
   const EmbedArguments& embed = arguments.embed;
   const InputArguments& input = arguments.input;
-  std::error_code unknown;
-  if (embed.output && input.file &&
-      std::filesystem::equivalent(*embed.output, *input.file, unknown)) {
-    throw UsageError("-o names the input file, which it would replace");
+  const std::string output = embed.output.value_or("/dev/stdout");
+  refuse_input_as_output(output, arguments.inputs);
+  std::optional<OutputFile> file;
+  if (embed.output) {
+    OutputFile::clean_up_on_signals();
+    file.emplace(output);
+    if (file->is_stream() && has_extension(output, ".npy")) {
+      throw UsageError("a .npy file cannot be a pipe or a device, as its header is written last");
+    }
   }
   LineReader reader(input);
-  Model model = load_model(arguments.model, arguments.load);
+  Model model = load_apart_from(output, arguments);
   model.embed(embed.request);  // with no inputs, to refuse a bad setting without blaming a line
   const int dimensions = embed.request.dimensions;
   const int width = dimensions > 0 ? dimensions : model.embedding_width();
-  EmbeddingWriter writer(embed.output, output_form(embed, model), width);
+  EmbeddingWriter writer(file ? &*file : nullptr, output_form(embed, model), width);
   if (!input.file && !input.prompt && isatty(STDIN_FILENO) != 0) {
     note("Type one text a line, and Ctrl-D to end.");
   }

@@ -66,9 +66,8 @@ bool is_json_object(const std::string& line) {
   return line.starts_with('{') && nlohmann::json::accept(line);
 }
 
-EmbeddingWriter::EmbeddingWriter(const std::optional<std::string>& path, Form form, int width)
-    : form_(form), width_(width) {
-  if (path) file_.emplace(*path);
+EmbeddingWriter::EmbeddingWriter(OutputFile* file, Form form, int width)
+    : file_(file), form_(form), width_(width) {
   if (form_ == Form::npy) file_->append(npy_header(0, width_));
 }
 

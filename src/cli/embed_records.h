@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 
-#include "cli/output_file.h"
+#include "base/output_file.h"
 #include "suri/embedding.h"
 
 namespace suri::cli {
@@ -26,8 +25,8 @@ class EmbeddingWriter {
  public:
   enum class Form { json_vector, json_vector_per_token, npy };
 
-  /// Without a `path` it writes to standard output, which cannot take `Form::npy`.
-  EmbeddingWriter(const std::optional<std::string>& path, Form form, int width);
+  /// Without a `file` it writes to standard output, which cannot take `Form::npy`.
+  EmbeddingWriter(OutputFile* file, Form form, int width);
 
   void write(const std::string& id, const Embedding& embedding);
   /// Makes the file appear.
@@ -37,7 +36,7 @@ class EmbeddingWriter {
  private:
   std::string json_line(const std::string& id, const Embedding& embedding) const;
 
-  std::optional<OutputFile> file_;
+  OutputFile* file_;
   Form form_;
   int width_;
   size_t count_ = 0;

@@ -142,7 +142,7 @@ FlagGroup source_flags(Arguments& arguments) {
           {
               {"-m --model", "MODEL", "The same as the MODEL argument", model},
               {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", model},
-              {"-hff --hf-file", "FILE", "A GGUF file of that repository", file},
+              {"-hff --hf-file", "NAME", "A GGUF file of that repository", file},
               {"--offline", "", "Use only models that are already downloaded", offline},
           }};
 }
@@ -350,7 +350,7 @@ FlagGroup embed_flags(Arguments& arguments) {
            input_format},
           {"--field", "NAME", "The field of a JSON line to embed (default text)",
            text(embed.field)},
-          {"-o --output", "FILE", "JSON Lines, or a matrix if it is *.npy", output},
+          {"-o --output", "OUTPUT", "JSON Lines, or a matrix if it is *.npy", output},
           {"--pooling", "none|mean|cls|last", "Default: the model's", pooling},
           {"--dimensions", "N", "Keep only the first N (default 0: all)",
            whole(request.dimensions, 0)},

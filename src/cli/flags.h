@@ -15,6 +15,7 @@ struct Flag {
   /// Every spelling, separated by spaces.
   const char* names;
   /// What the help calls the value. It is empty for a switch, and in brackets if it is optional.
+  /// "FILE" marks a file that is read.
   const char* value;
   /// Empty for a flag that the help leaves out.
   const char* help;

@@ -8,12 +8,14 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numbers.h"
+#include "base/output_file.h"
 #include "base/thread_pool.h"
 #include "convert/import.h"
 #include "convert/type_mix.h"
 #include "formats/bytes.h"
 #include "formats/gguf_writer.h"
 #include "quant/encode.h"
+#include "suri/cancel.h"
 
 namespace suri {
 namespace {
@@ -27,10 +29,7 @@ bool is_quantized(WeightType type) { return type_info(type).block_values > 1; }
 
 SourceModel open_gguf(const std::filesystem::path& source, const std::filesystem::path& output) {
   Gguf file = Gguf::open(source);
-  std::error_code missing;
-  if (equivalent(source, output, missing) || equivalent(file.path, output, missing)) {
-    fail("{} is the source; write the result to another file", output.string());
-  }
+  refuse_input_as_output(output, file.parts);
   SourceModel model{std::move(file.metadata)};
   for (const Tensor& tensor : file.tensors) model.weights.push_back(SourceWeight::of(tensor));
   return model;
@@ -119,6 +118,8 @@ std::string conversion_type(std::string_view type) {
 void convert_model(const std::filesystem::path& source, const std::filesystem::path& output,
                    std::string_view type, const Progress& progress) {
   const FileType* file_type = type.empty() ? nullptr : &find_file_type(type);
+  check_output(output, {source});
+  CancelScope::check();
   std::error_code unreadable;
   const bool from_checkpoint = is_directory(source, unreadable);
   SourceModel model = from_checkpoint ? import_folder(source) : open_gguf(source, output);
@@ -135,6 +136,7 @@ void convert_model(const std::filesystem::path& source, const std::filesystem::p
   const auto advance = [&](uint64_t bytes) {
     done += bytes;
     if (progress) progress("converting", done, total);
+    CancelScope::check();
   };
   advance(0);
   ThreadPool pool(usable_cores());

@@ -9,7 +9,8 @@
 namespace suri {
 
 /// Writes `source`, a Hugging Face folder or a GGUF file, as the GGUF file `output`, which appears
-/// whole or not at all. The same source always gives the same bytes.
+/// whole or not at all. The same source always gives the same bytes. It throws if `output` is
+/// one of the source's files, and a `CancelScope` can stop it.
 ///
 /// `type` is as for `conversion_type`. Empty keeps each weight's own precision, and loses nothing.
 void convert_model(const std::filesystem::path& source, const std::filesystem::path& output,

@@ -27,7 +27,8 @@ using ByteSink = std::function<void(std::span<const std::byte> bytes)>;
 using TensorProducer = std::function<void(size_t index, const ByteSink& sink)>;
 
 /// Writes a GGUF version 3 file in one part, with the default alignment, and leaves out the keys
-/// that would say otherwise. If anything throws, `produce` included, `path` is left as it was.
+/// that would say otherwise. If anything throws, `produce` included, `path` is left as it was;
+/// `OutputFile` has the details.
 void write_gguf(const std::filesystem::path& path, Metadata metadata,
                 std::span<const PlannedTensor> tensors, const TensorProducer& produce);
 

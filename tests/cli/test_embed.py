@@ -168,16 +168,13 @@ def test_a_pipe_gets_each_result_before_the_next_line(running, expected):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_file(running, tmp_path, number):
     # A test run in the background of a shell would pass on an ignored SIGINT.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with running("-o", tmp_path / "out.npy") as process:
         signal.signal(signal.SIGINT, previous)
-        process.stdin.write(b"one\n")
-        while not any(path.stat().st_size > 200 for path in tmp_path.iterdir()):
-            assert process.poll() is None
-            time.sleep(0.01)
+        assert process.stderr.readline().startswith(b"model:")  # the output is open by then
         process.send_signal(number)
         assert process.wait(30) == -number
     assert list(tmp_path.iterdir()) == []

@@ -231,4 +231,4 @@ def test_an_unknown_type_is_refused_with_the_list(saved, convert):
 def test_a_quantized_file_is_copied_to_its_own_type_but_not_onto_itself(saved, convert):
     source = convert(saved("llama")[0], "Q4_0", "source.gguf")
     assert convert(source, "Q4_0").read_bytes() == source.read_bytes()
-    assert "is the source" in convert(source, "Q8_0", "source.gguf", refused=True)
+    assert "is the input file" in convert(source, "Q8_0", "source.gguf", refused=True)
