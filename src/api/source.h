@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/gguf.h"
+#include "suri/cancel.h"
 #include "suri/model.h"
 
 namespace suri {
@@ -14,14 +15,19 @@ Gguf open_model(const std::string& source, const LoadOptions& options);
 /// times, but loads it once.
 Gguf open_model_to_load(const std::string& source, const LoadOptions& options);
 
-/// Returns `work()`, putting the file's name before any error that it throws.
+/// Returns `work()`, putting the file's name before any error that it throws. It also throws if the
+/// file is overwritten meanwhile.
 template <class Work>
 auto naming(const Gguf& file, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    fail("{}: {}", file.path.string(), error.what());
-  }
+  return read_unchanged(file, [&] {
+    try {
+      return work();
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {
+      fail("{}: {}", file.path.string(), error.what());
+    }
+  });
 }
 
 }  // namespace suri

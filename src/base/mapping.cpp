@@ -1,42 +1,42 @@
 #include "base/mapping.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <utility>
 
 #include "base/error.h"
+#include "base/fault_guard.h"
+#include "base/watched_file.h"
 
 namespace suri {
 
-Mapping::Mapping(Mapping&& other) noexcept
-    : bytes_(std::exchange(other.bytes_, {})), is_file_(other.is_file_) {}
+Mapping::Mapping() = default;
+
+Mapping::Mapping(Mapping&& other) noexcept { *this = std::move(other); }
 
 Mapping& Mapping::operator=(Mapping&& other) noexcept {
   std::swap(bytes_, other.bytes_);
-  std::swap(is_file_, other.is_file_);
+  std::swap(file_, other.file_);
+  std::swap(guard_, other.guard_);
   return *this;
 }
 
 Mapping::~Mapping() {
+  guard_.reset();  // before anything else can be given these addresses
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
 Mapping Mapping::of_file(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail("cannot open {}: {}", path.string(), system_error_text());
-  struct stat status {};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const size_t size = regular ? status.st_size : 0;
-  void* start = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const std::string reason = system_error_text();
-  close(descriptor);
-  if (!regular) fail("cannot read {}: it is not a regular file", path.string());
-  if (start == MAP_FAILED) fail("cannot map {}: {}", path.string(), reason);
-  return {{static_cast<std::byte*>(start), size}, true};
+  Mapping mapping;
+  mapping.file_ = WatchedFile::open(path);
+  WatchedFile& file = *mapping.file_;
+  if (file.size() == 0) return mapping;
+  void* start = mmap(nullptr, file.size(), PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (start == MAP_FAILED) fail("cannot map {}: {}", path.string(), system_error_text());
+  mapping.bytes_ = {static_cast<std::byte*>(start), file.size()};
+  mapping.guard_ = std::make_unique<FaultGuard>(mapping.bytes_, file.is_unreadable());
+  return mapping;
 }
 
 Mapping Mapping::of_zeros(size_t size) {
@@ -46,7 +46,13 @@ Mapping Mapping::of_zeros(size_t size) {
   if (start == MAP_FAILED) {
     fail("cannot reserve {} of memory: {}", format_bytes(size), system_error_text());
   }
-  return {{static_cast<std::byte*>(start), size}, false};
+  Mapping mapping;
+  mapping.bytes_ = {static_cast<std::byte*>(start), size};
+  return mapping;
+}
+
+void Mapping::check_unchanged() const {
+  if (file_) file_->check_unchanged();
 }
 
 void Mapping::prefer_huge_pages(size_t from) const {
@@ -61,7 +67,7 @@ void Mapping::preload(std::span<const std::byte> range) const {
 void Mapping::evict(std::span<const std::byte> range) const { advise_file(range, MADV_DONTNEED); }
 
 void Mapping::advise_file(std::span<const std::byte> range, int advice) const {
-  if (!is_file_ || range.empty()) return;
+  if (!file_ || range.empty()) return;
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());
   madvise(bytes_.data() + offset / page * page, range.size() + offset % page, advice);

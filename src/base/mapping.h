@@ -2,14 +2,22 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
+#include <type_traits>
 
 namespace suri {
 
+class FaultGuard;
+class WatchedFile;
+
 /// An owned range of address space: a read-only file, or zeroed memory.
+///
+/// Another program may overwrite a mapped file. Reading it is still safe, but gives any bytes, so
+/// call `check_unchanged` after reading and before using the result.
 class Mapping {
  public:
-  Mapping() = default;
+  Mapping();
   Mapping(Mapping&& other) noexcept;
   Mapping& operator=(Mapping&& other) noexcept;
   ~Mapping();
@@ -20,6 +28,9 @@ class Mapping {
 
   std::byte* data() const { return bytes_.data(); }
   std::span<const std::byte> bytes() const { return bytes_; }
+
+  /// Throws, naming the file, if it has been written to since it was mapped.
+  void check_unchanged() const;
 
   /// For memory that will be filled at once and then streamed through. `from` is a whole number of
   /// pages.
@@ -35,10 +46,32 @@ class Mapping {
  private:
   void advise_file(std::span<const std::byte> range, int advice) const;
 
-  Mapping(std::span<std::byte> bytes, bool is_file) : bytes_(bytes), is_file_(is_file) {}
-
   std::span<std::byte> bytes_;
-  bool is_file_ = false;
+  /// Null for zeroed memory.
+  std::shared_ptr<WatchedFile> file_;
+  std::unique_ptr<FaultGuard> guard_;
 };
+
+/// Returns `read()`, unless `source.check_unchanged()` throws afterwards. That error also replaces
+/// any from `read`, since it is the likely cause.
+template <class Source, class Read>
+auto read_unchanged(const Source& source, const Read& read) {
+  const auto attempt = [&] {
+    try {
+      return read();
+    } catch (...) {
+      source.check_unchanged();
+      throw;
+    }
+  };
+  if constexpr (std::is_void_v<decltype(read())>) {
+    attempt();
+    source.check_unchanged();
+  } else {
+    auto result = attempt();
+    source.check_unchanged();
+    return result;
+  }
+}
 
 }  // namespace suri

@@ -31,6 +31,7 @@ struct Part {
   int64_t count = 1;
   /// In all parts.
   std::optional<int64_t> total_tensors;
+  std::shared_ptr<const Mapping> file;
 };
 
 /// Where a tensor lies, from the start of the data.
@@ -174,16 +175,19 @@ Part parse_part(const std::shared_ptr<const Mapping>& file) {
   const size_t header_bytes = header.size() - reader.rest().size();
   place_tensors(std::move(extents), header_bytes, file, part);
   file->evict(file->bytes().first(header_bytes));
+  part.file = file;
   return part;
 }
 
 Part read_part(const std::filesystem::path& path) {
   const auto file = std::make_shared<const Mapping>(Mapping::of_file(path));
-  try {
-    return parse_part(file);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return read_unchanged(*file, [&] {
+    try {
+      return parse_part(file);
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+  });
 }
 
 std::string part_label(int64_t number, int64_t count) {
@@ -226,6 +230,7 @@ Gguf Gguf::open(const std::filesystem::path& path) {
   const auto add = [&model](Part& part) {
     if (part.number == 0) model.metadata = std::move(part.metadata);
     model.file_bytes += part.bytes;
+    model.files_.push_back(part.file);
     std::move(part.tensors.begin(), part.tensors.end(), std::back_inserter(model.tensors));
   };
   for (int64_t number = 0; number < named.count; ++number) {
@@ -243,6 +248,10 @@ Gguf Gguf::open(const std::filesystem::path& path) {
   }
   model.index_tensors();
   return model;
+}
+
+void Gguf::check_unchanged() const {
+  for (const auto& file : files_) file->check_unchanged();
 }
 
 void Gguf::index_tensors() {

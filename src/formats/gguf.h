@@ -37,6 +37,9 @@ struct Gguf {
 
   /// Null if there is no such tensor. Takes constant or logarithmic time.
   const Tensor* find(std::string_view name) const;
+  /// Throws if a part has been overwritten. Only the tensors' data can be affected: the rest is a
+  /// copy.
+  void check_unchanged() const;
 
   /// The first part.
   std::filesystem::path path;
@@ -50,6 +53,7 @@ struct Gguf {
  private:
   void index_tensors();
 
+  std::vector<std::shared_ptr<const Mapping>> files_;
   /// Positions in `tensors`, sorted by name.
   std::vector<size_t> by_name_;
 };

@@ -63,11 +63,13 @@ nlohmann::json parse_json(std::string_view text) {
 
 nlohmann::json read_json(const std::filesystem::path& path) {
   const Mapping file = Mapping::of_file(path);
-  try {
-    return parse_json(as_text(file.bytes()));
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return read_unchanged(file, [&] {
+    try {
+      return parse_json(as_text(file.bytes()));
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+  });
 }
 
 }  // namespace suri

@@ -118,11 +118,13 @@ std::set<std::string> shard_names(const std::filesystem::path& index_path) {
 
 std::vector<Tensor> read_safetensors(const std::filesystem::path& path) {
   const auto file = std::make_shared<const Mapping>(Mapping::of_file(path));
-  try {
-    return parse_file(file);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return read_unchanged(*file, [&] {
+    try {
+      return parse_file(file);
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+  });
 }
 
 std::vector<Tensor> read_checkpoint_tensors(const std::filesystem::path& folder) {

@@ -17,6 +17,9 @@ bool multiplies(const Program& program, const Cut& cut) {
 Runner::Runner(const Program& program, const Placement& placement, const Capacity& capacity,
                const Progress& progress, Profiler* profiler)
     : program_(program), profiler_(profiler), maker_(program.values.size()) {
+  for (const Weight& weight : program.weights) {
+    if (weight.file) files_.insert(weight.file.get());
+  }
   size_t largest_input = 0;
   for (const auto& [backend, cut] : placement) {
     // Only the last cut is not waited for, and a table lookup before it takes no time.
@@ -32,15 +35,25 @@ Runner::Runner(const Program& program, const Placement& placement, const Capacit
   }
   in_transit_.resize(largest_input);
   if (profiler != nullptr) seconds_.resize(program.instructions.size());
+  check_files();
+}
+
+void Runner::check_files() {
+  for (const Mapping* file : files_) file->check_unchanged();
+  has_checked_files_ = true;
 }
 
 void Runner::run(const Batch& batch) {
+  // Checking afterwards is what keeps results right. This spares a fault, which a host program that
+  // has replaced the handler for SIGBUS would not survive.
+  check_files();
+  has_checked_files_ = false;
   for (const auto& [cut, segment] : stages_) {
     for (const ValueId id : cut.inputs) {
       const Value& value = program_.values[id];
       const auto rows =
           std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
-      read(id, 0, rows);
+      maker_[id]->read(id, 0, rows);
       segment->write(id, rows);
     }
     segment->run(batch, seconds_.empty()
@@ -53,14 +66,18 @@ void Runner::run(const Batch& batch) {
 void Runner::wait() {
   const Stage& last = stages_.back();
   last.segment->read(last.cut.outputs.front(), 0, {});
+  check_files();
 }
 
 void Runner::read(ValueId value, int first_row, std::span<float> rows) {
   maker_[value]->read(value, first_row, rows);
+  if (!has_checked_files_) check_files();
 }
 
 std::span<const TokenLogit> Runner::best_logits(int row) {
-  return maker_[program_.logits.value()]->best_logits(row);
+  const std::span<const TokenLogit> best = maker_[program_.logits.value()]->best_logits(row);
+  if (!has_checked_files_) check_files();
+  return best;
 }
 
 void Runner::copy_page(Pool pool, int from, int to) {

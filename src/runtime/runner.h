@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -10,7 +11,7 @@
 namespace suri {
 
 /// A program compiled on its devices. It runs the segments in order, and carries values across
-/// cuts.
+/// cuts. It gives no result from a model whose file has been overwritten, and throws instead.
 class Runner {
  public:
   /// `profiler` may be null.
@@ -38,7 +39,12 @@ class Runner {
     std::unique_ptr<Segment> segment;
   };
 
+  void check_files();
+
   const Program& program_;
+  std::set<const Mapping*> files_;
+  /// Whether they have been checked since the last step.
+  bool has_checked_files_ = false;
   Profiler* profiler_;
   bool runs_in_background_ = false;
   double row_cost_ = 0;

@@ -1,12 +1,16 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <atomic>
+#include <csignal>
 #include <fstream>
 #include <random>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/mapping.h"
 #include "base/thread_pool.h"
 
 namespace suri {
@@ -86,6 +90,90 @@ TEST_F(Machine, CgroupsVersion1) {
   write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "3000\n");
   EXPECT_EQ(usable_cores(root_), 1);
   EXPECT_EQ(available_memory(root_), 7000);
+}
+
+class MappedFile : public ::testing::Test {
+ protected:
+  static constexpr size_t kBytes = 1 << 18;
+
+  void SetUp() override {
+    fs::create_directories(folder_);
+    std::ofstream(path_) << std::string(kBytes, 'a');
+  }
+  void TearDown() override { fs::remove_all(folder_); }
+
+  static int last_byte(const void* start) {
+    return static_cast<const volatile char*>(start)[kBytes - 1];
+  }
+  void write_in_place(size_t count) const {
+    std::fstream(path_, std::ios::in | std::ios::out) << std::string(count, 'b');
+  }
+  /// Reads past the end of a file that suri has not mapped, while it has mapped another.
+  void fault_elsewhere() const {
+    const Mapping ours = Mapping::of_file(path_);
+    void* theirs = mmap(nullptr, kBytes, PROT_READ, MAP_PRIVATE, open(path_.c_str(), O_RDONLY), 0);
+    fs::resize_file(path_, 0);
+    fs::remove_all(folder_);
+    last_byte(theirs);
+  }
+
+  fs::path folder_ = fs::temp_directory_path() / format("suri-mapped-{}", getpid());
+  fs::path path_ = folder_ / "file";
+};
+
+TEST_F(MappedFile, ThatIsCutShortReadsAsZerosOnAnyThread) {
+  const Mapping file = Mapping::of_file(path_);
+  fs::resize_file(path_, 0);
+  ThreadPool(4).for_ranges(64, 1,
+                           [&](int64_t, int64_t, int) { EXPECT_EQ(last_byte(file.data()), 0); });
+  EXPECT_THROW(file.check_unchanged(), Error);
+}
+
+TEST_F(MappedFile, ThatLostAPageStaysChangedEvenIfItIsPutBack) {
+  const Mapping file = Mapping::of_file(path_);
+  const auto time = fs::last_write_time(path_);
+  fs::resize_file(path_, 0);
+  last_byte(file.data());
+  SetUp();
+  fs::last_write_time(path_, time);
+  EXPECT_THROW(file.check_unchanged(), Error);
+}
+
+TEST_F(MappedFile, NoticesOneByte) {
+  fs::last_write_time(path_, fs::last_write_time(path_) - std::chrono::hours(1));
+  const Mapping file = Mapping::of_file(path_);
+  std::fstream(path_, std::ios::in | std::ios::out).seekp(kBytes - 1) << 'b';
+  EXPECT_THROW(file.check_unchanged(), Error);
+}
+
+TEST_F(MappedFile, NoticesNewContentsWithTheOldSizeAndTime) {
+  const Mapping file = Mapping::of_file(path_);
+  const auto time = fs::last_write_time(path_);
+  write_in_place(kBytes);
+  fs::last_write_time(path_, time);
+  EXPECT_THROW(file.check_unchanged(), Error);
+}
+
+TEST_F(MappedFile, IsTheSameUnderAnyNameOrNone) {
+  const Mapping file = Mapping::of_file(path_);
+  fs::permissions(path_, fs::perms::owner_read);
+  fs::create_hard_link(path_, folder_ / "link");
+  fs::rename(folder_ / "link", folder_ / "moved");
+  std::ofstream(folder_ / "new") << "another";
+  fs::rename(folder_ / "new", path_);
+  fs::remove(folder_ / "moved");
+  EXPECT_EQ(last_byte(file.data()), 'a');
+  EXPECT_NO_THROW(file.check_unchanged());
+}
+
+TEST_F(MappedFile, LeavesOtherFaultsToTheHostProgram) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, with no handler yet
+  const auto fault_under = [&](void (*handler)(int)) {
+    signal(SIGBUS, handler);
+    fault_elsewhere();
+  };
+  EXPECT_EXIT(fault_under([](int) { _exit(7); }), ::testing::ExitedWithCode(7), "");
+  EXPECT_EXIT(fault_under(SIG_DFL), ::testing::KilledBySignal(SIGBUS), "");
 }
 
 TEST(Errors, CannotDriveATerminal) {

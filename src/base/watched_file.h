@@ -1,0 +1,68 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace suri {
+
+/// A regular file, open for reading, that can tell whether it has been written to since. It follows
+/// the file and not its name, so renaming, deleting and new permissions are no change.
+class WatchedFile {
+ public:
+  /// The file joins every `FileWatch` of this thread.
+  static std::shared_ptr<WatchedFile> open(const std::filesystem::path& path);
+  WatchedFile(const WatchedFile&) = delete;
+  WatchedFile& operator=(const WatchedFile&) = delete;
+  ~WatchedFile();
+
+  int descriptor() const { return descriptor_; }
+  size_t size() const { return opened_.st_size; }
+  /// For whoever reads the file to set, if a read fails.
+  std::atomic<bool>& is_unreadable() { return is_unreadable_; }
+
+  /// Throws, naming the file, if what has been read so far may not be what it held when it was
+  /// opened. Nearly always one system call.
+  void check_unchanged() const;
+
+ private:
+  explicit WatchedFile(const std::filesystem::path& path);
+
+  bool differs(const struct stat& status) const;
+  size_t hash_of_samples() const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+  struct stat opened_ {};
+  size_t samples_ = 0;
+  std::atomic<bool> is_unreadable_ = false;
+
+  mutable std::mutex mutex_;
+  mutable bool has_changed_ = false;
+  /// A status time at which the contents were found the same, and that no later write can have.
+  mutable std::optional<timespec> cleared_;
+};
+
+/// Keeps every `WatchedFile` that this thread opens while it lives, for work that reads many.
+class FileWatch {
+ public:
+  FileWatch();
+  FileWatch(const FileWatch&) = delete;
+  FileWatch& operator=(const FileWatch&) = delete;
+  ~FileWatch();
+
+  void check_unchanged() const;
+
+ private:
+  friend class WatchedFile;
+
+  std::vector<std::shared_ptr<const WatchedFile>> files_;
+  FileWatch* outer_;
+};
+
+}  // namespace suri
