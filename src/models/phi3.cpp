@@ -1,6 +1,5 @@
 // Phi-3 and Phi-4.
 
-#include "base/log.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
 #include "models/rotation.h"
@@ -8,22 +7,18 @@
 namespace suri::models {
 
 void phi3(Builder& model) {
-  // LongRoPE has one set of factors for the original context and one for beyond. Cached keys cannot
-  // change sets midway, so the context that was asked for chooses.
+  // LongRoPE has one set of factors for sequences within the original context, and one for others.
+  const auto rotation_by = [&](const std::vector<float>& factors) {
+    return scaled_rotation(model, Rotation::Pairing::halves, factors);
+  };
   const int pairs = rotary_pairs(model);
-  const std::vector<float> near = model.optional_numbers("rope_factors_short", pairs);
+  Rotation rotation = rotation_by(model.optional_numbers("rope_factors_short", pairs));
   const std::vector<float> far = model.optional_numbers("rope_factors_long", pairs);
-  const int context = model.options.context > 0 ? model.options.context : model.context();
-  const int original = model.keys.size("rope.scaling.original_context_length", context);
-  const bool extended = context > original;
-  if (extended && !far.empty() && model.options.context == 0) {
-    inform(
-        "using the model's long-context positions; for short texts, -c {} is a little more "
-        "accurate",
-        original);
+  const int original = model.keys.size("rope.scaling.original_context_length", model.context());
+  if (!far.empty()) {
+    rotation.long_frequencies = rotation_by(far).frequencies;
+    rotation.short_context = original;
   }
-  const Rotation rotation =
-      scaled_rotation(model, Rotation::Pairing::halves, extended ? far : near);
   build(model, {.attention = {.rotation = model.add(rotation),
                               .window = model.keys.count("attention.sliding_window")}});
 }

@@ -3,7 +3,7 @@
 namespace suri {
 
 int Batch::add(std::span<const Token> new_tokens, int first_position,
-               const PerPool<std::span<const int>>& pages) {
+               const PerPool<std::span<const int>>& pages, bool is_long) {
   const int first_row = rows(RowSet::tokens);
   int position = first_position;
   for (const Token token : new_tokens) {
@@ -12,7 +12,8 @@ int Batch::add(std::span<const Token> new_tokens, int first_position,
     positions.push_back(position++);
     sequence_of.push_back(static_cast<int>(sequences.size()));
   }
-  sequences.push_back({first_row, static_cast<int>(new_tokens.size()), first_position, pages});
+  sequences.push_back(
+      {first_row, static_cast<int>(new_tokens.size()), first_position, pages, is_long});
   return first_row;
 }
 

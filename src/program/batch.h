@@ -23,6 +23,8 @@ struct SequenceRows {
   /// The page that holds each `kPageTokens` positions from 0 on. Pages that lie wholly before every
   /// row's window are not read, and may be anything.
   PerPool<std::span<const int>> pages;
+  /// Whether the whole sequence is longer than `Program::short_context`.
+  bool is_long = false;
 
   int end_position() const { return first_position + rows; }
 };
@@ -47,9 +49,11 @@ struct Batch {
     return set == RowSet::kept ? kept : scored;
   }
 
+  bool is_long(int row) const { return sequences[sequence_of[row]].is_long; }
+
   /// Appends a sequence's rows, all of token type 0, and returns the first.
   int add(std::span<const Token> new_tokens, int first_position,
-          const PerPool<std::span<const int>>& pages);
+          const PerPool<std::span<const int>>& pages, bool is_long = false);
   /// Adds a row to `kept`, and to `scored` too if `with_logits`.
   void keep(int row, bool with_logits);
   void clear();

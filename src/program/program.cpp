@@ -1,5 +1,7 @@
 #include "program/program.h"
 
+#include <algorithm>
+
 #include <array>
 
 namespace suri {
@@ -69,6 +71,12 @@ std::string_view kind_name(const Operation& operation) {
                                  "Attention", "Route", "Experts", "Gather"};
   static_assert(kNames.size() == std::variant_size_v<Operation>);
   return kNames.at(operation.index());
+}
+
+int Program::short_context() const {
+  int tokens = Rotation().short_context;
+  for (const Rotation& rotation : rotations) tokens = std::min(tokens, rotation.short_context);
+  return tokens;
 }
 
 }  // namespace suri

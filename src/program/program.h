@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -84,6 +85,14 @@ struct Rotation {
   Pairing pairing = Pairing::adjacent;
   std::vector<float> frequencies;
   float scale = 1;
+  /// If there are any, every row of a sequence that has more than `short_context` tokens turns by
+  /// these instead. See `SequenceRows::is_long`.
+  std::vector<float> long_frequencies;
+  int short_context = std::numeric_limits<int>::max();
+
+  const std::vector<float>& frequencies_for(bool is_long) const {
+    return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
+  }
 };
 
 struct Instruction {
@@ -107,6 +116,9 @@ struct Program {
   /// logits.
   std::optional<ValueId> hidden;
   std::optional<ValueId> logits;
+
+  /// The most tokens in a sequence that is not long. All rotations that tell the two apart agree.
+  int short_context() const;
 
   ValueId add_value(int width, RowSet rows) {
     values.push_back({width, rows});

@@ -59,8 +59,9 @@ std::array<std::vector<ProbeRows>, 8> probe_steps(bool causal) {
 Batch probe_batch(const std::vector<ProbeRows>& step) {
   Batch batch;
   for (const ProbeRows& sequence : step) {
+    const bool is_long = sequence.pages.size() > 1;
     batch.add(std::vector<Token>(sequence.rows), sequence.first_position,
-              {sequence.pages, sequence.pages});
+              {sequence.pages, sequence.pages}, is_long);
   }
   const int rows = batch.rows(RowSet::tokens);
   for (int row = 0; row < rows; ++row) {

@@ -189,6 +189,8 @@ void SampleProgram::add(const RopeStore& op) {
     const auto pairs = static_cast<float>(rotation.frequencies.size());
     for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
       rotation.frequencies[i] = std::pow(1000.0F, -static_cast<float>(i) / pairs);
+      if (!rotation.long_frequencies.empty())
+        rotation.long_frequencies[i] = rotation.frequencies[i] / 2;
     }
   }
   sample.state = static_cast<StateId>(program_.states.size());

@@ -210,6 +210,7 @@ TEST_P(Conformance, AttentionOverRaggedBatchesAndScatteredPages) {
     store.out = p.value(width);
     if (c.pairs > 0) {
       store.rotation = p.rotation(static_cast<Rotation::Pairing>(index % 2), c.pairs, 1.1F);
+      if (index == 2 || index == 3) p.add_long_frequencies(100);
     }
     if (index % 3 == 0) {
       store.query_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);
@@ -230,7 +231,7 @@ TEST_P(Conformance, AttentionOverRaggedBatchesAndScatteredPages) {
       Batch& batch = batches.emplace_back();
       for (size_t i = 0; i < rows.size(); ++i) {
         const auto table = std::span(pages).subspan(10 * i, 10);
-        if (rows[i] > 0) batch.add(std::vector<Token>(rows[i]), lengths[i], {table, table});
+        if (rows[i] > 0) batch.add(std::vector<Token>(rows[i]), lengths[i], {table, table}, i > 0);
         lengths[i] += c.causal ? rows[i] : 0;
       }
     }

@@ -77,6 +77,15 @@ class RandomProgram {
             kind == Normalizer::Kind::layer ? normal(width, 0.2F) : Floats{}};
   }
 
+  /// Makes the last rotation slower in sequences of more than `short_context` tokens.
+  void add_long_frequencies(int short_context) {
+    Rotation& rotation = program.rotations.back();
+    rotation.short_context = short_context;
+    for (const float frequency : rotation.frequencies) {
+      rotation.long_frequencies.push_back(frequency / 3);
+    }
+  }
+
   RotationId rotation(Rotation::Pairing pairing, int pairs, float scale = 1) {
     Floats frequencies(pairs);
     for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(0.7F, static_cast<float>(i));
@@ -118,6 +127,8 @@ struct ModelShape {
   /// For the first of its two layers.
   int window = 0;
   int experts = 0;
+  /// If positive, longer sequences have other rotary frequencies.
+  int short_context = 0;
 };
 
 /// Two transformer layers, which use every operation.
@@ -147,6 +158,7 @@ struct RandomModel : RandomProgram {
     };
     program.window = shape.window;
     const RotationId turns = rotation(Rotation::Pairing::halves, 4);
+    if (shape.short_context > 0) add_long_frequencies(shape.short_context);
     ValueId x = value(width);
     add(Embed{.tokens = weight(shape.type, kVocabulary, width), .scale = 8, .out = x}, "embed");
     for (int layer = 0; layer < 2; ++layer) {
@@ -205,7 +217,7 @@ inline Floats logits_alone(const Program& program, Backend& backend,
   const auto segment = backend.compile(
       program, whole(program), {count, count, count, {pages_for(count), pages_for(count)}}, {});
   Batch batch;
-  batch.add(tokens, 0, {pages, pages});
+  batch.add(tokens, 0, {pages, pages}, count > program.short_context());
   for (int row = 0; row < count; ++row) batch.keep(row, true);
   segment->run(batch, {});
   Floats logits(tokens.size() * program.values[*program.logits].width);

@@ -177,10 +177,11 @@ class CpuSegment final : public Segment {
     const size_t pairs = rotation.frequencies.size();
     const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
     for_rows(batch_->rows(RowSet::tokens), [&](int row, int) {
+      const std::vector<float>& frequencies = rotation.frequencies_for(batch_->is_long(row));
       float* cosines = turns[row];
       float* sines = cosines + 2 * pairs;
       for (size_t i = 0; i < pairs; ++i) {
-        const float angle = static_cast<float>(batch_->positions[row]) * rotation.frequencies[i];
+        const float angle = static_cast<float>(batch_->positions[row]) * frequencies[i];
         const size_t first = adjacent ? 2 * i : i;
         const size_t second = adjacent ? 2 * i + 1 : i + pairs;
         cosines[first] = cosines[second] = rotation.scale * std::cos(angle);

@@ -37,6 +37,7 @@ RopeParameters rope_parameters(const Step& step, const RopeStore& op) {
   if (op.rotation) {
     const Rotation& rotation = step.program.rotations[*op.rotation];
     p.frequencies = weights.copy_of(rotation.frequencies);
+    p.long_frequencies = weights.copy_of(rotation.frequencies_for(true));
     p.pairs = static_cast<int>(rotation.frequencies.size());
     p.adjacent = rotation.pairing == Rotation::Pairing::adjacent;
     p.scale = rotation.scale;

@@ -23,7 +23,10 @@ std::vector<const std::vector<float>*> vectors_of(const Program& program,
   } else if (const auto* store = std::get_if<RopeStore>(&operation)) {
     if (store->query_norm) add(*store->query_norm);
     if (store->key_norm) add(*store->key_norm);
-    if (store->rotation) vectors.push_back(&program.rotations[*store->rotation].frequencies);
+    if (store->rotation) {
+      const Rotation& rotation = program.rotations[*store->rotation];
+      vectors.insert(vectors.end(), {&rotation.frequencies, &rotation.long_frequencies});
+    }
   }
   return vectors;
 }

@@ -62,6 +62,7 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
     entry.position = batch.positions[row];
     entry.end_position = sequence.end_position();
     entry.pages = pages;
+    entry.is_long = sequence.is_long ? 1 : 0;
     if (is_first || entries_[runs - 1].run_rows == run_rows_) entries_[runs++].run_first_row = i;
     shape.run_rows = std::max(shape.run_rows, ++entries_[runs - 1].run_rows);
     shape.positions = std::max(shape.positions, entry.end_position);

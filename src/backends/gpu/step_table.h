@@ -52,6 +52,8 @@ class StepTables {
     /// The run with this entry's number.
     int run_first_row = 0;
     int run_rows = 0;
+    /// One or zero. See `SequenceRows`.
+    int is_long = 0;
   };
 
   /// `paged` says which pools' page tables are wanted.

@@ -62,13 +62,13 @@ void normalize(const Normalizer& norm, std::span<float> x) {
   }
 }
 
-void rotate(const Rotation& rotation, int position, std::span<float> head) {
+void rotate(const Rotation& rotation, int position, bool is_long, std::span<float> head) {
   const size_t pairs = rotation.frequencies.size();
   const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
   for (size_t i = 0; i < pairs; ++i) {
     float& x = head[adjacent ? 2 * i : i];
     float& y = head[adjacent ? 2 * i + 1 : i + pairs];
-    const double angle = static_cast<float>(position) * rotation.frequencies[i];
+    const double angle = static_cast<float>(position) * rotation.frequencies_for(is_long)[i];
     const double turned_x = x * std::cos(angle) - y * std::sin(angle);
     const double turned_y = x * std::sin(angle) + y * std::cos(angle);
     x = static_cast<float>(turned_x * rotation.scale);
@@ -232,7 +232,9 @@ class ReferenceSegment final : public Segment {
       const int position = batch_->positions[row];
       const auto place = [&](const std::optional<Normalizer>& norm, std::span<float> head) {
         if (norm) normalize(*norm, head);
-        if (op.rotation) rotate(program_.rotations[*op.rotation], position, head);
+        if (op.rotation) {
+          rotate(program_.rotations[*op.rotation], position, batch_->is_long(row), head);
+        }
       };
       Slot& stored = slot(op.state, row, position);
       stored = {values_[op.keys][row], values_[op.values][row]};

@@ -33,8 +33,9 @@ std::vector<Floats> constants_of(const Program& program, const Operation& operat
     floats.resize(2 * head_size);
     if (store->key_norm) append_gains_and_biases(*store->key_norm, floats);
     floats.resize(4 * head_size);
-    if (store->rotation) {
-      const Floats& frequencies = program.rotations[*store->rotation].frequencies;
+    for (const bool is_long : {false, true}) {
+      if (!store->rotation) break;
+      const Floats& frequencies = program.rotations[*store->rotation].frequencies_for(is_long);
       floats.insert(floats.end(), frequencies.begin(), frequencies.end());
     }
   }

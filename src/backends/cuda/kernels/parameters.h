@@ -253,6 +253,7 @@ struct RopeParameters {
   DeviceNormalizer query_norm;
   DeviceNormalizer key_norm;
   const float* frequencies = nullptr;
+  const float* long_frequencies = nullptr;
   int pairs = 0;
   bool adjacent = false;
   float scale = 1;

@@ -70,7 +70,9 @@ SURI_DEVICE float reduce_angle(float angle) {
 }
 
 SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalizer& norm,
-                                  const float* source, int position, Head& head) {
+                                  const float* source, int row, Head& head) {
+  const int position = entries_of(p.table)[row].position;
+  const float* by_pair = entries_of(p.table)[row].is_long != 0 ? p.long_frequencies : p.frequencies;
   // Rather than pass channels between lanes, each also loads and normalises its channels' partners.
   const auto is_first = [&](int channel) {
     return p.adjacent ? channel % 2 == 0 : channel < p.pairs;
@@ -84,7 +86,7 @@ SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalize
   for_channels([&](int i, int channel) {
     if (channel >= 2 * p.pairs) return;
     partners[i] = source[partner_of(channel)];
-    frequencies[i] = p.frequencies[p.adjacent ? channel / 2 : min(channel, partner_of(channel))];
+    frequencies[i] = by_pair[p.adjacent ? channel / 2 : min(channel, partner_of(channel))];
   });
   if (norm.gain != nullptr) {
     const auto average = [&](auto term) {
@@ -140,7 +142,7 @@ SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head)
   Head key = {};
   Head value = {};
   load_head(row_of(p.values, index, setting::head_size()), value);
-  load_placed_head(p, p.key_norm, row_of(p.keys, index, setting::head_size()), position, key);
+  load_placed_head(p, p.key_norm, row_of(p.keys, index, setting::head_size()), row, key);
   bool has_nan = false;
   for_channels([&](int i, int) { has_nan |= isnan(key[i]) || isnan(value[i]); });
   const CachedHead cached(p, row, head);
@@ -150,8 +152,7 @@ SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head)
 
 SURI_DEVICE void load_placed_query(const RopeParameters& p, int row, int head, Head& query) {
   load_placed_head(p, p.query_norm,
-                   row_of(p.queries, row * p.query_heads + head, setting::head_size()),
-                   entries_of(p.table)[row].position, query);
+                   row_of(p.queries, row * p.query_heads + head, setting::head_size()), row, query);
 }
 
 /// The grid's x is the row. Its y and the warps cover the KV heads and then the query heads.

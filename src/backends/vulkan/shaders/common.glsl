@@ -14,6 +14,7 @@ struct Entry {
   uint selections[2];  // kept, scored
   uint run_first_row;
   uint run_rows;
+  uint is_long;
 };
 
 layout(binding = 0) readonly buffer Table {

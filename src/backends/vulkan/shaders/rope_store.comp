@@ -16,7 +16,8 @@ layout(local_size_x_id = 4) in;
 layout(binding = 1) readonly buffer Queries { float queries[]; };
 layout(binding = 2) readonly buffer Keys { float keys[]; };
 layout(binding = 3) readonly buffer Values { float values[]; };
-// Pairs of gain and bias for the queries and for the keys, and then the frequencies.
+// Pairs of gain and bias for the queries and for the keys, and then the frequencies for short
+// sequences and for long ones.
 layout(binding = 4) readonly buffer Constants { float constants[]; };
 layout(binding = 5) writeonly buffer Outputs { float outputs[]; };
 
@@ -66,10 +67,11 @@ void normalize_head(uint kind, float epsilon, uint learned) {
   }
 }
 
-void rotate_head(uint position) {
+void rotate_head(uint row) {
+  uint frequencies = 4 * kHeadSize + entries[row].is_long * pairs;
   for (uint i = THREAD; i < pairs; i += kThreads) {
     uvec2 at = adjacent ? uvec2(2 * i, 2 * i + 1) : uvec2(i, i + pairs);
-    precise float whole = float(position) * constants[4 * kHeadSize + i];
+    precise float whole = float(position_of(row)) * constants[frequencies + i];
     float angle = reduce_angle(whole);
     vec2 turn = rotation_scale * vec2(cos(angle), sin(angle));
     vec2 x = vec2(channels[at.x], channels[at.y]);
@@ -148,7 +150,7 @@ void main() {
                    is_key ? 2 * kHeadSize : 0);
   }
   barrier();
-  rotate_head(position_of(row));
+  rotate_head(row);
   barrier();
   if (is_key) {
     store_head(row, GROUP.x);
