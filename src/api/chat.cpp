@@ -19,9 +19,28 @@ void constrain(const ChatRequest& conversation, const chat::ReplySyntax& syntax,
     request.grammar = conversation.grammar;
     request.json_schema = conversation.json_schema;
   } else {
-    request.grammar = chat::reply_grammar(conversation, syntax, {schema_rules, gbnf_literal});
+    grammar::Budget budget;
+    const auto rules = [&](std::string_view schema, std::string_view name) {
+      return schema_rules(schema, name, budget);
+    };
+    request.grammar = chat::reply_grammar(conversation, syntax, {rules, gbnf_literal});
     request.json_schema.clear();
   }
+}
+
+/// A model whose file asks for BOS gets exactly one, whether or not its template writes it. No
+/// closing token is added, since the reply follows.
+std::vector<Token> prompt_tokens(const MarkedText& prompt, const Tokenizer& tokenizer) {
+  std::vector<Token> tokens =
+      tokenizer.encode(prompt.text, {.add_special = true, .parse_special = true}, prompt.from_user);
+  tokens.resize(tokens.size() - tokenizer.closing_token_count());
+  size_t repeats = 0;
+  while (repeats + 1 < tokens.size() && tokens[repeats] == tokenizer.bos() &&
+         tokens[repeats + 1] == tokenizer.bos()) {
+    ++repeats;
+  }
+  tokens.erase(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(repeats));
+  return tokens;
 }
 
 void preserve(const std::vector<std::string>& markers, Request& request) {
@@ -50,17 +69,7 @@ Chat Vocabulary::chat(const ChatRequest& conversation, Request request) const {
       !conversation.tools.empty() && conversation.tool_choice != ToolChoice::none;
   chat::Prompt prompt = chat::make_prompt(state_->dialect(has_tools), conversation);
 
-  // As in transformers, a model's own template writes whatever special tokens it wants.
-  std::vector<Token>& tokens = request.prompt;
-  tokens = state_->tokenizer.encode(prompt.text.text,
-                                    {.add_special = !has_chat_template(), .parse_special = true},
-                                    prompt.text.from_user);
-  size_t repeats = 0;
-  while (repeats + 1 < tokens.size() && tokens[repeats] == bos() && tokens[repeats + 1] == bos()) {
-    ++repeats;
-  }
-  tokens.erase(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(repeats));
-
+  request.prompt = prompt_tokens(prompt.text, state_->tokenizer);
   const chat::ReplySyntax& syntax = prompt.reply;
   if (syntax.is_constrained) constrain(conversation, syntax, request);
   if (syntax.start == chat::Start::may_think || syntax.start == chat::Start::in_thought) {

@@ -92,21 +92,11 @@ std::vector<Generation> Model::generate_all(Request request, Fanout fanout,
   if (!can_generate()) {
     fail("this model is an encoder: it makes embeddings, and cannot generate text");
   }
-  if (fanout.prompts.empty()) fanout.prompts.push_back(std::move(request.prompt));
-  std::vector<std::unique_ptr<Task>> tasks;
-  std::vector<Generation> generations;
-  for (const std::vector<Token>& prompt : fanout.prompts) {
-    for (int i = 0; i < fanout.choices; ++i) {
-      Request one = request;
-      one.prompt = prompt;
-      if (one.sampling.seed) *one.sampling.seed += i;
-      const auto channel = std::make_shared<Channel>(on_update);
-      tasks.push_back(make_generation_task(std::move(one), state_->tokenizer(),
-                                           state_->grammar_tokens, state_->limits, channel));
-      generations.emplace_back(channel);
-    }
-  }
-  state_->engine.submit(std::move(tasks));
+  GenerationTasks made =
+      make_generation_tasks(std::move(request), std::move(fanout), state_->tokenizer(),
+                            state_->grammar_tokens, state_->limits, on_update);
+  std::vector<Generation> generations(made.channels.begin(), made.channels.end());
+  state_->engine.submit(std::move(made.tasks));
   return generations;
 }
 

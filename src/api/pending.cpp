@@ -48,6 +48,8 @@ Update Generation::finish() {
 
 void Generation::cancel() { channel_->cancel(); }
 
+uint64_t Generation::held_bytes() const { return channel_->held_bytes; }
+
 PendingEmbeddings::PendingEmbeddings(std::shared_ptr<EmbeddingResults> results)
     : results_(std::move(results)) {}
 

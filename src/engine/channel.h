@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -59,6 +60,9 @@ class Mailbox {
 class Channel : public Mailbox<Update> {
  public:
   using Mailbox::Mailbox;
+
+  /// See `Generation`. It is set before the engine has the task.
+  uint64_t held_bytes = 0;
 };
 
 struct EmbeddingBatch {

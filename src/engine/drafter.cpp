@@ -36,11 +36,14 @@ class DraftNotes final : public GuessNotes {
   /// False if the cache has no room for the sequence.
   bool align_with(const Task& task) {
     const std::span<const Token> before_last = std::span(task.tokens).first(task.wanted_begin);
+    if (!cache_.suits(lease, task.tokens.size())) cache_.release(lease);
     if (!lease.pages.full.empty()) {
       cache_.settle(lease, before_last, task.revocable_from);
       return true;
     }
-    lease = {.shared = task.uses_cache, .prompt_end = static_cast<int>(task.tokens.size())};
+    lease = {.shared = task.uses_cache,
+             .prompt_end = static_cast<int>(task.tokens.size()),
+             .lineage = {task.cache_namespace}};
     return cache_.attach(lease, task.tokens, task.reusable(), 0);
   }
 
@@ -59,7 +62,7 @@ class Drafter final : public Guesser {
         policy_(
             program, row_cost, most,
             std::min(RowBytes(draft.program).total() / RowBytes(program).total(), kMostDraftCost)),
-        cache_(draft.plan, draft.program.window, draft.runner),
+        cache_(draft.program, draft.plan, draft.runner),
         results_(draft.program, draft.runner),
         target_width_(program.values[program.logits.value()].width) {}
 

@@ -2,8 +2,10 @@
 
 #include <cassert>
 #include <exception>
+#include <new>
 
 #include "base/format.h"
+#include "base/stopwatch.h"
 
 namespace suri {
 namespace {
@@ -13,6 +15,8 @@ template <class Work>
 std::optional<std::string> error_in(const Work& work) {
   try {
     work();
+  } catch (const std::bad_alloc&) {
+    return "there is not enough memory";
   } catch (const std::exception& error) {
     return error.what();
   } catch (...) {
@@ -29,7 +33,7 @@ Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool ca
       results_(program, runner),
       causal_(causal),
       guesser_(std::move(guesser)),
-      cache_(plan, program.window, runner),
+      cache_(program, plan, runner),
       scheduler_(plan, causal, cache_, runner.row_cost()),
       thread_([this] { serve(); }) {}
 
@@ -98,10 +102,8 @@ void Engine::serve() {
   while (take_arrivals()) {
     end_tasks(scheduler_.take_cancelled(), std::nullopt);
     if (!fault_ && !scheduler_.idle()) {
-      try {
-        step();
-      } catch (const std::exception& error) {
-        fault_ = format("the device failed, so the model must be loaded again: {}", error.what());
+      if (const std::optional<std::string> error = error_in([&] { step(); })) {
+        fault_ = format("the model must be loaded again: {}", *error);
         publish_activity();  // even if no request is left to fail
       }
     }
@@ -110,8 +112,18 @@ void Engine::serve() {
   end_tasks(scheduler_.take_all(), std::nullopt);
 }
 
-void Engine::step() {
+Scheduler::Load Engine::plan_step() {
+  pacer_.choose(scheduler_.running());
   const Scheduler::Load load = scheduler_.plan_step();
+  if (load.rows > 0) return load;
+  // Those that sit out hold the pages that the others wait for.
+  for (Scheduler::Entry& entry : scheduler_.running()) entry.sits_out = false;
+  return scheduler_.plan_step();
+}
+
+void Engine::step() {
+  Stopwatch watch;
+  const Scheduler::Load load = plan_step();
   assert(load.rows > 0);
   if (guesser_) guesser_->guess(scheduler_.running(), load);
   scheduler_.fill(batch_);
@@ -123,19 +135,24 @@ void Engine::step() {
     for (const Scheduler::Entry& entry : scheduler_.running()) entry.task->report();
   }
   runner_.wait();  // a task that wants no result must not end before its rows are computed
+  const double model_seconds = watch.lap();
   results_.reset();
   for (Scheduler::Entry& entry : scheduler_.running()) {
     if (entry.rows == 0) continue;
+    const double started = thread_seconds();
     const std::optional<std::string> error = deliver(entry);
+    pacer_.charge(entry, thread_seconds() - started);
     const bool is_done = scheduler_.settle(entry);
     if (error) {
       retire(entry)->fail(*error);
     } else if (is_done) {
       retire(entry)->complete();
-    } else if (!reports_late) {
-      entry.task->report();
+    } else {
+      if (const std::shared_ptr<Chore> chore = entry.task->chore()) chores_.add(chore);
+      if (!reports_late) entry.task->report();
     }
   }
+  pacer_.end_step(model_seconds);
 }
 
 std::optional<std::string> Engine::deliver(Scheduler::Entry& entry) {

@@ -8,7 +8,9 @@
 #include <thread>
 #include <vector>
 
+#include "engine/chore.h"
 #include "engine/guesser.h"
+#include "engine/pacer.h"
 #include "engine/result_reader.h"
 #include "engine/scheduler.h"
 #include "runtime/runner.h"
@@ -41,7 +43,8 @@ class Engine {
                  const std::optional<std::string>& error);
   /// Waits for work. False when the engine is to stop.
   bool take_arrivals();
-  /// Throws only if a device has failed.
+  Scheduler::Load plan_step();
+  /// Throws only if a device has failed, or the model's file has changed.
   void step();
   /// Gives a task its results, and returns its error, if any.
   std::optional<std::string> deliver(Scheduler::Entry& entry);
@@ -53,8 +56,10 @@ class Engine {
   std::unique_ptr<Guesser> guesser_;
   PageCache cache_;
   Scheduler scheduler_;
+  Pacer pacer_;
+  ChoreThread chores_;
   Batch batch_;
-  /// Once a device has failed, nothing that it holds can be trusted.
+  /// Once a step has failed, nothing that the devices hold can be trusted.
   std::optional<std::string> fault_;
 
   mutable std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "base/stopwatch.h"
 #include "engine/token_chooser.h"
@@ -11,27 +12,27 @@
 namespace suri {
 namespace {
 
-constexpr size_t kMaxPreservedTokens = 256;
+/// Besides its prompt: the task, its channel, and what a front end keeps for each reply.
+constexpr uint64_t kBytesPerReply = 4096;
 
 class GenerationTask final : public Task {
  public:
-  GenerationTask(Request request, const Tokenizer& tokenizer, GrammarTokens& grammar_tokens,
+  GenerationTask(std::shared_ptr<const ReplyRules> rules, std::vector<Token> prompt, uint64_t seed,
                  const Limits& limits, std::shared_ptr<Channel> channel)
-      : request_(std::move(request)),
-        tokenizer_(tokenizer),
+      : rules_(std::move(rules)),
+        request_(rules_->request),
         limits_(limits),
         channel_(std::move(channel)),
-        chooser_(request_, tokenizer, grammar_tokens, limits.vocabulary),
-        text_(std::move(request_.stop)) {
-    tokens = std::move(request_.prompt);
+        text_(rules_->text) {
+    tokens = std::move(prompt);
+    cache_namespace = request_.cache_namespace;
     uses_cache = request_.cache_prompt;
     const auto length = static_cast<int>(tokens.size());
     // The logits at a position score the token after it.
     wanted_begin = std::min(request_.score_prompt_from.value_or(length), length) - 1;
     wanted_end = request_.max_tokens == 0 ? length - 1 : length;
-    if (!request_.banned_phrases.empty()) revocable_from = length - 1;
-    summary_ = {
-        .reason = FinishReason::max_tokens, .seed = chooser_.seed(), .prompt_tokens = length};
+    if (rules_->phrases.has_phrases()) revocable_from = length - 1;
+    summary_ = {.reason = FinishReason::max_tokens, .seed = seed, .prompt_tokens = length};
   }
 
   bool cancelled() const override { return channel_->cancelled(); }
@@ -48,7 +49,7 @@ class GenerationTask final : public Task {
       summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_sum_exp(logits));
       return;
     }
-    TokenChooser::Choice choice = chooser_.choose(logits, tokens);
+    TokenChooser::Choice choice = chooser().choose(logits, tokens);
     if (choice.token) {
       add(std::move(*choice.token));
     } else if (choice.abandoned > 0) {
@@ -60,7 +61,7 @@ class GenerationTask final : public Task {
 
   bool try_take(Shortlist& shortlist) override {
     if (is_scoring_prompt()) return false;
-    const std::optional<Token> token = chooser_.choose(shortlist, tokens);
+    const std::optional<Token> token = chooser().choose(shortlist, tokens);
     if (token) add({*token});
     return token.has_value();
   }
@@ -68,6 +69,11 @@ class GenerationTask final : public Task {
   void report() override {
     if (!unsent_.tokens.empty()) send();
   }
+
+  std::shared_ptr<Chore> chore() const override {
+    return chooser_ ? chooser_->mask_search() : nullptr;
+  }
+  double chore_seconds() const override { return chooser_ ? chooser_->mask_seconds() : 0; }
 
   int guess_limit() const override {
     const int positions = limits_.context - static_cast<int>(tokens.size());
@@ -108,13 +114,18 @@ class GenerationTask final : public Task {
     std::string text;
   };
 
+  /// It is made when it is first needed, so that a reply that waits takes little memory.
+  TokenChooser& chooser() {
+    return chooser_ ? *chooser_ : chooser_.emplace(*rules_, summary_.seed);
+  }
+
   bool is_scoring_prompt() const { return wanted_begin + 1 < summary_.prompt_tokens; }
 
   template <class Logits>
   std::optional<Token> imitate_after(std::span<const Token> guesses, Logits&& logits) {
     const size_t length = tokens.size();
     tokens.insert(tokens.end(), guesses.begin(), guesses.end());
-    const std::optional<Token> guess = chooser_.imitate(logits, tokens, guesses.empty());
+    const std::optional<Token> guess = chooser().imitate(logits, tokens, guesses.empty());
     tokens.resize(length);
     return guess;
   }
@@ -124,9 +135,9 @@ class GenerationTask final : public Task {
     count_time();
     ++summary_.generated_tokens;
     Held& held = held_.emplace_back(Held{std::move(chosen), text_.place()});
-    held.text = text_.push(chooser_.text_of(token));
+    held.text = text_.push(rules_->text_of(token));
 
-    if (tokenizer_.ends_reply(token) || chooser_.grammar_is_finished()) {
+    if (rules_->tokenizer.ends_reply(token) || chooser().grammar_is_exhausted()) {
       summary_.reason = FinishReason::end_of_text;
     } else if (summary_.generated_tokens == request_.max_tokens || text_.stopped_by()) {
       summary_.reason = FinishReason::max_tokens;  // unless `complete` finds a stop string
@@ -134,9 +145,9 @@ class GenerationTask final : public Task {
       summary_.reason = FinishReason::context_full;
     } else {
       tokens.push_back(token);
-      if (!request_.banned_phrases.empty()) revocable_from = wanted_end - chooser_.held();
+      if (rules_->phrases.has_phrases()) revocable_from = wanted_end - chooser().held();
       ++wanted_end;
-      release(chooser_.held());
+      release(chooser().held());
       if (summary_.generated_tokens == 1) report();  // not even a draft model may delay this one
     }
   }
@@ -187,11 +198,11 @@ class GenerationTask final : public Task {
     unsent_.tokens.clear();
   }
 
-  Request request_;
-  const Tokenizer& tokenizer_;
+  std::shared_ptr<const ReplyRules> rules_;
+  const Request& request_;
   Limits limits_;
   std::shared_ptr<Channel> channel_;
-  TokenChooser chooser_;
+  std::optional<TokenChooser> chooser_;
   ReplyText text_;
   std::deque<Held> held_;
   Summary summary_;
@@ -202,17 +213,29 @@ class GenerationTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_generation_task(Request request, const Tokenizer& tokenizer,
-                                           GrammarTokens& grammar_tokens, const Limits& limits,
-                                           std::shared_ptr<Channel> channel) {
-  limits.check(request.prompt, "the prompt");
-  if (request.top_logprobs.value_or(0) < 0) fail("top_logprobs cannot be negative");
-  if (request.score_prompt_from.value_or(1) < 1) fail("score_prompt_from should be at least 1");
-  if (request.preserved_tokens.size() > kMaxPreservedTokens) {
-    fail("there are more than {} preserved tokens", kMaxPreservedTokens);
+GenerationTasks make_generation_tasks(Request request, Fanout fanout, const Tokenizer& tokenizer,
+                                      GrammarTokens& grammar_tokens, const Limits& limits,
+                                      const std::function<void()>& on_update) {
+  if (fanout.choices < 1)
+    fail("the number of choices is {}, but should be at least 1", fanout.choices);
+  std::vector<Token> own_prompt = std::exchange(request.prompt, {});
+  if (fanout.prompts.empty()) fanout.prompts.push_back(std::move(own_prompt));
+  for (const std::vector<Token>& prompt : fanout.prompts) limits.check(prompt, "the prompt");
+
+  const size_t replies = fanout.prompts.size() * fanout.choices;
+  const std::optional<uint64_t> seed = request.sampling.seed;
+  const auto rules = std::make_shared<const ReplyRules>(std::move(request), tokenizer,
+                                                        grammar_tokens, limits.vocabulary, replies);
+  GenerationTasks made;
+  for (const std::vector<Token>& prompt : fanout.prompts) {
+    for (int choice = 0; choice < fanout.choices; ++choice) {
+      const auto& channel = made.channels.emplace_back(std::make_shared<Channel>(on_update));
+      channel->held_bytes = kBytesPerReply + prompt.size() * sizeof(Token) + rules->bytes / replies;
+      made.tasks.push_back(std::make_unique<GenerationTask>(
+          rules, prompt, seed ? *seed + choice : Sampler::random_seed(), limits, channel));
+    }
   }
-  return std::make_unique<GenerationTask>(std::move(request), tokenizer, grammar_tokens, limits,
-                                          std::move(channel));
+  return made;
 }
 
 }  // namespace suri

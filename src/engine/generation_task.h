@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "engine/channel.h"
 #include "engine/grammar_tokens.h"
@@ -10,9 +12,15 @@
 
 namespace suri {
 
-/// The task that answers `request` through `channel`. Throws if the request is invalid.
-std::unique_ptr<Task> make_generation_task(Request request, const Tokenizer& tokenizer,
-                                           GrammarTokens& grammar_tokens, const Limits& limits,
-                                           std::shared_ptr<Channel> channel);
+/// A task for each choice of each prompt, in that order, and the channels that they answer through.
+struct GenerationTasks {
+  std::vector<std::unique_ptr<Task>> tasks;
+  std::vector<std::shared_ptr<Channel>> channels;
+};
+
+/// Throws if the request is invalid.
+GenerationTasks make_generation_tasks(Request request, Fanout fanout, const Tokenizer& tokenizer,
+                                      GrammarTokens& grammar_tokens, const Limits& limits,
+                                      const std::function<void()>& on_update);
 
 }  // namespace suri

@@ -13,29 +13,41 @@ int common_length(std::span<const Token> a, std::span<const Token> b) {
 }  // namespace
 
 int Lease::add_to(Batch& batch, std::span<const Token> tokens) {
-  const int first_row = batch.add(tokens, computed(), {pages.full, pages.window});
+  const int first_row = batch.add(tokens, computed(), {pages.full, pages.window}, lineage.is_long);
   tentative.insert(tentative.end(), tokens.begin(), tokens.end());
   return first_row;
 }
 
-PageCache::PageCache(const Plan& plan, int window, Runner& runner)
-    : PageCache(plan.capacity.pages, plan.idle_pages, window,
-                [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); }) {}
+PageCache::PageCache(const Program& program, const Plan& plan, Runner& runner)
+    : PageCache(
+          plan.capacity.pages, plan.idle_pages, program.window,
+          [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); },
+          program.short_context()) {}
 
-PageCache::PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page)
+PageCache::PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page,
+                     int short_context)
     : pools_{PagePool(pages.full, idle_pages), PagePool(pages.window, idle_pages)},
       window_(window),
+      short_context_(short_context),
       copy_page_(std::move(copy_page)) {}
 
 int PageCache::first_seen_page(int position) const {
   return std::max(0, position + 1 - window_) / kPageTokens;
 }
 
-PageCache::Match PageCache::longest_match(std::span<const Token> tokens) {
+std::vector<int>& PageCache::siblings_of(int page) {
+  const Node& node = nodes_[page];
+  return node.parent == kNone ? roots_[node.lineage] : nodes_[node.parent].children;
+}
+
+PageCache::Match PageCache::longest_match(const Lineage& lineage,
+                                          std::span<const Token> tokens) const {
   Match match;
+  const auto roots = roots_.find(lineage);
+  if (roots == roots_.end()) return match;
   for (int page = kNone; match.length == std::ssize(match.pages) * kPageTokens;) {
     std::pair<int, bool> best{0, true};  // tokens in common, and having a window page
-    for (const int child : children_of(page)) {
+    for (const int child : page == kNone ? roots->second : nodes_[page].children) {
       const std::pair found{common_length(nodes_[child].tokens, tokens.subspan(match.length)),
                             nodes_[child].window_page != kNone};
       if (found <= best) continue;
@@ -59,7 +71,8 @@ void PageCache::shorten_to_a_whole_window(Match& match) const {
 }
 
 bool PageCache::attach(Lease& lease, std::span<const Token> tokens, int reusable, int spare) {
-  Match match = longest_match(tokens.first(reusable));
+  lease.lineage.is_long = is_long(tokens.size());
+  Match match = longest_match(lease.lineage, tokens.first(reusable));
   const int branch = match.length;
   if (window_ > 0) shorten_to_a_whole_window(match);
 
@@ -125,7 +138,8 @@ void PageCache::commit(Lease& lease, std::span<const Token> tokens) {
     Node& node = nodes_[page];
     if (node.tokens.empty()) {
       node.parent = index == 0 ? kNone : lease.pages.full[index - 1];
-      children_of(node.parent).push_back(page);
+      if (index == 0) node.lineage = lease.lineage;
+      siblings_of(page).push_back(page);
     }
     const auto rest = tokens.subspan(static_cast<size_t>(index) * kPageTokens);
     node.tokens.assign(rest.begin(),
@@ -165,7 +179,7 @@ void PageCache::release(Lease& lease) {
 
 int PageCache::find_double(int page) {
   const std::vector<Token>& tokens = nodes_[page].tokens;
-  for (const int sibling : children_of(nodes_[page].parent)) {
+  for (const int sibling : siblings_of(page)) {
     if (sibling != page && common_length(nodes_[sibling].tokens, tokens) == std::ssize(tokens)) {
       return sibling;
     }
@@ -238,7 +252,11 @@ void PageCache::discard_window_page(int page) {
 void PageCache::discard(int page) {
   Node& node = nodes_[page];
   if (node.window_page != kNone) discard_window_page(page);
-  if (!node.tokens.empty()) std::erase(children_of(node.parent), page);
+  if (!node.tokens.empty()) {
+    std::vector<int>& siblings = siblings_of(page);
+    std::erase(siblings, page);
+    if (node.parent == kNone && siblings.empty()) roots_.erase(node.lineage);
+  }
   node = {};
   pools_.full.discard(page);
 }

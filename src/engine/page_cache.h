@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <limits>
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/page_pool.h"
@@ -10,6 +13,16 @@
 #include "runtime/runner.h"
 
 namespace suri {
+
+/// Besides their tokens, all that two sequences must have in common to share pages.
+struct Lineage {
+  /// See `Request`.
+  std::string cache_namespace;
+  /// See `SequenceRows`.
+  bool is_long = false;
+
+  auto operator<=>(const Lineage&) const = default;
+};
 
 /// The pages of one running sequence.
 struct Lease {
@@ -31,13 +44,14 @@ struct Lease {
   /// from an earlier one. The windows before these places stay cached.
   int prompt_end = 0;
   int branch = 0;
+  Lineage lineage;
 };
 
 /// Gives sequences their KV pages, and remembers what finished ones computed.
 ///
-/// Cached pages form a tree, in which a page's parent holds the tokens before its own. Complete
-/// pages are shared; one that matches only in part is copied. Pages that nobody uses are evicted,
-/// longest idle first.
+/// The cached pages of each lineage form a tree, in which a page's parent holds the tokens before
+/// its own. Complete pages are shared; one that matches only in part is copied. Pages that nobody
+/// uses are evicted, longest idle first.
 ///
 /// A page of the full pool may have a twin in the window pool, for the windowed layers. Those are
 /// given back as a sequence moves on, so not every prefix can be resumed: only one whose last
@@ -47,15 +61,26 @@ class PageCache {
   using CopyPage = std::function<void(Pool pool, int from, int to)>;
 
   /// `window` is zero if there is no window pool. For `idle_pages`, see `PagePool`.
-  PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page);
-  /// For the pages of `runner`, which was compiled to `plan`.
-  PageCache(const Plan& plan, int window, Runner& runner);
+  PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page,
+            int short_context = std::numeric_limits<int>::max());
+  /// For the pages of `runner`, which was compiled from `program` to `plan`.
+  PageCache(const Program& program, const Plan& plan, Runner& runner);
 
   int available(Pool pool) const { return pools_[pool].available(); }
   int pages_in_use() const { return pools_.full.in_use() + pools_.window.in_use(); }
 
   /// About how many of `tokens` are cached.
-  int cached_length(std::span<const Token> tokens) { return longest_match(tokens).length; }
+  int cached_length(std::span<const Token> tokens, const std::string& cache_namespace = {}) const {
+    return longest_match({cache_namespace, is_long(tokens.size())}, tokens).length;
+  }
+  /// How many tokens a sequence can have and still use the rows that `lease` has computed.
+  int most_tokens(const Lease& lease) const {
+    return lease.lineage.is_long ? std::numeric_limits<int>::max() : short_context_;
+  }
+  /// False once a sequence has crossed the model's short context, and so needs a new lease.
+  bool suits(const Lease& lease, size_t tokens) const {
+    return lease.lineage.is_long == is_long(tokens);
+  }
   /// Starts `lease` with as many as possible of the first `reusable` tokens already computed. Does
   /// nothing and returns false unless all of `tokens` would fit with `spare` pages left over.
   bool attach(Lease& lease, std::span<const Token> tokens, int reusable, int spare);
@@ -73,6 +98,7 @@ class PageCache {
   struct Node {
     std::vector<Token> tokens;  // empty unless it is in the tree
     int parent = kNone;
+    Lineage lineage;  // only where it has no parent
     std::vector<int> children;
     int window_page = kNone;
     bool keep_window = false;
@@ -82,10 +108,12 @@ class PageCache {
     int length = 0;
   };
 
-  std::vector<int>& children_of(int page) { return page == kNone ? roots_ : nodes_[page].children; }
+  bool is_long(size_t tokens) const { return tokens > static_cast<size_t>(short_context_); }
+  /// The children of the page's parent, or the roots of its lineage.
+  std::vector<int>& siblings_of(int page);
   /// The first page that the token at `position` can see in a windowed layer.
   int first_seen_page(int position) const;
-  Match longest_match(std::span<const Token> tokens);
+  Match longest_match(const Lineage& lineage, std::span<const Token> tokens) const;
   void shorten_to_a_whole_window(Match& match) const;
   /// Another child of the page's parent that starts with the page's tokens, or `kNone`.
   int find_double(int page);
@@ -102,10 +130,11 @@ class PageCache {
 
   PerPool<PagePool> pools_;
   int window_;
+  int short_context_;
   CopyPage copy_page_;
   std::vector<Node> nodes_;         // by page of the full pool
   std::vector<int> window_owners_;  // by page of the window pool
-  std::vector<int> roots_;
+  std::map<Lineage, std::vector<int>> roots_;
 };
 
 }  // namespace suri

@@ -18,6 +18,7 @@ class PhraseFinder {
   explicit PhraseFinder(std::vector<std::string> phrases);
 
   bool empty() const { return nodes_.size() == 1; }
+  size_t bytes() const { return nodes_.capacity() * sizeof(Node) + last_bytes_.capacity(); }
   State step(State state, char byte) const;
   /// How many of the text's last bytes may begin a phrase.
   int begun(State state) const { return nodes_[state].length; }

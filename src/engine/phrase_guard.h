@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@
 namespace suri {
 
 /// Keeps banned phrases out of one reply: it says which tokens must be held back, which must be
-/// abandoned, and which may not be chosen in their place.
+/// abandoned, and which may not be chosen in their place. Copies share the phrases.
 class PhraseGuard {
  public:
   /// After this many returns to one position, the token chosen there is final.
@@ -23,7 +24,8 @@ class PhraseGuard {
   /// `text_of` gives what a token adds to the reply. Throws as `PhraseFinder` does.
   PhraseGuard(std::vector<std::string> phrases, PieceOf text_of);
 
-  bool has_phrases() const { return !finder_.empty(); }
+  bool has_phrases() const { return !finder_->empty(); }
+  size_t bytes() const { return finder_->bytes(); }
   /// How many of the last tokens may yet be abandoned.
   int held() const { return static_cast<int>(places_.size()) - 1; }
 
@@ -50,7 +52,7 @@ class PhraseGuard {
   bool is_last_try() const { return returns_[held()] >= kMostReturns; }
   int go_back(int64_t byte);
 
-  PhraseFinder finder_;
+  std::shared_ptr<const PhraseFinder> finder_;
   PieceOf text_of_;
   /// The held tokens' places, then the next token's.
   std::deque<Place> places_{1};

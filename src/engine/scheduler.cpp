@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 
 namespace suri {
 namespace {
@@ -16,15 +17,44 @@ int rows_left(const Scheduler::Entry& entry) {
 
 bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; }
 
-void give_rows(Scheduler::Entry& entry, int rows) {
-  const Task& task = *entry.task;
-  const int end = entry.lease.computed() + rows;
-  entry.rows = rows;
-  entry.results = std::max(0, std::min(task.wanted_end, end) - task.wanted_begin);
-  const bool may_guess = is_decoding(entry) && entry.results == 1;
-  entry.guess_room = may_guess ? std::min(task.guess_limit(), round_up(end, kPageTokens) - end) : 0;
-  entry.guesses.clear();
-}
+/// How many running tasks each client and each request has. A client is a cache namespace.
+class Places {
+ public:
+  explicit Places(std::span<Scheduler::Entry> running) {
+    for (Scheduler::Entry& entry : running) {
+      Client& client = clients_[entry.task->cache_namespace];
+      const int of_request = ++by_request_[entry.task->request];
+      ++client.places;
+      if (of_request >= client.largest_request) {
+        client.largest_request = of_request;
+        client.spare = &entry;
+      }
+      if (largest_ == nullptr || client.places > largest_->places) largest_ = &client;
+    }
+  }
+
+  /// The entry that should give its place to `task`, or null.
+  Scheduler::Entry* owed_to(const Task& task) const {
+    const auto own = clients_.find(task.cache_namespace);
+    const Client client = own == clients_.end() ? Client() : own->second;
+    if (largest_ != nullptr && largest_->places > client.places + 1) return largest_->spare;
+    const auto running = by_request_.find(task.request);
+    const int of_request = running == by_request_.end() ? 0 : running->second;
+    return client.largest_request > of_request + 1 ? client.spare : nullptr;
+  }
+
+ private:
+  struct Client {
+    int places = 0;
+    int largest_request = 0;
+    /// The newest entry of that request.
+    Scheduler::Entry* spare = nullptr;
+  };
+
+  std::map<std::string_view, Client> clients_;
+  std::map<uint64_t, int> by_request_;
+  const Client* largest_ = nullptr;
+};
 
 void append(Scheduler::Entry& entry, Batch& batch) {
   const Task& task = *entry.task;
@@ -52,13 +82,43 @@ Scheduler::Scheduler(const Plan& plan, bool causal, PageCache& cache, double row
 
 void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
   uint64_t turn = turn_;
-  for (std::unique_ptr<Task>& task : tasks) waiting_.emplace(++turn, std::move(task));
+  ++requests_;
+  for (std::unique_ptr<Task>& task : tasks) {
+    task->request = requests_;
+    waiting_.emplace(++turn, std::move(task));
+  }
+  is_fair_ = false;
 }
 
 std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
   cache_.release(entry.lease);
   entry.notes.reset();
+  is_fair_ = false;
   return std::move(entry.task);
+}
+
+void Scheduler::requeue(Entry& entry) {
+  entry.task->report();
+  waiting_.emplace_hint(waiting_.begin(), turn_, retire(entry));
+}
+
+void Scheduler::pause(Entry& entry) {
+  requeue(entry);
+  ++totals_.pauses;
+}
+
+bool Scheduler::share_places() {
+  const Places places(running_);
+  for (auto waiter = waiting_.begin(); waiter != waiting_.end(); ++waiter) {
+    Entry* const giver = places.owed_to(*waiter->second);
+    if (giver == nullptr) continue;
+    pause(*giver);
+    drop_retired();
+    waiting_.emplace_hint(waiting_.begin(), turn_, std::move(waiter->second));
+    waiting_.erase(waiter);
+    return true;
+  }
+  return false;
 }
 
 Activity Scheduler::activity() const {
@@ -88,7 +148,11 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
 }
 
 Scheduler::Load Scheduler::plan_step() {
+  for (Entry& entry : running_) {
+    if (entry.task && !cache_.suits(entry.lease, entry.task->tokens.size())) requeue(entry);
+  }
   drop_retired();
+  if (is_full_ && !is_fair_) is_fair_ = !share_places();
   const auto decoding =
       static_cast<int>(std::count_if(running_.begin(), running_.end(), is_decoding));
   Budget budget{std::min(plan_.batch_tokens, plan_.capacity.rows - decoding),
@@ -112,8 +176,21 @@ Scheduler::Load Scheduler::plan_step() {
     scored_rows += entry.results;
     budget.extra_logits -= std::max(0, entry.results - 1);
   }
+  // An encoder's tasks leave after one step, so they need not be made to.
+  is_full_ = causal_ && !waiting_.empty() && budget.prompt_rows > 0;
   return {all_rows,
           std::min(plan_.capacity.rows - all_rows, plan_.capacity.scored_rows - scored_rows)};
+}
+
+void Scheduler::give_rows(Entry& entry, int rows) const {
+  const Task& task = *entry.task;
+  const int end = entry.lease.computed() + rows;
+  entry.rows = rows;
+  entry.results = std::max(0, std::min(task.wanted_end, end) - task.wanted_begin);
+  const bool guesses = entry.may_guess && is_decoding(entry) && entry.results == 1;
+  const int room_end = std::min(round_up(end, kPageTokens), cache_.most_tokens(entry.lease));
+  entry.guess_room = guesses ? std::min(task.guess_limit(), room_end - end) : 0;
+  entry.guesses.clear();
 }
 
 void Scheduler::fill(Batch& batch) {
@@ -147,7 +224,9 @@ bool Scheduler::admit(Budget& budget) {
   // An encoder's input is computed whole, so one that is longer than a step gets a step of its own.
   if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
 
-  Lease lease{.shared = causal_ && task.uses_cache, .prompt_end = length};
+  Lease lease{.shared = causal_ && task.uses_cache,
+              .prompt_end = length,
+              .lineage = {task.cache_namespace}};
   const int reusable = causal_ ? task.reusable() : 0;
   // A page for each running task to grow into keeps a newcomer from being paused at once.
   const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
@@ -156,6 +235,7 @@ bool Scheduler::admit(Budget& budget) {
   --budget.extra_logits;
   turn_ = next->first;
   waiting_.erase(next);
+  is_fair_ = false;
   running_.back().task->start(running_.back().lease.length);
   return true;
 }
@@ -170,11 +250,12 @@ bool Scheduler::holds_up_a_short_prompt(size_t index) const {
   if (waiting_.empty() || std::ssize(running_) >= plan_.parallel) return false;
   const Task& next = *waiting_.begin()->second;
   return is_short(std::ssize(next.tokens) -
-                  (next.uses_cache ? cache_.cached_length(next.tokens) : 0));
+                  (next.uses_cache ? cache_.cached_length(next.tokens, next.cache_namespace) : 0));
 }
 
 int Scheduler::rows_for(size_t index, const Budget& budget) const {
   const Entry& entry = running_[index];
+  if (entry.sits_out) return 0;
   if (!causal_ || is_decoding(entry)) return rows_left(entry);
   int rows = std::min(rows_left(entry), budget.prompt_rows);
   if (rows < rows_left(entry) && holds_up_a_short_prompt(index)) rows = ceil_div(rows, 2);
@@ -190,10 +271,8 @@ bool Scheduler::make_room(size_t index, int rows) {
   Lease& lease = running_[index].lease;
   while (!cache_.reserve(lease, lease.computed() + rows)) {
     if (index + 1 == running_.size()) return false;
-    running_.back().task->report();
-    waiting_.emplace_hint(waiting_.begin(), turn_, retire(running_.back()));
+    pause(running_.back());
     running_.pop_back();
-    ++totals_.pauses;
   }
   return true;
 }

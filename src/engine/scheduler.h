@@ -23,6 +23,9 @@ struct GuessNotes {
 /// pages run out the newest task is paused, and later starts again from whatever of it is still
 /// cached. The oldest can always go on, so every task finishes. Guesses get only what is left:
 /// rows that nobody wants, in pages that their sequences already have.
+///
+/// When tasks wait for want of room, the places are shared out evenly: between clients, and
+/// between the requests of one client. Whoever has more than their share is paused.
 class Scheduler {
  public:
   struct Entry {
@@ -37,6 +40,10 @@ class Scheduler {
     int guess_room = 0;
     std::vector<Token> guesses;
     std::unique_ptr<GuessNotes> notes;
+    /// `Pacer` sets these.
+    bool sits_out = false;
+    bool may_guess = true;
+    double rests_until = 0;
   };
 
   /// The rows of a step before any guesses, and how many more, with logits, it can take.
@@ -58,7 +65,7 @@ class Scheduler {
   std::vector<std::unique_ptr<Task>> take_cancelled() { return take_tasks(false); }
   std::vector<std::unique_ptr<Task>> take_all() { return take_tasks(true); }
 
-  /// Gives the running entries their rows.
+  /// Gives the running entries their rows. There are none only if some entries sit out.
   Load plan_step();
   /// Puts those rows, and the entries' guesses, in `batch`.
   void fill(Batch& batch);
@@ -77,7 +84,13 @@ class Scheduler {
 
   std::vector<std::unique_ptr<Task>> take_tasks(bool all);
   void drop_retired();
+  /// Sends a running task to the front of the queue.
+  void requeue(Entry& entry);
+  void pause(Entry& entry);
+  /// Makes room for one waiting task that has less than its share. False if there is none.
+  bool share_places();
   bool admit(Budget& budget);
+  void give_rows(Entry& entry, int rows) const;
   bool holds_up_a_short_prompt(size_t index) const;
   int rows_for(size_t index, const Budget& budget) const;
   bool make_room(size_t index, int rows);
@@ -91,6 +104,11 @@ class Scheduler {
   /// alternates with later ones.
   std::multimap<uint64_t, std::unique_ptr<Task>> waiting_;
   uint64_t turn_ = 0;
+  uint64_t requests_ = 0;
+  /// The last step had rows to spare, but no place or pages for the next task.
+  bool is_full_ = false;
+  /// No task has come or gone since the places were found to be shared evenly.
+  bool is_fair_ = true;
   Activity totals_;
 };
 

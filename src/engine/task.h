@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "engine/chore.h"
 #include "sampling/logits.h"
 #include "suri/token.h"
 
@@ -18,7 +21,8 @@ class Task {
   virtual ~Task() = default;
 
   virtual bool cancelled() const = 0;
-  /// Work begins, with `cached` tokens already computed. Called again after each pause.
+  /// Work begins, with `cached` tokens already computed. Called again after each pause. It must not
+  /// throw.
   virtual void start(int /*cached*/) {}
   /// Receives the result for position `wanted_begin`, which it may overwrite. It may add a token,
   /// and move `wanted_end`. Or it may remove tokens, to receive the last one's result again.
@@ -27,6 +31,11 @@ class Task {
   virtual bool try_take(Shortlist& /*shortlist*/) { return false; }
   /// Passes on what it has made of its rows. The engine picks a time when that holds up no step.
   virtual void report() {}
+
+  /// Null, or what its next `take` will do first unless another thread has done it by then.
+  virtual std::shared_ptr<Chore> chore() const { return nullptr; }
+  /// How long its chores have been taking.
+  virtual double chore_seconds() const { return 0; }
 
   /// The most tokens that it could use as guesses, after its next one.
   virtual int guess_limit() const { return 0; }
@@ -65,6 +74,10 @@ class Task {
   /// Logits, or else hidden states.
   bool wants_logits = true;
   bool uses_cache = true;
+  /// See `Request`.
+  std::string cache_namespace;
+  /// The scheduler numbers the requests, of which each may have several tasks.
+  uint64_t request = 0;
 
   /// The engine counts these.
   struct Guessed {

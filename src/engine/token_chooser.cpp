@@ -1,46 +1,48 @@
 #include "engine/token_chooser.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "sampling/logprobs.h"
 #include "suri/error.h"
 
 namespace suri {
-namespace {
 
-Sampler make_sampler(const Request& request, const Tokenizer& tokenizer, int vocabulary) {
-  SamplingOptions options = request.sampling;
-  for (const Token token : tokenizer.end_tokens()) {
-    if (request.ignore_eos && token < vocabulary) options.logit_bias.emplace_back(token, kBanned);
+TokenChooser::TokenChooser(const ReplyRules& rules, uint64_t seed)
+    : rules_(rules),
+      request_(rules.request),
+      phrases_(rules.phrases),
+      sampler_(rules.sampler),
+      mask_seconds_(rules.first_mask_seconds) {
+  sampler_.reseed(seed);
+  if (!rules.constraint) return;
+  constraint_ =
+      std::make_shared<grammar::Constraint>(rules.constraint->fresh(rules.constraint_memory));
+}
+
+void TokenChooser::order_mask() {
+  if (constraint_->has_mask()) return;
+  mask_search_ = std::make_shared<Chore>([constraint = constraint_] { constraint->find_mask(); });
+}
+
+bool TokenChooser::has_mask() {
+  if (mask_search_) mask_search_->run();
+  return constraint_ && constraint_->has_mask();
+}
+
+bool TokenChooser::grammar_goes_on() {
+  if (const std::shared_ptr<Chore> search = std::exchange(mask_search_, nullptr)) {
+    search->run();
+    search->rethrow_its_error();
+    // A slow mask is forgotten slowly, since a grammar may mix slow ones with quick ones.
+    constexpr double kRemembered = 0.9;
+    mask_seconds_ = std::max(search->seconds(), kRemembered * mask_seconds_);
   }
-  return {options, vocabulary, [&](Token token) { return tokenizer.piece(token, true); }};
-}
-
-}  // namespace
-
-TokenChooser::TokenChooser(const Request& request, const Tokenizer& tokenizer,
-                           GrammarTokens& grammar_tokens, int vocabulary)
-    : request_(request),
-      tokenizer_(tokenizer),
-      vocabulary_(vocabulary),
-      phrases_(request.banned_phrases, [this](Token token) { return text_of(token); }),
-      sampler_(make_sampler(request, tokenizer, vocabulary)) {
-  if (request.grammar.empty() && request.json_schema.empty()) return;
-  const grammar::TokenIndex& index = grammar_tokens.get(tokenizer, vocabulary);
-  constraint_.emplace(grammar_tokens.compiler.compile(request, index), request, index);
-}
-
-std::string_view TokenChooser::text_of(Token token) const {
-  if (tokenizer_.ends_reply(token)) return {};
-  const std::string_view usual = tokenizer_.piece(token, request_.render_special);
-  if (!usual.empty()) return usual;
-  const std::string_view text = tokenizer_.piece(token, true);
-  const std::vector<std::string>& preserved = request_.preserved_tokens;
-  return std::find(preserved.begin(), preserved.end(), text) != preserved.end() ? text : usual;
+  return !constraint_ || !constraint_->finished();
 }
 
 TokenChooser::Choice TokenChooser::choose(std::span<float> logits, std::span<const Token> history) {
-  if (grammar_is_finished()) return {};  // it matches only the empty text
+  if (!grammar_goes_on()) return {};
   if (request_.top_logprobs) own_logits_.assign(logits.begin(), logits.end());
   if (request_.steer && !request_.steer(history, logits)) return {};
   if (constraint_) constraint_->apply(logits);
@@ -60,7 +62,7 @@ TokenChooser::Choice TokenChooser::choose(std::span<float> logits, std::span<con
 }
 
 std::optional<Token> TokenChooser::choose(Shortlist& shortlist, std::span<const Token> history) {
-  if (request_.top_logprobs || request_.steer || grammar_is_finished() || phrases_.has_bans()) {
+  if (request_.top_logprobs || request_.steer || !grammar_goes_on() || phrases_.has_bans()) {
     return std::nullopt;
   }
   apply_grammar(shortlist);
@@ -75,20 +77,24 @@ std::optional<Token> TokenChooser::choose(Shortlist& shortlist, std::span<const 
 void TokenChooser::apply_grammar(Shortlist& shortlist) const {
   if (!constraint_) return;
   std::erase_if(shortlist.candidates, [&](const Candidate& candidate) {
-    return candidate.token >= vocabulary_ || !constraint_->allows(candidate.token);
+    return candidate.token >= rules_.vocabulary || !constraint_->allows(candidate.token);
   });
 }
 
 void TokenChooser::accept(Token token) {
   memories_.erase(memories_.begin(), memories_.end() - held());
-  if (constraint_ && !tokenizer_.ends_reply(token)) constraint_->accept(token, held());
+  if (!constraint_ || rules_.tokenizer.ends_reply(token)) return;
+  constraint_->accept(token, held());
+  order_mask();
 }
 
 /// The last of these tokens was sampled but not accepted.
 void TokenChooser::forget(int count) {
   sampler_.restore(*(memories_.end() - count));
   memories_.erase(memories_.end() - count, memories_.end());
-  if (constraint_ && count > 1) constraint_->take_back(count - 1);
+  if (!constraint_ || count == 1) return;
+  constraint_->take_back(count - 1);
+  order_mask();
 }
 
 GeneratedToken TokenChooser::describe(Token token) const {
@@ -103,20 +109,20 @@ std::optional<Token> TokenChooser::imitate(std::span<float> logits, std::span<co
   const Sampler::Memory memory = sampler_.memory();
   std::optional<Token> token;
   try {
-    if (constraint_ && is_next) constraint_->apply(logits);
+    if (is_next && has_mask()) constraint_->apply(logits);
     token = sampler_.sample(logits, history);
   } catch (const Error&) {
     token.reset();  // whether the reply fails is for the model's own logits to decide
   }
   sampler_.restore(memory);
-  return token && tokenizer_.ends_reply(*token) ? std::nullopt : token;
+  return token && rules_.tokenizer.ends_reply(*token) ? std::nullopt : token;
 }
 
 std::optional<Token> TokenChooser::imitate(Shortlist& shortlist, std::span<const Token> history,
                                            bool is_next) {
-  if (is_next) apply_grammar(shortlist);
+  if (is_next && has_mask()) apply_grammar(shortlist);
   const std::optional<Token> token = sampler_.sample(shortlist, history);
-  return token && tokenizer_.ends_reply(*token) ? std::nullopt : token;
+  return token && rules_.tokenizer.ends_reply(*token) ? std::nullopt : token;
 }
 
 }  // namespace suri

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
-#include "engine/grammar_tokens.h"
-#include "engine/phrase_guard.h"
-#include "sampling/sampler.h"
-#include "suri/generation.h"
+#include "engine/chore.h"
+#include "engine/reply_rules.h"
 
 namespace suri {
 
@@ -24,16 +22,14 @@ class TokenChooser {
     int abandoned = 0;
   };
 
-  /// `request` must outlive the chooser. Throws if it is invalid.
-  TokenChooser(const Request& request, const Tokenizer& tokenizer, GrammarTokens& grammar_tokens,
-               int vocabulary);
-  TokenChooser(const TokenChooser&) = delete;
-  TokenChooser& operator=(const TokenChooser&) = delete;
+  /// `rules` must outlive the chooser.
+  TokenChooser(const ReplyRules& rules, uint64_t seed);
 
-  uint64_t seed() const { return sampler_.seed(); }
-  /// What a token adds to the reply.
-  std::string_view text_of(Token token) const;
-  bool grammar_is_finished() const { return constraint_ && constraint_->finished(); }
+  /// Whether the grammar lets nothing follow the tokens so far.
+  bool grammar_is_exhausted() const { return constraint_ && constraint_->exhausted(); }
+  /// The search for the grammar's next mask, if one is due. Choosing waits for it.
+  const std::shared_ptr<Chore>& mask_search() const { return mask_search_; }
+  double mask_seconds() const { return mask_seconds_; }
   /// How many of the last tokens may yet be abandoned.
   int held() const { return phrases_.held(); }
 
@@ -49,17 +45,25 @@ class TokenChooser {
   std::optional<Token> imitate(Shortlist& shortlist, std::span<const Token> history, bool is_next);
 
  private:
+  /// Waits for the mask, and says whether it lets the reply go on. Throws what its search did.
+  bool grammar_goes_on();
+  /// Waits for it too, but only says whether there is one.
+  bool has_mask();
+  void order_mask();
   void apply_grammar(Shortlist& shortlist) const;
   GeneratedToken describe(Token token) const;
   void accept(Token token);
   void forget(int count);
 
+  const ReplyRules& rules_;
   const Request& request_;
-  const Tokenizer& tokenizer_;
-  int vocabulary_;
   PhraseGuard phrases_;
   Sampler sampler_;
-  std::optional<grammar::Constraint> constraint_;
+  /// Null if there is no grammar. A search that is under way keeps it alive, and until the search
+  /// is done nothing else may use it.
+  std::shared_ptr<grammar::Constraint> constraint_;
+  std::shared_ptr<Chore> mask_search_;
+  double mask_seconds_;
   std::deque<Sampler::Memory> memories_;  // from before each held token
   std::vector<float> own_logits_;         // as the model gave them
   std::vector<float> allowed_logits_;     // for choosing again

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "runtime/probe.h"
+#include "suri/cancel.h"
 
 namespace suri {
 namespace {
@@ -87,6 +88,7 @@ Deployment plan_with_fallback(std::span<const Program* const> programs, Devices&
   } catch (const PlanRefusal&) {
     throw;
   } catch (const Error& error) {
+    CancelScope::check();
     if (!may_leave_gpu || devices.gpu == nullptr) throw;
     warn_of_fallback(error);
   }
@@ -112,6 +114,7 @@ Deployment load_deployment(std::span<const Program* const> programs, Devices dev
                   {.progress = watching(load.progress, interrupted), .profiler = load.profiler});
     return deployment;
   } catch (const Error& error) {
+    CancelScope::check();
     if (!load.may_leave_gpu || interrupted) throw;
     warn_of_fallback(error);
   }

@@ -47,6 +47,17 @@ void match_suffixes(std::span<const Token> tokens, std::vector<size_t>& matches)
 
 }  // namespace
 
+LogitBias merged_logit_bias(LogitBias biases) {
+  std::stable_sort(biases.begin(), biases.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  LogitBias merged;
+  for (const auto& [token, bias] : biases) {
+    if (merged.empty() || merged.back().first != token) merged.emplace_back(token, 0);
+    add_bias(merged.back().second, bias);
+  }
+  return merged;
+}
+
 void add_logit_bias(const SamplingOptions& options, std::span<float> logits) {
   for (const auto& [token, bias] : options.logit_bias) add_bias(logits[token], bias);
 }
@@ -54,10 +65,10 @@ void add_logit_bias(const SamplingOptions& options, std::span<float> logits) {
 void add_logit_bias(const SamplingOptions& options, Candidates& candidates) {
   const auto& biases = options.logit_bias;
   for (Candidate& candidate : candidates) {
-    auto entry = std::partition_point(biases.begin(), biases.end(), [&](const auto& other) {
+    const auto entry = std::partition_point(biases.begin(), biases.end(), [&](const auto& other) {
       return other.first < candidate.token;
     });
-    for (; entry != biases.end() && entry->first == candidate.token; ++entry) {
+    if (entry != biases.end() && entry->first == candidate.token) {
       add_bias(candidate.logit, entry->second);
     }
   }

@@ -17,8 +17,13 @@ namespace suri {
 /// The bytes that a token stands for.
 using PieceOf = std::function<std::string_view(Token)>;
 
+using LogitBias = decltype(SamplingOptions::logit_bias);
+
+/// One entry a token, in their order, so that no list costs more than a pass over the vocabulary.
+LogitBias merged_logit_bias(LogitBias biases);
+
+/// The biases must have been merged.
 void add_logit_bias(const SamplingOptions& options, std::span<float> logits);
-/// The biases must be in the order of their tokens.
 void add_logit_bias(const SamplingOptions& options, Candidates& candidates);
 
 /// The repetition, frequency and presence penalties.
@@ -49,6 +54,9 @@ class DryPenalty {
 
   void apply(const SamplingOptions& options, std::span<const Token> history,
              std::span<float> logits);
+  size_t bytes() const {
+    return pieces_.size() + piece_starts_.size() * (sizeof(size_t) + sizeof(int));
+  }
 
  private:
   std::string_view piece(Token token) const;

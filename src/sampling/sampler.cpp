@@ -63,17 +63,24 @@ size_t zipf_cutoff(const Candidates& best, double temperature, double surprise_l
 Sampler::Sampler(const SamplingOptions& options, int vocabulary_size, const PieceOf& piece_of)
     : options_(options),
       vocabulary_size_(vocabulary_size),
-      seed_(options.seed ? *options.seed : std::random_device()() >> 1),
+      seed_(options.seed ? *options.seed : random_seed()),
       surprise_limit_(2.0 * options.mirostat_tau) {
   validate_sampling(options, vocabulary_size);
-  std::stable_sort(options_.logit_bias.begin(), options_.logit_bias.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
-  steps_ = active_steps(options, vocabulary_size);
-  first_cut_ = first_cut(options, steps_);
+  options_.logit_bias = merged_logit_bias(std::move(options_.logit_bias));
+  steps_ = active_steps(options_, vocabulary_size);
+  first_cut_ = first_cut(options_, steps_);
   for (const SamplerStep step : steps_) {
     if (step == SamplerStep::penalties) repeat_penalty_.emplace(vocabulary_size);
     if (step == SamplerStep::dry) dry_penalty_.emplace(options, vocabulary_size, piece_of);
   }
+}
+
+uint64_t Sampler::random_seed() { return std::random_device()() >> 1; }
+
+size_t Sampler::bytes() const {
+  return options_.logit_bias.size() * sizeof(LogitBias::value_type) +
+         (repeat_penalty_ ? vocabulary_size_ * sizeof(int) : 0) +
+         (dry_penalty_ ? dry_penalty_->bytes() : 0);
 }
 
 Token Sampler::sample(std::span<float> logits, std::span<const Token> history) {

@@ -19,8 +19,14 @@ class Sampler {
   /// only if DRY is on.
   Sampler(const SamplingOptions& options, int vocabulary_size, const PieceOf& piece_of);
 
-  /// A seed that was drawn fits in 31 bits, so that any client can send it back.
+  /// It fits in 31 bits, so that any client can send it back.
+  static uint64_t random_seed();
+
   uint64_t seed() const { return seed_; }
+  /// For a copy that is to serve another reply.
+  void reseed(uint64_t seed) { seed_ = seed; }
+  /// About how much memory it holds before it has sampled.
+  size_t bytes() const;
 
   /// `history` is the prompt and the reply so far. May overwrite `logits`. Throws `Error` if a
   /// logit is NaN or plus infinity, or if every token is banned.

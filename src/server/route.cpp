@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/concat.h"
 #include "server/error_body.h"
 
 namespace suri::server {
@@ -27,6 +28,25 @@ int64_t bound_logprobs(Request& request, int room) {
   return kMaxLogprobsPerReply;
 }
 
+/// What a request's generations have of the server's allowances.
+struct Shares {
+  Shares(Allowance& all_logprobs, Allowance& all_bytes)
+      : logprobs(all_logprobs), bytes(all_bytes) {}
+
+  void hold_bytes(int64_t count) {
+    if (count > kMaxPreparedBytes) {
+      throw Error(concat("the request's prompts and choices would take ", count >> 20,
+                         " MiB, and the limit is ", kMaxPreparedBytes >> 20, " MiB"));
+    }
+    if (!bytes.try_resize(count)) {
+      throw HttpError(429, "the requests in progress hold too much memory; try again shortly");
+    }
+  }
+
+  Allowance::Share logprobs;
+  Allowance::Share bytes;
+};
+
 }  // namespace
 
 Generation Call::generate(Request wanted) const {
@@ -34,21 +54,30 @@ Generation Call::generate(Request wanted) const {
 }
 
 std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const {
-  if (fanout.prompts.empty()) fanout.prompts.push_back(std::move(wanted.prompt));
+  if (fanout.prompts.empty()) fanout.prompts.push_back(std::exchange(wanted.prompt, {}));
   const int context = model.memory().context;
   int64_t logprobs = 0;
+  int64_t prompt_bytes = 0;
   for (const std::vector<Token>& prompt : fanout.prompts) {
     if (std::ssize(prompt) >= context) throw PromptTooLong(prompt.size(), context);
-    logprobs +=
-        fanout.choices * bound_logprobs(wanted, context - static_cast<int>(prompt.size()) + 1);
+    const int room = context - static_cast<int>(prompt.size()) + 1;
+    logprobs += fanout.choices * bound_logprobs(wanted, room);
+    prompt_bytes += fanout.choices * std::ssize(prompt) * int64_t{sizeof(Token)};
   }
-  const auto share = std::make_shared<Allowance::Share>(logprobs_in_flight);
-  if (!share->try_resize(logprobs)) {
+  const auto shares = std::make_shared<Shares>(logprobs_in_flight, prepared_bytes);
+  if (!shares->logprobs.try_resize(logprobs)) {
     throw HttpError(429, "too many log-probabilities are on order; try again shortly");
   }
+  shares->hold_bytes(prompt_bytes);  // the part that is known before it is taken
+
   wanted.cache_namespace = client;
-  // The generations keep their callback, and with it the share, until they are destroyed.
-  return model.generate_all(std::move(wanted), std::move(fanout), [wake = wake, share] { wake(); });
+  // The generations keep their callback, and with it the shares, until they are destroyed.
+  std::vector<Generation> generations =
+      model.generate_all(std::move(wanted), std::move(fanout), [wake = wake, shares] { wake(); });
+  uint64_t held = 0;
+  for (const Generation& generation : generations) held += generation.held_bytes();
+  shares->hold_bytes(static_cast<int64_t>(held));
+  return generations;
 }
 
 PendingEmbeddings Call::embed(const EmbeddingRequest& wanted) const {

@@ -46,15 +46,13 @@ std::string decode(std::string_view bytes, std::string& unfinished) {
 ReplyText::Stop::Stop(std::string stop_string)
     : text(std::move(stop_string)), fallback(text.size() + 1) {
   for (size_t length = 2; length <= text.size(); ++length) {
-    advance(text[length - 1]);
-    fallback[length] = static_cast<uint16_t>(matched);
+    fallback[length] = advance(fallback[length - 1], text[length - 1]);
   }
-  matched = 0;
 }
 
-void ReplyText::Stop::advance(char byte) {
+uint16_t ReplyText::Stop::advance(uint16_t matched, char byte) const {
   while (matched > 0 && text[matched] != byte) matched = fallback[matched];
-  if (text[matched] == byte) ++matched;
+  return text[matched] == byte ? matched + 1 : matched;
 }
 
 ReplyText::ReplyText(std::vector<std::string> stop_strings) {
@@ -62,6 +60,7 @@ ReplyText::ReplyText(std::vector<std::string> stop_strings) {
   if (stop_strings.size() > kMaxStopStrings) {
     fail("stop has {} strings, and the limit is {}", stop_strings.size(), kMaxStopStrings);
   }
+  std::vector<Stop> stops;
   for (std::string& stop : stop_strings) {
     if (stop.size() > kMaxStopBytes) {
       fail("a stop string has {} bytes, and the limit is {}", stop.size(), kMaxStopBytes);
@@ -70,8 +69,16 @@ ReplyText::ReplyText(std::vector<std::string> stop_strings) {
     if (std::string unfinished; decode(stop, unfinished) != stop) {
       fail("a stop string is not valid UTF-8");
     }
-    stops_.emplace_back(std::move(stop));
+    stops.emplace_back(std::move(stop));
   }
+  matched_.resize(stops.size());
+  stops_ = std::make_shared<std::vector<Stop>>(std::move(stops));
+}
+
+size_t ReplyText::bytes() const {
+  size_t total = 0;
+  for (const Stop& stop : *stops_) total += sizeof stop + stop.text.size() * (1 + sizeof(uint16_t));
+  return total;
 }
 
 std::string ReplyText::push(std::string_view piece) {
@@ -81,16 +88,16 @@ std::string ReplyText::push(std::string_view piece) {
 std::string ReplyText::flush() {
   const bool was_cut_short = !std::exchange(unfinished_character_, {}).empty();
   const std::string text = release(was_cut_short ? kReplacement : "");
-  for (Stop& stop : stops_) stop.matched = 0;
+  std::fill(matched_.begin(), matched_.end(), 0);
   return text + std::exchange(held_, {});
 }
 
 void ReplyText::go_back(const Place& place) {
   held_ = place.held;
   unfinished_character_ = place.unfinished_character;
-  for (Stop& stop : stops_) {
-    stop.matched = 0;
-    for (const char byte : held_) stop.advance(byte);
+  for (size_t i = 0; i < matched_.size(); ++i) {
+    matched_[i] = 0;
+    for (const char byte : held_) matched_[i] = (*stops_)[i].advance(matched_[i], byte);
   }
 }
 
@@ -98,9 +105,10 @@ std::string ReplyText::release(std::string_view text) {
   if (stopped_by_) return {};
   for (const char byte : text) {
     held_ += byte;
-    for (Stop& stop : stops_) {
-      stop.advance(byte);
-      if (stop.matched == stop.text.size() && stop.matched > stopped_by_.value_or("").size()) {
+    for (size_t i = 0; i < matched_.size(); ++i) {
+      const Stop& stop = (*stops_)[i];
+      matched_[i] = stop.advance(matched_[i], byte);
+      if (matched_[i] == stop.text.size() && matched_[i] > stopped_by_.value_or("").size()) {
         stopped_by_ = stop.text;
       }
     }
@@ -110,7 +118,7 @@ std::string ReplyText::release(std::string_view text) {
     }
   }
   size_t undecided = 0;
-  for (const Stop& stop : stops_) undecided = std::max(undecided, stop.matched);
+  for (const size_t matched : matched_) undecided = std::max(undecided, matched);
   std::string safe = held_.substr(0, held_.size() - undecided);
   held_.erase(0, safe.size());
   return safe;

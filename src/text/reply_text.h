@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@
 namespace suri {
 
 /// Turns a reply's token pieces into streamed text. The joined output does not depend on how the
-/// bytes were split.
+/// bytes were split. Copies share the stop strings.
 class ReplyText {
  public:
   static constexpr size_t kMaxStopStrings = 1024;
@@ -31,6 +32,9 @@ class ReplyText {
   /// Returns whatever was held back, at the end of the reply.
   std::string flush();
 
+  /// The memory that the stop strings take.
+  size_t bytes() const;
+
   Place place() const { return {held_, unfinished_character_}; }
   /// Forgets the pieces since `place`, none of which completed a stop string.
   void go_back(const Place& place);
@@ -43,17 +47,18 @@ class ReplyText {
   /// A Knuth-Morris-Pratt search for one string.
   struct Stop {
     explicit Stop(std::string stop_string);
-    void advance(char byte);
+    /// The length of the match once `byte` follows one of length `matched`.
+    uint16_t advance(uint16_t matched, char byte) const;
 
     std::string text;
     /// By length of match: the longest shorter match that ends at the same byte.
     std::vector<uint16_t> fallback;
-    size_t matched = 0;
   };
 
   std::string release(std::string_view text);
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  std::vector<uint16_t> matched_;  // by stop
   std::string unfinished_character_;
   std::string held_;
   std::optional<std::string> stopped_by_;

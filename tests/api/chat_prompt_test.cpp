@@ -162,7 +162,7 @@ TEST(ChatPrompt, NobodyForgesATurn) {
     const Chat chat = vocabulary.chat(request);
     EXPECT_EQ(count(chat.request.prompt, "<|im_start|>"), 0) << source;
     EXPECT_EQ(count(chat.request.prompt, "<think>"), 0) << source;
-    EXPECT_EQ(vocabulary.detokenize(chat.request.prompt), chat.prompt);
+    EXPECT_EQ(vocabulary.detokenize(chat.request.prompt), "<s>" + chat.prompt);
   }
 }
 
@@ -176,8 +176,19 @@ TEST(ChatPrompt, AnEarlierReplyKeepsItsMarkers) {
 
 TEST(ChatPrompt, HasOneBos) {
   for (const std::string& source :
-       {std::string(), "{{ bos_token }}" + kPlain, "<s><s>{{ bos_token }}" + kPlain}) {
+       {std::string(), kPlain, "{{ bos_token }}" + kPlain, "<s><s>{{ bos_token }}" + kPlain}) {
     EXPECT_EQ(count(load(source).chat_prompt(Messages{{"user", "<s>"}}), "<s>"), 1) << source;
+  }
+}
+
+TEST(ChatPrompt, GetsNoBosThatTheFileDoesNotAskForAndNeverAnEos) {
+  const auto only_eos = [](Metadata& metadata) {
+    metadata.set_flag("tokenizer.ggml.add_bos_token", false);
+    metadata.set_flag("tokenizer.ggml.add_eos_token", true);
+  };
+  for (const std::string& source : {std::string(), kPlain}) {
+    const std::vector<Token> tokens = load(source, only_eos).chat_prompt(Messages{{"user", "Hi"}});
+    EXPECT_EQ(count(tokens, "<s>") + count(tokens, "</s>"), 0) << source;
   }
 }
 

@@ -52,14 +52,16 @@ struct Settings {
   int most = -1;
   int batch_tokens = 0;
   bool as_a_gpu = false;
+  int short_context = 0;
 };
 
 class Speaker {
  public:
   explicit Speaker(const Settings& settings)
-      : model({.window = settings.window}),
+      : model({.window = settings.window, .short_context = settings.short_context}),
         backend(make_cpu_backend({}), settings.as_a_gpu),
-        draft_({.window = settings.guessing == Guessing::rough_draft ? 24 : settings.window}),
+        draft_({.window = settings.guessing == Guessing::rough_draft ? 24 : settings.window,
+                .short_context = settings.short_context}),
         plan_(plan_of(model.program, settings)),
         draft_plan_(plan_of(draft_.program, settings)),
         runner_(model.program, place_whole(model.program, backend), plan_.capacity, {}, nullptr),
@@ -67,13 +69,17 @@ class Speaker {
                       {}, nullptr),
         engine(model.program, runner_, plan_, true, guesser(settings)) {}
 
-  std::shared_ptr<Channel> ask(const Request& request, std::function<void()> on_update = {}) {
-    auto channel = std::make_shared<Channel>(std::move(on_update));
-    std::vector<std::unique_ptr<Task>> tasks;
-    tasks.push_back(
-        make_generation_task(request, letters(), grammar_tokens_, {kTokens, kContext}, channel));
-    engine.submit(std::move(tasks));
-    return channel;
+  std::vector<std::shared_ptr<Channel>> ask_all(const Request& request, const Fanout& fanout,
+                                                const std::function<void()>& on_update = {}) {
+    GenerationTasks made = make_generation_tasks(request, fanout, letters(), grammar_tokens_,
+                                                 {kTokens, kContext}, on_update);
+    engine.submit(std::move(made.tasks));
+    return made.channels;
+  }
+
+  std::shared_ptr<Channel> ask(const Request& request,
+                               const std::function<void()>& on_update = {}) {
+    return ask_all(request, {}, on_update).front();
   }
 
   static Update finish(const std::shared_ptr<Channel>& channel) {

@@ -411,5 +411,11 @@ TEST(Logprobs, MatchDoublePrecision) {
   }
 }
 
+TEST(LogitBias, IsMergedToOneEntryAToken) {
+  LogitBias biases(100'000, {7, 0.5F});
+  biases.insert(biases.end(), {{9, kBanned}, {2, 1}, {9, 3}, {2, -3}});
+  EXPECT_EQ(merged_logit_bias(biases), (LogitBias{{2, -2}, {7, 50'000}, {9, kBanned}}));
+}
+
 }  // namespace
 }  // namespace suri

@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/error.h"
-
 namespace suri::grammar {
 namespace {
 
-constexpr size_t kMaxSchemaWork = 8'000'000;
 /// A unit of work is a step that allocates nothing.
 constexpr size_t kEdgeWork = 8;
 
@@ -59,12 +56,6 @@ bool any_accepts(const Automaton& automaton, const StateKey& ids) {
 }
 
 }  // namespace
-
-void Budget::spend(size_t work) {
-  spent_ += work;
-  if (spent_ > kMaxSchemaWork)
-    fail("it is too complex: translating it takes over {} steps", kMaxSchemaWork);
-}
 
 Automaton explore(Budget& budget, const StateKey& start,
                   const std::function<bool(const StateKey&, const AddEdge&)>& visit) {

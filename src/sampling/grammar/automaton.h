@@ -7,20 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "sampling/grammar/budget.h"
 #include "sampling/grammar/characters.h"
 #include "sampling/grammar/grammar.h"
 
 namespace suri::grammar {
-
-/// The work that one schema may take.
-class Budget {
- public:
-  /// Throws `Error` once it is used up.
-  void spend(size_t work);
-
- private:
-  size_t spent_ = 0;
-};
 
 /// Both ends are included.
 struct Count {

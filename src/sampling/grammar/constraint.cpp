@@ -16,49 +16,67 @@ namespace {
 
 constexpr size_t kMaxCachedMasks = 256;
 
-Grammar read_grammar(const Request& request, const TokenIndex& tokens) {
-  if (request.json_schema.empty()) return parse_gbnf(request.grammar, tokens);
+std::shared_ptr<const Grammar> read_grammar(const Request& request, const TokenIndex& tokens) {
+  if (request.json_schema.empty())
+    return std::make_shared<Grammar>(parse_gbnf(request.grammar, tokens));
   if (!request.grammar.empty()) fail("give either a grammar or a JSON schema, not both");
   // Models leave a blank line after their reasoning.
   const char* root =
       request.grammar_triggers.empty() ? "root ::= json\n" : "root ::= [ \\n]{0,4} json\n";
-  return parse_gbnf(root + schema_rules(request.json_schema, "json"), tokens);
+  return std::make_shared<Grammar>(
+      parse_gbnf(root + schema_rules(request.json_schema, "json"), tokens));
 }
 
-template <class Key, class Choices, class Compute>
-const Choices& cached(std::unordered_map<Key, Choices>& cache, const Key& key, Compute compute) {
-  if (const auto found = cache.find(key); found != cache.end()) return found->second;
-  Choices choices = compute();
-  if (cache.size() == kMaxCachedMasks) cache.clear();
-  return cache[key] = std::move(choices);
-}
+/// What may come next.
+struct Choices {
+  TokenMask allowed;
+  bool finished = false;
+  bool stuck = false;
+};
+
+template <class Key>
+class ChoiceCache {
+ public:
+  /// Null if they are not known.
+  std::shared_ptr<const Choices> find(const Key& key) const {
+    const auto found = known_.find(key);
+    return found == known_.end() ? nullptr : found->second;
+  }
+
+  std::shared_ptr<const Choices> add(const Key& key, Choices choices) {
+    if (known_.size() == kMaxCachedMasks) clear();
+    return known_[key] = std::make_shared<Choices>(std::move(choices));
+  }
+
+  void clear() { known_.clear(); }
+
+ private:
+  std::unordered_map<Key, std::shared_ptr<const Choices>> known_;
+};
 
 }  // namespace
 
-Grammar Compiler::compile(const Request& request, const TokenIndex& tokens) {
-  std::tuple source{request.grammar, request.json_schema, request.grammar_triggers.empty()};
+std::shared_ptr<const Grammar> Compiler::compile(const Request& request, const TokenIndex& tokens) {
+  // With the namespace, since a quick answer would show that someone else had sent this grammar.
+  std::tuple source{request.grammar, request.json_schema, request.grammar_triggers.empty(),
+                    request.cache_namespace};
   {
     const std::lock_guard lock(mutex_);
-    if (last_ && source == last_source_) return *last_;
+    if (last_ && source == last_source_) return last_;
   }
-  Grammar grammar = read_grammar(request, tokens);  // unlocked, so a slow one holds up no other
+  auto grammar = read_grammar(request, tokens);  // unlocked, so a slow one holds up no other
   const std::lock_guard lock(mutex_);
   last_source_ = std::move(source);
-  return last_.emplace(std::move(grammar));
+  return last_ = std::move(grammar);
 }
 
 class Constraint::Matcher {
  public:
-  struct Choices {
-    TokenMask allowed;
-    bool finished = false;
-    bool stuck = false;
-  };
-
-  Matcher(Grammar grammar, const Request& request, const TokenIndex& tokens, size_t memory)
+  Matcher(const std::shared_ptr<const Grammar>& grammar, const Request& request,
+          const TokenIndex& tokens, size_t memory)
       : tokens_(tokens),
         memory_(memory),
-        recognizer_(std::move(grammar)),
+        recognizer_(grammar),
         masker_(recognizer_, tokens),
         triggers_(request.grammar_triggers, tokens),
         state_(recognizer_.start()) {
@@ -70,10 +88,30 @@ class Constraint::Matcher {
       }
     }
     if (!request.grammar_triggers.empty()) pending_.emplace();
-    look_ahead();
+    choices();
   }
 
-  const Choices& choices() const { return *choices_; }
+  Matcher(const Matcher& unused, size_t memory)
+      : tokens_(unused.tokens_),
+        memory_(memory),
+        recognizer_(unused.recognizer_.blank()),
+        masker_(recognizer_, tokens_),
+        triggers_(unused.triggers_),
+        preserved_(unused.preserved_),
+        state_(recognizer_.start()),
+        pending_(unused.pending_),
+        choices_(unused.choices_) {}
+
+  bool has_choices() const { return choices_ != nullptr; }
+  bool exhausted() { return !pending_ && recognizer_.must_end(state_); }
+
+  const Choices& choices() {
+    if (choices_) return *choices_;
+    if (recognizer_.bytes() > memory_) free_memory();
+    choices_ = pending_ ? by_pending_text_.add(*pending_, free_choices(*pending_))
+                        : by_state_.add(state_, governed_choices());
+    return *choices_;
+  }
 
   void accept(Token token, size_t undoable) {
     earlier_.emplace_back(state_, pending_);
@@ -88,8 +126,7 @@ class Constraint::Matcher {
     } else {
       pending_ = triggers_.pending_after(*pending_, shown_text(token));
     }
-    if (recognizer_.bytes() > memory_) free_memory();
-    look_ahead();
+    recall_choices();
   }
 
   void take_back(size_t count) {
@@ -98,7 +135,7 @@ class Constraint::Matcher {
       std::tie(state_, pending_) = std::move(earlier_.back());
     }
     recognizer_.renew_allowance();
-    look_ahead();
+    recall_choices();
   }
 
  private:
@@ -119,10 +156,8 @@ class Constraint::Matcher {
     return recognizer_.either(by_text, recognizer_.step_token(state_, token, is_text));
   }
 
-  void look_ahead() {
-    choices_ = pending_
-                   ? &cached(by_pending_text_, *pending_, [&] { return free_choices(*pending_); })
-                   : &cached(by_state_, state_, [&] { return governed_choices(); });
+  void recall_choices() {
+    choices_ = pending_ ? by_pending_text_.find(*pending_) : by_state_.find(state_);
   }
 
   /// Anything but a token that completes a trigger and then breaks the grammar.
@@ -192,19 +227,33 @@ class Constraint::Matcher {
   std::optional<std::string> pending_;
   /// Those two as they were before each token that can be taken back.
   std::deque<std::pair<State, std::optional<std::string>>> earlier_;
-  std::unordered_map<State, Choices> by_state_;
-  std::unordered_map<std::string, Choices> by_pending_text_;
-  const Choices* choices_ = nullptr;
+  ChoiceCache<State> by_state_;
+  ChoiceCache<std::string> by_pending_text_;
+  /// Null until they have been found.
+  std::shared_ptr<const Choices> choices_;
 };
 
 Constraint::Constraint(const Request& request, const TokenIndex& tokens, size_t memory)
     : Constraint(read_grammar(request, tokens), request, tokens, memory) {}
 
-Constraint::Constraint(Grammar grammar, const Request& request, const TokenIndex& tokens,
-                       size_t memory)
-    : matcher_(std::make_unique<Matcher>(std::move(grammar), request, tokens, memory)) {}
+Constraint::Constraint(const std::shared_ptr<const Grammar>& grammar, const Request& request,
+                       const TokenIndex& tokens, size_t memory)
+    : Constraint(std::make_unique<Matcher>(grammar, request, tokens, memory)) {}
 
+Constraint::Constraint(std::unique_ptr<Matcher> matcher) : matcher_(std::move(matcher)) {}
+Constraint::Constraint(Constraint&& other) noexcept = default;
+Constraint& Constraint::operator=(Constraint&& other) noexcept = default;
 Constraint::~Constraint() = default;
+
+Constraint Constraint::fresh(size_t memory) const {
+  return Constraint(std::make_unique<Matcher>(*matcher_, memory));
+}
+
+bool Constraint::has_mask() const { return matcher_->has_choices(); }
+
+void Constraint::find_mask() { matcher_->choices(); }
+
+bool Constraint::exhausted() const { return matcher_->exhausted(); }
 
 bool Constraint::finished() const { return matcher_->choices().finished; }
 

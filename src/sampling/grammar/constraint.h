@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -14,15 +13,15 @@
 namespace suri::grammar {
 
 /// Compiles requests' grammars for one vocabulary, from any thread. It remembers the last, which
-/// the choices of one request, and the requests of one client, tend to share.
+/// the requests of one client tend to share.
 class Compiler {
  public:
-  Grammar compile(const Request& request, const TokenIndex& tokens);
+  std::shared_ptr<const Grammar> compile(const Request& request, const TokenIndex& tokens);
 
  private:
   std::mutex mutex_;
-  std::tuple<std::string, std::string, bool> last_source_;
-  std::optional<Grammar> last_;
+  std::tuple<std::string, std::string, bool, std::string> last_source_;
+  std::shared_ptr<const Grammar> last_;
 };
 
 /// Holds one reply to its request's grammar or schema. It shares nothing that changes, so its
@@ -36,9 +35,23 @@ class Constraint {
   /// bytes it forgets the states that it has left behind.
   Constraint(const Request& request, const TokenIndex& tokens, size_t memory = kDefaultMemory);
   /// The same, with the grammar that `Compiler` made of the request.
-  Constraint(Grammar grammar, const Request& request, const TokenIndex& tokens,
-             size_t memory = kDefaultMemory);
+  Constraint(const std::shared_ptr<const Grammar>& grammar, const Request& request,
+             const TokenIndex& tokens, size_t memory = kDefaultMemory);
+  Constraint(Constraint&& other) noexcept;
+  Constraint& operator=(Constraint&& other) noexcept;
   ~Constraint();
+
+  /// Another for a reply of its own, which costs next to nothing: it shares the grammar and the
+  /// first mask. This one must not have accepted a token.
+  Constraint fresh(size_t memory) const;
+
+  /// Whether the mask for the next token is known. The three queries below find it if it is not.
+  bool has_mask() const;
+  /// Finds it. This is the slow part, and may run on another thread while nothing else is called.
+  /// Throws `Error` past a limit.
+  void find_mask();
+  /// The text matches, and the grammar lets nothing follow it. This needs no mask.
+  bool exhausted() const;
 
   /// The text matches, and no token can add to it.
   bool finished() const;
@@ -55,6 +68,8 @@ class Constraint {
 
  private:
   class Matcher;
+  explicit Constraint(std::unique_ptr<Matcher> matcher);
+
   std::unique_ptr<Matcher> matcher_;
 };
 

@@ -55,6 +55,8 @@ struct Grammar {
   /// The rule that a whole text matches. Nothing calls it.
   static constexpr RuleId kTop = 0;
 
+  size_t bytes() const { return nodes.capacity() * sizeof(Node) + rules.capacity() * sizeof(Rule); }
+
   std::vector<Node> nodes;
   std::vector<Rule> rules;
 };

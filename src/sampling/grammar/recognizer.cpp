@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "sampling/grammar/budget.h"
 
 namespace suri::grammar {
 namespace {
@@ -13,20 +14,28 @@ constexpr size_t kMaxWork = 4'000'000;
 
 }  // namespace
 
-Recognizer::Recognizer(Grammar grammar) : grammar_(std::move(grammar)) {
-  std::array<bool, 257> starts_class{true};
-  for (const Node& node : grammar_.nodes) {
+Recognizer::ByteClasses Recognizer::classify_bytes(const Grammar& grammar) {
+  std::array<bool, 257> starts_class{};
+  for (const Node& node : grammar.nodes) {
     if (node.kind == Node::Kind::byte) starts_class[node.low] = starts_class[node.high + 1] = true;
   }
-  for (int byte = 0; byte < 256; ++byte) {
-    class_count_ += starts_class[byte];
-    class_of_[byte] = class_count_ - 1;
-  }
+  ByteClasses class_of{};
+  for (int byte = 1; byte < 256; ++byte) class_of[byte] = class_of[byte - 1] + starts_class[byte];
+  return class_of;
+}
+
+Recognizer::Recognizer(const std::shared_ptr<const Grammar>& grammar)
+    : Recognizer(grammar, classify_bytes(*grammar)) {}
+
+Recognizer::Recognizer(std::shared_ptr<const Grammar> grammar, const ByteClasses& class_of)
+    : grammar_(std::move(grammar)), class_of_(class_of), class_count_(class_of.back() + 1) {
   intern(items_);  // kDead
 }
 
+Recognizer Recognizer::blank() const { return {grammar_, class_of_}; }
+
 State Recognizer::start() {
-  items_ = {{grammar_.rules[Grammar::kTop].start, 0, frames_.add({})}};
+  items_ = {{grammar_->rules[Grammar::kTop].start, 0, frames_.add({})}};
   return intern(items_);
 }
 
@@ -35,6 +44,7 @@ void Recognizer::spend(size_t work) {
   if (work_ > kMaxWork) {
     fail("the grammar is too ambiguous: one token needs more than {} steps of matching", kMaxWork);
   }
+  if (passes_a_checkpoint(work_, work)) CancelScope::check();
 }
 
 size_t Recognizer::bytes() const {
@@ -57,7 +67,7 @@ State Recognizer::advance(State state, Reads reads) {
   const std::vector<Item>& readers = expand(state).readers;
   items_.clear();
   for (const Item& item : readers) {
-    const Node& node = grammar_.nodes[item.node];
+    const Node& node = grammar_->nodes[item.node];
     if (reads(node)) items_.push_back({node.next, 0, item.frame});
   }
   spend(readers.size() / 8 + items_.size());
@@ -102,8 +112,8 @@ State Recognizer::either(State first, State second) {
 std::vector<Node> Recognizer::token_nodes(State state) {
   std::vector<Node> nodes;
   for (const Item& item : expand(state).readers) {
-    if (grammar_.nodes[item.node].kind != Node::Kind::byte)
-      nodes.push_back(grammar_.nodes[item.node]);
+    if (grammar_->nodes[item.node].kind != Node::Kind::byte)
+      nodes.push_back(grammar_->nodes[item.node]);
   }
   return nodes;
 }
@@ -128,12 +138,12 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
   for (const Item& item : kernels_[state]) agenda_.add(item);
   const auto call = [&](RuleId rule, Item then) {
     calls_.push_back({rule, then});
-    agenda_.add({grammar_.rules[rule].start, 0, kThisFrame});
+    agenda_.add({grammar_->rules[rule].start, 0, kThisFrame});
   };
   for (size_t i = 0; i < agenda_.size(); ++i) {
     spend(1);
     const Item item = agenda_[i];
-    const Node& node = grammar_.nodes[item.node];
+    const Node& node = grammar_->nodes[item.node];
     const Item next{node.next, 0, item.frame};
     switch (node.kind) {
       case Node::Kind::split:
@@ -142,7 +152,7 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
         break;
       case Node::Kind::call:
         call(node.operand, next);
-        if (grammar_.rules[node.operand].matches_empty) agenda_.add(next);
+        if (grammar_->rules[node.operand].matches_empty) agenda_.add(next);
         break;
       case Node::Kind::repeat:
         if (item.count >= node.low) agenda_.add(next);
@@ -172,7 +182,7 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
 // costs no more than a loop, and comes back to the same states.
 FrameId Recognizer::make_frame() {
   const auto only_returns = [&](Item item) {
-    const Node& node = grammar_.nodes[item.node];
+    const Node& node = grammar_->nodes[item.node];
     return node.kind == Node::Kind::end && node.operand != Grammar::kTop &&
            item.frame != kThisFrame;
   };
@@ -183,7 +193,7 @@ FrameId Recognizer::make_frame() {
     for (size_t i = 0; i < agenda_.size(); ++i) {
       const Item then = agenda_[i];
       if (only_returns(then)) {
-        resume_callers(grammar_.nodes[then.node].operand, then.frame);
+        resume_callers(grammar_->nodes[then.node].operand, then.frame);
       } else {
         frame.push_back({call.rule, then});
       }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -19,7 +20,12 @@ constexpr State kDead = 0;
 /// reach the same state, and a step that has been taken before is one look-up in a table.
 class Recognizer {
  public:
-  explicit Recognizer(Grammar grammar);
+  explicit Recognizer(const std::shared_ptr<const Grammar>& grammar);
+  explicit Recognizer(Grammar grammar)
+      : Recognizer(std::make_shared<const Grammar>(std::move(grammar))) {}
+
+  /// Another for the same grammar, which has learnt no states.
+  Recognizer blank() const;
 
   State start();
 
@@ -36,6 +42,8 @@ class Recognizer {
   State either(State first, State second);
 
   bool may_end(State state) { return expand(state).may_end; }
+  /// Whether nothing at all may follow.
+  bool must_end(State state) { return may_end(state) && expand(state).readers.empty(); }
   /// The elements that name tokens and may come next.
   std::vector<Node> token_nodes(State state);
   /// No step tells bytes of the same class apart.
@@ -58,6 +66,12 @@ class Recognizer {
     std::vector<Item> readers;
   };
 
+  /// Numbers the runs of bytes that no step tells apart.
+  using ByteClasses = std::array<uint8_t, 256>;
+
+  static ByteClasses classify_bytes(const Grammar& grammar);
+  Recognizer(std::shared_ptr<const Grammar> grammar, const ByteClasses& class_of);
+
   /// Sorts `items`.
   State intern(std::vector<Item>& items);
   State learn_step(State state, uint8_t byte);
@@ -68,9 +82,9 @@ class Recognizer {
   /// Adds to the agenda what follows the end of a rule.
   void resume_callers(RuleId rule, FrameId frame);
 
-  Grammar grammar_;
-  std::array<uint8_t, 256> class_of_{};
-  size_t class_count_ = 0;
+  std::shared_ptr<const Grammar> grammar_;
+  ByteClasses class_of_;
+  size_t class_count_;
 
   Interner<Call> frames_;
   /// By state: the items just after the last byte.

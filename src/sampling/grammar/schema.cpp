@@ -266,13 +266,14 @@ class Translator {
 }  // namespace
 }  // namespace grammar
 
-std::string schema_rules(std::string_view schema_json, std::string_view rule_name) {
+std::string schema_rules(std::string_view schema_json, std::string_view rule_name,
+                         grammar::Budget& budget) {
   using namespace grammar;
   try {
     if (schema_json.size() > kMaxSchemaBytes) {
       fail("it is larger than {}", format_bytes(kMaxSchemaBytes));
     }
-    Budget budget;
+    budget.spend(schema_json.size() / 4);
     const Json document = grammar::parse_json(schema_json);
     const std::deque<Schema> schemas = read_schemas(document, budget);
     return Translator(rule_name, budget).translate_root(schemas.front(), std::string(rule_name));

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "suri/cancel.h"
 #include "text/chat/json_scanner.h"
 #include "text/chat/json_text.h"
 
@@ -121,6 +122,8 @@ std::string Dialect::try_render(std::span<const Message> messages,
                                 const RenderOptions& options) const {
   try {
     return render(messages, options).text;
+  } catch (const Cancelled&) {
+    throw;  // it says nothing of the template, and what is learnt here is kept
   } catch (const Error&) {
     return {};
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -10,7 +11,8 @@ namespace suri::chat {
 
 /// The functions of sampling/grammar/schema.h, which this layer may not include.
 struct GrammarWriters {
-  std::string (*schema_rules)(std::string_view schema_json, std::string_view rule_name);
+  /// All of its calls draw on one budget.
+  std::function<std::string(std::string_view schema_json, std::string_view rule_name)> schema_rules;
   std::string (*literal)(std::string_view text);
 };
 

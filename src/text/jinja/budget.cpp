@@ -3,10 +3,18 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "suri/cancel.h"
 
 namespace suri::jinja {
 
-void fail_steps() { fail("rendering passed the limit of {} steps", budget.step_limit); }
+void review_steps() {
+  constexpr uint64_t kStepsBetweenReviews = 1 << 16;
+  if (budget.steps > budget.step_limit) {
+    fail("rendering passed the limit of {} steps", budget.step_limit);
+  }
+  CancelScope::check();
+  budget.next_review = std::min(budget.step_limit, budget.steps + kStepsBetweenReviews);
+}
 
 void fail_depth(const char* what, int limit) {
   fail("{} passed the limit of {} levels", what, limit);

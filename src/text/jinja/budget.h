@@ -24,17 +24,20 @@ constexpr uint64_t kMaxSteps = 200'000'000;
 struct Budget {
   uint64_t steps = 0;
   uint64_t step_limit = kBaseSteps;
+  /// Past this many steps, `review_steps` is due.
+  uint64_t next_review = 0;
   size_t memory = 0;
 };
 
 inline constinit thread_local Budget budget;
 
-[[noreturn]] void fail_steps();
+/// Throws past the step limit, or if the render has been cancelled.
+void review_steps();
 
 /// A step is about the work of evaluating one node.
 inline void spend(uint64_t steps = 1) {
   budget.steps += steps;
-  if (budget.steps > budget.step_limit) fail_steps();
+  if (budget.steps > budget.next_review) review_steps();
 }
 
 /// For copying, comparing or searching in bulk.
