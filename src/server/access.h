@@ -18,6 +18,7 @@ class Access {
   explicit Access(const ServerOptions& options);
 
   bool has_keys() const { return !keys_.empty(); }
+  bool has_several_keys() const { return keys_.size() > 1; }
 
   /// Throws 403 if a name that is not the server's led here, as it does in DNS rebinding.
   void check_host(const HttpRequest& request) const;

@@ -39,8 +39,10 @@ void read_anthropic_turn(const Field& turn, std::vector<Message>& messages) {
                                     std::string(block["name"].text()),
                                     block["input"].object_text()});
     } else if (type == "tool_result") {
+      // Templates have no other way to mark a failure.
+      const char* mark = block["is_error"].flag_or(false) ? "Error: " : "";
       messages.push_back({.role = "tool",
-                          .content = read_content(block["content"]),
+                          .content = mark + read_content(block["content"]),
                           .tool_call_id = std::string(block["tool_use_id"].text())});
     } else if (type != "redacted_thinking") {
       append_text_part(message.content, read_text_part(block));
@@ -50,12 +52,24 @@ void read_anthropic_turn(const Field& turn, std::vector<Message>& messages) {
   if (!only_results) messages.push_back(std::move(message));
 }
 
-void read_anthropic_tools(const Field& body, ChatRequest& conversation) {
-  for (const Field& tool : body["tools"]) {
-    // The other types are tools whose definitions only Anthropic has.
-    if (tool["type"].text_or("custom") != "custom") continue;
-    conversation.tools.push_back(read_flat_tool(tool, "input_schema"));
+std::string read_anthropic_tool(const Field& tool) {
+  std::string description(tool["description"].text_or(""));
+  for (const Field& example : tool["input_examples"]) {
+    append_text_part(description, "Example input: " + example.object_text());
   }
+  return function_tool(tool["name"].text(), description, read_tool_schema(tool["input_schema"]));
+}
+
+void read_anthropic_tools(const Field& body, ChatRequest& conversation) {
+  std::vector<Field> hosted;
+  for (const Field& tool : body["tools"]) {
+    if (tool["type"].text_or("custom") == "custom") {
+      conversation.tools.push_back(read_anthropic_tool(tool));
+    } else {
+      hosted.push_back(tool);
+    }
+  }
+  check_hosted_tools(hosted, conversation.tools.size());
   const Field choice = body["tool_choice"];
   conversation.parallel_tool_calls = !choice["disable_parallel_tool_use"].flag_or(false);
   const std::string_view type = choice["type"].text_or("auto");
@@ -206,7 +220,7 @@ class MessagesFormat final : public BlockFormat {
 
 std::unique_ptr<Responder> anthropic_messages(const Call& call) {
   const Field& body = call.body;
-  Request settings = read_settings(call, body);
+  Request settings = read_settings(call, body, kAnthropicApi);
   for (const Field& stop : body["stop_sequences"]) {
     if (!stop.text().empty()) settings.stop.emplace_back(stop.text());
   }
@@ -227,6 +241,7 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
 }
 
 std::unique_ptr<Responder> anthropic_count_tokens(const Call& call) {
+  refuse_unsupported(call.body, kAnthropicApi);
   const ChatRequest conversation = read_anthropic_conversation(call.body);
   const size_t tokens = call.model.vocabulary().chat(conversation).request.prompt.size();
   return respond({.data = JsonText::object({{"input_tokens", tokens}}).str()});

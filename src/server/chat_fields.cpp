@@ -1,5 +1,6 @@
 #include "server/chat_fields.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "server/concat.h"
@@ -9,25 +10,68 @@
 namespace suri::server {
 namespace {
 
+ToolCall read_function_call(const Field& function, std::string_view id) {
+  const Field arguments = function["arguments"];
+  return {std::string(id), std::string(function["name"].text()),
+          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
+}
+
 Message read_chat_message(const Field& field) {
+  refuse_media(field);
   Message message;
   message.role = field["role"].text();
-  if (message.role != "assistant") field["content"].required();
+  if (message.role == "function") {
+    message.role = "tool";
+  } else if (message.role != "assistant") {
+    field["content"].required();
+  }
   message.content = read_content(field["content"]);
+  append_text_part(message.content, field["refusal"].text_or(""));
   message.reasoning = field.either("reasoning_content", "reasoning").text_or("");
   for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
+  // Some clients keep a copy of the first call in the older form.
+  if (const Field call = field["function_call"]; !call.is_blank() && message.tool_calls.empty()) {
+    message.tool_calls.push_back(read_function_call(call, ""));
+  }
   message.tool_call_id = field["tool_call_id"].text_or("");
   message.name = field["name"].text_or("");
   return message;
 }
 
+void read_chat_tools(const Field& body, ChatRequest& conversation) {
+  const bool legacy = has_legacy_functions(body);
+  if (legacy && body["tools"].size() > 0) {
+    throw Error(R"(send either "tools" or "functions", not both)");
+  }
+  for (const Field& tool : body[legacy ? "functions" : "tools"]) {
+    conversation.tools.push_back(tool.object_text());
+  }
+  conversation.parallel_tool_calls = !legacy && body["parallel_tool_calls"].flag_or(true);
+  read_tool_choice(legacy ? body.either("function_call", "tool_choice")
+                          : body.either("tool_choice", "function_call"),
+                   conversation);
+}
+
 }  // namespace
 
-Request read_settings(const Call& call, const Field& body, OddValues odd) {
+Request read_settings(const Call& call, const Field& body, Api api) {
+  refuse_unsupported(body, api);
   Request request = call.defaults;
-  read_sampling_fields(body.json(), call.model.vocabulary(), request, odd);
+  read_sampling_fields(body.json(), call.model.vocabulary(), request);
   request.max_tokens = body["max_output_tokens"].whole_or(request.max_tokens);
   return request;
+}
+
+void apply_context_limit(const Field& body, size_t prompt_tokens, Request& request) {
+  const Field field = body.either("num_ctx", "truncation_length");
+  const int limit = field.whole_or(0);
+  if (limit <= 0) return;
+  if (prompt_tokens >= static_cast<size_t>(limit)) {
+    throw Error(concat("the prompt has ", prompt_tokens, " tokens, which leaves no room in the ",
+                       limit, " of \"", field.path(), "\""));
+  }
+  const int room = limit - static_cast<int>(prompt_tokens);
+  request.max_tokens = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
 }
 
 std::string_view read_text_part(const Field& part) {
@@ -41,9 +85,10 @@ std::string_view read_text_part(const Field& part) {
   return part["text"].text();
 }
 
-void refuse_media(const Field& list) {
-  if (list.size() > 0)
-    throw Error(concat("\"", list.path(), "\" is not empty, but this server reads only text"));
+void refuse_media(const Field& message) {
+  for (const std::string_view key : {"images", "audio"}) {
+    if (!message[key].is_blank()) refuse(message[key], "this server reads only text");
+  }
 }
 
 void append_text_part(std::string& text, std::string_view part) {
@@ -60,25 +105,34 @@ std::string read_content(const Field& content) {
 }
 
 ToolCall read_tool_call(const Field& call) {
-  const Field function = call["function"].required();
-  const Field arguments = function["arguments"];
-  return {std::string(call["id"].text_or("")), std::string(function["name"].text()),
-          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
+  return read_function_call(call["function"].required(), call["id"].text_or(""));
 }
 
-std::string read_flat_tool(const Field& tool, std::string_view schema_key) {
-  const Field schema = tool[schema_key];
-  const JsonText function = JsonText::object(
-      {{"name", tool["name"].text()},
-       {"description", tool["description"].text_or("")},
-       {"parameters", JsonText::verbatim(schema ? schema.object_text()
-                                                : R"({"type":"object","properties":{}})")}});
+std::string function_tool(std::string_view name, std::string_view description, std::string schema) {
+  const JsonText function =
+      JsonText::object({{"name", name},
+                        {"description", description},
+                        {"parameters", JsonText::verbatim(std::move(schema))}});
   return JsonText::object({{"type", "function"}, {"function", function}}).str();
 }
 
-void read_openai_tool_choice(const Field& body, ChatRequest& conversation) {
-  conversation.parallel_tool_calls = body["parallel_tool_calls"].flag_or(true);
-  const Field choice = body["tool_choice"];
+std::string read_tool_schema(const Field& schema) {
+  return schema ? schema.object_text() : R"({"type":"object","properties":{}})";
+}
+
+void check_hosted_tools(std::span<const Field> hosted, size_t own_tools) {
+  for (const Field& tool : hosted) {
+    const std::string_view type = tool["type"].text();
+    // A search for tools has nothing to find, since the model is shown them all.
+    const bool is_usual = type.starts_with("web_search") || type.starts_with("tool_search") ||
+                          type == "image_generation";
+    if (!is_usual || own_tools == 0) {
+      refuse(tool, concat(R"(this server has no tool of the type ")", type.substr(0, 40), "\""));
+    }
+  }
+}
+
+void read_tool_choice(const Field& choice, ChatRequest& conversation) {
   if (!choice) return;
   const std::string_view word = choice.is_text() ? choice.text() : "";
   if (word == "none") {
@@ -108,7 +162,7 @@ void read_output_format(const Field& format, Request& settings) {
 }
 
 std::string read_template_variables(const Field& body, const Field& effort,
-                                    std::optional<bool> thinking) {
+                                    std::optional<bool> thinking, const Field& verbosity) {
   const Field given = body["chat_template_kwargs"];
   JsonText variables = JsonText::verbatim(given ? given.object_text() : "{}");
   if (effort.text_or("") == "none") {
@@ -117,16 +171,21 @@ std::string read_template_variables(const Field& body, const Field& effort,
     variables.set("reasoning_effort", effort.text());
   }
   if (thinking && !given["enable_thinking"]) variables.set("enable_thinking", *thinking);
+  if (verbosity && !given["verbosity"]) variables.set("verbosity", verbosity.text());
   return variables.str();
 }
+
+bool has_legacy_functions(const Field& body) { return body["functions"].size() > 0; }
 
 ChatRequest read_chat_conversation(const Field& body) {
   ChatRequest conversation;
   const Field messages = body["messages"].required();
   for (const Field& message : messages) conversation.messages.push_back(read_chat_message(message));
-  for (const Field& tool : body["tools"]) conversation.tools.push_back(tool.object_text());
-  read_openai_tool_choice(body, conversation);
-  conversation.template_variables = read_template_variables(body, body["reasoning_effort"]);
+  read_chat_tools(body, conversation);
+  // Ollama's and OpenRouter's clients write the effort as /v1/responses does.
+  const bool nested = !body["reasoning_effort"] && body["reasoning"].is_object();
+  conversation.template_variables = read_template_variables(
+      body, nested ? body["reasoning"]["effort"] : body["reasoning_effort"], {}, body["verbosity"]);
   conversation.continue_final_message = body["continue_final_message"].flag_or(false);
   conversation.add_generation_prompt =
       body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
@@ -136,7 +195,9 @@ ChatRequest read_chat_conversation(const Field& body) {
 Chat prepare_chat(const Call& call, ChatRequest conversation, Request settings) {
   conversation.grammar = std::exchange(settings.grammar, {});
   conversation.json_schema = std::exchange(settings.json_schema, {});
-  return call.model.vocabulary().chat(conversation, std::move(settings));
+  Chat chat = call.model.vocabulary().chat(conversation, std::move(settings));
+  apply_context_limit(call.body, chat.request.prompt.size(), chat.request);
+  return chat;
 }
 
 }  // namespace suri::server

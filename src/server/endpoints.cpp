@@ -136,9 +136,12 @@ std::string wanted_model(const Endpoint& endpoint, const HttpRequest& request, c
   if (endpoint.path.ends_with('/')) {
     return unescape_url(request.path.substr(endpoint.path.size()), '+');
   }
-  const Field name = endpoint.path == "/api/show" ? body.either("model", "name") : body["model"];
+  Field name = body["model"];
+  // Ollama's own command sends both of these, and leaves one empty.
+  if (name.is_blank() && endpoint.path == "/api/show") name = body["name"];
   // Settings forms send all sorts of things for a blank.
-  return name.is_text() ? std::string(name.text()) : query_value(request, "model");
+  if (name.is_blank() || name.is_false()) return query_value(request, "model");
+  return std::string(name.text());
 }
 
 }  // namespace suri::server

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/concat.h"
-#include "suri/error.h"
+#include "suri/cancel.h"
 
 namespace suri::server {
 
@@ -20,6 +20,8 @@ bool Field::is_text() const { return value_ != nullptr && value_->is_string(); }
 bool Field::is_number() const { return value_ != nullptr && value_->is_number(); }
 bool Field::is_list() const { return value_ != nullptr && value_->is_array(); }
 bool Field::is_object() const { return value_ != nullptr && value_->is_object(); }
+bool Field::is_false() const { return value_ != nullptr && *value_ == false; }
+bool Field::is_blank() const { return value_ == nullptr || server::is_blank(*value_); }
 
 bool Field::holds_number() const {
   return is_list() && std::any_of(value_->begin(), value_->end(),
@@ -42,6 +44,7 @@ size_t Field::size() const {
 }
 
 Field Field::item(size_t index) const {
+  CancelScope::check();
   const Json* value = index < size() ? &(*value_)[index] : nullptr;
   return child(value != nullptr && !value->is_null() ? value : nullptr,
                concat(path_, "[", index, "]"));

@@ -30,6 +30,9 @@ class Field {
   bool is_number() const;
   bool is_list() const;
   bool is_object() const;
+  bool is_false() const;
+  /// Whether it is absent, "", [] or {}.
+  bool is_blank() const;
   /// Whether it is a list with a number in it: one prompt in tokens, and not a list of prompts.
   bool holds_number() const;
 
@@ -38,6 +41,7 @@ class Field {
   /// The member `key`, or `synonym` if only that is present.
   Field either(std::string_view key, std::string_view synonym) const;
   size_t size() const;
+  /// Every loop over a list comes through here, so this is where a `CancelScope` stops them.
   Field item(size_t index) const;
   Iterator begin() const { return {*this, 0}; }
   Iterator end() const { return {*this, size()}; }

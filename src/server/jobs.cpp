@@ -24,7 +24,9 @@ Job::Job(Jobs& jobs, Claim claim, bool abortable, Wake wake)
     : jobs_(jobs), claim_(std::move(claim)), abortable_(abortable), wake_(std::move(wake)) {
   const std::lock_guard lock(jobs_.mutex_);
   place_ = jobs_.running_.insert(jobs_.running_.end(), this);
-  std::erase_if(jobs_.finished_, [this](const auto& old) { return old.first == claim_; });
+  for (auto& [api_key, finished] : jobs_.finished_) {
+    std::erase_if(finished, [this](const auto& old) { return old.first == claim_; });
+  }
 }
 
 Job::~Job() {
@@ -36,13 +38,15 @@ Job::~Job() {
     other->ambiguous_until_ = std::chrono::steady_clock::now() + kAbortLag;
   }
   if (claim_.key.empty() || !transcript_) return;
-  jobs_.finished_.emplace_front(std::move(claim_), std::move(transcript_));
-  if (jobs_.finished_.size() > kFinishedJobsKept) jobs_.finished_.pop_back();
+  auto& finished = jobs_.finished_[api_key_];
+  finished.emplace_front(std::move(claim_), std::move(transcript_));
+  if (finished.size() > kFinishedJobsKept) finished.pop_back();
 }
 
-void Job::publish(std::shared_ptr<Transcript> transcript) {
+void Job::publish(std::shared_ptr<Transcript> transcript, const std::string& api_key) {
   const std::lock_guard lock(jobs_.mutex_);
   transcript_ = std::move(transcript);
+  api_key_ = api_key;
 }
 
 bool Jobs::abort(const Claim& claim) {
@@ -57,8 +61,10 @@ bool Jobs::abort(const Claim& claim) {
 std::shared_ptr<Transcript> Jobs::transcript(const Claim& claim) const {
   const std::lock_guard lock(mutex_);
   if (const Job* job = find(claim)) return job->transcript_;
-  for (const auto& [owner, transcript] : finished_) {
-    if (owner == claim) return transcript;
+  for (const auto& [api_key, finished] : finished_) {
+    for (const auto& [owner, transcript] : finished) {
+      if (owner == claim) return transcript;
+    }
   }
   return nullptr;
 }

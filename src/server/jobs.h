@@ -4,6 +4,7 @@
 #include <chrono>
 #include <deque>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -42,7 +43,8 @@ class Job {
   const std::string& key() const { return claim_.key; }
   bool aborted() const { return aborted_; }
   /// Lets the job's client find `transcript`, and with a key for a while after the job ends.
-  void publish(std::shared_ptr<Transcript> transcript);
+  /// For `api_key`, see `Access::client`.
+  void publish(std::shared_ptr<Transcript> transcript, const std::string& api_key);
 
  private:
   friend class Jobs;
@@ -53,6 +55,7 @@ class Job {
   bool abortable_;
   Wake wake_;
   std::shared_ptr<Transcript> transcript_;
+  std::string api_key_;
   /// Until then, a request with no key may be meant for another job that has just ended.
   std::chrono::steady_clock::time_point ambiguous_until_;
   std::atomic<bool> aborted_ = false;
@@ -74,8 +77,8 @@ class Jobs {
 
   mutable std::mutex mutex_;
   std::list<Job*> running_;
-  /// The newest first.
-  std::deque<std::pair<Claim, std::shared_ptr<Transcript>>> finished_;
+  /// The newest first. Each API key has its own list, so that none can push out another's.
+  std::map<std::string, std::deque<std::pair<Claim, std::shared_ptr<Transcript>>>> finished_;
 };
 
 }  // namespace suri::server

@@ -148,13 +148,18 @@ void reject_field(std::string_view key, std::string_view expected) {
   throw Error("\"" + std::string(key) + "\" must be " + std::string(expected));
 }
 
-void pass_over(OddValues odd, std::string_view key, std::string_view expected) {
-  if (odd == OddValues::refused) reject_field(key, expected);
-}
-
 const Json* find_field(const Json& object, std::string_view key) {
   const auto found = object.find(key);
   return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+bool is_blank(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
+const Json* find_filled(const Json& object, std::string_view key) {
+  const Json* field = find_field(object, key);
+  return field != nullptr && !is_blank(*field) ? field : nullptr;
 }
 
 void read_field(const Json& object, std::string_view key, bool& value) {

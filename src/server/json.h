@@ -31,15 +31,14 @@ bool is_utf8(const std::string& bytes);
 /// Throws the error for a field that holds something other than `expected`.
 [[noreturn]] void reject_field(std::string_view key, std::string_view expected);
 
-/// What becomes of a value that cannot be used, in a field that only some of a route's clients mean
-/// as this server does.
-enum class OddValues { ignored, refused };
-
-/// `reject_field`, unless such values are ignored.
-void pass_over(OddValues odd, std::string_view key, std::string_view expected);
-
 /// Null for a field that is absent or null.
 const Json* find_field(const Json& object, std::string_view key);
+
+/// Whether it is "", [] or {}, which settings forms send for a field that nobody filled in.
+bool is_blank(const Json& value);
+
+/// As `find_field`, and null for a blank too.
+const Json* find_filled(const Json& object, std::string_view key);
 
 /// Each leaves `value` as it is when the field is absent or null. Numbers saturate.
 void read_field(const Json& object, std::string_view key, bool& value);

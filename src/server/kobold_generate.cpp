@@ -46,7 +46,7 @@ class StoryFormat final : public ReplyFormat {
   StoryFormat(const Call& call, bool with_logprobs)
       : trims_stop_(call.body["trim_stop"].flag_or(true)) {
     if (with_logprobs) transcript_->vocabulary = call.model.vocabulary();
-    call.job->publish(transcript_);
+    call.job->publish(transcript_, call.client);
   }
 
   void observe(const Choice& news) override {
@@ -127,15 +127,13 @@ void fill_stops(InstructTags& tags, Request& request) {
 std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
-  refuse_media(body["images"]);
-  refuse_media(body["audio"]);
   if (call.job->key().size() > kMaxGenkeyBytes) {
     body["genkey"].reject(concat("at most ", kMaxGenkeyBytes, " bytes"));
   }
-  Request request = read_settings(call, body, OddValues::refused);
+  Request request = read_settings(call, body, kKoboldApi);
   if (!request.sampling.order) set_kobold_order(request.sampling);
   request.ignore_eos = body["bypass_eos"].flag_or(false) || request.ignore_eos;
-  request.render_special = body["render_special"].flag_or(request.render_special);
+  if (body["singleline"].flag_or(false)) request.stop.emplace_back("\n");
   const Field logprobs = body["logprobs"];
   if (logprobs.is_number() ? logprobs.whole_or(0) > 0 : logprobs.flag_or(false)) {
     request.top_logprobs = kListedAlternatives;
@@ -151,8 +149,9 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   }
 
   int context = call.model.memory().context;
-  if (const int asked = body["max_context_length"].whole_or(0); asked > 0) {
-    context = std::min(context, std::max(asked, 2));
+  for (const std::string_view key : {"max_context_length", "num_ctx", "truncation_length"}) {
+    const int asked = body[key].whole_or(0);
+    if (asked > 0) context = std::min(context, std::max(asked, 2));
   }
   int length = body["max_length"].whole_or(request.max_tokens);
   if (length < 0) length = default_length(call.defaults, context);

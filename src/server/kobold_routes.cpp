@@ -72,7 +72,7 @@ std::unique_ptr<Responder> soft_prompts(const Inquiry& /*inquiry*/) {
 }
 
 std::unique_ptr<Responder> performance(const Inquiry& inquiry) {
-  const Metrics::Latest latest = inquiry.metrics.latest();
+  const Metrics::Latest latest = inquiry.metrics.latest(inquiry.client);
   const Summary& last = latest.summary;
   const Activity now = inquiry.pool.activity();
   JsonText reply = JsonText::object();
@@ -115,8 +115,8 @@ std::unique_ptr<Responder> detokenize(const Call& call) {
   const Field ids = call.body["ids"].required();
   if (!ids.is_list()) ids.reject("a list of token ids");
   const Vocabulary& vocabulary = call.model.vocabulary();
-  const std::string text = vocabulary.detokenize(read_tokens(ids.json(), "ids", vocabulary, {}),
-                                                 call.body["special"].flag_or(true));
+  const std::string text = spell_tokens(read_tokens(ids.json(), "ids", vocabulary, {}), vocabulary,
+                                        call.body["special"].flag_or(true));
   return respond_json(JsonText::object({{"result", text}, {"success", true}}));
 }
 

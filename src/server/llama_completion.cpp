@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "server/chat_fields.h"
 #include "server/error_body.h"
 #include "server/json.h"
 #include "server/json_text.h"
@@ -16,6 +17,7 @@ namespace suri::server::llama {
 namespace {
 
 constexpr const char* kProbabilitiesKey = "completion_probabilities";
+constexpr StringLimits kPathLimits{256, 256};
 
 const char* stop_type(FinishReason reason) {
   if (reason == FinishReason::end_of_text) return "eos";
@@ -45,7 +47,7 @@ struct ReplyShape {
     read_field(body, "n_indent", min_indent);
     read_field(body, "t_max_predict_ms", max_milliseconds);
     if (const Json* field = find_field(body, "response_fields"); field && !field->empty()) {
-      read_strings(body, "response_fields", paths.emplace());
+      paths = strings_in(body, "response_fields", kPathLimits);
     }
   }
 
@@ -215,8 +217,9 @@ std::vector<Token> completion_prompt(const Json& body, const Model& model) {
     if (prompt->size() > 1) throw Error("\"prompt\" lists several prompts; send one a request");
     prompt = &prompt->front();
   }
-  return read_tokens(*prompt, "prompt", model.vocabulary(),
-                     {.add_special = true, .parse_special = true});
+  TokenizeOptions options{.add_special = true, .parse_special = true};
+  read_field(body, "add_bos_token", options.add_special);
+  return read_tokens(*prompt, "prompt", model.vocabulary(), options);
 }
 
 std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
@@ -245,27 +248,28 @@ std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
 }
 
 template <class MakePrompt>
-std::unique_ptr<Responder> start_completion(const Call& call, MakePrompt make_prompt) {
+std::unique_ptr<Responder> start_completion(const Call& call, Api api, MakePrompt make_prompt) {
   const Json& body = call.body.json();
   const Vocabulary& vocabulary = call.model.vocabulary();
-  Request request = call.defaults;
-  read_sampling_fields(body, vocabulary, request);
-  int alternatives = 0;
-  read_field(body, "n_probs", alternatives);
+  Request request = read_settings(call, call.body, api);
+  const Field logprobs = call.body["logprobs"];
+  const int otherwise = logprobs.is_number() ? logprobs.whole_or(0) : int{logprobs.flag_or(false)};
+  const int alternatives = call.body["n_probs"].whole_or(otherwise);
   if (alternatives > 0) request.top_logprobs = std::min(alternatives, vocabulary.size());
   ReplyShape shape(body);
   request.prompt = make_prompt(body, call.model);
+  apply_context_limit(call.body, request.prompt.size(), request);
   return std::make_unique<CompletionResponder>(call, request, std::move(shape));
 }
 
 }  // namespace
 
 std::unique_ptr<Responder> completion(const Call& call) {
-  return start_completion(call, completion_prompt);
+  return start_completion(call, kLlamaApi, completion_prompt);
 }
 
 std::unique_ptr<Responder> infill(const Call& call) {
-  return start_completion(call, cursor_prompt);
+  return start_completion(call, kInfillApi, cursor_prompt);
 }
 
 }  // namespace suri::server::llama

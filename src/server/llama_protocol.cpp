@@ -48,7 +48,7 @@ std::unique_ptr<Responder> detokenize(const Call& call) {
   std::string content;
   if (const Json* tokens = find_field(body, "tokens")) {
     if (!tokens->is_array()) reject_field("tokens", "a list of token ids");
-    content = vocabulary.detokenize(read_tokens(*tokens, "tokens", vocabulary, {}));
+    content = spell_tokens(read_tokens(*tokens, "tokens", vocabulary, {}), vocabulary);
   }
   return respond({.data = dump({{"content", std::move(content)}})});
 }
@@ -96,7 +96,8 @@ std::unique_ptr<Responder> slots(const Call& call) {
 }
 
 std::unique_ptr<Responder> metrics(const Inquiry& inquiry) {
-  return respond({.data = inquiry.metrics.report(inquiry.pool.activity()),
+  return respond({.data = inquiry.metrics.report(inquiry.client, inquiry.pool.activity(),
+                                                 inquiry.access.has_several_keys()),
                   .content_type = "text/plain; version=0.0.4; charset=utf-8"});
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -9,14 +10,15 @@
 
 namespace suri::server {
 
-/// Totals over the generations that have finished. Safe to use from any thread.
+/// Totals over the generations that have finished. Each client (see `Access::client`) has its own,
+/// since they give away the lengths of its text. Safe to use from any thread.
 class Metrics {
  public:
-  /// For `client`, see `Access`.
   void record(const Summary& summary, const std::string& client);
 
-  /// These totals and `now`, in Prometheus's text format.
-  std::string report(const Activity& now) const;
+  /// The client's totals and `now`, in Prometheus's text format. If the server is `shared` with
+  /// other clients, nothing in `now` that follows the length of a text is shown.
+  std::string report(const std::string& client, const Activity& now, bool shared) const;
 
   struct Latest {
     uint64_t generations;
@@ -25,22 +27,30 @@ class Metrics {
     float seconds_since;
     float uptime_seconds;
   };
-  Latest latest() const;
+  Latest latest(const std::string& client) const;
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Totals {
+    Summary last;
+    Clock::time_point last_finished;
+    uint64_t generations = 0;
+    uint64_t computed_prompt_tokens = 0;
+    uint64_t cached_prompt_tokens = 0;
+    uint64_t generated_tokens = 0;
+    /// Those after each reply's first, whose time belongs to the prompt.
+    uint64_t timed_tokens = 0;
+    double prompt_seconds = 0;
+    double generation_seconds = 0;
+    int longest_sequence = 0;
+  };
+
+  Totals totals_of(const std::string& client) const;
+
   mutable std::mutex mutex_;
-  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
-  std::chrono::steady_clock::time_point last_finished_ = started_;
-  Summary last_;
-  uint64_t generations_ = 0;
-  uint64_t computed_prompt_tokens_ = 0;
-  uint64_t cached_prompt_tokens_ = 0;
-  uint64_t generated_tokens_ = 0;
-  /// Those after each reply's first, whose time belongs to the prompt.
-  uint64_t timed_tokens_ = 0;
-  double prompt_seconds_ = 0;
-  double generation_seconds_ = 0;
-  int longest_sequence_ = 0;
+  Clock::time_point started_ = Clock::now();
+  std::map<std::string, Totals> totals_;
 };
 
 }  // namespace suri::server

@@ -86,6 +86,17 @@ void keep_alive(const Call& call) {
   if (const auto time = read_keep_alive(call.body)) call.lease.keep_for(*time);
 }
 
+int wanted_context(const Call& call) {
+  const int context = call.model.memory().context;
+  const int asked = call.body["options"]["num_ctx"].whole_or(0);
+  if (asked <= 0) return context;
+  const ServedModel& model = call.lease.served();
+  const std::string_view stated = model.metadata(model.info.architecture + ".context_length");
+  int trained = 0;
+  std::from_chars(stated.data(), stated.data() + stated.size(), trained);
+  return std::min(asked, std::max(trained, context));
+}
+
 JsonText& add_durations(JsonText& reply, const ModelPool::Lease& lease) {
   const ModelPool::Seconds total = ModelPool::Clock::now() - lease.asked();
   return reply.set("total_duration", nanoseconds(total.count()))

@@ -41,6 +41,10 @@ std::optional<ModelPool::Seconds> read_keep_alive(const Field& body);
 /// Applies it to the request's model.
 void keep_alive(const Call& call);
 
+/// `options.num_ctx`, or the server's context if there is none. As in Ollama, it is no more than
+/// the model was trained for. It may be more than the server has.
+int wanted_context(const Call& call);
+
 /// Adds `total_duration`, which ends now, and `load_duration`.
 JsonText& add_durations(JsonText& reply, const ModelPool::Lease& lease);
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "server/chat_fields.h"
+#include "server/concat.h"
 #include "server/go_template.h"
 #include "server/letter_case.h"
 #include "server/ollama.h"
@@ -31,12 +32,16 @@ std::unique_ptr<Responder> acknowledge(Shape shape, const Field& body, const std
 
 Request read_options(const Call& call) {
   const Field& body = call.body;
+  refuse_unsupported(body, kOllamaApi);
   const Field options = body["options"];
   if (options && !options.is_object()) options.reject("an object");
-  Request request = options ? read_settings(call, options, OddValues::refused) : call.defaults;
+  Request request = options ? read_settings(call, options, kOllamaApi) : call.defaults;
 
   const Field format = body["format"];
   if (format.is_object() || (format.is_text() && format.text() == "json")) {
+    if (!options["grammar"].is_blank() || !options["json_schema"].is_blank()) {
+      throw Error(R"(send either "format", or a grammar or schema in "options", not both)");
+    }
     request.json_schema = format.is_object() ? format.object_text() : R"({"type":"object"})";
     request.grammar.clear();
   } else if (format && !(format.is_text() && format.text().empty())) {
@@ -58,7 +63,7 @@ std::string read_thinking(const Field& body) {
 }
 
 Message read_message(const Field& field) {
-  refuse_media(field["images"]);
+  refuse_media(field);
   Message message{ascii_lower(field["role"].text()), read_content(field["content"])};
   message.reasoning = field["thinking"].text_or("");
   for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
@@ -69,8 +74,10 @@ Message read_message(const Field& field) {
 
 /// The longest prompt that is not cut. Ollama's clients leave that to the server.
 size_t prompt_room(const Call& call, const Request& settings) {
-  if (!call.body["truncate"].flag_or(true)) return SIZE_MAX;
-  const int context = call.model.memory().context;
+  const int context = wanted_context(call);
+  // A client that counts on more context than there is would lose text that it expects to be read.
+  if (!call.body["truncate"].flag_or(true) || context > call.model.memory().context)
+    return SIZE_MAX;
   const int reply = settings.max_tokens < 0 ? context : settings.max_tokens;
   return context - std::max(1, std::min(reply, context / 4));
 }
@@ -111,7 +118,15 @@ Chat fitted_chat(const Call& call, const ChatRequest& whole, const Request& sett
 }
 
 std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with_context) {
-  const Request& request = prompt.request;
+  Request& request = prompt.request;
+  const Field options = call.body["options"];
+  const int context = call.model.memory().context;
+  if (wanted_context(call) > context && std::ssize(request.prompt) >= context) {
+    refuse(options["num_ctx"],
+           concat("the prompt has ", request.prompt.size(), " tokens, and the context is ", context,
+                  "; lower it to have the prompt cut, or start the server with a larger -c"));
+  }
+  apply_context_limit(options, request.prompt.size(), request);
   auto format =
       std::make_unique<LinesFormat>(call, shape_of(call.request), request.top_logprobs.has_value(),
                                     with_context ? std::optional(request.prompt) : std::nullopt);
@@ -128,8 +143,9 @@ ReplyPrompt generation_prompt(const Call& call, Request settings) {
                              .suffix = body["suffix"].text_or("")};
   const std::string_view custom = body["template"].text_or("");
   const bool raw = body["raw"].flag_or(false);
-  if (raw && (!custom.empty() || !given.system.empty() || body["context"].size() > 0)) {
-    throw Error(R"("raw" cannot be used with "template", "system" or "context")");
+  if (raw && (!custom.empty() || !given.system.empty() || !given.suffix.empty() ||
+              body["context"].size() > 0)) {
+    throw Error(R"("raw" cannot be used with "template", "system", "suffix" or "context")");
   }
   if (raw || !custom.empty()) {
     settings.prompt = vocabulary.tokenize(raw ? given.prompt : render_go_template(custom, given),
@@ -137,6 +153,8 @@ ReplyPrompt generation_prompt(const Call& call, Request settings) {
     return {std::move(settings)};
   }
   if (!given.suffix.empty()) {
+    if (!given.system.empty())
+      refuse(body["system"], R"(a prompt with "suffix" has no place for it)");
     const size_t room = prompt_room(call, settings);
     settings.prompt = vocabulary.infill_prompt(
         {.prefix = std::string(given.prompt),
@@ -151,10 +169,10 @@ ReplyPrompt generation_prompt(const Call& call, Request settings) {
   return {std::move(chat.request), std::move(chat.parser)};
 }
 
-std::vector<Token> fit_text(std::span<const Token> tokens, size_t room,
-                            const Vocabulary& vocabulary) {
-  const std::span<const Token> bos = leading_bos(tokens, vocabulary);
-  return fit_story(bos, tokens.subspan(bos.size()), room, vocabulary);
+/// How many of its first tokens a text keeps when it is cut.
+size_t kept_tokens(const Field& body) {
+  const int kept = body["options"]["num_keep"].whole_or(0);
+  return kept < 0 ? SIZE_MAX : kept;
 }
 
 /// Puts the tokens of earlier turns before the prompt, as many as fit.
@@ -166,7 +184,7 @@ void add_context(const Call& call, Request& request) {
   const auto turn =
       std::span(request.prompt).subspan(leading_bos(request.prompt, vocabulary).size());
   const size_t room = std::max(prompt_room(call, request), turn.size() + 1) - turn.size();
-  std::vector<Token> tokens = fit_text(earlier, room, vocabulary);
+  std::vector<Token> tokens = fit_text(earlier, kept_tokens(call.body), room, vocabulary);
   tokens.insert(tokens.end(), turn.begin(), turn.end());
   request.prompt = std::move(tokens);
 }
@@ -206,7 +224,7 @@ std::unique_ptr<Responder> chat(const Call& call) {
 std::unique_ptr<Responder> generate(const Call& call) {
   const Field& body = call.body;
   keep_alive(call);
-  refuse_media(body["images"]);
+  refuse_media(body);
   if (is_empty(Shape::response, body)) {
     return acknowledge(Shape::response, body, call.model_name, "load");
   }
@@ -214,7 +232,8 @@ std::unique_ptr<Responder> generate(const Call& call) {
   Request& request = prompt.request;
   const bool raw = body["raw"].flag_or(false);
   if (raw) {
-    request.prompt = fit_text(request.prompt, prompt_room(call, request), call.model.vocabulary());
+    request.prompt = fit_text(request.prompt, kept_tokens(body), prompt_room(call, request),
+                              call.model.vocabulary());
   }
   add_context(call, request);
   return reply(call, std::move(prompt), !raw);

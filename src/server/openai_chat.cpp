@@ -22,23 +22,30 @@ struct ChatFields {
     }
   }
 
-  /// Adds the reasoning and calls, if there are any, to a message or a delta.
-  void add_to(JsonText& message, bool as_delta) const {
+  /// Adds the reasoning and calls, if there are any, to a message or a delta. A reply to `legacy`
+  /// functions has at most one call.
+  void add_to(JsonText& message, bool as_delta, bool legacy) const {
     if (!reasoning.empty()) message.set("reasoning_content", reasoning);
     if (calls.empty()) return;
+    if (legacy) {
+      message.set("function_call", function(calls.front()));
+      return;
+    }
     JsonText list = JsonText::list();
     for (const ChatDelta& part : calls) {
       JsonText call = JsonText::object();
-      JsonText function = JsonText::object();
       if (as_delta) call.set("index", part.index);
-      // Clients join the fragments of every field, so these come only once.
-      if (part.kind == ChatDelta::Kind::call) {
-        call.set("id", part.id).set("type", "function");
-        function.set("name", part.name);
-      }
-      list.push(call.set("function", function.set("arguments", part.text)));
+      if (part.kind == ChatDelta::Kind::call) call.set("id", part.id).set("type", "function");
+      list.push(call.set("function", function(part)));
     }
     message.set("tool_calls", list);
+  }
+
+  static JsonText function(const ChatDelta& part) {
+    JsonText fields = JsonText::object();
+    // Clients join the fragments of every field, so the name comes only once, as the id does.
+    if (part.kind == ChatDelta::Kind::call) fields.set("name", part.name);
+    return fields.set("arguments", part.text);
   }
 
   std::string content;
@@ -49,9 +56,12 @@ struct ChatFields {
 class ChatFormat final : public ChoicesFormat {
  public:
   ChatFormat(const Call& call, const Field& body, size_t choices)
-      : ChoicesFormat(call, body, {"chatcmpl-", "chat.completion", "chat.completion.chunk"},
+      : ChoicesFormat(call, body,
+                      {"chatcmpl-", "chat.completion", "chat.completion.chunk",
+                       has_legacy_functions(body) ? "function_call" : "tool_calls"},
                       choices),
-        vocabulary_(call.model.vocabulary()) {}
+        vocabulary_(call.model.vocabulary()),
+        legacy_(has_legacy_functions(body)) {}
 
   std::string start() override {
     const JsonText delta = JsonText::object({{"role", "assistant"}});
@@ -68,7 +78,7 @@ class ChatFormat final : public ChoicesFormat {
     const bool only_calls = fields.content.empty() && choice.calls_tools;
     JsonText message = JsonText::object(
         {{"role", "assistant"}, {"content", only_calls ? JsonText() : fields.content}});
-    fields.add_to(message, false);
+    fields.add_to(message, false, legacy_);
     return JsonText::object({{"message", message}, {"logprobs", logprobs(choice.tokens)}});
   }
 
@@ -76,7 +86,7 @@ class ChatFormat final : public ChoicesFormat {
     const ChatFields fields(news.parts);
     JsonText delta = JsonText::object();
     if (!fields.content.empty()) delta.set("content", fields.content);
-    fields.add_to(delta, true);
+    fields.add_to(delta, true, legacy_);
     return JsonText::object(
         {{"delta", delta}, {"logprobs", news.tokens.empty() ? JsonText() : logprobs(news.tokens)}});
   }
@@ -87,13 +97,14 @@ class ChatFormat final : public ChoicesFormat {
   }
 
   const Vocabulary& vocabulary_;
+  bool legacy_;
 };
 
 }  // namespace
 
 std::unique_ptr<Responder> openai_chat(const Call& call) {
   const Field& body = call.body;
-  Request settings = read_settings(call, body);
+  Request settings = read_settings(call, body, kChatApi);
   read_output_format(body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
   Chat chat = prepare_chat(call, read_chat_conversation(body), std::move(settings));
@@ -104,6 +115,7 @@ std::unique_ptr<Responder> openai_chat(const Call& call) {
 }
 
 std::unique_ptr<Responder> apply_template(const Call& call) {
+  refuse_unsupported(call.body, kChatApi);
   ChatRequest conversation = read_chat_conversation(call.body);
   conversation.tool_fallback = false;
   const Chat chat = call.model.vocabulary().chat(conversation);

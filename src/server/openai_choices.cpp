@@ -34,12 +34,6 @@ void check_logprob_count(const Model& model, const Request& settings, int64_t ch
   }
 }
 
-JsonText finish_choice(JsonText fields, size_t index, const Choice& choice) {
-  const char* ending = choice.calls_tools ? "tool_calls" : "stop";
-  fields.set("index", index).set("finish_reason", choice.cut_short() ? "length" : ending);
-  return fields;
-}
-
 }  // namespace
 
 std::optional<int> read_top_logprobs(const Field& body) {
@@ -53,7 +47,7 @@ std::optional<int> read_top_logprobs(const Field& body) {
 
 size_t read_choice_count(const Call& call, const Field& body, const Request& settings,
                          size_t prompts) {
-  const Field n = body["n"];
+  const Field n = body.either("n", "n_cmpl");
   if (n.whole_or(1) < 1) n.reject("at least 1");
   const size_t choices = prompts * n.whole_or(1);
   if (choices > kMaxChoices) {
@@ -81,7 +75,7 @@ ChoicesFormat::ChoicesFormat(const Call& call, const Field& body, Names names,
 JsonText ChoicesFormat::whole(std::span<const Choice> choices) {
   JsonText list = JsonText::list();
   for (size_t i = 0; i < choices.size(); ++i) {
-    list.push(finish_choice(whole_fields(i, choices[i]), i, choices[i]));
+    list.push(finish(whole_fields(i, choices[i]), i, choices[i]));
   }
   JsonText reply = envelope(names_.reply_object, list);
   reply.set("usage", usage(choices)).set("timings", timings_text(*choices.front().summary));
@@ -93,7 +87,7 @@ std::string ChoicesFormat::update(size_t index, const Choice& news) {
   const bool has_news = !news.parts.empty() || (with_logprobs_ && !news.tokens.empty());
   std::string events = has_news ? chunk(index, chunk_fields(index, news)) : "";
   if (!news.summary) return events;
-  const JsonText choice = finish_choice(chunk_fields(index, {}), index, news);
+  const JsonText choice = finish(chunk_fields(index, {}), index, news);
   JsonText last = envelope(names_.chunk_object, JsonText::list_of(choice));
   return events + reply_event("", last.set("timings", timings_text(*news.summary)));
 }
@@ -116,6 +110,12 @@ std::string ChoicesFormat::failure(std::string_view message, bool stream) {
 std::string ChoicesFormat::chunk(size_t index, JsonText fields) const {
   fields.set("index", index).set("finish_reason", nullptr);
   return reply_event("", envelope(names_.chunk_object, JsonText::list_of(fields)));
+}
+
+JsonText ChoicesFormat::finish(JsonText fields, size_t index, const Choice& choice) const {
+  const std::string_view ending = choice.calls_tools ? names_.calls_reason : "stop";
+  fields.set("index", index).set("finish_reason", choice.cut_short() ? "length" : ending);
+  return fields;
 }
 
 JsonText ChoicesFormat::envelope(std::string_view object, const JsonText& choices) const {

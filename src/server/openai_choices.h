@@ -20,6 +20,8 @@ class ChoicesFormat : public ReplyFormat {
     std::string_view id_prefix;
     std::string_view reply_object;
     std::string_view chunk_object;
+    /// The finish reason of a choice that calls a tool.
+    std::string_view calls_reason = "tool_calls";
   };
 
   ChoicesFormat(const Call& call, const Field& body, Names names, size_t choices_per_prompt);
@@ -40,6 +42,7 @@ class ChoicesFormat : public ReplyFormat {
   virtual JsonText whole_fields(size_t index, const Choice& choice) = 0;
   virtual JsonText chunk_fields(size_t index, const Choice& news) = 0;
 
+  JsonText finish(JsonText fields, size_t index, const Choice& choice) const;
   JsonText envelope(std::string_view object, const JsonText& choices) const;
   JsonText usage(std::span<const Choice> choices) const;
 

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "server/chat_fields.h"
+#include "server/concat.h"
 #include "server/openai_choices.h"
 #include "server/protocols.h"
 #include "server/reply_fields.h"
@@ -56,12 +59,20 @@ std::vector<Token> read_completion_prompt(const Vocabulary& vocabulary, const Fi
                      {.add_special = body["add_bos_token"].flag_or(true), .parse_special = true});
 }
 
+/// Every choice repeats its prompt.
+void check_echo_size(size_t bytes, size_t scored_tokens) {
+  if (bytes > kMaxBodyBytes || scored_tokens > kMaxLogprobsPerReply) {
+    throw Error(concat(R"("echo" may repeat at most )", kMaxBodyBytes >> 20, " MiB and score ",
+                       kMaxLogprobsPerReply, R"( tokens; lower "n", or send fewer prompts)"));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Responder> openai_completions(const Call& call) {
   const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
-  Request settings = read_settings(call, body);
+  Request settings = read_settings(call, body, kCompletionsApi);
   read_output_format(body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
   const bool stream = body["stream"].flag_or(false);
@@ -80,15 +91,22 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
   const size_t count = read_choice_count(call, body, settings, prompts);
   std::vector<Echo> echoes(prompts);
   Fanout fanout{.choices = static_cast<int>(count)};
+  size_t longest = 0;
+  size_t echoed_bytes = 0;
+  size_t scored_tokens = 0;
   for (size_t i = 0; i < prompts; ++i) {
     const Field prompt = several ? given.item(i) : given;
     const std::vector<Token>& tokens =
         fanout.prompts.emplace_back(read_completion_prompt(vocabulary, prompt, body));
-    if (echo) {
-      echoes[i] = {prompt.is_text() ? std::string(prompt.text()) : vocabulary.detokenize(tokens),
-                   tokens};
-    }
+    longest = std::max(longest, tokens.size());
+    if (!echo) continue;
+    echoes[i] = {prompt.is_text() ? std::string(prompt.text()) : spell_tokens(tokens, vocabulary),
+                 tokens};
+    echoed_bytes += count * echoes[i].text.size();
+    scored_tokens += settings.top_logprobs ? count * tokens.size() : 0;
+    check_echo_size(echoed_bytes, scored_tokens);
   }
+  apply_context_limit(body, longest, settings);
   return generate_reply(call, {std::move(settings)}, stream,
                         std::make_unique<TextFormat>(call, body, count, std::move(echoes)),
                         std::move(fanout));

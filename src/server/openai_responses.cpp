@@ -5,22 +5,14 @@
 #include "server/error_body.h"
 #include "server/protocols.h"
 #include "server/reply.h"
+#include "server/response_tools.h"
 
 namespace suri::server {
 namespace {
 
-void refuse_stored_state(const Field& body) {
-  for (const std::string_view key : {"previous_response_id", "conversation", "prompt"}) {
-    if (!body[key]) continue;
-    throw Error(
-        concat("\"", key,
-               R"(" needs stored state, and this server keeps none; send everything in "input")"));
-  }
-  if (body["background"].flag_or(false)) body["background"].reject("false: nothing is stored");
-}
-
 /// An assistant's turn is several items here: its reasoning, its message, then its calls.
-void read_response_item(const Field& item, std::vector<Message>& messages) {
+void read_response_item(const Field& item, const ResponseTools& tools,
+                        std::vector<Message>& messages) {
   const bool in_turn = !messages.empty() && messages.back().role == "assistant";
   const std::string_view type = item["type"].text_or("message");
   if (type == "message") {
@@ -33,23 +25,20 @@ void read_response_item(const Field& item, std::vector<Message>& messages) {
     std::string text = read_content(item["content"]);
     if (text.empty()) text = read_content(item["summary"]);
     if (!text.empty()) messages.push_back({.role = "assistant", .reasoning = std::move(text)});
-  } else if (type == "function_call") {
+  } else if (type == "function_call" || type == "custom_tool_call") {
     if (!in_turn) messages.push_back({.role = "assistant"});
-    messages.back().tool_calls.push_back({std::string(item["call_id"].text()),
-                                          std::string(item["name"].text()),
-                                          std::string(item["arguments"].text_or("{}"))});
-  } else if (type == "function_call_output") {
+    messages.back().tool_calls.push_back(tools.read_call(item));
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({.role = "tool",
                         .content = read_content(item["output"]),
                         .tool_call_id = std::string(item["call_id"].text())});
   } else {
-    item["type"].reject(R"("message", "reasoning", "function_call" or "function_call_output")");
+    item["type"].reject(
+        R"("message", "reasoning", or the call or output of a function or custom tool)");
   }
 }
 
-bool is_function_tool(const Field& tool) { return tool["type"].text() == "function"; }
-
-ChatRequest read_response_conversation(const Field& body) {
+ChatRequest read_response_conversation(const Field& body, const ResponseTools& tools) {
   ChatRequest conversation;
   std::vector<Message>& messages = conversation.messages;
   if (const std::string_view instructions = body["instructions"].text_or("");
@@ -59,25 +48,20 @@ ChatRequest read_response_conversation(const Field& body) {
   if (const Field input = body["input"].required(); input.is_text()) {
     messages.push_back({"user", std::string(input.text())});
   } else {
-    for (const Field& item : input) read_response_item(item, messages);
+    for (const Field& item : input) read_response_item(item, tools, messages);
   }
-  for (const Field& tool : body["tools"]) {
-    if (is_function_tool(tool)) conversation.tools.push_back(read_flat_tool(tool, "parameters"));
-  }
-  read_openai_tool_choice(body, conversation);
-  conversation.template_variables = read_template_variables(body, body["reasoning"]["effort"]);
+  tools.offer(body, conversation);
+  conversation.template_variables =
+      read_template_variables(body, body["reasoning"]["effort"], {}, body["text"]["verbosity"]);
   return conversation;
 }
 
 /// The fields of a response that are known before it runs.
-JsonText response_header(const Call& call, const Field& body, const Request& settings) {
+JsonText response_header(const Call& call, const Field& body, const Request& settings,
+                         const JsonText& tools) {
   const auto repeated = [&](std::string_view key, const JsonText& fallback) {
     return body[key] ? JsonText::verbatim(dump(body[key].json())) : fallback;
   };
-  JsonText tools = JsonText::list();
-  for (const Field& tool : body["tools"]) {
-    if (is_function_tool(tool)) tools.push(JsonText::verbatim(tool.object_text()));
-  }
   return JsonText::object({{"id", new_reply_id("resp_")},
                            {"object", "response"},
                            {"created_at", unix_seconds()},
@@ -96,8 +80,8 @@ JsonText response_header(const Call& call, const Field& body, const Request& set
 
 class ResponsesFormat final : public BlockFormat {
  public:
-  ResponsesFormat(const Vocabulary& vocabulary, JsonText header)
-      : vocabulary_(vocabulary), header_(std::move(header)) {}
+  ResponsesFormat(const Vocabulary& vocabulary, JsonText header, ResponseTools tools)
+      : vocabulary_(vocabulary), header_(std::move(header)), tools_(std::move(tools)) {}
 
   JsonText whole(std::span<const Choice> choices) override {
     const Choice& choice = choices.front();
@@ -150,19 +134,21 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string open(size_t index, const ChatDelta& part) override {
+    in_custom_call_ = part.kind == Kind::call && tools_.identify(part.name).custom;
     std::string events = item_event("added", index, item(index, part, kInProgress));
     if (part.kind != Kind::call) events += part_event("added", index, part);
     return events;
   }
 
   std::string fill(size_t index, Kind kind, const std::string& text) override {
-    return text_event("delta", index, kind, "delta", text);
+    return in_custom_call_ ? "" : text_event("delta", index, kind, "delta", text);
   }
 
   std::string close(size_t index, const ChatDelta& part, bool cut_short) override {
     const bool is_call = part.kind == Kind::call;
-    std::string events =
-        text_event("done", index, part.kind, is_call ? "arguments" : "text", part.text);
+    std::string events = in_custom_call_ ? custom_input_events(index, part)
+                                         : text_event("done", index, part.kind,
+                                                      is_call ? "arguments" : "text", part.text);
     if (!is_call) events += part_event("done", index, part);
     return events + item_event("done", index, item(index, part, final_status(cut_short)));
   }
@@ -188,6 +174,15 @@ class ResponsesFormat final : public BlockFormat {
     return event(concat("response.", text_type(kind), ".", stage), std::move(fields));
   }
 
+  /// The input is known only when the arguments around it are whole, so it comes in one delta.
+  std::string custom_input_events(size_t index, const ChatDelta& part) {
+    const std::string input = custom_input(part.text);
+    const std::string delta = event("response.custom_tool_call_input.delta",
+                                    place(index, Kind::call).set("delta", input));
+    return delta + event("response.custom_tool_call_input.done",
+                         place(index, Kind::call).set("input", input));
+  }
+
   JsonText place(size_t index, Kind kind) const {
     JsonText fields =
         JsonText::object({{"item_id", item_id(index, kind)}, {"output_index", index}});
@@ -203,8 +198,13 @@ class ResponsesFormat final : public BlockFormat {
   JsonText item(size_t index, const ChatDelta& part, std::string_view status) const {
     JsonText fields = JsonText::object({{"id", item_id(index, part.kind)}, {"status", status}});
     if (part.kind == Kind::call) {
-      fields.set("type", "function_call").set("call_id", part.id).set("name", part.name);
-      return fields.set("arguments", part.text);
+      const ResponseTools::Identity tool = tools_.identify(part.name);
+      fields.set("call_id", part.id).set("name", tool.name);
+      if (!tool.space.empty()) fields.set("namespace", tool.space);
+      if (tool.custom) {
+        return fields.set("type", "custom_tool_call").set("input", custom_input(part.text));
+      }
+      return fields.set("type", "function_call").set("arguments", part.text);
     }
     if (part.kind == Kind::reasoning) {
       fields.set("type", "reasoning").set("summary", JsonText::list());
@@ -242,6 +242,8 @@ class ResponsesFormat final : public BlockFormat {
 
   const Vocabulary& vocabulary_;
   JsonText header_;
+  ResponseTools tools_;
+  bool in_custom_call_ = false;
   std::string item_stem_ = new_reply_id("");
   int64_t sequence_number_ = 0;
 };
@@ -250,12 +252,13 @@ class ResponsesFormat final : public BlockFormat {
 
 std::unique_ptr<Responder> openai_responses(const Call& call) {
   const Field& body = call.body;
-  refuse_stored_state(body);
-  Request settings = read_settings(call, body);
+  Request settings = read_settings(call, body, kResponsesApi);
   read_output_format(body["text"]["format"], settings);
-  Chat chat = prepare_chat(call, read_response_conversation(body), std::move(settings));
-  auto format = std::make_unique<ResponsesFormat>(call.model.vocabulary(),
-                                                  response_header(call, body, chat.request));
+  ResponseTools tools(body);
+  Chat chat = prepare_chat(call, read_response_conversation(body, tools), std::move(settings));
+  JsonText header = response_header(call, body, chat.request, tools.listing());
+  auto format = std::make_unique<ResponsesFormat>(call.model.vocabulary(), std::move(header),
+                                                  std::move(tools));
   return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
                         body["stream"].flag_or(false), std::move(format));
 }

@@ -1,14 +1,14 @@
 #include "server/request_fields.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <sstream>
 
 #include "server/concat.h"
+#include "server/http.h"
 #include "server/sampler_order.h"
+#include "server/token_biases.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -79,54 +79,8 @@ void read_seed(const Json& body, std::string_view key, std::optional<uint64_t>& 
   seed = field->get<uint64_t>();
   // Clients ask for a random seed with -1, and some send it as an unsigned 32-bit number.
   if (!field->is_number_unsigned() || seed == std::numeric_limits<uint32_t>::max()) seed.reset();
-}
-
-[[noreturn]] void reject_logit_bias() {
-  reject_field("logit_bias", "[[token id or text, number or false], ...], or an object of those");
-}
-
-float read_bias(const Json& value) {
-  using Limits = std::numeric_limits<float>;
-  if (value.is_boolean() && !value.get<bool>()) return -Limits::infinity();
-  if (!value.is_number()) reject_logit_bias();
-  return static_cast<float>(
-      std::clamp<double>(value.get<double>(), Limits::lowest(), Limits::max()));
-}
-
-/// An object's key is a token id if it is a number, and text otherwise.
-Json bias_target(const std::string& key) {
-  int64_t id = 0;
-  const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-  return error == std::errc() && *end == '\0' ? Json(id) : Json(key);
-}
-
-void read_logit_bias(const Json& body, const Vocabulary& vocabulary,
-                     std::vector<std::pair<Token, float>>& biases) {
-  const Json* field = find_field(body, "logit_bias");
-  if (field == nullptr) return;
-  if (!field->is_structured()) reject_logit_bias();
-  biases.clear();
-  // Ids outside the vocabulary are skipped, as clients keep one list for all their models.
-  const auto add = [&](const Json& target, float bias) {
-    if (target.is_string()) {
-      for (const Token token : vocabulary.tokenize(target.get_ref<const std::string&>())) {
-        biases.emplace_back(token, bias);
-      }
-    } else if (!target.is_number_integer()) {
-      reject_logit_bias();
-    } else if (in_vocabulary(target.get<int64_t>(), vocabulary)) {
-      biases.emplace_back(target.get<Token>(), bias);
-    }
-  };
-  for (auto item = field->begin(); item != field->end(); ++item) {
-    if (field->is_object()) {
-      add(bias_target(item.key()), read_bias(*item));
-    } else if (item->is_array() && item->size() == 2) {
-      add(item->front(), read_bias(item->back()));
-    } else {
-      reject_logit_bias();
-    }
-  }
+  // To KoboldCpp, whose name this is, zero is random too.
+  if (key == "sampler_seed" && seed == 0) seed.reset();
 }
 
 void read_constraint(const Json& body, Request& request) {
@@ -175,8 +129,7 @@ void read_breakers(const Json& body, std::vector<std::string>& breakers) {
   }
 }
 
-// The fields from here on belong to one family of clients, and others use the same names for other
-// things. So the route decides what becomes of an odd value.
+// The fields from here on belong to one family of clients, whose forms may leave them blank.
 
 constexpr SamplerField<float> kExtraFields[] = {
     // Of several names for one option, the last wins.
@@ -190,85 +143,34 @@ constexpr SamplerField<float> kExtraFields[] = {
     {"smoothing_factor", &SamplingOptions::smoothing_factor},
 };
 
-/// The strings that are not empty, as far as `limits` allow, from a list or a lone string.
-std::vector<std::string> strings_in(const Json& body, std::string_view key, StringLimits limits,
-                                    OddValues odd) {
-  const Json* field = find_field(body, key);
-  if (field == nullptr) return {};
-  const std::string expected =
-      concat("at most ", limits.count, " strings, each of at most ", limits.bytes, " bytes");
-  if (field->is_object()) {
-    pass_over(odd, key, expected);
-    return {};
-  }
-  std::vector<std::string> strings;
-  for (const Json& item : *field) {
-    const auto* text = item.get_ptr<const std::string*>();
-    if (text != nullptr && text->empty()) continue;
-    if (text != nullptr && text->size() <= limits.bytes && strings.size() < limits.count) {
-      strings.push_back(*text);
-    } else {
-      pass_over(odd, key, expected);
-    }
-  }
-  return strings;
-}
-
-/// As in "logit_bias", ids outside the vocabulary are skipped.
-void read_token_bans(const Json& body, const Vocabulary& vocabulary, SamplingOptions& options,
-                     OddValues odd) {
-  constexpr std::string_view kKey = "custom_token_bans";
-  constexpr std::string_view kExpected =
-      "a list of token ids, or a string of them with commas between";
-  const Json* field = find_field(body, kKey);
-  if (field == nullptr) return;
-  const auto ban = [&](const Json& id) {
-    if (!id.is_number_integer()) return pass_over(odd, kKey, kExpected);
-    if (!in_vocabulary(id.get<int64_t>(), vocabulary)) return;
-    options.logit_bias.emplace_back(id.get<Token>(), -std::numeric_limits<float>::infinity());
-  };
-  if (field->is_array()) {
-    std::for_each(field->begin(), field->end(), ban);
-  } else if (field->is_string()) {
-    std::istringstream ids(field->get<std::string>());
-    for (std::string id; std::getline(ids >> std::ws, id, ',');) {
-      if (!id.empty()) ban(bias_target(id.erase(id.find_last_not_of(" \t\r\n") + 1)));
-    }
-  } else {
-    pass_over(odd, kKey, kExpected);
-  }
-}
-
-void read_extra_fields(const Json& body, const Vocabulary& vocabulary, Request& request,
-                       OddValues odd) {
-  const auto is_read = [&](std::string_view key, bool (Json::*has_type)() const) {
-    const Json* field = find_field(body, key);
-    return field != nullptr && (odd == OddValues::refused || (field->*has_type)());
-  };
+void read_extra_fields(const Json& body, Request& request) {
   for (const auto& [key, member] : kExtraFields) {
-    if (is_read(key, &Json::is_number)) read_field(body, key, request.sampling.*member);
+    if (find_filled(body, key) != nullptr) read_field(body, key, request.sampling.*member);
   }
-  read_sampler_order(body, request.sampling, odd);
-  read_token_bans(body, vocabulary, request.sampling, odd);
+  read_sampler_order(body, request.sampling);
 
   // Beside a list, another name's empty one is a settings form's blank.
-  const auto stops_in = [&](std::string_view key) {
-    return strings_in(body, key, kStopLimits, odd);
-  };
-  const auto phrases_in = [&](std::string_view key) {
-    return strings_in(body, key, kPhraseLimits, odd);
-  };
-  auto stops = stops_in("stop_sequence");
-  if (!stops.empty() && stops_in(name_in(body, "stop")).empty()) request.stop = std::move(stops);
-  auto phrases = phrases_in("banned_tokens");
-  if (phrases.empty()) phrases = phrases_in("banned_strings");
+  auto stops = strings_in(body, "stop_sequence", kStopLimits);
+  if (!stops.empty() && strings_in(body, name_in(body, "stop"), kStopLimits).empty()) {
+    request.stop = std::move(stops);
+  }
+  auto phrases = strings_in(body, "banned_tokens", kPhraseLimits);
+  if (phrases.empty()) phrases = strings_in(body, "banned_strings", kPhraseLimits);
   if (!phrases.empty()) request.banned_phrases = std::move(phrases);
 
   constexpr std::string_view kBansEos = "use_default_badwordsids";
   if (find_field(body, name_in(body, "ignore_eos")) == nullptr &&
-      is_read(kBansEos, &Json::is_boolean)) {
+      find_filled(body, kBansEos) != nullptr) {
     read_field(body, kBansEos, request.ignore_eos);
   }
+}
+
+void read_shown_tokens(const Json& body, Request& request) {
+  bool skips = !request.render_special;
+  read_field(body, "skip_special_tokens", skips);
+  request.render_special = !skips;
+  read_field(body, "render_special", request.render_special);
+  read_strings(body, "preserved_tokens", request.preserved_tokens);
 }
 
 }  // namespace
@@ -284,12 +186,44 @@ void read_strings(const Json& body, std::string_view key, std::vector<std::strin
   }
 }
 
+std::vector<std::string> strings_in(const Json& body, std::string_view key, StringLimits limits) {
+  const Json* field = find_filled(body, key);
+  if (field == nullptr) return {};
+  std::vector<std::string> strings;
+  for (const Json& item : *field) {
+    if (is_blank(item)) continue;
+    const auto* text = item.get_ptr<const std::string*>();
+    if (text == nullptr || field->is_object() || text->size() > limits.bytes ||
+        strings.size() == limits.count) {
+      reject_field(key, concat("at most ", limits.count, " strings, each of at most ", limits.bytes,
+                               " bytes"));
+    }
+    strings.push_back(*text);
+  }
+  return strings;
+}
+
+std::string spell_tokens(std::span<const Token> tokens, const Vocabulary& vocabulary,
+                         bool render_special) {
+  size_t bytes = 0;
+  for (const Token token : tokens) {
+    CancelScope::check();
+    bytes += vocabulary.piece(token).size();
+    if (bytes > kMaxBodyBytes) {
+      throw Error(
+          concat("the tokens spell over ", kMaxBodyBytes >> 20, " MiB of text; send fewer"));
+    }
+  }
+  return vocabulary.detokenize(tokens, render_special);
+}
+
 std::vector<Token> read_tokens(const Json& value, std::string_view key,
                                const Vocabulary& vocabulary, TokenizeOptions options) {
   constexpr std::string_view kExpected = "text, or a list of token ids and texts";
   if (!value.is_string() && !value.is_array()) reject_field(key, kExpected);
   std::vector<Token> tokens;
   for (const Json& item : value) {
+    CancelScope::check();
     if (item.is_string()) {
       const auto more = vocabulary.tokenize(item.get_ref<const std::string&>(), options);
       tokens.insert(tokens.end(), more.begin(), more.end());
@@ -306,8 +240,7 @@ std::vector<Token> read_tokens(const Json& value, std::string_view key,
   return tokens;
 }
 
-void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request,
-                          OddValues odd) {
+void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
   SamplingOptions& options = request.sampling;
   for (const auto& [key, member] : kRealFields) {
     read_field(body, name_in(body, key), options.*member);
@@ -317,13 +250,14 @@ void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Reques
   }
   read_breakers(body, options.dry_sequence_breakers);
   read_seed(body, name_in(body, "seed"), options.seed);
-  read_logit_bias(body, vocabulary, options.logit_bias);
+  read_token_biases(body, vocabulary, options);
   read_field(body, name_in(body, "n_predict"), request.max_tokens);
   read_strings(body, name_in(body, "stop"), request.stop);
   read_field(body, name_in(body, "ignore_eos"), request.ignore_eos);
   read_field(body, "cache_prompt", request.cache_prompt);
   read_constraint(body, request);
-  read_extra_fields(body, vocabulary, request, odd);
+  read_shown_tokens(body, request);
+  read_extra_fields(body, request);
 }
 
 Json generation_settings(const Request& request) {

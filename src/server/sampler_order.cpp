@@ -44,63 +44,58 @@ void add_step(StepList& steps, SamplerStep step) {
   if (!holds(steps, step)) steps.push_back(step);
 }
 
+[[noreturn]] void reject_samplers() {
+  reject_field("samplers",
+               R"(a list of known samplers, such as "top_k", or a string of their letters)");
+}
+
 /// llama.cpp's "samplers": a list of names, or a string of letters.
-StepList read_named_order(const Json& body, OddValues odd) {
+StepList read_named_order(const Json& field) {
   StepList steps;
-  const Json* field = find_field(body, "samplers");
-  if (field == nullptr) return steps;
-  const auto complain = [odd] {
-    pass_over(odd, "samplers",
-              R"(a list of known samplers, such as "top_k", or a string of their letters)");
-  };
   const auto add = [&](const auto& is_meant) {
+    // Whether these would have had an effect is for `refuse_unsupported` to judge.
+    if (is_meant(StepNames{{}, 'a', {"adaptive_p"}}) || is_meant(StepNames{{}, 'i', {"infill"}})) {
+      return;
+    }
     const auto* known = std::find_if(std::begin(kStepNames), std::end(kStepNames), is_meant);
-    if (known == std::end(kStepNames)) return complain();
+    if (known == std::end(kStepNames)) reject_samplers();
     add_step(steps, known->step);
   };
-  if (field->is_string()) {
-    for (const char letter : field->get_ref<const std::string&>()) {
+  if (field.is_string()) {
+    for (const char letter : field.get_ref<const std::string&>()) {
       add([letter](const StepNames& known) { return letter != '\0' && letter == known.letter; });
     }
-  } else if (field->is_array()) {
-    for (const Json& item : *field) {
-      std::string name = item.is_string() ? item.get<std::string>() : "";
-      std::replace(name.begin(), name.end(), '-', '_');
-      add([&name](const StepNames& known) { return !name.empty() && holds(known.names, name); });
-    }
-  } else {
-    complain();
+    return steps;
+  }
+  if (!field.is_array()) reject_samplers();
+  for (const Json& item : field) {
+    std::string name = item.is_string() ? item.get<std::string>() : "";
+    std::replace(name.begin(), name.end(), '-', '_');
+    add([&name](const StepNames& known) { return !name.empty() && holds(known.names, name); });
   }
   return steps;
 }
 
 /// Kobold's "sampler_order".
-StepList read_numbered_order(const Json& body, OddValues odd) {
+StepList read_numbered_order(const Json& field) {
+  const auto is_id = [](const Json& id) {
+    return id.is_number_unsigned() && id.get<uint64_t>() < std::size(kByKoboldId);
+  };
+  if (!field.is_array() || !std::all_of(field.begin(), field.end(), is_id)) {
+    reject_field("sampler_order", "a list of ids from 0 to 6");
+  }
   StepList steps;
-  const Json* field = find_field(body, "sampler_order");
-  if (field == nullptr) return steps;
-  const auto complain = [odd] { pass_over(odd, "sampler_order", "a list of ids from 0 to 6"); };
-  if (!field->is_array()) {
-    complain();
-    return steps;
-  }
-  for (const Json& id : *field) {
-    if (id.is_number_unsigned() && id.get<uint64_t>() < std::size(kByKoboldId)) {
-      add_step(steps, kByKoboldId[id.get<size_t>()]);
-    } else {
-      complain();
-    }
-  }
+  for (const Json& id : field) add_step(steps, kByKoboldId[id.get<size_t>()]);
   return steps;
 }
 
 }  // namespace
 
-void read_sampler_order(const Json& body, SamplingOptions& options, OddValues odd) {
-  if (StepList named = read_named_order(body, odd); !named.empty()) {
-    options.order = std::move(named);
-  } else if (StepList numbered = read_numbered_order(body, odd); !numbered.empty()) {
-    set_kobold_order(options, std::move(numbered));
+void read_sampler_order(const Json& body, SamplingOptions& options) {
+  if (const Json* named = find_filled(body, "samplers")) {
+    options.order = read_named_order(*named);
+  } else if (const Json* numbered = find_filled(body, "sampler_order")) {
+    set_kobold_order(options, read_numbered_order(*numbered));
   }
 }
 

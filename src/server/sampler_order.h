@@ -8,8 +8,8 @@
 namespace suri::server {
 
 /// Reads llama.cpp's "samplers", or else Kobold's "sampler_order", once the other options have been
-/// read. A field that names no step counts as absent.
-void read_sampler_order(const Json& body, SamplingOptions& options, OddValues odd);
+/// read. A blank field counts as absent.
+void read_sampler_order(const Json& body, SamplingOptions& options);
 
 /// Orders the steps as KoboldCpp would, given those that a "sampler_order" names, if any.
 void set_kobold_order(SamplingOptions& options, std::vector<SamplerStep> steps = {});

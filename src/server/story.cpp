@@ -67,4 +67,11 @@ std::vector<Token> fit_story(std::span<const Token> memory, std::span<const Toke
   return tokens;
 }
 
+std::vector<Token> fit_text(std::span<const Token> tokens, size_t kept, size_t room,
+                            const Vocabulary& vocabulary) {
+  kept = std::min({kept, tokens.size(), room - std::min(room, kLeastStoryTokens)});
+  kept = std::max(kept, leading_bos(tokens, vocabulary).size());
+  return fit_story(tokens.first(kept), tokens.subspan(kept), room, vocabulary);
+}
+
 }  // namespace suri::server

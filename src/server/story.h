@@ -17,6 +17,10 @@ namespace suri::server {
 std::vector<Token> fit_story(std::span<const Token> memory, std::span<const Token> story,
                              size_t room, const Vocabulary& vocabulary);
 
+/// As `fit_story`, for one text whose first `kept` tokens are the memory. A BOS always is.
+std::vector<Token> fit_text(std::span<const Token> tokens, size_t kept, size_t room,
+                            const Vocabulary& vocabulary);
+
 /// The start of `tokens` if that is a BOS that the model wants before every text, or else nothing.
 std::span<const Token> leading_bos(std::span<const Token> tokens, const Vocabulary& vocabulary);
 

@@ -20,13 +20,21 @@ NEUTRAL = {
     "smoothing_factor": 0,
     "smoothing_curve": 1,
     "rep_pen_slope": 1,
+    "adaptive_target": -0.01,
+    "guidance_scale": 1,
+    "negative_prompt": "",
+    "min_tokens": 0,
+    "skew": 0,
     "custom_token_bans": "",
     "banned_strings": [],
     "banned_tokens": [],
     "stop_sequence": [],
     "use_default_badwordsids": False,
     "sampler_order": [6, 0, 1, 3, 4, 2, 5],
-    "samplers": "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split(),  # noqa: SIM905
+    "samplers": [
+        *("penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc"),
+        *("temperature", "adaptive_p"),
+    ],
 }
 
 
@@ -51,12 +59,11 @@ def settings(server, **fields):
     return reply(server, 0, **fields)["generation_settings"]
 
 
-def test_neutral_and_mistyped_values_change_nothing(server):
+def test_neutral_and_blank_values_change_nothing(server):
     plain = text(server)
     assert text(server, **NEUTRAL) == text(server, **NEUTRAL | {"samplers": None}) == plain
-    for odd in (None, "", [], {}, {"a": 1}, [None], [[1]], [-1, 1e300, 2**63], False):
-        assert text(server, **dict.fromkeys(NEUTRAL, odd)) == plain, odd
-    assert text(server, samplers=["infill"], sampler_order="", top_a="none") == plain
+    for blank in (None, "", [], {}):
+        assert text(server, **dict.fromkeys(NEUTRAL, blank)) == plain, blank
 
 
 def test_each_name_reaches_its_sampler(server):
@@ -71,7 +78,7 @@ def test_each_name_reaches_its_sampler(server):
         {"nsigma": 1e-6, "top_n_sigma": None},
         {"smoothing_factor": 1e12},
         {"dynatemp_range": 1, "dynatemp_exponent": 1e12},
-        {"temperature": 0, "samplers": ["top_k", "top_p", "infill"]},
+        {"temperature": 0, "samplers": ["top_k", "top_p"]},
     ):
         assert text(server, **fields) == greedy, fields
 
@@ -80,12 +87,12 @@ def test_orders(server):
     def order(**fields):
         return " ".join(settings(server, **fields)["samplers"])
 
-    assert order(samplers=["min-p", "infill", "temp", "min_p", 3, "typical"]) == (
+    assert order(samplers=["min-p", "adaptive_p", "temp", "min_p", "typical"]) == (
         "min_p temperature typ_p"
     )
-    assert order(samplers="etk?", sampler_order=[5]) == "penalties temperature top_k"
+    assert order(samplers="etk", sampler_order=[5]) == "penalties temperature top_k"
     usual = "dry penalties top_k top_a tfs_z typ_p top_p min_p temperature top_n_sigma xtc"
-    assert order(sampler_order=[6, 0, 1, 3, 4, 2, 5]) == order(sampler_order=[0, 9, 0]) == usual
+    assert order(sampler_order=[6, 0, 1, 3, 4, 2, 5]) == order(sampler_order=[0, 0]) == usual
     assert order(sampler_order=[5, 4, 3, 2, 1, 0], samplers=[]) == (
         "dry penalties temperature top_n_sigma typ_p tfs_z top_p min_p top_a top_k xtc"
     )
@@ -105,7 +112,7 @@ def test_breakers_may_come_as_a_string_of_json(server):
 
 def test_bans_and_stops(server):
     assert set(text(server)) & set("ab")
-    for bans in ("97,98", " 97 ,, x, 98\n, -1, 99999999999999999999", [97, "c", 98, 10**9]):
+    for bans in ("97,98", " 97 ,, 98\n, -1, 99999999999", [97, 98, 10**9]):
         assert set(text(server, custom_token_bans=bans)) <= set("cdefgh")
     for fields, stop in (
         ({"stop_sequence": ["a", None, ""]}, ["a"]),
@@ -119,11 +126,24 @@ def test_bans_and_stops(server):
 
 def test_banned_phrases(server):
     phrase = text(server)[3:5]
-    crowd = ["z" * 257, None, phrase.upper(), *map(str, range(5000))]
+    crowd = ["z" * 256, None, phrase.upper(), *map(str, range(4094))]
     for fields in ({"banned_tokens": [phrase]}, {"banned_tokens": [], "banned_strings": crowd}):
         reply_text = text(server, **fields)
         assert len(reply_text) == 24 and phrase not in reply_text
-    assert len(settings(server, stop_sequence=["z" * 4097, *crowd])["stop"]) == 1024
+
+
+def test_biases_for_one_token_add_up(server):
+    plain = text(server)
+    parts = [[token, bias / 2] for token, bias in LETTERS.items() for _ in range(2)]
+    assert text(server, logit_bias=parts) == plain
+    assert text(server, logit_bias=[["1" * 3000, 0.01], ["2", 20]], temperature=0) == "1" * 24
+    assert "1" not in text(server, logit_bias=[["1", 1e300], ["1", False], ["1", 1e300], ["2", 50]])
+    assert text(server, logit_bias=[["1", 3e38], ["1", 3e38]]) == "1" * 24
+
+
+def test_a_sampler_seed_of_zero_is_random_but_a_seed_of_zero_is_not(server):
+    assert len({settings(server, seed=None, sampler_seed=0)["seed"] for _ in range(3)}) > 1
+    assert settings(server, seed=0, sampler_seed=0)["seed"] == 0
 
 
 @pytest.mark.slow

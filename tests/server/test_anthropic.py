@@ -92,6 +92,21 @@ def test_blocks_make_the_same_prompt_as_chat_messages(serve, model, tmp_path):
     assert reply.content[0].text == fingerprint(server, begun, continue_final_message=True)[1]
 
 
+def test_a_failed_result_and_a_tools_examples_reach_the_prompt(serve, model, tmp_path):
+    server = serve(model(), *template_flags(tmp_path))
+    result = {"type": "tool_result", "tool_use_id": "c1", "content": "Spilt", "is_error": True}
+    reply = anthropic_client(server).messages.create(
+        model="any",
+        messages=[{"role": "user", "content": [result]}],
+        tools=[OWN_TOOLS[0] | {"input_examples": [{"cups": 2}]}],
+        max_tokens=40,
+        extra_body=SAMPLED,
+    )
+    tool = TOOLS[0]["function"] | {"description": 'Do it\nExample input: {"cups":2}'}
+    message = {"role": "tool", "tool_call_id": "c1", "content": "Error: Spilt"}
+    assert reply.content[0].text == fingerprint(server, [message], tools=[tool])[1]
+
+
 def test_structured_output_and_a_demanded_call(serve, model):
     messages = anthropic_client(serve(model(), "-c", 4096)).messages
     ask = ASK | {"extra_body": {"seed": 1}}
@@ -111,6 +126,7 @@ def test_errors_have_anthropics_shape(serve, model):
         ({"messages": []}, "not empty"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "only text"),
         ({"messages": [{"role": "user", "content": "? " * 300}]}, "prompt is too long"),
+        ({"tools": [*OWN_TOOLS, {"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
         ({"system": 5}, '"system"'),
         ({"tool_choice": {"type": "tool", "name": "nap"}, "tools": OWN_TOOLS}, "nap"),
         ({"stop_sequences": [5]}, "stop_sequences[0]"),

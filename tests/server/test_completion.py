@@ -78,7 +78,7 @@ def test_forms_of_a_prompt(serve, model):
 
 def test_forms_of_a_logit_bias(serve, model):
     server = serve(model())
-    for bias in ([[97, 100]], [["a", 100], [10**7, 1]], {"97": 100}, {"a": 100.5}):
+    for bias in ([[97, 100]], [["a", 100], [10**7, -1]], {"97": 100}, {"a": 100.5}):
         assert server.complete("x", 3, logit_bias=bias)["content"] == "aaa"
     first = server.complete("x", 1, logit_bias=[])["tokens"]
     assert server.complete("x", 1, logit_bias=[[first[0], False]])["tokens"] != first
@@ -136,6 +136,8 @@ BAD_BODIES = [
     (b'{"prompt": "a", "stream": "yes"}', "stream"),
     (b'{"prompt": "a", "stop": [1]}', "stop"),
     (b'{"prompt": "a", "logit_bias": [[1]]}', "logit_bias"),
+    (b'{"prompt": "a", "logit_bias": {"99999": 5}}', "99999"),
+    (b'{"prompt": "a", "response_fields": [' + b'"stop", ' * 256 + b'"stop"]}', "response_fields"),
     (b'{"prompt": "a", "mirostat": 9}', "mirostat"),
     (b'{"prompt": "a", "n_probs": 1000}', "n_probs"),
     (b'{"prompt": "a", "grammar": "root ::= root"}', "grammar"),

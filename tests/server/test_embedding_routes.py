@@ -63,6 +63,41 @@ def test_llama_servers_form(serve, encoder):
     assert "limit" in refusal(per_token, "/embedding", {"content": [TEXTS[1]] * 2000})
 
 
+VECTOR_IN = {
+    "/embedding": lambda reply: reply[0]["embedding"][0],
+    "/v1/embeddings": lambda reply: reply["data"][0]["embedding"],
+    "/api/extra/embeddings": lambda reply: reply["data"][0]["embedding"],
+    "/api/embed": lambda reply: reply["embeddings"][0],
+    "/api/embeddings": lambda reply: reply["embedding"],
+}
+
+
+def vector(server, route, text, **fields):
+    return np.array(VECTOR_IN[route](server.ask(route, input=text, prompt=text, **fields)))
+
+
+def test_every_route_takes_every_norm(serve, encoder):
+    server = serve(encoder)
+    raw = vector(server, "/api/embeddings", TEXTS[0])
+    divisors = {-1: 1, 0: abs(raw).max() / 32760} | {p: np.linalg.norm(raw, p) for p in (1, 2, 5)}
+    for route in VECTOR_IN:
+        for norm, divisor in divisors.items():
+            got = vector(server, route, TEXTS[0], embd_normalize=norm)
+            assert got == pytest.approx(raw / divisor, rel=1e-5), (route, norm)
+        for fields in ({"embd_normalize": -2}, {"embd_normalize": 1.5}, {"lora": [{"scale": 1}]}):
+            reply = server.post(route, {"input": "a", "prompt": "a"} | fields)
+            assert reply.status_code == 400 and next(iter(fields)) in reply.text
+
+
+def test_ollamas_num_ctx_is_refused_where_it_would_cut_otherwise(serve, encoder):
+    server = serve(encoder, "-c", 128)
+    for length, limit, status in [(9, 16, 200), (40, 16, 400), (40, 512, 200), (333, 512, 400)]:
+        reply = server.post(
+            "/api/embed", {"input": sentence(length), "options": {"num_ctx": limit}}
+        )
+        assert (reply.status_code, "num_ctx" in reply.text) == (status, status == 400)
+
+
 def test_refusals_and_truncation(serve, encoder):
     server, long = serve(encoder, "-c", 128), sentence(333)
     for route in ("/v1/embeddings", "/embedding"):
@@ -111,6 +146,8 @@ def test_rerank(serve, reranker):
     assert rank(texts=TEXTS, return_text=True) == [
         {"index": i, "score": scores[i], "text": TEXTS[i]} for i in order
     ]
+    (best,) = rank(texts=TEXTS, raw_scores=False, top_n=1)
+    assert best["score"] == pytest.approx(1 / (1 + np.exp(-max(scores))))
     assert rank(documents=[])["results"] == []
     assert rank(documents=[sentence(333)], truncate=True)["usage"]["prompt_tokens"] == 128
     for fields, words in [
@@ -118,6 +155,7 @@ def test_rerank(serve, reranker):
         ({"documents": None}, '"documents" is missing'),
         ({"query": 5}, '"query"'),
         ({"top_n": 0}, "top_n"),
+        ({"max_tokens_per_doc": 5}, "max_tokens_per_doc"),
         ({"query": " " * 20_000, "documents": ["b"] * 1000}, "fewer documents"),
     ]:
         assert words in refusal(server, "/v1/rerank", {"query": "a", "documents": ["b"]} | fields)

@@ -6,7 +6,7 @@ import random
 import socket
 
 import pytest
-from protocol_cases import DEAD_END, QUESTION, template_flags
+from protocol_cases import DEAD_END, QUESTION, refusal, template_flags
 
 import harness
 from harness import post_bytes, sentence, wait_until
@@ -113,6 +113,7 @@ def test_a_key_is_asked_for(serve, model):
         ({"max_length": 2}, "Once upon", "length", 0),
         ({"stop_sequence": ["\nYou"]}, "Once upon a猫", "stop", 2),
         ({"stop_sequence": ["\nYou"], "trim_stop": False}, "Once upon a猫\nYou", "stop", 2),
+        ({"singleline": True}, "Once upon a猫", "stop", 2),
         ({"prompt": "", "max_length": 1}, "Once", "length", 0),
     ],
 )
@@ -163,7 +164,7 @@ def test_errors(story, writer):
     assert last["detail"] == reply.json()["detail"]
 
 
-def test_odd_values_are_refused_here_and_ignored_elsewhere(story):
+def test_odd_values_are_refused_on_every_route(story):
     for field, value in [
         ("genkey", "k" * 257),
         ("banned_tokens", ["z" * 257]),
@@ -188,7 +189,8 @@ def test_odd_values_are_refused_here_and_ignored_elsewhere(story):
             reply = story.post(route, body)
             assert (reply.status_code, reply.json()["detail"]["type"]) == (400, "bad_input"), field
             assert f'"{field}" must be' in reply.json()["detail"]["msg"]
-        assert story.post("/v1/completions", body).ok, field
+        if field != "genkey":
+            assert f'"{field}" must be' in refusal(story, "/v1/completions", body)
 
     full = {
         "banned_tokens": ["", "z" * 256, *map(str, range(4095))],

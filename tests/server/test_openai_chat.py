@@ -87,6 +87,43 @@ def test_reasoning_text_and_calls(scripted, tmp_path):
     assert chat.create(**ask, max_tokens=HALF_A_CALL).choices[0].finish_reason == "length"
 
 
+def test_legacy_functions_get_a_function_call(scripted, tmp_path):
+    chat = openai_client(scripted(AGENT_TURN, *template_flags(tmp_path))).chat.completions
+    functions = [tool["function"] for tool in TOOLS]
+    ask = {"model": "any", "messages": QUESTION, "functions": functions, "temperature": 0}
+    (choice,) = chat.create(**ask).choices
+    call = choice.message.function_call
+    assert (call.name, json.loads(call.arguments)) == CALLS[0]
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+
+    parts = [chunk.choices[0] for chunk in chat.create(**ask, stream=True)]
+    pieces = [part.delta.function_call for part in parts if part.delta.function_call]
+    assert "".join(piece.name or "" for piece in pieces) == call.name
+    assert "".join(piece.arguments for piece in pieces) == call.arguments
+    assert parts[-1].finish_reason == "function_call"
+    assert not any(part.delta.tool_calls for part in parts)
+
+    assert chat.create(**ask, function_call="none").choices[0].message.function_call is None
+
+
+def test_legacy_functions_make_the_same_prompt_as_tools(serve, model, tmp_path):
+    server = serve(model(), *template_flags(tmp_path), "-c", 4096)
+    functions = [tool["function"] for tool in TOOLS]
+    call = {"name": "brew", "arguments": '{"cups": 2}'}
+    old = [{"role": "assistant", "function_call": call}, {"role": "function", "content": "Done"}]
+    new = [
+        {"role": "assistant", "tool_calls": [{"function": call}]},
+        {"role": "tool", "content": "Done"},
+    ]
+    expected = server.ask("/apply-template", messages=QUESTION + new, tools=TOOLS)
+    assert server.ask("/apply-template", messages=QUESTION + old, functions=functions) == expected
+
+    named = {"functions": functions, "function_call": {"name": "pour"}, "seed": 1}
+    made = server.ask(CHAT, messages=QUESTION, **named)["choices"][0]["message"]["function_call"]
+    assert made["name"] == "pour"
+    jsonschema.validate(json.loads(made["arguments"]), BREW)
+
+
 def test_a_demanded_call_follows_its_schema(serve, model):
     chat = openai_client(serve(model(), "-c", 4096)).chat.completions
     ask = {"model": "any", "messages": QUESTION, "tools": TOOLS, "parallel_tool_calls": False}
@@ -227,7 +264,7 @@ def test_what_the_template_sees(serve, model, tmp_path):
     turn = asked + "<|im_start|>assistant\n"
     assert prompt(tools=None, unknown={"a": 1}) == turn
     assert prompt(add_generation_prompt=False) == asked
-    assert prompt(reasoning_effort="low") == turn + "low"
+    assert prompt(reasoning_effort="low") == prompt(reasoning={"effort": "low"}) == turn + "low"
     assert prompt(reasoning_effort="none") == turn + "<think></think>"
     assert prompt(chat_template_kwargs={"enable_thinking": False}) == turn + "<think></think>"
     begun = [*QUESTION, {"role": "assistant", "content": "Ye"}]
@@ -270,6 +307,8 @@ REFUSALS = [
     (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "only text"),
     (CHAT, {"messages": [{"role": "user", "content": "? " * 600}]}, "512"),
     (CHAT, {"tools": [5]}, "tools[0]"),
+    (CHAT, {"tools": TOOLS, "functions": [TOOLS[0]["function"]]}, "not both"),
+    (CHAT, {"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0].audio"),
     (CHAT, {"tool_choice": "always"}, "tool_choice"),
     (CHAT, {"tool_choice": "required"}, "no tools"),
     (CHAT, {"response_format": {"type": "yaml"}}, "response_format.type"),
@@ -286,6 +325,7 @@ REFUSALS = [
     (TEXT, {"prompt": ["a"] * 129}, "128"),
     (TEXT, {"prompt": ["a", [10**8]]}, "prompt[1]"),
     (TEXT, {"prompt": ["a", tokens(777)]}, "777"),
+    (TEXT, {"prompt": "a" * 200_000, "echo": True, "n": 128}, '"echo"'),
     (TEXT, {"suffix": "z"}, "fill"),
     (TEXT, {"echo": True, "logprobs": 1}, "streamed"),
 ]

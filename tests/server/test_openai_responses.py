@@ -13,6 +13,7 @@ from protocol_cases import (
     DEAD_END,
     HALF_A_CALL,
     HISTORY,
+    QUESTION,
     SAMPLED,
     TOOLS,
     fingerprint,
@@ -99,6 +100,89 @@ def test_items_make_the_same_prompt_as_chat_messages(serve, model, tmp_path):
     assert reply.usage.input_tokens_details.cached_tokens > 0
 
 
+def kitchen(*tools, name="kitchen"):
+    return {"type": "namespace", "name": name, "description": "At home", "tools": list(tools)}
+
+
+PATCH = {
+    "type": "custom",
+    "name": "patch",
+    "format": {"type": "grammar", "syntax": "lark", "definition": 'start: "+" /.*/s'},
+}
+
+
+def test_namespaces_and_custom_tools_come_back_as_they_were_offered(scripted, tmp_path):
+    turn = [
+        b'<tool_call>\n{"name": "patch", "arguments": {"input": "+a\\',
+        b'n\\"b\\""}}\n</tool_call>\n<tool_call>\n{"name": "pour", "arguments": {}}',
+        b'\n</tool_call>\n<tool_call>\n{"name": "shed.brew", "arguments": {}}\n</tool_call>',
+    ]
+    responses = openai_client(scripted(turn, *template_flags(tmp_path))).responses
+    tools = [PATCH, kitchen(*FUNCTIONS), kitchen(FUNCTIONS[0], name="shed")]
+    ask = ASK | {"tools": tools, "temperature": 0}
+    events = list(responses.create(**ask, stream=True))
+    for reply in (responses.create(**ask), events[-1].response):
+        assert [(item.type, item.namespace, item.name) for item in reply.output] == [
+            ("custom_tool_call", None, "patch"),
+            ("function_call", "kitchen", "pour"),
+            ("function_call", "shed", "brew"),
+        ]
+        assert reply.output[0].input == '+a\n"b"'
+    own = [event for event in events if getattr(event, "output_index", None) == 0]
+    inner = ("custom_tool_call_input.delta", "custom_tool_call_input.done")
+    assert [event.type.removeprefix("response.") for event in own] == item_events(*inner)
+    assert own[1].delta == own[2].input == own[3].item.input == '+a\n"b"'
+
+
+def test_namespaces_and_custom_tools_reach_the_prompt_as_functions(serve, model, tmp_path):
+    server = serve(model(), *template_flags(tmp_path), "-c", 4096)
+
+    def function(name, description, schema=BREW):
+        fields = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": fields}
+
+    text = {"type": "string", "description": 'Text in this lark grammar:\nstart: "+" /.*/s'}
+    flat = [
+        function(
+            "patch", "", {"type": "object", "properties": {"input": text}, "required": ["input"]}
+        ),
+        function("kitchen.brew", "(In kitchen: At home)\nDo it"),
+        function("pour", "(In kitchen)\nDo it"),
+        function("brew", "Do it"),
+    ]
+    calls = [
+        {"id": "c1", "function": {"name": "patch", "arguments": {"input": "+a"}}},
+        {"id": "c2", "function": {"name": "kitchen.brew", "arguments": {}}},
+        {"id": "c3", "function": {"name": "pour", "arguments": {}}},
+    ]
+    history = [
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "c1", "content": "Done"},
+    ]
+    items = [
+        {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": "+a"},
+        {"type": "function_call", "call_id": "c2", "namespace": "kitchen", "name": "brew"},
+        {"type": "function_call", "call_id": "c3", "namespace": "kitchen", "name": "pour"},
+        {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done"},
+    ]
+    responses = openai_client(server).responses
+    reply = responses.create(
+        model="any",
+        input=QUESTION + items,
+        tools=[PATCH, kitchen(*FUNCTIONS), FUNCTIONS[0]],
+        max_output_tokens=40,
+        extra_body=SAMPLED,
+    )
+    expected = fingerprint(server, QUESTION + history, tools=flat)
+    assert (reply.usage.input_tokens, reply.output_text) == expected
+
+    dial = {"type": "custom", "name": "dial"}
+    digits = {"format": {"type": "grammar", "syntax": "regex", "definition": r"\d{3}"}}
+    ask = ASK | {"tools": [kitchen(dial | digits)], "tool_choice": dial, "extra_body": {"seed": 1}}
+    (call,) = responses.create(**ask, reasoning={"effort": "none"}).output
+    assert (call.namespace, len(call.input), call.input.isdigit()) == ("kitchen", 3, True)
+
+
 def test_structured_output_and_a_demanded_call(serve, model):
     responses = openai_client(serve(model(), "-c", 4096)).responses
     ask = ASK | {"extra_body": {"seed": 1}}
@@ -119,6 +203,9 @@ def test_refusals_and_a_failure_in_mid_stream(serve, model):
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0].type"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "only text"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
+        ({"tools": [{"type": "web_search"}]}, "web_search"),
+        ({"tools": [*FUNCTIONS, {"type": "file_search"}]}, "file_search"),
+        ({"tools": [kitchen({"type": "web_search"})]}, "tools[0].tools[0].type"),
         ({"tool_choice": {"type": "web_search"}}, "tool_choice"),
     ]:
         assert words in refusal(server, "/v1/responses", ASK | {"stream": True} | fields)
