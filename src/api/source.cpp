@@ -1,9 +1,12 @@
 #include "api/source.h"
 
+#include "api/description.h"
 #include "base/log.h"
 #include "base/watched_file.h"
 #include "convert/convert.h"
 #include "hub/hub.h"
+#include "models/network.h"
+#include "text/tokenizer.h"
 
 namespace suri {
 namespace {
@@ -16,7 +19,6 @@ void convert_unchanged(const fs::path& source, const fs::path& output, std::stri
   const FileWatch files;
   // Progress is reported after each read, and before the output takes its name.
   const auto after_reading = [&](std::string_view task, uint64_t done, uint64_t total) {
-    CancelScope::check();
     files.check_unchanged();
     if (progress) progress(task, done, total);
   };
@@ -40,27 +42,46 @@ Converter converter(const Progress& progress) {
               }};
 }
 
+/// As `pull`, for a model that will be opened with `overrides`.
+fs::path pull_if_loadable(const std::string& source, const std::vector<std::string>& overrides,
+                          const Progress& progress) {
+  const auto check = [&](const std::vector<FileStart>& parts) {
+    Gguf file = Gguf::preview(parts);
+    for (const std::string& assignment : overrides) file.metadata.apply_override(assignment);
+    naming(file, [&] {
+      if (!file.tensors.empty()) build_network(file, {});  // else it is only a vocabulary
+      describe_model(file);
+      const Tokenizer tokenizer(file.metadata);
+    });
+  };
+  return resolve_model(source, converter(progress), check, progress);
+}
+
 }  // namespace
 
 fs::path pull(const std::string& source, const Progress& progress) {
-  return resolve_model(source, converter(progress), progress);
+  return pull_if_loadable(source, {}, progress);
 }
 
 void convert(const std::string& source, const fs::path& output, std::string_view type,
              const Progress& progress) {
   const std::string name = type.empty() ? "" : conversion_type(type);  // before any download
-  convert_unchanged(resolve_original(source, converter(progress), progress), output, name,
+  // A GGUF file of any architecture can be converted, if its weights can be read.
+  const auto check = [](const std::vector<FileStart>& parts) { Gguf::preview(parts); };
+  convert_unchanged(resolve_original(source, converter(progress), check, progress), output, name,
                     progress);
 }
 
 Gguf open_model(const std::string& source, const LoadOptions& options) {
-  Gguf file = Gguf::open(pull(source, options.progress));
+  Gguf file = Gguf::open(pull_if_loadable(source, options.overrides, options.progress));
   for (const std::string& assignment : options.overrides) file.metadata.apply_override(assignment);
   return file;
 }
 
 Gguf open_model_to_load(const std::string& source, const LoadOptions& options) {
-  Gguf file = open_model(source, {.progress = options.progress});
+  // A server that offers the cache's models knows them by their paths, and not by their sources.
+  const fs::path path = pull_if_loadable(source, options.overrides, options.progress);
+  Gguf file = Gguf::open(renew_conversion(path, converter(options.progress)));
   for (const std::string& assignment : options.overrides) {
     const size_t known = file.metadata.size();
     file.metadata.apply_override(assignment);

@@ -24,9 +24,12 @@ class ByteReader {
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
 
   std::string_view rest() const { return rest_; }
+  /// Whether it has thrown for want of more bytes.
+  bool has_run_out() const { return has_run_out_; }
 
   std::string_view take(uint64_t count, uint64_t bytes_each = 1) {
-    if (count > rest_.size() / bytes_each) fail("the header is cut short or damaged");
+    has_run_out_ = count > rest_.size() / bytes_each;
+    if (has_run_out_) fail("the header is cut short or damaged");
     const std::string_view taken = rest_.substr(0, count * bytes_each);
     rest_.remove_prefix(taken.size());
     return taken;
@@ -44,6 +47,7 @@ class ByteReader {
 
  private:
   std::string_view rest_;
+  bool has_run_out_ = false;
 };
 
 template <class T>

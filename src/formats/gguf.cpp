@@ -20,6 +20,14 @@ constexpr uint64_t kMaxTensors = 1 << 20;
 constexpr int64_t kMaxParts = 65535;
 constexpr uint64_t kMaxValues = uint64_t{1} << 48;
 constexpr uint32_t kMaxDimensions = 4;
+constexpr uint64_t kFirstPreviewBytes = 256 << 10;
+
+/// Where a tensor lies, from the start of the data.
+struct Extent {
+  uint64_t offset;
+  uint64_t bytes;
+  size_t tensor;
+};
 
 /// One file of a model.
 struct Part {
@@ -31,14 +39,9 @@ struct Part {
   int64_t count = 1;
   /// In all parts.
   std::optional<int64_t> total_tensors;
+  uint64_t data_start = 0;
+  std::vector<Extent> extents;
   std::shared_ptr<const Mapping> file;
-};
-
-/// Where a tensor lies, from the start of the data.
-struct Extent {
-  uint64_t offset;
-  uint64_t bytes;
-  size_t tensor;
 };
 
 [[noreturn]] void refuse_other_format(std::string_view bytes) {
@@ -116,17 +119,16 @@ uint64_t alignment_of(const Metadata& metadata) {
   return alignment;
 }
 
-void place_tensors(std::vector<Extent> extents, uint64_t header_bytes,
-                   const std::shared_ptr<const Mapping>& file, Part& part) {
+void check_extents(uint64_t header_bytes, Part& part) {
   const uint64_t alignment = alignment_of(part.metadata);
-  const auto data = file->bytes().subspan(std::min(round_up(header_bytes, alignment), part.bytes));
-  std::sort(extents.begin(), extents.end(),
+  part.data_start = std::min(round_up(header_bytes, alignment), part.bytes);
+  const uint64_t data_bytes = part.bytes - part.data_start;
+  std::sort(part.extents.begin(), part.extents.end(),
             [](const Extent& a, const Extent& b) { return a.offset < b.offset; });
   uint64_t end = 0;
-  for (const Extent& extent : extents) {
-    Tensor& tensor = part.tensors[extent.tensor];
-    const std::string name = abridged(tensor.name);
-    if (extent.offset > data.size() || extent.bytes > data.size() - extent.offset) {
+  for (const Extent& extent : part.extents) {
+    const std::string name = abridged(part.tensors[extent.tensor].name);
+    if (extent.offset > data_bytes || extent.bytes > data_bytes - extent.offset) {
       fail(
           "the file is cut short: it ends after {} bytes, before tensor {} does; download it again",
           part.bytes, name);
@@ -135,8 +137,6 @@ void place_tensors(std::vector<Extent> extents, uint64_t header_bytes,
       fail("tensor {} is not aligned to {} bytes", name, alignment);
     if (extent.offset < end) fail("tensor {} overlaps another", name);
     end = extent.offset + extent.bytes;
-    tensor.data = data.subspan(extent.offset, extent.bytes);
-    tensor.file = file;
   }
 }
 
@@ -154,10 +154,11 @@ void read_split_keys(Part& part) {
   }
 }
 
-Part parse_part(const std::shared_ptr<const Mapping>& file) {
-  const std::string_view header = as_text(file->bytes()).substr(0, kMaxHeaderBytes);
+/// Leaves the tensors without data.
+Part parse_header(ByteReader& reader, uint64_t file_bytes) {
+  const std::string_view header = reader.rest();
   if (!header.starts_with(kGgufMagic)) refuse_other_format(header);
-  ByteReader reader(header.substr(kGgufMagic.size()));
+  reader.take(kGgufMagic.size());
   check_version(reader.number<uint32_t>());
   const auto tensor_count = reader.number<uint64_t>();
   const auto key_count = reader.number<uint64_t>();
@@ -165,18 +166,58 @@ Part parse_part(const std::shared_ptr<const Mapping>& file) {
     fail("it claims {} tensors, and the limit is {}", tensor_count, kMaxTensors);
   }
 
-  Part part{file->bytes().size(), Metadata::decode(reader, key_count)};
+  Part part{file_bytes, Metadata::decode(reader, key_count)};
   read_split_keys(part);
-  std::vector<Extent> extents;
   for (size_t i = 0; i < tensor_count; ++i) {
     const uint64_t bytes = read_description(reader, part.tensors.emplace_back());
-    extents.push_back({reader.number<uint64_t>(), bytes, i});
+    part.extents.push_back({reader.number<uint64_t>(), bytes, i});
   }
-  const size_t header_bytes = header.size() - reader.rest().size();
-  place_tensors(std::move(extents), header_bytes, file, part);
-  file->evict(file->bytes().first(header_bytes));
+  check_extents(header.size() - reader.rest().size(), part);
+  return part;
+}
+
+Part parse_part(const std::shared_ptr<const Mapping>& file) {
+  ByteReader reader(as_text(file->bytes()).substr(0, kMaxHeaderBytes));
+  Part part = parse_header(reader, file->bytes().size());
+  for (const Extent& extent : part.extents) {
+    Tensor& tensor = part.tensors[extent.tensor];
+    tensor.data = file->bytes().subspan(part.data_start + extent.offset, extent.bytes);
+    tensor.file = file;
+  }
+  file->evict(file->bytes().first(part.data_start));
   part.file = file;
   return part;
+}
+
+/// Reads more and more of a file until its header is whole.
+Part preview_part(const FileStart& file) {
+  const uint64_t most = std::min(file.size, kMaxHeaderBytes);
+  for (uint64_t count = kFirstPreviewBytes;; count *= 2) {
+    ByteReader reader(file.read(std::min(count, most)));
+    try {
+      return parse_header(reader, file.size);
+    } catch (const Error& error) {
+      if (!reader.has_run_out() || count >= most) fail("{}: {}", file.name, error.what());
+    }
+  }
+}
+
+/// Gives vectors ones, which are valid as scales and factors, and the others zeros.
+void make_up_data(Part& part) {
+  constexpr int64_t kLongestVector = 1 << 16;
+  uint64_t largest = 0;
+  for (const Extent& extent : part.extents) largest = std::max(largest, extent.bytes);
+  const auto zeros = std::make_shared<const Mapping>(Mapping::of_zeros(largest));
+  static const std::vector<float> ones(kLongestVector, 1);
+  for (const Extent& extent : part.extents) {
+    Tensor& tensor = part.tensors[extent.tensor];
+    tensor.data = zeros->bytes().first(extent.bytes);
+    tensor.file = zeros;
+    if (tensor.shape.size() == 1 && tensor.shape[0] <= kLongestVector) {
+      tensor.type = WeightType::F32;
+      tensor.data = std::as_bytes(std::span(ones).first(tensor.shape[0]));
+    }
+  }
 }
 
 Part read_part(const std::filesystem::path& path) {
@@ -245,6 +286,21 @@ Gguf Gguf::open(const std::filesystem::path& path) {
   if (named.total_tensors && *named.total_tensors != std::ssize(model.tensors)) {
     fail("{}: its parts hold {} tensors, but split.tensors.count is {}", path.string(),
          model.tensors.size(), *named.total_tensors);
+  }
+  model.index_tensors();
+  return model;
+}
+
+Gguf Gguf::preview(std::span<const FileStart> parts) {
+  Gguf model;
+  model.path = parts.front().name;
+  for (const FileStart& file : parts) {
+    Part part = preview_part(file);
+    make_up_data(part);
+    if (model.parts.empty()) model.metadata = std::move(part.metadata);
+    model.parts.emplace_back(file.name);
+    model.file_bytes += part.bytes;
+    std::move(part.tensors.begin(), part.tensors.end(), std::back_inserter(model.tensors));
   }
   model.index_tensors();
   return model;

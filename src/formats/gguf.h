@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file_start.h"
 #include "base/mapping.h"
 #include "formats/metadata.h"
 #include "quant/type.h"
@@ -34,6 +35,9 @@ struct Tensor {
 struct Gguf {
   /// For a split model, `path` may name any of its parts. Errors name the file.
   static Gguf open(const std::filesystem::path& path);
+  /// What the headers of all the parts, in order, describe. The tensors' data are made up, so it
+  /// serves only to find out whether the model would load.
+  static Gguf preview(std::span<const FileStart> parts);
 
   /// Null if there is no such tensor. Takes constant or logarithmic time.
   const Tensor* find(std::string_view name) const;

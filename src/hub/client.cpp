@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <charconv>
-#include <thread>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "hub/digest.h"
 #include "hub/documents.h"
 #include "hub/files.h"
+#include "hub/pause.h"
 #include "hub/settings.h"
 #include "hub/text.h"
 
@@ -23,23 +25,58 @@ constexpr size_t kMaxPageBytes = 16 << 20;
 constexpr int kMaxPages = 1000;
 constexpr size_t kMaxFiles = 100'000;
 
+/// The wait that a header such as `RateLimit: "api";r=0;t=55` asks for: `t` seconds, for each quota
+/// of which no requests (`r`) remain.
+std::chrono::seconds rate_limit_wait(std::string header) {
+  std::erase(header, ' ');
+  std::istringstream quotas(header);
+  std::chrono::seconds longest{0};
+  for (std::string quota; std::getline(quotas, quota, ',');) {
+    const size_t time = quota.find(";t=");
+    if (time == quota.npos || (quota + ';').find(";r=0;") == quota.npos) continue;
+    int seconds = 0;
+    std::from_chars(quota.data() + time + 3, quota.data() + quota.size(), seconds);
+    longest = std::max(longest, std::chrono::seconds(seconds));
+  }
+  return longest;
+}
+
+std::chrono::seconds asked_wait(const HttpResponse& response) {
+  return std::max(response.retry_after, rate_limit_wait(response.header("RATELIMIT")));
+}
+
 class Retries {
  public:
   /// Whether to try again after `response`. If so, it has waited.
-  bool allow(const HttpResponse& response) {
+  bool allow(const HttpResponse& response, const std::function<void()>& while_waiting = {}) {
     constexpr int kMaxRetries = 4;
-    constexpr int kMaxWaitSeconds = 60;
-    const std::string header = response.header("RETRY-AFTER");
-    int asked = 0;
-    std::from_chars(header.data(), header.data() + header.size(), asked);
-    if (!response.is_transient || used_ == kMaxRetries || asked > kMaxWaitSeconds) return false;
-    std::this_thread::sleep_for(std::max(asked * 1000ms, 250ms * (1 << used_++)));
+    constexpr auto kLongestWait = 300s;  // the hub counts requests in windows of this length
+    constexpr auto kStep = 250ms;
+    const std::chrono::seconds asked = asked_wait(response);
+    if (!response.is_transient || used_ == kMaxRetries || asked > kLongestWait) return false;
+    if (asked > 1s) inform("waiting {} s, as the hub asks", asked.count());
+    for (auto left = asked + kStep * (1 << used_++); left > 0s; left -= kStep) {
+      if (while_waiting) while_waiting();
+      pause_for(kStep);
+    }
     return true;
   }
 
  private:
   int used_ = 0;
 };
+
+/// Whether the server has sent the range that was asked for, and not the whole file.
+bool starts_at(const HttpResponse& head, uint64_t offset) {
+  return head.header("CONTENT-RANGE").starts_with(format("bytes {}-", offset));
+}
+
+/// Makes a fault of a body that ended early without one.
+void mark_short(HttpResponse& response, uint64_t received, uint64_t wanted) {
+  if (!response.is_ok()) return;
+  response.fault = format("it ended after {} of {} bytes", received, wanted);
+  response.is_transient = true;
+}
 
 std::string percent_encoded(std::string_view path) {
   std::string encoded;
@@ -70,6 +107,7 @@ class PartialBlob {
       : remote_(remote), file_(path), digest_(empty_digest()) {
     if (fs::file_size(path) > remote.size) file_.clear();
     read_blocks(path, [&](std::string_view block) {
+      CancelScope::check();
       absorb(block);
       report(size_);
     });
@@ -108,6 +146,12 @@ class PartialBlob {
 
 }  // namespace
 
+Files Listing::sizes() const {
+  Files sizes;
+  for (const auto& [path, file] : files) sizes[path] = file.size;
+  return sizes;
+}
+
 Client::Client(std::string repository)
     : repository_(std::move(repository)),
       endpoint_(endpoint()),
@@ -144,8 +188,42 @@ HttpResponse Client::query(const std::string& url, bool is_optional, std::string
     body.clear();
     HttpResponse response = http_.get(request);
     if (response.is_ok()) return response;
-    if (is_optional || !retries.allow(response)) fail_for(response, repository_);
+    if (is_optional || !retries.allow(response)) throw error_for(response, repository_);
   }
+}
+
+std::string Client::file_url(const Listing& listing, const std::string& path) const {
+  return format("{}/{}/resolve/{}/{}", endpoint_, repository_, listing.commit,
+                percent_encoded(path));
+}
+
+std::string_view Client::read_start(const Listing& listing, const std::string& path, uint64_t count,
+                                    const std::function<void()>& while_waiting) {
+  struct Enough {};
+  std::string& start = starts_[path];
+  bool is_first_block = true;
+  HttpRequest request{.url = file_url(listing, path), .end = count, .on_tick = while_waiting};
+  request.on_body = [&](const HttpResponse& head, std::string_view block) {
+    if (std::exchange(is_first_block, false) && !starts_at(head, request.offset)) start.clear();
+    const uint64_t room = count - start.size();
+    start += block.substr(0, room);
+    if (block.size() > room) throw Enough();
+  };
+  for (Retries retries; start.size() < count;) {
+    request.offset = start.size();
+    is_first_block = true;
+    try {
+      HttpResponse response = http_.get(request);
+      if (start.size() == count) break;
+      mark_short(response, start.size(), count);
+      if (!retries.allow(response, while_waiting)) {
+        throw error_for(response, repository_ + '/' + path);
+      }
+    } catch (const Enough&) {
+      break;  // the server ignored the range, and would send the whole file
+    }
+  }
+  return std::string_view(start).substr(0, count);
 }
 
 void Client::download(const Listing& listing, const std::string& path, const fs::path& partial,
@@ -153,16 +231,16 @@ void Client::download(const Listing& listing, const std::string& path, const fs:
   const RemoteFile& remote = listing.files.at(path);
   const std::string subject = repository_ + '/' + path;
   PartialBlob bytes(partial, remote, report);
+  if (const std::string start = std::exchange(starts_[path], {}); start.size() > bytes.size()) {
+    bytes.restart();
+    bytes.append(start);
+  }
   bool is_first_block = true;
 
-  HttpRequest request{.url = format("{}/{}/resolve/{}/{}", endpoint_, repository_, listing.commit,
-                                    percent_encoded(path))};
+  HttpRequest request{.url = file_url(listing, path)};
   request.on_tick = [&] { report(bytes.size()); };
   request.on_body = [&](const HttpResponse& head, std::string_view block) {
-    if (std::exchange(is_first_block, false) &&
-        !head.header("CONTENT-RANGE").starts_with(format("bytes {}-", request.offset))) {
-      bytes.restart();  // the server ignored the range
-    }
+    if (std::exchange(is_first_block, false) && !starts_at(head, request.offset)) bytes.restart();
     if (block.size() > remote.size - bytes.size()) {
       fs::remove(partial);
       fail("the hub sent more of {} than the {} bytes that it lists", subject, remote.size);
@@ -179,15 +257,12 @@ void Client::download(const Listing& listing, const std::string& path, const fs:
       is_first_block = true;
       HttpResponse response = http_.get(request);
       if (bytes.size() == remote.size) break;
-      if (response.is_ok()) {
-        response.fault = format("it ended after {} of {} bytes", bytes.size(), remote.size);
-        response.is_transient = true;
-      }
+      mark_short(response, bytes.size(), remote.size);
       if (bytes.size() > furthest) {
         furthest = bytes.size();
         retries = {};
       }
-      if (!retries.allow(response)) fail_for(response, subject);
+      if (!retries.allow(response, request.on_tick)) throw error_for(response, subject);
     }
     if (bytes.is_intact()) return bytes.publish(blob);
     bytes.restart();
@@ -197,21 +272,21 @@ void Client::download(const Listing& listing, const std::string& path, const fs:
 }
 
 void Client::fail_unverifiable(const std::string& path) const {
-  fail(
+  throw unavailable(
       "the hub lists no checksum for {}/{}; if the model is gated, accept its terms at {}/{} and "
       "set HF_TOKEN",
       repository_, path, endpoint_, repository_);
 }
 
-void Client::fail_for(const HttpResponse& response, const std::string& subject) const {
+Unavailable Client::error_for(const HttpResponse& response, const std::string& subject) const {
   if (!response.fault.empty()) {
-    fail("cannot fetch {} from {}: {}", subject, endpoint_, response.fault);
+    return unavailable("cannot fetch {} from {}: {}", subject, endpoint_, response.fault);
   }
   const std::string_view token_advice =
       token_.empty() ? "set HF_TOKEN" : "check that your token (HF_TOKEN) is valid and has access";
   if (response.header("X-ERROR-CODE") == "GatedRepo") {
-    fail("{} is gated: accept its terms at {}/{} and {}", repository_, endpoint_, repository_,
-         token_advice);
+    return unavailable("{} is gated: accept its terms at {}/{} and {}", repository_, endpoint_,
+                       repository_, token_advice);
   }
   const std::string message = response.header("X-ERROR-MESSAGE").substr(0, 300);
   const std::string status =
@@ -219,15 +294,17 @@ void Client::fail_for(const HttpResponse& response, const std::string& subject) 
   switch (response.status) {
     case 401:  // also the answer for a missing repository, so as not to reveal private ones
     case 404:
-      fail("{} was not found at {} ({}); check the name, and if it is private, {}", subject,
-           endpoint_, status, token_advice);
+      return unavailable("{} was not found at {} ({}); check the name, and if it is private, {}",
+                         subject, endpoint_, status, token_advice);
     case 403:
-      fail("{} refuses access to {} ({}); if it is gated or private, {}", endpoint_, subject,
-           status, token_advice);
+      return unavailable("{} refuses access to {} ({}); if it is gated or private, {}", endpoint_,
+                         subject, status, token_advice);
     case 429:
-      fail("{} is limiting requests ({}); try again later", endpoint_, status);
+      return unavailable(
+          "{} is limiting requests ({}); try again later{}", endpoint_, status,
+          asked_wait(response) > 0s ? format(", in {} s", asked_wait(response).count()) : "");
     default:
-      fail("cannot fetch {} from {}: {}", subject, endpoint_, status);
+      return unavailable("cannot fetch {} from {}: {}", subject, endpoint_, status);
   }
 }
 

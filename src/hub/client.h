@@ -6,9 +6,22 @@
 #include <map>
 #include <string>
 
+#include "base/error.h"
+#include "hub/files.h"
 #include "hub/http.h"
 
 namespace suri::hub {
+
+/// A file cannot be had from the hub for now, so an older copy in the cache is better than none.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
+template <class... Args>
+Unavailable unavailable(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return Unavailable(printable(format_erased(pattern, fmt::make_format_args(arguments...))));
+}
 
 struct RemoteFile {
   uint64_t size = 0;
@@ -21,6 +34,8 @@ struct RemoteFile {
 struct Listing {
   std::string commit;
   std::map<std::string, RemoteFile> files;
+
+  Files sizes() const;
 };
 
 /// The hub's protocol, for one repository.
@@ -30,6 +45,11 @@ class Client {
 
   /// `is_optional` gives each request one short try, for a caller that can do without the answer.
   Listing list(bool is_optional);
+
+  /// The first `count` bytes of `path`, which no hash has vouched for. `download` goes on from
+  /// them.
+  std::string_view read_start(const Listing& listing, const std::string& path, uint64_t count,
+                              const std::function<void()>& while_waiting);
 
   /// Fetches `path` into `blob`, continuing from `partial`, which keeps what has arrived if this
   /// throws. `blob` appears only when it matches its hash. `report` receives the bytes so far.
@@ -42,12 +62,15 @@ class Client {
 
  private:
   HttpResponse query(const std::string& url, bool is_optional, std::string& body);
-  [[noreturn]] void fail_for(const HttpResponse& response, const std::string& subject) const;
+  std::string file_url(const Listing& listing, const std::string& path) const;
+  Unavailable error_for(const HttpResponse& response, const std::string& subject) const;
 
   std::string repository_;
   std::string endpoint_;
   std::string token_;
   HttpClient http_;
+  /// What `read_start` has fetched, by path.
+  std::map<std::string, std::string> starts_;
 };
 
 }  // namespace suri::hub

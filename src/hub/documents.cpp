@@ -1,5 +1,6 @@
 #include "hub/documents.h"
 
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -11,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t kMaxIndexBytes = 64 << 20;
+constexpr uint64_t kMaxDocumentBytes = 64 << 20;
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 44;  // so that a listing's sum cannot overflow
 
 /// Null if `value` is not an object with that key.
@@ -22,6 +23,11 @@ const Json& member(const Json& value, const char* key) {
 }
 
 std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
+
+/// Anything that is not JSON gives a value with no members.
+Json read_document(const std::filesystem::path& path) {
+  return Json::parse(read_file(path, kMaxDocumentBytes), nullptr, false);
+}
 
 bool stays_inside(const std::string& path) {
   const std::string enclosed = '/' + path + '/';
@@ -63,7 +69,7 @@ void parse_tree_page(const std::string& page, const std::string& endpoint, Listi
 }
 
 std::set<std::string> read_shard_names(const std::filesystem::path& index) {
-  const Json document = Json::parse(read_file(index, kMaxIndexBytes), nullptr, false);
+  const Json document = read_document(index);
   const Json& shard_of = member(document, "weight_map");
   if (!shard_of.is_object() || shard_of.empty()) {
     fail("{} is not JSON with a weight_map", index.string());
@@ -71,6 +77,43 @@ std::set<std::string> read_shard_names(const std::filesystem::path& index) {
   std::set<std::string> names;
   for (const Json& name : shard_of) names.insert(text_of(name));
   return names;
+}
+
+std::vector<Module> read_modules(const std::filesystem::path& modules_json) {
+  const Json document = read_document(modules_json);
+  std::vector<Module> modules;
+  if (!document.is_array()) return modules;
+  for (const Json& entry : document) {
+    const std::string folder = text_of(member(entry, "path"));
+    if (stays_inside(folder)) modules.push_back({text_of(member(entry, "type")), folder});
+  }
+  return modules;
+}
+
+std::string read_model_class(const std::filesystem::path& config_json) {
+  const Json document = read_document(config_json);
+  const Json& classes = member(document, "architectures");
+  return classes.is_array() && !classes.empty() ? text_of(classes.front()) : "";
+}
+
+std::string file_record(const Files& files) {
+  Json record = {{"files", Json::object()}};
+  for (const auto& [path, size] : files) record["files"][path]["size"] = size;
+  return record.dump();
+}
+
+std::optional<Files> read_file_record(const std::filesystem::path& path) {
+  if (!std::ifstream(path)) return std::nullopt;  // another user's record is private
+  const Json document = read_document(path);
+  const Json& entries = member(document, "files");
+  if (!entries.is_object()) return std::nullopt;
+  Files files;
+  for (const auto& entry : entries.items()) {
+    const Json& size = member(entry.value(), "size");
+    if (!size.is_number_unsigned()) return std::nullopt;
+    files[entry.key()] = size.get<uint64_t>();
+  }
+  return files;
 }
 
 }  // namespace suri::hub

@@ -8,9 +8,9 @@
 #include <cerrno>
 #include <chrono>
 #include <fstream>
-#include <thread>
 
 #include "base/error.h"
+#include "hub/pause.h"
 
 namespace suri::hub {
 
@@ -58,7 +58,7 @@ FileLock::FileLock(const fs::path& path, const std::function<void()>& while_wait
     }
     close(descriptor_);
     while_waiting();
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    pause_for(std::chrono::milliseconds(100));
   }
 }
 
@@ -87,9 +87,9 @@ bool has_size(const fs::path& path, uint64_t size) {
   return fs::file_size(path, error) == size && !error;
 }
 
-FileNames files_in(const fs::path& folder, int depth) {
+Files files_in(const fs::path& folder, int depth) {
   constexpr size_t kMaxFolderEntries = 100'000;
-  FileNames files;
+  Files files;
   size_t entries = 0;
   for (fs::recursive_directory_iterator it(folder, fs::directory_options::skip_permission_denied);
        it != fs::recursive_directory_iterator(); ++it) {
@@ -102,7 +102,7 @@ FileNames files_in(const fs::path& folder, int depth) {
     if (is_hidden || it.depth() >= depth) it.disable_recursion_pending();
     std::error_code broken;
     if (!is_hidden && it->is_regular_file(broken)) {
-      files.insert(it->path().lexically_relative(folder));
+      files.emplace(it->path().lexically_relative(folder), it->file_size(broken));
     }
   }
   return files;

@@ -3,13 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "hub/selection.h"
-
 namespace suri::hub {
+
+/// Relative paths, each with its size.
+using Files = std::map<std::string, uint64_t>;
 
 /// A file that is open for appending, and was created if it was missing.
 class AppendFile {
@@ -32,7 +34,8 @@ class AppendFile {
 /// An exclusive flock(2) lock, the kind that huggingface_hub takes. It ends with its process.
 class FileLock {
  public:
-  /// Calls `while_waiting` ten times a second while someone else has the lock.
+  /// Calls `while_waiting` ten times a second while someone else has the lock. A `CancelScope` ends
+  /// the wait.
   FileLock(const std::filesystem::path& path, const std::function<void()>& while_waiting);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
@@ -52,7 +55,7 @@ std::string read_file(const std::filesystem::path& path, uint64_t limit);
 bool has_size(const std::filesystem::path& path, uint64_t size);
 
 /// The regular files, and links to them, down to `depth` folders below `folder`.
-FileNames files_in(const std::filesystem::path& folder, int depth);
+Files files_in(const std::filesystem::path& folder, int depth);
 
 /// None if `folder` is missing.
 std::vector<std::filesystem::path> subfolders(const std::filesystem::path& folder);

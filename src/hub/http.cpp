@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "hub/pause.h"
 #include "hub/settings.h"
 #include "hub/text.h"
 
@@ -28,8 +29,14 @@ struct Curl {
   decltype(&curl_easy_reset) reset;
   decltype(&curl_easy_setopt) set;
   decltype(&curl_easy_getinfo) get;
-  decltype(&curl_easy_perform) perform;
   decltype(&curl_easy_strerror) describe;
+  decltype(&curl_multi_init) init_driver;
+  decltype(&curl_multi_cleanup) cleanup_driver;
+  decltype(&curl_multi_add_handle) start;
+  decltype(&curl_multi_remove_handle) stop;
+  decltype(&curl_multi_perform) advance;
+  decltype(&curl_multi_poll) wait;
+  decltype(&curl_multi_info_read) next_message;
 };
 
 Curl load_curl() {
@@ -46,8 +53,14 @@ Curl load_curl() {
   bind(curl.reset, "curl_easy_reset");
   bind(curl.set, "curl_easy_setopt");
   bind(curl.get, "curl_easy_getinfo");
-  bind(curl.perform, "curl_easy_perform");
   bind(curl.describe, "curl_easy_strerror");
+  bind(curl.init_driver, "curl_multi_init");
+  bind(curl.cleanup_driver, "curl_multi_cleanup");
+  bind(curl.start, "curl_multi_add_handle");
+  bind(curl.stop, "curl_multi_remove_handle");
+  bind(curl.advance, "curl_multi_perform");
+  bind(curl.wait, "curl_multi_poll");
+  bind(curl.next_message, "curl_multi_info_read");
   const CURLcode code = curl.global_init(CURL_GLOBAL_DEFAULT);
   if (code != CURLE_OK) fail("libcurl cannot start: {}", curl.describe(code));
   return curl;
@@ -116,6 +129,7 @@ struct Exchange {
   }
 
   bool tick() {
+    CancelScope::check();
     has_stalled = Clock::now() - last_byte > stall_limit;
     if (request.on_tick) request.on_tick();
     return !has_stalled;
@@ -139,9 +153,21 @@ size_t on_bytes(char* data, size_t /*one*/, size_t size, void* context) {
   return exchange.guard([&] { return (exchange.*take)({data, size}); }) ? size : 0;
 }
 
-int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-  auto& exchange = *static_cast<Exchange*>(context);
-  return exchange.guard([&] { return exchange.tick(); }) ? 0 : 1;
+/// Does what `curl_easy_perform` does, but that can sleep for a second between its callbacks.
+CURLcode perform(void* driver, Exchange& exchange) {
+  if (curl().start(driver, exchange.handle) != CURLM_OK) return CURLE_FAILED_INIT;
+  CURLcode code = CURLE_ABORTED_BY_CALLBACK;
+  int count = 0;
+  while (exchange.guard([&] { return exchange.tick(); })) {
+    if (curl().advance(driver, &count) != CURLM_OK) break;
+    if (const CURLMsg* done = curl().next_message(driver, &count)) {
+      code = done->data.result;
+      break;
+    }
+    curl().wait(driver, nullptr, 0, kCancelInterval.count(), nullptr);
+  }
+  curl().stop(driver, exchange.handle);
+  return code;
 }
 
 }  // namespace
@@ -154,8 +180,9 @@ std::string HttpResponse::header(const std::string& name) const {
 HttpClient::HttpClient(const std::string& endpoint, std::string token)
     : origin_(endpoint.substr(0, endpoint.find('/', endpoint.find("://") + 3)) + '/'),
       token_(std::move(token)),
+      driver_(curl().init_driver(), curl().cleanup_driver),
       handle_(curl().init(), curl().cleanup) {
-  if (!handle_) fail("libcurl cannot start a transfer");
+  if (!driver_ || !handle_) fail("libcurl cannot start a transfer");
 }
 
 HttpResponse HttpClient::get(const HttpRequest& request) {
@@ -187,7 +214,10 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_USERAGENT, "suri");
   if (!token_.empty() && url.starts_with(origin_)) set(CURLOPT_HTTPHEADER, &headers);
-  if (request.offset != 0) set(CURLOPT_RANGE, format("{}-", request.offset).c_str());
+  if (request.offset != 0 || request.end != 0) {
+    const std::string last = request.end == 0 ? "" : std::to_string(request.end - 1);
+    set(CURLOPT_RANGE, format("{}-{}", request.offset, last).c_str());
+  }
   if (!bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
   set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   set(CURLOPT_TIMEOUT_MS, static_cast<long>(request.timeout.count()));
@@ -201,17 +231,17 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
   set(CURLOPT_HEADERDATA, &exchange);
   set(CURLOPT_WRITEFUNCTION, &on_bytes<&Exchange::take_body>);
   set(CURLOPT_WRITEDATA, &exchange);
-  set(CURLOPT_XFERINFOFUNCTION, &on_tick);
-  set(CURLOPT_XFERINFODATA, &exchange);
-  set(CURLOPT_NOPROGRESS, 0L);
 
-  const CURLcode code = curl().perform(handle);
+  const CURLcode code = perform(driver_.get(), exchange);
   HttpResponse response = std::move(exchange.response);
   curl().get(handle, CURLINFO_RESPONSE_CODE, &response.status);
+  curl_off_t retry_after = 0;  // from a number of seconds, or a date
+  curl().get(handle, CURLINFO_RETRY_AFTER, &retry_after);
+  response.retry_after = std::chrono::seconds(retry_after);
   char* location = nullptr;
   curl().get(handle, CURLINFO_REDIRECT_URL, &location);
   if (location != nullptr) response.headers["LOCATION"] = location;  // made absolute
-  curl().reset(handle);  // it keeps the connection, and forgets the pointers into this frame
+  curl().reset(handle);  // it forgets the pointers into this frame
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
 
   if (exchange.has_stalled) {

@@ -18,6 +18,8 @@ struct HttpResponse {
   std::string fault;
   /// Whether the fault or the status may be gone on another try.
   bool is_transient = false;
+  /// How long the server asks a client to wait before it tries again.
+  std::chrono::seconds retry_after{0};
 
   bool is_ok() const { return fault.empty() && status / 100 == 2; }
   /// Empty if it is missing.
@@ -29,11 +31,13 @@ struct HttpRequest {
   std::string url;
   /// Asks for the bytes from here on. The server may send them all instead, with status 200.
   uint64_t offset = 0;
+  /// If not zero, asks only for the bytes before this one.
+  uint64_t end = 0;
   /// A limit on each whole exchange; zero is none.
   std::chrono::milliseconds timeout{0};
   /// Receives the body of a 2xx response only.
   std::function<void(const HttpResponse& head, std::string_view bytes)> on_body;
-  /// Optional. Called at least once a second, whether or not bytes arrive.
+  /// Optional. Called many times a second, whether or not bytes arrive.
   std::function<void()> on_tick;
 };
 
@@ -43,7 +47,7 @@ class HttpClient {
   /// `token` goes only to the scheme, host and port of `endpoint`.
   HttpClient(const std::string& endpoint, std::string token);
 
-  /// Follows redirects, though never from HTTPS to HTTP.
+  /// Follows redirects, though never from HTTPS to HTTP. A `CancelScope` can stop it at any stage.
   HttpResponse get(const HttpRequest& request);
 
  private:
@@ -51,6 +55,8 @@ class HttpClient {
 
   std::string origin_;  // ends with a slash
   std::string token_;
+  /// libcurl's "multi" handle, which keeps the connections.
+  std::shared_ptr<void> driver_;
   std::unique_ptr<void, void (*)(void*)> handle_;
 };
 

@@ -5,16 +5,18 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "hub/checkpoint_files.h"
 #include "hub/client.h"
 #include "hub/conversions.h"
 #include "hub/digest.h"
-#include "hub/documents.h"
 #include "hub/files.h"
 #include "hub/repository_cache.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
+#include "hub/snapshot.h"
 #include "hub/source.h"
 #include "hub/text.h"
+#include "suri/cancel.h"
 
 namespace suri::hub {
 namespace {
@@ -27,7 +29,8 @@ struct Job {
   Source source;
   Preference preference;
   const Converter& converter;
-  const Progress& progress;
+  HeaderCheck check_headers;
+  Progress progress;
 
   bool converts() const { return preference == Preference::for_running; }
   std::string type() const { return upper_case(source.tag); }
@@ -38,7 +41,7 @@ struct Job {
 };
 
 /// The GGUF model among `files` that the job wants, or nothing if it wants their checkpoint.
-std::optional<GgufModel> choose(const Job& job, const FileNames& files) {
+std::optional<GgufModel> choose(const Job& job, const Files& files) {
   const Source& source = job.source;
   const bool is_folder = source.kind == Source::Kind::folder;
   const bool may_use_checkpoint = has_checkpoint(files) && job.suits_checkpoint();
@@ -72,43 +75,42 @@ std::optional<GgufModel> choose(const Job& job, const FileNames& files) {
     fail("{} is a safetensors checkpoint and has no {}; leave that out", source.location,
          source.tag);
   }
+  for (const auto& [file, size] : files) {
+    if (is_gguf_name(file)) {
+      fail("{} has no GGUF model, only files that go with one, such as {}", source.location, file);
+    }
+  }
   fail("{} has no GGUF model, and no {} with {} or {}", source.location, kConfig, kWeights,
        kWeightIndex);
 }
 
-bool is_sharded(const FileNames& files) { return !files.contains(kWeights); }
-
-/// The checkpoint's weight files. If it is sharded, its index must be in `folder` already.
-std::vector<std::string> weight_files(const fs::path& folder, const FileNames& files) {
-  if (!is_sharded(files)) return {kWeights};
-  const FileNames shards = read_shard_names(folder / kWeightIndex);
-  for (const std::string& shard : shards) {
-    if (!files.contains(shard)) {
-      fail("{} names '{}', which is missing", (folder / kWeightIndex).string(), shard);
+/// The size and time of each file that a conversion of `folder` reads.
+std::string folder_version(const fs::path& folder, const Files& files) {
+  std::string version;
+  for (const auto& names :
+       {index_files(files), side_files(files), module_files(folder), weight_files(folder, files)}) {
+    for (const std::string& file : names) {
+      if (!fs::is_regular_file(folder / file)) continue;
+      version += format("{} {} {}\n", file, fs::file_size(folder / file),
+                        fs::last_write_time(folder / file).time_since_epoch().count());
     }
   }
-  return {shards.begin(), shards.end()};
+  return version;
 }
 
 fs::path resolve_folder(const Job& job) {
   fs::path folder = job.source.location;
-  const FileNames files = files_in(folder, kFolderDepth);
+  const Files files = files_in(folder, kFolderDepth);
   if (const std::optional<GgufModel> gguf = choose(job, files)) return folder / gguf->parts.front();
   if (!job.converts()) return folder;
 
-  std::vector<std::string> inputs = weight_files(folder, files);
-  if (is_sharded(files)) inputs.emplace_back(kWeightIndex);
-  for (const std::string& file : checkpoint_side_files(files)) inputs.push_back(file);
-  std::string version;
-  for (const std::string& file : inputs) {
-    version += format("{} {} {}\n", file, fs::file_size(folder / file),
-                      fs::last_write_time(folder / file).time_since_epoch().count());
-  }
   const fs::path real = fs::canonical(folder);
   const std::string name = real.filename().string().substr(0, 128);
-  return ConversionSlot(format("folder--{}--{}", name, fingerprint(real.string())), name,
-                        job.type())
-      .fill(version, folder, job.converter);
+  const ConversionSlot slot(format("folder--{}--{}", name, fingerprint(real.string())), name,
+                            job.type());
+  fs::path converted = slot.fill(folder_version(folder, files), folder, job.converter);
+  slot.remove_outdated();
+  return converted;
 }
 
 /// A job whose source is on the hub.
@@ -117,24 +119,53 @@ class RepositoryJob {
   explicit RepositoryJob(const Job& job) : job_(job), cache_(job.source.location) {}
 
   fs::path resolve() const {
-    const std::string& repository = job_.source.location;
-    const Offer cached = cached_offer();
+    std::string lack;
+    const Offer cached = cached_offer(lack);
     if (is_offline()) {
       if (cached) return cached();
-      fail("{}{}{} is not in {}, and HF_HUB_OFFLINE is set", repository,
-           job_.source.tag.empty() ? "" : ":", job_.source.tag, download_cache().string());
+      fail("{}{}{} is not in {}, and HF_HUB_OFFLINE is set{}", job_.source.location,
+           job_.source.tag.empty() ? "" : ":", job_.source.tag, download_cache().string(), lack);
     }
+    const auto fall_back = [&](const Error& error) {
+      if (!cached) fail("{}{}", error.what(), lack);
+      fs::path path = cached();
+      warn("using the cached copy, {}: {}", printable(path.filename().string()), error.what());
+      return path;
+    };
 
     std::optional<Client> client;
     Listing listing;
     try {
-      listing = client.emplace(repository).list(/*is_optional=*/cached != nullptr);
+      listing = client.emplace(job_.source.location).list(/*is_optional=*/cached != nullptr);
+    } catch (const Cancelled&) {
+      throw;
     } catch (const Error& error) {
-      if (!cached) throw;
-      warn("using the cached copy: {}", error.what());
-      return cached();
+      return fall_back(error);
     }
-    return pull(*client, listing);
+    try {
+      return pull(*client, listing);
+    } catch (const Unavailable& error) {
+      return fall_back(error);
+    }
+  }
+
+  /// `outdated`, or a new conversion if it is in this job's slot and the checkpoint is cached.
+  fs::path renew(const fs::path& outdated) const {
+    std::error_code missing;
+    if (!fs::equivalent(outdated.parent_path().parent_path(), slot().folder(), missing))
+      return outdated;
+    for (const std::string& commit : cache_.commits_of_main()) {
+      const Snapshot snapshot(cache_, commit);
+      const Files files = snapshot.files("");
+      if (!has_checkpoint(files)) continue;
+      try {
+        snapshot.require_whole_checkpoint(slot());
+      } catch (const Error&) {
+        continue;
+      }
+      return slot().fill(repository_version(commit, files), snapshot.folder(), job_.converter);
+    }
+    return slot().find_any_version().value_or(outdated);
   }
 
  private:
@@ -145,30 +176,29 @@ class RepositoryJob {
     return {cache_.key(), fs::path(job_.source.location).filename(), job_.type()};
   }
 
-  /// Another program may have fetched only part of a snapshot. With the files' names in the
-  /// version, a conversion that lacked, say, the chat template is not taken for the full one.
-  static std::string version(std::string commit, const FileNames& files) {
-    for (const std::string& file : checkpoint_side_files(files)) commit += ' ' + file;
-    return commit;
-  }
-
-  fs::path from_checkpoint(const std::string& commit, const FileNames& files) const {
+  fs::path from_checkpoint(const std::string& commit, const Files& files) const {
     if (!job_.converts()) return cache_.snapshot(commit);
-    return slot().fill(version(commit, files), cache_.snapshot(commit), job_.converter);
+    fs::path converted =
+        slot().fill(repository_version(commit, files), cache_.snapshot(commit), job_.converter);
+    slot().remove_outdated();
+    return converted;
   }
 
-  Offer cached_offer() const {
-    for (const std::string& commit : cache_.commits()) {
-      const fs::path snapshot = cache_.snapshot(commit);
+  /// Null if there is none. If a checkpoint is only partly there, `lack` gets a clause to say so.
+  Offer cached_offer(std::string& lack) const {
+    for (const std::string& commit : cache_.commits_of_main()) {
+      bool wants_checkpoint = false;
       try {
-        const FileNames files = files_in(snapshot, kSnapshotDepth);
+        const Snapshot snapshot(cache_, commit);
+        const Files files = snapshot.files(job_.source.tag);
         if (const std::optional<GgufModel> gguf = choose(job_, files)) {
-          return [path = snapshot / gguf->parts.front()] { return path; };
+          return [path = snapshot.folder() / gguf->parts.front()] { return path; };
         }
-        weight_files(snapshot, files);
+        wants_checkpoint = true;
+        snapshot.require_whole_checkpoint(slot());
         return [=, this] { return from_checkpoint(commit, files); };
-      } catch (const Error&) {
-        continue;  // this snapshot lacks the model, or part of it
+      } catch (const Error& error) {
+        if (wants_checkpoint && lack.empty()) lack = format("; {}", error.what());
       }
     }
     if (!job_.converts() || !job_.suits_checkpoint()) return nullptr;
@@ -178,44 +208,70 @@ class RepositoryJob {
   }
 
   fs::path pull(Client& client, const Listing& listing) const {
-    FileNames files;
-    for (const auto& [path, file] : listing.files) files.insert(path);
-    const fs::path snapshot = cache_.snapshot(listing.commit);
-
+    const Files files = listing.sizes();
     if (const std::optional<GgufModel> gguf = choose(job_, files)) {
-      cache_.fetch(client, listing, gguf->parts, job_.progress);
+      cache_.fetch(client, listing, gguf->parts, job_.progress, job_.check_headers);
       cache_.set_main(listing.commit);
-      return snapshot / gguf->parts.front();
+      return cache_.snapshot(listing.commit) / gguf->parts.front();
     }
+    if (!job_.converts() || !slot().find(repository_version(listing.commit, files))) {
+      fetch_checkpoint(client, listing, files);
+      cache_.set_main(listing.commit);
+    }
+    return from_checkpoint(listing.commit, files);
+  }
 
-    if (job_.converts()) {
-      if (auto converted = slot().find(version(listing.commit, files))) return *converted;
-    }
+  /// The smallest files come first, since they may show that the others are of no use.
+  void fetch_checkpoint(Client& client, const Listing& listing, const Files& files) const {
+    const fs::path snapshot = cache_.snapshot(listing.commit);
     cache_.fetch(client, listing, {kConfig}, nullptr);
     job_.converter.check(snapshot / kConfig, job_.type());
-    if (is_sharded(files)) cache_.fetch(client, listing, {kWeightIndex}, nullptr);
-    // The weights go last, so that a snapshot that has them has everything.
-    std::vector<std::string> paths = checkpoint_side_files(files);
-    for (const std::string& file : weight_files(snapshot, files)) paths.push_back(file);
-    cache_.fetch(client, listing, paths, job_.progress);
-    cache_.set_main(listing.commit);
-    return from_checkpoint(listing.commit, files);
+    cache_.fetch(client, listing, index_files(files), nullptr);
+    require_essential_files(job_.source.location, snapshot, files);
+
+    std::vector<std::string> settings = side_files(files);
+    for (const std::string& file : module_files(snapshot)) {
+      if (files.contains(file)) settings.push_back(file);
+    }
+    cache_.fetch(client, listing, settings, job_.progress);
+    job_.converter.check(snapshot / kConfig, job_.type());
+    cache_.fetch(client, listing, weight_files(snapshot, files), job_.progress);
   }
 
   const Job& job_;
   RepositoryCache cache_;
 };
 
-fs::path resolve(const std::string& text, Preference preference, const Converter& converter,
-                 const Progress& progress) {
+/// Returns `work()`, with what the file system throws as an `Error`.
+template <class Work>
+fs::path naming_files(const std::string& source, const Work& work) {
   try {
-    const Job job{parse_source(text), preference, converter, progress};
+    return work();
+  } catch (const fs::filesystem_error& error) {
+    fail("{}: {}", error.path1().empty() ? source : error.path1().string(), error.code().message());
+  }
+}
+
+fs::path resolve(const std::string& text, Preference preference, const Converter& converter,
+                 const HeaderCheck& check, const Progress& progress) {
+  return naming_files(text, [&]() -> fs::path {
+    const Job job{parse_source(text), preference, converter, check, progress};
     if (job.source.kind == Source::Kind::file) return job.source.location;
     if (job.source.kind == Source::Kind::folder) return resolve_folder(job);
     return RepositoryJob(job).resolve();
-  } catch (const fs::filesystem_error& error) {
-    fail("{}: {}", error.path1().empty() ? text : error.path1().string(), error.code().message());
-  }
+  });
+}
+
+fs::path renew(const fs::path& file, const Converter& converter) {
+  const fs::path stamp = file.parent_path();
+  const fs::path slot = stamp.parent_path();
+  const std::optional<std::string> repository =
+      RepositoryCache::repository_of(slot.parent_path().filename().string());
+  // The conversion of a local folder does not say where the folder is.
+  if (!ConversionSlot::is_outdated(stamp) || !repository) return file;
+  const Source source{Source::Kind::repository, *repository, ConversionSlot::type_of(slot)};
+  const Job job{source, Preference::for_running, converter};
+  return naming_files(file, [&] { return RepositoryJob(job).renew(file); });
 }
 
 }  // namespace
@@ -224,13 +280,18 @@ fs::path resolve(const std::string& text, Preference preference, const Converter
 namespace suri {
 
 std::filesystem::path resolve_model(const std::string& source, const Converter& converter,
-                                    const Progress& progress) {
-  return hub::resolve(source, hub::Preference::for_running, converter, progress);
+                                    const HeaderCheck& check, const Progress& progress) {
+  return hub::resolve(source, hub::Preference::for_running, converter, check, progress);
 }
 
 std::filesystem::path resolve_original(const std::string& source, const Converter& converter,
-                                       const Progress& progress) {
-  return hub::resolve(source, hub::Preference::for_converting, converter, progress);
+                                       const HeaderCheck& check, const Progress& progress) {
+  return hub::resolve(source, hub::Preference::for_converting, converter, check, progress);
+}
+
+std::filesystem::path renew_conversion(const std::filesystem::path& file,
+                                       const Converter& converter) {
+  return hub::renew(file, converter);
 }
 
 }  // namespace suri

@@ -6,7 +6,9 @@
 #include "hub/conversions.h"
 #include "hub/files.h"
 #include "hub/repository_cache.h"
+#include "hub/selection.h"
 #include "hub/settings.h"
+#include "hub/snapshot.h"
 
 namespace suri::hub {
 namespace {
@@ -22,12 +24,11 @@ void add_downloads(const std::string& key, Inventory& found) {
   // Of a file that several commits have, the newest counts.
   std::map<std::string, fs::path> newest;
   std::vector<GgufModel> models;
-  for (const std::string& commit : cache.commits()) {
-    const fs::path snapshot = cache.snapshot(commit);
-    const FileNames files = files_in(snapshot, kSnapshotDepth);
-    for (GgufModel& model : find_gguf_models(files, "", Preference::for_running)) {
+  for (const std::string& commit : cache.has_refs() ? cache.commits_of_main() : cache.commits()) {
+    const Snapshot snapshot(cache, commit);
+    for (GgufModel& model : find_gguf_models(snapshot.files(""), "", Preference::for_running)) {
       const std::string& file = model.parts.front();
-      if (model.is_whole() && newest.emplace(file, snapshot / file).second) {
+      if (model.is_whole() && newest.emplace(file, snapshot.folder() / file).second) {
         models.push_back(std::move(model));
       }
     }

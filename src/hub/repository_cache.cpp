@@ -6,6 +6,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/mapping.h"
+#include "base/output_file.h"
+#include "hub/documents.h"
 #include "hub/files.h"
 #include "hub/settings.h"
 #include "hub/text.h"
@@ -16,6 +19,16 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRepositoryPrefix = "models--";
+constexpr uint64_t kMaxRefBytes = 1 << 16;
+/// A smaller download takes no longer than a look at its start would.
+constexpr uint64_t kLeastCheckedBytes = 1 << 16;
+
+void write_whole(const fs::path& path, std::string_view text) {
+  fs::create_directories(path.parent_path());
+  OutputFile file(path);
+  file.append(text);
+  file.publish();
+}
 
 /// How much of a file of `size` bytes is at `partial`.
 uint64_t bytes_so_far(const fs::path& partial, uint64_t size) {
@@ -57,7 +70,7 @@ fs::path RepositoryCache::partial_blob(const RemoteFile& file) const {
 
 std::string RepositoryCache::main_commit() const {
   const fs::path ref = folder_ / "refs" / "main";
-  return fs::is_regular_file(ref) ? trimmed(read_file(ref, 1 << 16)) : "";
+  return fs::is_regular_file(ref) ? trimmed(read_file(ref, kMaxRefBytes)) : "";
 }
 
 std::vector<std::string> RepositoryCache::commits() const {
@@ -76,20 +89,85 @@ std::vector<std::string> RepositoryCache::commits() const {
   return commits;
 }
 
+std::map<std::string, std::string> RepositoryCache::refs() const {
+  std::map<std::string, std::string> commits;
+  if (!fs::is_directory(folder_ / "refs")) return commits;
+  for (const auto& [name, size] : files_in(folder_ / "refs", kSnapshotDepth)) {
+    const std::string commit = trimmed(read_file(folder_ / "refs" / name, kMaxRefBytes));
+    if (is_hex(commit, 40)) commits[name] = commit;
+  }
+  return commits;
+}
+
+std::vector<std::string> RepositoryCache::commits_of_main() const {
+  const std::map<std::string, std::string> branches = refs();
+  const auto main = branches.find("main");
+  if (main == branches.end()) return {};
+  // A ref moves on and leaves its last snapshot unnamed. It was main's if suri recorded it, or if
+  // no other branch has been fetched and it was there when main last moved.
+  const bool is_only_branch = std::all_of(branches.begin(), branches.end(), [&](const auto& ref) {
+    return ref.second == main->second;
+  });
+  const fs::file_time_type moved = fs::last_write_time(folder_ / "refs" / "main");
+  std::vector<std::string> found = commits();
+  std::erase_if(found, [&](const std::string& commit) {
+    if (commit == main->second || fs::exists(own_record(commit))) return false;
+    return !is_only_branch || fs::last_write_time(snapshot(commit)) > moved;
+  });
+  return found;
+}
+
 void RepositoryCache::set_main(const std::string& commit) const {
   if (main_commit() == commit) return;
   try {
-    const FileLock lock(locks_ / "refs.lock", [] {});
-    fs::create_directories(folder_ / "refs");
-    // Not in refs/, where anything left behind would be taken for a branch.
-    AppendFile ref(folder_ / "main.incomplete");
-    ref.clear();
-    ref.append(commit);
-    ref.publish(folder_ / "refs" / "main");
+    write_whole(folder_ / "refs" / "main", commit);
   } catch (const std::runtime_error& error) {
     // A read-only cache that holds the model is still of use.
     warn("cannot record the newest commit of {}: {}", repository_, error.what());
   }
+}
+
+fs::path RepositoryCache::own_record(const std::string& commit) const {
+  return folder_ / ".suri" / (commit + ".json");
+}
+
+void RepositoryCache::record(const Listing& listing) const {
+  try {
+    const Files files = listing.sizes();
+    const fs::path path = own_record(listing.commit);
+    if (read_file_record(path) != files) write_whole(path, file_record(files));
+  } catch (const std::runtime_error&) {
+    return;  // the cache is read-only, and a snapshot can be judged without its record
+  }
+}
+
+std::optional<Files> RepositoryCache::recorded_files(const std::string& commit) const {
+  if (std::optional<Files> files = read_file_record(own_record(commit))) return files;
+  return read_file_record(folder_ / "trees" / (commit + ".json"));
+}
+
+bool RepositoryCache::is_known_absent(const std::string& commit, const std::string& path) const {
+  return fs::exists(folder_ / ".no_exist" / commit / path);
+}
+
+FileStart RepositoryCache::start_of(Client& client, const Listing& listing, const std::string& path,
+                                    const std::function<void()>& while_waiting) const {
+  const RemoteFile& file = listing.files.at(path);
+  FileStart start{repository_ + '/' + path, file.size};
+  for (const fs::path& copy : {snapshot(listing.commit) / path, blob(file)}) {
+    if (!has_size(copy, file.size)) continue;
+    const auto mapping = std::make_shared<const Mapping>(Mapping::of_file(copy));
+    start.read = [mapping](uint64_t count) {
+      const std::span<const std::byte> bytes = mapping->bytes();
+      return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())
+          .substr(0, count);
+    };
+    return start;
+  }
+  start.read = [&client, &listing, path, while_waiting](uint64_t count) {
+    return client.read_start(listing, path, count, while_waiting);
+  };
+  return start;
 }
 
 void RepositoryCache::link(const RemoteFile& file, const fs::path& pointer) const {
@@ -102,7 +180,8 @@ void RepositoryCache::link(const RemoteFile& file, const fs::path& pointer) cons
 }
 
 void RepositoryCache::fetch(Client& client, const Listing& listing,
-                            const std::vector<std::string>& paths, const Progress& progress) const {
+                            const std::vector<std::string>& paths, const Progress& progress,
+                            const HeaderCheck& check) const {
   std::vector<std::string> missing;
   std::set<std::string> hashes_to_download;
   uint64_t total = 0;
@@ -116,16 +195,7 @@ void RepositoryCache::fetch(Client& client, const Listing& listing,
     total += file.size;
     needed += file.size - bytes_so_far(partial_blob(file), file.size);
   }
-  if (missing.empty()) return;
-
-  // huggingface_hub takes a repository without snapshots/ for a damaged one.
-  fs::create_directories(folder_ / "snapshots");
-  fs::create_directories(folder_ / "blobs");
-  const uint64_t free = fs::space(folder_ / "blobs").available;
-  if (needed > free) {
-    fail("{} needs {} of disk in {}, and {} is free; make room, or set HF_HUB_CACHE", repository_,
-         format_bytes(needed), folder_.parent_path().string(), format_bytes(free));
-  }
+  if (missing.empty()) return record(listing);
 
   const std::string task = "downloading " + repository_;
   const bool shows_progress = progress && total > 0;
@@ -134,6 +204,25 @@ void RepositoryCache::fetch(Client& client, const Listing& listing,
     // Only the last call, after the last check, may say that everything is done.
     if (shows_progress) progress(task, std::min(done + of_this_file, total - 1), total);
   };
+  if (check && needed >= kLeastCheckedBytes) {
+    std::vector<FileStart> starts;
+    starts.reserve(paths.size());
+    for (const std::string& path : paths) {
+      starts.push_back(start_of(client, listing, path, [&] { report(0); }));
+    }
+    check(starts);
+  }
+
+  // huggingface_hub takes a repository without snapshots/ for a damaged one.
+  fs::create_directories(folder_ / "snapshots");
+  fs::create_directories(folder_ / "blobs");
+  const uint64_t free = fs::space(folder_ / "blobs").available;
+  if (needed > free) {
+    throw unavailable("{} needs {} of disk in {}, and {} is free; make room, or set HF_HUB_CACHE",
+                      repository_, format_bytes(needed), folder_.parent_path().string(),
+                      format_bytes(free));
+  }
+  record(listing);
   for (const std::string& path : missing) {
     const RemoteFile& file = listing.files.at(path);
     const fs::path pointer = snapshot(listing.commit) / path;

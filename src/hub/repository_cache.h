@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "hub/client.h"
+#include "hub/hub.h"
 #include "suri/log.h"
 
 namespace suri::hub {
@@ -19,6 +21,9 @@ inline constexpr int kSnapshotDepth = 16;
 ///   models--OWNER--NAME/blobs/HASH              contents, and HASH.incomplete while they arrive
 ///   models--OWNER--NAME/snapshots/COMMIT/PATH   a link to a blob
 ///   models--OWNER--NAME/refs/main               a commit
+///   models--OWNER--NAME/trees/COMMIT.json       huggingface_hub's record of a commit's files
+///   models--OWNER--NAME/.suri/COMMIT.json       suri's
+///   models--OWNER--NAME/.no_exist/COMMIT/PATH   huggingface_hub looked for this file in vain
 ///   .locks/models--OWNER--NAME/HASH.lock
 class RepositoryCache {
  public:
@@ -27,19 +32,35 @@ class RepositoryCache {
   /// "OWNER/NAME" for a `key`, and nothing for any other text.
   static std::optional<std::string> repository_of(std::string_view key);
 
+  const std::string& repository() const { return repository_; }
   /// "models--OWNER--NAME".
   std::string key() const { return folder_.filename(); }
   std::filesystem::path snapshot(const std::string& commit) const;
   /// The commits that have a snapshot: that of refs/main, then the others, newest first.
   std::vector<std::string> commits() const;
+  /// Those of them that belong to the main branch, as far as the cache shows.
+  std::vector<std::string> commits_of_main() const;
+  /// Whether any branch or tag is recorded.
+  bool has_refs() const { return !refs().empty(); }
+
+  /// Every file of a commit, downloaded or not, if a program has recorded them.
+  std::optional<Files> recorded_files(const std::string& commit) const;
+  bool is_known_absent(const std::string& commit, const std::string& path) const;
 
   /// Puts `paths` in the snapshot of the listing's commit, in order, downloading what is missing.
+  /// If that is much, `check` sees the starts of all the files first.
   void fetch(Client& client, const Listing& listing, const std::vector<std::string>& paths,
-             const Progress& progress) const;
+             const Progress& progress, const HeaderCheck& check = {}) const;
   void set_main(const std::string& commit) const;
 
  private:
+  /// The commit of each branch and tag.
+  std::map<std::string, std::string> refs() const;
   std::string main_commit() const;
+  std::filesystem::path own_record(const std::string& commit) const;
+  void record(const Listing& listing) const;
+  FileStart start_of(Client& client, const Listing& listing, const std::string& path,
+                     const std::function<void()>& while_waiting) const;
   std::filesystem::path blob(const RemoteFile& file) const;
   std::filesystem::path partial_blob(const RemoteFile& file) const;
   void link(const RemoteFile& file, const std::filesystem::path& pointer) const;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string_view>
 #include <tuple>
 
+#include "hub/checkpoint_files.h"
 #include "hub/text.h"
 
 namespace suri::hub {
@@ -14,14 +16,25 @@ namespace {
 
 using Words = std::initializer_list<std::string_view>;
 
-/// Near four bits first, then more bits, then fewer, and unquantized last.
-const Words kForRunning = {"Q4_K_M",  "Q4_K",   "Q4_K_S", "Q4_K_L", "Q4_K_XL",   "IQ4_XS",
-                           "IQ4_NL",  "Q4_0",   "Q4_1",   "MXFP4",  "MXFP4_MOE", "Q5_K_M",
-                           "Q5_K",    "Q5_K_S", "Q5_0",   "Q5_1",   "Q6_K",      "Q8_0",
-                           "Q3_K_L",  "Q3_K_M", "Q3_K_S", "IQ3_M",  "IQ3_S",     "IQ3_XS",
-                           "IQ3_XXS", "Q2_K",   "IQ2_M",  "F16",    "BF16",      "F32"};
-/// Tried before those.
-const Words kForConverting = {"BF16", "F16", "F32", "Q8_0", "Q6_K", "Q5_K_M"};
+/// The best of each width comes first.
+const Words kUsualQuants = {
+    "Q4_K_M", "Q4_K",   "Q4_K_S",    "Q4_K_L", "Q4_K_XL", "IQ4_XS", "IQ4_NL", "Q4_0",
+    "Q4_1",   "MXFP4",  "MXFP4_MOE", "Q5_K_M", "Q5_K",    "Q5_K_S", "Q5_K_L", "Q5_K_XL",
+    "Q5_0",   "Q5_1",   "Q6_K",      "Q8_0",   "Q3_K_L",  "Q3_K_M", "Q3_K_S", "IQ3_M",
+    "IQ3_S",  "IQ3_XS", "IQ3_XXS",   "Q2_K",   "IQ2_M",   "F16",    "BF16",   "F32"};
+const Words kUnquantized = {"BF16", "F16", "F32"};
+/// These have weight types that suri cannot read.
+const Words kUnreadableQuants = {"Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0",
+                                 "TQ2_0",    "Q1_0",     "NVFP4"};
+
+/// A name that opens with one of these is a head that guesses tokens for another model.
+const Words kDraftHeads = {"MTP", "DFLASH", "DSPARK", "EAGLE3"};
+/// Words that mark a file as a helper of the model, unless they are in the model's own name.
+const Words kHelperWords = {"MTP",        "DFLASH",    "DSPARK",  "EAGLE",  "EAGLE2",
+                            "EAGLE3",     "MEDUSA",    "DRAFT",   "DRAFTS", "DRAFTER",
+                            "SPECULATOR", "LORA",      "LORAS",   "QLORA",  "ADAPTER",
+                            "ADAPTERS",   "PROJECTOR", "VISION",  "VIT",    "CLIP",
+                            "ENCODER",    "VAE",       "VOCODER", "VOCAB",  "TOKENIZER"};
 
 size_t index_in(Words words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) - words.begin();
@@ -33,8 +46,18 @@ bool is_number(std::string_view text) { return text.find_first_not_of("012345678
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+/// The runs of letters and digits.
+std::vector<std::string_view> words_of(std::string_view name) {
+  std::vector<std::string_view> words;
+  for (size_t begin = 0, end = 0; begin < name.size(); begin = ++end) {
+    while (end < name.size() && is_alphanumeric(name[end])) ++end;
+    words.push_back(name.substr(begin, end - begin));
+  }
+  return words;
+}
+
 bool starts_quant(std::string_view word) {
-  if (is_one_of({"F16", "BF16", "F32", "FP16", "FP32", "MXFP4"}, word)) return true;
+  if (is_one_of({"F16", "BF16", "F32", "FP16", "FP32", "MXFP4", "NVFP4"}, word)) return true;
   if (word.starts_with('I') || word.starts_with('T')) word.remove_prefix(1);
   return word.size() == 2 && word[0] == 'Q' && is_number(word.substr(1));
 }
@@ -47,13 +70,12 @@ bool continues_quant(std::string_view word) {
 std::string quant_in(std::string_view name) {
   std::string quant;
   bool may_continue = false;
-  for (size_t begin = 0, end = 0; begin < name.size(); begin = ++end) {
-    while (end < name.size() && is_alphanumeric(name[end])) ++end;
-    const std::string_view word = name.substr(begin, end - begin);
+  for (const std::string_view word : words_of(name)) {
     if (starts_quant(word)) {
       quant = word;
       may_continue = true;
-    } else if (may_continue && name[begin - 1] == '_' && continues_quant(word)) {
+    } else if (may_continue && name[word.data() - name.data() - 1] == '_' &&
+               continues_quant(word)) {
       (quant += '_') += word;
     } else {
       may_continue = false;
@@ -96,7 +118,53 @@ bool is_accessory(const GgufModel& model) {
   return file.starts_with("IMATRIX") || (file.find("IMATRIX") != file.npos && !is_quantized);
 }
 
+/// A bit for each of `kHelperWords` that an upper-case name has.
+uint64_t helper_words_in(std::string_view name) {
+  uint64_t found = 0;
+  for (const std::string_view word : words_of(name)) {
+    if (is_one_of(kHelperWords, word)) found |= uint64_t{1} << index_in(kHelperWords, word);
+  }
+  return found;
+}
+
+bool is_draft_head(const GgufModel& model) {
+  const std::vector<std::string_view> words = words_of(base_name(model.name));
+  return !words.empty() && is_one_of(kDraftHeads, words.front());
+}
+
+/// Near four bits first, then more bits, then fewer, then names that do not say, then unquantized.
+size_t width_rank(const GgufModel& model) {
+  constexpr std::string_view kBits = "4568321";
+  if (is_one_of(kUnquantized, model.quant)) {
+    // "model-Q6_K-F16" has only its embeddings in F16, and "model-Q4_0-unquantized-F16" has all.
+    const std::vector<std::string_view> words = words_of(model.name);
+    const bool is_unclear = std::any_of(words.begin(), words.end(), [](std::string_view word) {
+      return starts_quant(word) && word.find('Q') != word.npos;
+    });
+    return is_unclear ? kBits.size() : kBits.size() + 1;
+  }
+  const size_t digit = model.quant.find_first_of(kBits);
+  return digit == std::string::npos ? kBits.size() : kBits.find(model.quant[digit]);
+}
+
+/// The lowest is the best.
+auto rank(const GgufModel& model, Preference preference) {
+  const bool converts = preference == Preference::for_converting;
+  const size_t width = converts ? index_in(kUnquantized, model.quant) : width_rank(model);
+  // Where the name does not show the precision, the size does.
+  const bool is_usual = is_one_of(kUsualQuants, model.quant);
+  const auto bytes = static_cast<int64_t>(model.bytes);
+  const int64_t size = converts ? -bytes : (is_usual ? 0 : bytes);
+  // Among equals, a longer name is likelier to be something special.
+  return std::tuple(!model.is_whole(), is_one_of(kUnreadableQuants, model.quant), width,
+                    converts ? 0 : index_in(kUsualQuants, model.quant), size, model.name.size(),
+                    model.expected_parts);
+}
+
 bool matches(const GgufModel& model, const std::string& tag) {
+  if (tag.starts_with('/')) {
+    return std::find(model.parts.begin(), model.parts.end(), tag.substr(1)) != model.parts.end();
+  }
   if (is_glob(tag)) {
     return std::any_of(model.parts.begin(), model.parts.end(), [&](const std::string& part) {
       return fnmatch(tag.c_str(), part.c_str(), FNM_CASEFOLD) == 0;
@@ -111,35 +179,39 @@ bool matches(const GgufModel& model, const std::string& tag) {
 
 }  // namespace
 
+bool is_gguf_name(const std::string& file) { return upper_case(file).ends_with(".GGUF"); }
+
 bool is_glob(const std::string& tag) { return tag.find_first_of("*?[") != tag.npos; }
 
-std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::string& tag,
+std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& tag,
                                         Preference preference) {
   // Keyed on the path's own letters, since parts are found by name.
   std::map<std::pair<std::string, size_t>, GgufModel> grouped;
-  for (const std::string& file : files) {
-    const std::string upper = upper_case(file);
-    if (!upper.ends_with(".GGUF")) continue;
-    const PartName part = parse_part(upper);
+  for (const auto& [file, size] : files) {
+    if (!is_gguf_name(file)) continue;
+    const PartName part = parse_part(upper_case(file));
     GgufModel& model = grouped[{file.substr(0, part.model.size()), part.count}];
     if (model.parts.empty()) model = {part.model, canonical(quant_in(part.model)), {}, part.count};
     if (!model.is_whole() || model.parts.empty()) model.parts.push_back(file);
+    model.bytes += size;
   }
+  std::erase_if(grouped, [](const auto& entry) { return is_accessory(entry.second); });
 
+  // A word that every file has is part of the model's name, as in "llama-lora-merged".
+  uint64_t own_words = has_checkpoint(files) ? 0 : ~uint64_t{0};
+  for (const auto& [key, model] : grouped) {
+    if (!is_draft_head(model)) own_words &= helper_words_in(model.name);
+  }
+  const std::string wanted = parse_part(upper_case(tag)).model;
   std::vector<GgufModel> models;
   for (auto& [key, model] : grouped) {
-    if (!is_accessory(model) && (tag.empty() || matches(model, tag))) {
-      models.push_back(std::move(model));
-    }
+    const uint64_t marks = helper_words_in(model.name) & ~(is_draft_head(model) ? 0 : own_words);
+    const bool is_spelled_out = (marks & ~helper_words_in(wanted)) == 0;
+    if (is_spelled_out && (tag.empty() || matches(model, tag))) models.push_back(std::move(model));
   }
-  // Among equals, a longer name is likelier to be something special.
-  const auto rank = [preference](const GgufModel& model) {
-    const bool converts = preference == Preference::for_converting;
-    return std::tuple(!model.is_whole(), converts ? index_in(kForConverting, model.quant) : 0,
-                      index_in(kForRunning, model.quant), model.name.size(), model.expected_parts);
-  };
-  std::stable_sort(models.begin(), models.end(),
-                   [&](const GgufModel& a, const GgufModel& b) { return rank(a) < rank(b); });
+  std::stable_sort(models.begin(), models.end(), [&](const GgufModel& a, const GgufModel& b) {
+    return rank(a, preference) < rank(b, preference);
+  });
   return models;
 }
 
@@ -165,35 +237,6 @@ std::string list_tags(const std::vector<GgufModel>& models) {
     list += (list.empty() ? "" : ", ") + tag;
   }
   return list;
-}
-
-bool has_checkpoint(const FileNames& files) {
-  return files.contains(kConfig) && (files.contains(kWeights) || files.contains(kWeightIndex));
-}
-
-std::vector<std::string> checkpoint_side_files(const FileNames& files) {
-  const Words names = {kConfig,
-                       "generation_config.json",
-                       "tokenizer.json",
-                       "tokenizer.model",
-                       "tokenizer_config.json",
-                       "special_tokens_map.json",
-                       "added_tokens.json",
-                       "chat_template.jinja",
-                       "chat_template.json",
-                       "modules.json",
-                       "sentence_bert_config.json"};
-  const Words repeated_in_tokenizer_json = {"vocab.json", "merges.txt", "vocab.txt"};
-  const bool has_tokenizer_json = files.contains("tokenizer.json");
-  std::vector<std::string> chosen;
-  for (const std::string& file : files) {
-    if (is_one_of(names, file) || file.ends_with("_Pooling/config.json") ||
-        (!has_tokenizer_json && is_one_of(repeated_in_tokenizer_json, file)) ||
-        (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
-      chosen.push_back(file);
-    }
-  }
-  return chosen;
 }
 
 }  // namespace suri::hub

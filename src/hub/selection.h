@@ -1,15 +1,14 @@
 #pragma once
 
-// Which of a folder's or a repository's files make up the model.
+// Which of a folder's or a repository's GGUF files make up the model.
 
-#include <set>
+#include <cstdint>
 #include <string>
 #include <vector>
 
-namespace suri::hub {
+#include "hub/files.h"
 
-/// Relative paths.
-using FileNames = std::set<std::string>;
+namespace suri::hub {
 
 /// A GGUF file, or the parts of a split one.
 struct GgufModel {
@@ -20,19 +19,23 @@ struct GgufModel {
   /// In order.
   std::vector<std::string> parts;
   size_t expected_parts = 1;
+  uint64_t bytes = 0;
 
   bool is_whole() const { return parts.size() == expected_parts; }
 };
 
 enum class Preference { for_running, for_converting };
 
+bool is_gguf_name(const std::string& file);
+
 /// Whether a tag is a shell pattern, such as "*q8_0.gguf", for a file's whole path.
 bool is_glob(const std::string& tag);
 
 /// The models that `tag` names, or all of them if it is empty, best first. A tag is a quant, the
-/// end of a file's name or a glob, in any letter case. Projectors and importance matrices are not
-/// models.
-std::vector<GgufModel> find_gguf_models(const FileNames& files, const std::string& tag,
+/// end of a file's name or a glob, in any letter case, or else a slash and an exact path.
+/// Projectors and importance matrices are not models. Drafts, adapters and their like count only if
+/// the tag spells them out.
+std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& tag,
                                         Preference preference);
 
 /// Whether two models differ in no more than their quants.
@@ -40,14 +43,5 @@ bool are_variants(const GgufModel& a, const GgufModel& b);
 
 /// "Q4_K_M, Q8_0": a tag for each model.
 std::string list_tags(const std::vector<GgufModel>& models);
-
-inline constexpr const char* kConfig = "config.json";
-inline constexpr const char* kWeights = "model.safetensors";
-inline constexpr const char* kWeightIndex = "model.safetensors.index.json";
-
-bool has_checkpoint(const FileNames& files);
-
-/// The files that conversion reads, other than the weights and their index.
-std::vector<std::string> checkpoint_side_files(const FileNames& files);
 
 }  // namespace suri::hub

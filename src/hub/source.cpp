@@ -1,6 +1,7 @@
 #include "hub/source.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <optional>
 
@@ -41,6 +42,30 @@ Source split_tag(const std::string& text, Source::Kind kind) {
   return {kind, text.substr(0, colon), upper_case(tag) == "LATEST" ? "" : tag};
 }
 
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    unsigned char byte = 0;
+    const bool is_escape =
+        text.size() >= 3 && text[0] == '%' &&
+        std::from_chars(&text[1], text.data() + 3, byte, 16).ptr == text.data() + 3;
+    decoded += is_escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return decoded;
+}
+
+/// The file that the hub's page shows for such a query. Empty for none.
+std::string shown_file(const std::string& query) {
+  constexpr std::string_view kField = "show_file_info=";
+  const size_t field = query.find(kField);
+  if (field == query.npos) return {};
+  const size_t start = field + kField.size();
+  std::string value = query.substr(start, query.find_first_of("&#", start) - start);
+  std::replace(value.begin(), value.end(), '+', ' ');
+  return percent_decoded(value);
+}
+
 /// "hf.co/owner/name[:tag]", or the address of a repository's or a GGUF file's page.
 std::optional<Source> parse_link(const std::string& text) {
   std::string rest = text;
@@ -49,18 +74,26 @@ std::optional<Source> parse_link(const std::string& text) {
     if (has_scheme) fail("{}: only huggingface.co links work; for a mirror set HF_ENDPOINT", text);
     return std::nullopt;
   }
-  Source source = split_tag(rest.substr(0, rest.find('?')), Source::Kind::repository);
-  while (source.location.ends_with('/')) source.location.pop_back();
-  const size_t name_end = source.location.find('/', source.location.find('/') + 1);
-  std::string page = source.location.substr(std::min(name_end, source.location.size()));
-  source.location.resize(source.location.size() - page.size());
+  const size_t name_end = std::min(rest.find_first_of("/:?#", rest.find('/') + 1), rest.size());
+  const std::string repository = rest.substr(0, name_end);
+  if (!is_repository(repository)) fail("{} does not name a model; write owner/repo[:quant]", text);
 
-  const bool names_file = remove_any_prefix(page, {"/blob/main/", "/resolve/main/"});
-  if (names_file) source.tag = page;
-  if (!is_repository(source.location) || !(names_file || page.empty() || page == "/tree/main")) {
-    fail("{} does not name a model; write owner/repo[:quant]", text);
+  // A tag is not part of an address, so "#" is a letter in it.
+  std::string page = rest.substr(name_end);
+  const size_t query =
+      std::min(page.find_first_of(page.starts_with(':') ? "?" : "?#"), page.size());
+  std::string file = shown_file(page.substr(query));
+  page.resize(query);
+  std::string place = page.substr(0, page.find(':'));
+  while (place.ends_with('/')) place.pop_back();
+  if (remove_any_prefix(page, {"/blob/main/", "/resolve/main/"})) {
+    file = percent_decoded(page);
+  } else if (!place.empty() && place != "/tree/main") {
+    fail("{} does not name a model of a main branch; write owner/repo[:quant]", text);
   }
-  return source;
+  if (!file.empty()) return Source{Source::Kind::repository, repository, '/' + file};
+  return Source{Source::Kind::repository, repository,
+                split_tag(page, Source::Kind::repository).tag};
 }
 
 bool has_model_extension(const std::string& path) {

@@ -11,7 +11,7 @@ struct Source {
   Kind kind;
   /// A path that exists, or a valid "owner/name".
   std::string location;
-  /// What followed the colon, or the file that a link names.
+  /// What followed the colon, or a slash and then the whole path of the file that a link names.
   std::string tag;
 };
 

@@ -47,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
             hub.closing.wait(30)
         elif hub.refusal:
             self.reply(hub.refusal[0], b"{}", hub.refusal[1])
+        elif time.time() < hub.closed_until:
+            self.reply(429, b"", hub.closed_headers)
         elif self.server is hub.cdn:
             self.send_file(hub, path[1:], {})
         elif "/tree/" in path:
@@ -87,9 +89,10 @@ class Handler(BaseHTTPRequestHandler):
         data = {"corrupt": data[::-1], "long": data + b"x"}.get(fault, data)
         status = 200
         if self.headers["Range"] and fault != "ignore range":
-            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-            headers = headers | {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}
-            status, data = 206, data[start:]
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            first, last = int(first), int(last or len(data) - 1)
+            headers = headers | {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+            status, data = 206, data[first : last + 1]
         self.reply(status, data, headers, len(data) // 2 if fault in ("cut", "stall") else None)
         if fault == "stall":
             hub.closing.wait(30)
@@ -107,6 +110,8 @@ class MockHub:
         self.edit_entry = lambda entry: entry
         self.faults = []  # one for each file that is sent: a status, or a name from send_file
         self.refusal = None  # (status, headers) for every request
+        self.closed_until = 0  # a time until which every request gets 429, with these headers
+        self.closed_headers = {}
         self.redirect = None
         self.is_silent = False
         self.delay = 0

@@ -1,79 +1,23 @@
 """Finding, downloading and caching models, against a hub on loopback."""
 
+import email.utils
+import fcntl
 import json
 import os
-import random
 import shutil
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import hub_support
 import huggingface_hub
 import pytest
-from mock_hub import MockHub, etag
+from hub_support import CHECKPOINT, DATA, EMBEDDER, GGUF, REPO, downloaded, named, write
+from mock_hub import etag
 
-REPO = "acme/tiny"
-GGUF = "tiny-Q4_K_M.gguf"
-DATA = random.Random(0).randbytes(2_000_000)
-CHECKPOINT = {
-    "config.json": b'{"model_type": "llama"}',
-    "tokenizer.json": b"{}",
-    "chat_template.jinja": b"",
-    "1_Pooling/config.json": b"{ }",
-    "model.safetensors": DATA,
-}
+from harness import wait_until
 
-
-@pytest.fixture
-def hub():
-    mock = MockHub()
-    mock.files = {GGUF: DATA}
-    yield mock
-    mock.close()
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / ".cache/huggingface/hub"
-
-
-@pytest.fixture
-def resolve(build_dir, hub, tmp_path):
-    """resolve(source, **environment) -> the finished probe, run in an empty home folder."""
-
-    def run(source=REPO, *more, mode="model", error=None, **environment):
-        environment = {"HOME": tmp_path, "HF_ENDPOINT": hub.url} | environment
-        done = subprocess.run(
-            [build_dir / "resolve_probe", mode, source, *more],
-            env={name: str(value) for name, value in environment.items()},
-            cwd=tmp_path,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=60,
-        )
-        assert done.returncode == (1 if error else 0), done.stderr
-        assert (error or "") in done.stderr
-        done.lines = done.stdout.splitlines()
-        done.converted = any(line.startswith("convert") for line in done.lines)
-        done.path = None if error else tmp_path / done.lines[-1]
-        return done
-
-    return run
-
-
-def named(*names):
-    return {name: name.encode() for name in names}
-
-
-def write(folder, files):
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-
-
-def downloaded(hub):
-    return [name for name, _ in hub.downloads]
+cache, hub, resolve = hub_support.cache, hub_support.hub, hub_support.resolve
 
 
 def blob(cache, suffix=""):
@@ -171,12 +115,57 @@ def test_a_folder_is_converted_once_for_each_type_until_it_changes(resolve, tmp_
         (":Q6_K", "Q6_K/a b#é.gguf", ["Q8_0/m.gguf"]),
         (":b.gguf", "b.gguf", ["a.gguf", "ab.gguf"]),
         ("", "m-Q8_0.gguf", ["config.json", "model.safetensors"]),
+        ("", "m-Q8_0.gguf", ["mtp-m-Q4_0.gguf", "dflash-m-Q4_0.gguf", "m-eagle3-Q4_0.gguf"]),
+        ("", "m-F16.gguf", ["MTP/m-Q8_0.gguf", "m.draft.Q4_0.gguf", "m-LoRA-Q8_0.gguf"]),
+        ("", "m-MTP-Q8_0.gguf", ["mtp-m-Q4_0.gguf", "m-MTP-draft-Q4_0.gguf"]),
+        ("", "m-lora-merged-Q4_0.gguf", ["m-lora-merged-Q8_0.gguf"]),
+        ("", "flora-Q4_0.gguf", ["m-Q8_0.gguf"]),
+        (":*q4_0.gguf", "m-Q4_0.gguf", ["mtp-m-Q4_0.gguf"]),
+        (":m-draft-Q4_0.gguf", "m-draft-Q4_0.gguf", ["m-Q4_0.gguf"]),
+        ("", "m-q4.gguf", ["m-fp16.gguf", "m-Q8_0.gguf"]),
+        ("", "m-UD-Q5_K_XL.gguf", ["m-BF16.gguf", "m-UD-Q8_K_XL.gguf", "m-UD-Q2_K_XL.gguf"]),
+        ("", "m-IQ1_S.gguf", ["m-F16.gguf", "m-F32.gguf"]),
+        ("", "m-int4.gguf", ["m-f16.gguf"]),
+        ("", "m.q6.f16.gguf", ["m.f16.gguf"]),
+        ("", "m-Q8_0.gguf", ["m-Q4_0_4_8.gguf", "m-q4_0-unquantized-F16.gguf"]),
     ],
 )
 def test_choice_of_gguf(resolve, hub, tag, expected, others):
     hub.files = named(*others, expected)
     assert resolve(REPO + tag).path.read_text() == expected
     assert downloaded(hub) == [expected]
+
+
+def test_sizes_decide_where_names_do_not(resolve, hub):
+    hub.files = {"m.gguf": b"large", "m-compact.gguf": b"s"}
+    assert resolve().path.name == "m-compact.gguf"
+    assert resolve(mode="original").path.name == "m.gguf"
+
+
+def test_a_side_file_is_not_taken_for_want_of_a_model(resolve, hub):
+    hub.files = named("m-Q8_0.gguf", "mtp-m-Q4_0.gguf")
+    resolve(REPO + ":Q4_0", error="has no Q4_0; it has Q8_0\n")
+    hub.files = named("mtp-m-Q4_0.gguf")
+    resolve(error="only files that go with one, such as mtp-m-Q4_0.gguf")
+    hub.files = CHECKPOINT | named("m-lora.gguf")
+    assert resolve().converted
+
+
+@pytest.mark.parametrize(
+    "page, expected",
+    [
+        ("/resolve/main/a%20b+%C3%A9%5B1%5D.gguf?download=true", "a b+é[1].gguf"),
+        ("/blob/main/c:100%.gguf#top", "c:100%.gguf"),
+        ("?show_file_info=x%2Fm-Q8_0.gguf", "x/m-Q8_0.gguf"),
+        ("/blob/main/x/mtp-m.gguf", "x/mtp-m.gguf"),
+    ],
+)
+def test_a_link_names_one_file(resolve, hub, page, expected):
+    hub.files = named(GGUF, "y/" + expected, expected)
+    link = f"https://huggingface.co/{REPO}{page}"
+    assert resolve(link).path.read_text() == expected
+    del hub.files[expected]
+    resolve(link, error="has no")
 
 
 def test_an_unknown_tag_lists_the_known_ones(resolve, hub):
@@ -228,6 +217,7 @@ def test_only_the_shards_in_the_index(resolve, hub):
     hub.files = {
         "config.json": b"llama",
         "model.safetensors.index.json": json.dumps(index).encode(),
+        "tokenizer.json": b"{}",
     }
     wanted = [*hub.files, "a.safetensors", "b.safetensors"]
     hub.files |= named("a.safetensors", "b.safetensors", "c.safetensors")
@@ -243,6 +233,27 @@ def test_no_weights_are_fetched_for_what_cannot_be_converted(resolve, hub):
     hub.files = CHECKPOINT
     resolve(REPO + ":Q2_K", error="unknown type")
     assert set(downloaded(hub)) == {"config.json"}
+    hub.files = {name: data for name, data in CHECKPOINT.items() if name != "tokenizer.json"}
+    resolve(error="has no tokenizer.json")
+    hub.files = {name: data for name, data in EMBEDDER.items() if name != "head/model.safetensors"}
+    resolve(error="has no head/model.safetensors")
+    assert "model.safetensors" not in downloaded(hub)
+
+
+def test_the_files_of_sentence_transformers_are_fetched(resolve, hub):
+    hub.files = EMBEDDER | named("checkpoint-5/model.safetensors", "onnx/config.json")
+    resolve()
+    assert sorted(downloaded(hub)) == sorted(EMBEDDER)
+
+
+def test_a_folder_is_converted_again_when_any_of_those_files_changes(resolve, tmp_path):
+    write(tmp_path / "m", EMBEDDER)
+    resolve("m")
+    for name in EMBEDDER:
+        os.utime(tmp_path / "m" / name, (1, 1))
+        assert resolve("m").converted, name
+    write(tmp_path / "m", named("results.json"))
+    assert not resolve("m").converted
 
 
 # Transfers
@@ -302,6 +313,57 @@ def test_retries_end(resolve, hub):
     hub.faults = [500] * 9
     resolve(error="HTTP 500")
     assert len(hub.downloads) == 5
+
+
+@pytest.mark.parametrize("header", ["RateLimit", "Retry-After", "Retry-After with a date"])
+def test_the_hub_is_left_alone_for_as_long_as_it_asks(resolve, hub, header):
+    hub.closed_until = int(time.time()) + 2
+    hub.closed_headers = {
+        "RateLimit": {"RateLimit": '"pages";r=7;t=900, "api"; r=0; t=2'},
+        "Retry-After": {"Retry-After": 2},
+        "Retry-After with a date": {
+            "Retry-After": email.utils.formatdate(hub.closed_until, usegmt=True)
+        },
+    }[header]
+    assert resolve().path.read_bytes() == DATA
+    assert sum(path.endswith("/revision/main") for _, path, _ in hub.requests) <= 2
+
+
+@pytest.mark.parametrize("wait", ["silence", "rate limit", "stall"])
+def test_a_scope_stops_a_wait_for_the_hub(resolve, hub, tmp_path, wait):
+    hub.is_silent = wait == "silence"
+    hub.refusal = (429, {"RateLimit": '"api";r=0;t=290'}) if wait == "rate limit" else None
+    hub.faults = ["stall"]
+    seen = hub.downloads if wait == "stall" else hub.requests
+    with ThreadPoolExecutor() as pool:
+        stopped = pool.submit(resolve, error="stopped by its scope")
+        wait_until(lambda: seen)
+        (tmp_path / "cancel").touch()
+        stopped.result()
+    assert len(seen) == 1
+
+
+def test_a_cached_copy_does_not_hide_that_a_scope_stopped_the_work(resolve, tmp_path):
+    resolve()
+    (tmp_path / "cancel").touch()
+    resolve(error="stopped by its scope")
+
+
+@pytest.mark.parametrize("lock", ["download", "conversion"])
+def test_a_scope_stops_a_wait_for_a_lock(resolve, hub, cache, tmp_path, lock):
+    hub.files = CHECKPOINT
+    path = {
+        "download": cache / f".locks/models--acme--tiny/{etag(GGUF, DATA)}.lock",
+        "conversion": tmp_path / ".cache/suri/converted/models--acme--tiny/own-precision/lock",
+    }[lock]
+    path.parent.mkdir(parents=True)
+    last = "tokenizer.json" if lock == "download" else "model.safetensors"
+    with path.open("w") as held, ThreadPoolExecutor() as pool:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        stopped = pool.submit(resolve, error="stopped by its scope")
+        wait_until((cache / "models--acme--tiny/snapshots" / hub.commit / last).exists)
+        (tmp_path / "cancel").touch()
+        stopped.result()
 
 
 def test_disk_space_is_checked_first(resolve, hub):
@@ -368,6 +430,7 @@ def test_a_bad_listing_writes_nothing(resolve, hub, tmp_path, change, error):
         (401, {"X-Error-Code": "GatedRepo"}, "is gated: accept its terms"),
         (403, {"X-Error-Message": "Disabled."}, "(HTTP 403: Disabled.)"),
         (429, {"Retry-After": 3600}, "try again later"),
+        (429, {"RateLimit": '"api";r=0;t=3600'}, "try again later, in 3600 s"),
         (200, {}, "did not answer as a model hub does"),
     ],
 )
@@ -438,7 +501,7 @@ def test_we_read_the_cache_of_huggingface_hub(resolve, hub, cache):
 
     fetch("config.json")
     fetch("model.safetensors")
-    assert "tokenizer.json" not in resolve(HF_HUB_OFFLINE=1).path.read_text()
+    resolve(HF_HUB_OFFLINE=1, error="has no tokenizer.json")
     fetch("tokenizer.json")
     hub.downloads.clear()
     assert "tokenizer.json" in resolve().path.read_text()

@@ -1,7 +1,8 @@
 // resolve_probe model|original SOURCE [CANCEL_AT_BYTES]
 //
 // Prints each call to the converter and to the progress callback, and then the path. Its converter
-// writes the type and a checkpoint's file names.
+// writes the type and a checkpoint's file names. It stops once the working folder has a file named
+// "cancel", and its converter fails while that has one named "fail".
 
 #include <fstream>
 #include <iostream>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "hub/files.h"
 #include "hub/hub.h"
+#include "suri/cancel.h"
 
 namespace fs = std::filesystem;
 
@@ -25,6 +27,7 @@ void check(const fs::path& config, std::string_view type) {
 
 void convert(const fs::path& folder, const fs::path& output, std::string_view type) {
   std::cout << "convert " << type << '\n';
+  if (fs::exists("fail")) suri::fail("the conversion failed");
   std::set<std::string> names;
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
   const fs::path draft = output.string() + ".draft";
@@ -45,9 +48,13 @@ int main(int argc, char** argv) {
   };
   const auto resolve =
       std::string_view(argv[1]) == "model" ? suri::resolve_model : suri::resolve_original;
+  const suri::CancelScope scope([] { return fs::exists("cancel"); });
   try {
-    const fs::path path = resolve(argv[2], {check, convert}, progress);
+    const fs::path path = resolve(argv[2], {check, convert}, {}, progress);
     std::cout << path.string() << '\n';
+  } catch (const suri::Cancelled&) {
+    std::cerr << "stopped by its scope\n";
+    return 1;
   } catch (const suri::Error& error) {
     std::cerr << error.what() << '\n';
     return 1;
