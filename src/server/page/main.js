@@ -10,7 +10,7 @@ function show() {
   byId("send").hidden = isArriving;
   byId("stop").hidden = !isArriving;
   if (buttonHadFocus) focusDraft();
-  document.title = current.messages.length > 0 ? `${titleOf(current)} · suri` : "suri";
+  document.title = current.size > 0 ? `${titleOf(current)} · suri` : "suri";
   showConversations(current, deleteConversation);
   showTranscript(current);
 }
@@ -34,28 +34,29 @@ function focusDraft() {
 }
 
 function openFromAddress() {
-  current = store.conversations.get(location.hash.slice(1)) ?? { id: newConversationId(), messages: [] };
+  current = store.conversations.get(location.hash.slice(1)) ?? new Conversation();
   show();
 }
 
 function deleteConversation(conversation) {
-  activeReplies.get(conversation)?.abort();
+  stopReply(conversation);
   store.remove(conversation);
   openFromAddress();
   byId("new-chat").focus();
 }
 
-/** Replaces the messages from `index` on with `added` and a reply. False while one is arriving. */
-function ask(index, ...added) {
+/** Adds the user's `content`, if there is any, and a reply, after the message whose id is `parent`.
+ * What followed that message stays as another version. False while a reply is arriving. */
+function ask(parent, content) {
   if (activeReplies.has(current)) return false;
   const conversation = current;
-  conversation.messages.splice(index, Infinity, ...added);
+  const question = content === undefined ? parent : conversation.add(parent, { role: "user", content }).id;
   history.replaceState(null, "", `#${conversation.id}`);
   announce("Waiting for the reply");
-  fetchReply(conversation, paintSoon).then((reply) => {
+  fetchReply(conversation, question, paintSoon).then((reply) => {
     show();
     if (conversation !== current) return;
-    announce(reply.error ?? `${transcript.lastElementChild.querySelector(".content").innerText} ${reply.ending}`);
+    announce(reply.error ?? `${spokenText(reply)} ${reply.ending}`);
     // The server may have come back, or with another model.
     if (!reply.error) showServer();
   });
@@ -64,50 +65,68 @@ function ask(index, ...added) {
   return true;
 }
 
+/** Shows the version before or after the one whose `button` was pressed. */
+function turnVersion(button) {
+  if (button.getAttribute("aria-disabled") === "true") return;
+  const message = messageOf.get(button.closest("article"));
+  const versions = current.versionsOf(message);
+  const isNext = button.matches(".next");
+  const chosen = versions[versions.indexOf(message) + (isNext ? 1 : -1)];
+  const { scrollTop } = scroller;
+  current.choose(chosen);
+  store.save(current);
+  show();
+  scroller.scrollTop = scrollTop;
+  articleOf.get(chosen).querySelector(isNext ? ".next" : ".previous").focus();
+  announce(`Version ${versions.indexOf(chosen) + 1} of ${versions.length}. ${chosen.error ?? spokenText(chosen)}`);
+}
+
+/** Shows what other tabs have stored under `keys`. */
+function reloadStored(keys) {
+  store.reload(keys, (conversation) => activeReplies.has(conversation));
+  applyTheme();
+  openFromAddress();
+}
+
 byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
   if (isBlank(draft.value)) return;
-  if (ask(current.messages.length, { role: "user", content: draft.value })) draft.value = "";
+  if (ask(current.path.at(-1)?.id ?? null, draft.value)) draft.value = "";
   fitHeight(draft);
 });
 
 transcript.addEventListener("submit", (event) => {
   event.preventDefault();
-  const index = current.messages.indexOf(messageOf.get(event.target.closest("article")));
+  const article = event.target.closest("article");
   const content = event.target.querySelector("textarea").value;
-  if (!isBlank(content)) ask(index, { role: "user", content });
+  if (!isBlank(content) && ask(messageOf.get(article).parent, content)) event.target.hidden = true;
 });
 
 transcript.addEventListener("click", ({ target }) => {
-  if (target.matches(".retry")) ask(current.messages.length - 1);
+  if (target.matches(".retry")) ask(messageOf.get(target.closest("article")).parent);
+  const turner = target.closest(".versions button");
+  if (turner) turnVersion(turner);
 });
 
-byId("stop").addEventListener("click", () => activeReplies.get(current)?.abort());
+byId("stop").addEventListener("click", () => stopReply(current));
 document.querySelector("main").addEventListener("keydown", ({ key }) => {
-  if (key === "Escape") activeReplies.get(current)?.abort();
+  if (key === "Escape") stopReply(current);
 });
 
 byId("new-chat").addEventListener("click", () => {
-  if (current.messages.length > 0) history.pushState(null, "", "#");
+  if (current.size > 0) history.pushState(null, "", "#");
   openFromAddress();
   focusDraft();
 });
 
 addEventListener("hashchange", openFromAddress);
 
-// Another tab has written `key`. If this one has a version that storage lacks, both are kept.
 addEventListener("storage", ({ key }) => {
-  if (key === null) return;
-  const mine = key.startsWith(CONVERSATION_KEY) && store.conversations.get(key.slice(CONVERSATION_KEY.length));
-  const conflicts = mine && (activeReplies.has(mine) || store.isUnsaved(mine));
-  store.reload(key);
-  if (conflicts) {
-    mine.id = newConversationId();
-    store.save(mine);
-    if (mine === current) history.replaceState(null, "", `#${mine.id}`);
-  }
-  applyTheme();
-  openFromAddress();
+  if (key !== null) reloadStored([key]);
+});
+// A page that the Back button brings back heard nothing while it was away.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) reloadStored(storedKeys());
 });
 
 submitOnEnter(draft);

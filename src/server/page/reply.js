@@ -1,7 +1,9 @@
 // Asking the model for a conversation's next message.
 
-/** The AbortController of each conversation whose reply is arriving. */
+/** {reply, controller} for each conversation whose reply is arriving. */
 const activeReplies = new Map();
+
+const stopReply = (conversation) => activeReplies.get(conversation)?.controller.abort();
 
 /** Many templates insist that the roles take turns, so a reply that never came is left out and the
  * messages around it are joined. */
@@ -25,14 +27,13 @@ function addChunk(reply, { choices, timings }) {
   }
 }
 
-/** Appends a reply to `conversation` at once, and calls `onGrowth` as it fills. */
-async function fetchReply(conversation, onGrowth) {
-  const request = { messages: promptMessages(conversation.messages), ...modelSetting(), ...samplingSettings() };
+/** Adds a reply after the message whose id is `parent` at once, and calls `onGrowth` as it fills. */
+async function fetchReply(conversation, parent, onGrowth) {
   // The ending is what another tab, or this one after a reload, will find.
-  const reply = { role: "assistant", content: "", reasoning: "", ending: "Unfinished" };
+  const reply = conversation.add(parent, { role: "assistant", content: "", reasoning: "", ending: UNFINISHED });
+  const request = { messages: promptMessages(conversation.path), ...modelSetting(), ...samplingSettings() };
   const controller = new AbortController();
-  conversation.messages.push(reply);
-  activeReplies.set(conversation, controller);
+  activeReplies.set(conversation, { reply, controller });
   store.save(conversation);
   try {
     for await (const chunk of streamChat(request, controller.signal)) {
@@ -48,6 +49,12 @@ async function fetchReply(conversation, onGrowth) {
   return reply;
 }
 
-addEventListener("pagehide", () => {
+function saveActiveReplies() {
   for (const conversation of activeReplies.keys()) store.save(conversation);
+}
+
+// A browser may end a hidden tab without another word.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) saveActiveReplies();
 });
+addEventListener("pagehide", saveActiveReplies);

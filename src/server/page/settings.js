@@ -44,30 +44,34 @@ async function showServer() {
   try {
     const model = showModels(await fetchModels());
     // Asking about a model would load it, and perhaps unload another.
-    if (model.status.value === "loaded") {
-      const defaults = (await fetchProperties(model.id)).default_generation_settings?.params ?? {};
-      for (const field of samplingFields) field.placeholder = describeDefault(field.name, defaults[field.name]);
-    }
+    const properties = model.status.value === "loaded" ? await fetchProperties(model.id) : {};
+    const defaults = properties.default_generation_settings?.params;
+    for (const field of samplingFields) field.placeholder = defaults ? describeDefault(field.name, defaults[field.name]) : "";
     byId("server-notice").textContent = "";
   } catch (error) {
     byId("server-notice").textContent = error.message;
   }
 }
 
+/** What the dialog opened with. Only changes are saved, so that another tab's are not undone. */
+let openedSettings;
+
 byId("open-settings").addEventListener("click", () => {
   for (const field of settingsForm.querySelectorAll("[name]")) field.value = store.settings[field.name] ?? "";
+  openedSettings = new FormData(settingsForm);
   settingsDialog.showModal();
 });
 
 modelChoice.addEventListener("change", () => {
-  store.saveSettings({ ...store.settings, model: modelChoice.value });
+  store.changeSettings({ model: modelChoice.value });
   showServer();
 });
 
 byId("cancel-settings").addEventListener("click", () => settingsDialog.close());
 
 settingsForm.addEventListener("submit", () => {
-  store.saveSettings({ ...store.settings, ...Object.fromEntries(new FormData(settingsForm)) });
+  const changes = [...new FormData(settingsForm)].filter(([name, value]) => value !== openedSettings.get(name));
+  store.changeSettings(Object.fromEntries(changes));
   applyTheme();
   showServer();
 });

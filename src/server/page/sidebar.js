@@ -1,7 +1,14 @@
 // The list of conversations, which is a drawer on a narrow screen.
 
 function titleOf(conversation) {
-  return conversation.messages[0].content.trim().slice(0, 80).replace(/\s+/g, " ");
+  return conversation.first.content.trim().slice(0, 80).replace(/\s+/g, " ") || "Damaged conversation";
+}
+
+/** Deleting takes the versions that are out of sight too, so the question counts them. */
+function confirmDeletion(conversation) {
+  const hidden = conversation.size - conversation.path.length;
+  const others = hidden > 0 ? `, with ${hidden} more ${hidden === 1 ? "message" : "messages"} in its other versions` : "";
+  return confirm(`Delete “${titleOf(conversation)}”${others}?`);
 }
 
 function showConversations(open, onDelete) {
@@ -18,7 +25,7 @@ function showConversations(open, onDelete) {
     if (link.hash === focused) link.focus();
     button.setAttribute("aria-label", `Delete ${link.textContent}`);
     button.addEventListener("click", () => {
-      if (confirm(`Delete “${link.textContent}”?`)) onDelete(conversation);
+      if (confirmDeletion(conversation)) onDelete(conversation);
     });
   }
 }

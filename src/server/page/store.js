@@ -1,17 +1,13 @@
-// What the browser keeps. Each conversation has a key of its own, so that tabs do not overwrite one
-// another's. When storage is full or turned off, everything still works until the tab is closed.
-//
-// A conversation is {id, updated, messages}, and a message {role, content}. An assistant's may also
-// have `reasoning`, `error`, `ending` (why it is incomplete), `tokens` and `tokensPerSecond`.
+// What the browser keeps. Each conversation has a key of its own, and a write first takes in what
+// other tabs have stored there. When storage is full or turned off, everything still works until
+// the tab is closed.
 
 const CONVERSATION_KEY = "suri.chat.";
 const SETTINGS_KEY = "suri.settings";
 
-const newConversationId = () => Date.now().toString(36) + Math.random().toString(36).slice(2, 8);
-
-function readStored(key) {
+function storedText(key) {
   try {
-    return JSON.parse(localStorage.getItem(key));
+    return localStorage.getItem(key);
   } catch {
     return null;
   }
@@ -25,78 +21,116 @@ function storedKeys() {
   }
 }
 
-/** Another program that once had this address may have left anything in storage. */
-function readConversation(key) {
-  const stored = key.startsWith(CONVERSATION_KEY) ? readStored(key) : null;
-  const isMessage = (message) =>
-    ["user", "assistant"].includes(message?.role) &&
-    typeof message.content === "string" &&
-    typeof (message.reasoning ?? "") === "string";
-  const isValid = Array.isArray(stored?.messages) && stored.messages.every(isMessage);
-  if (!isValid || stored.messages.length === 0) return null;
-  return { ...stored, id: key.slice(CONVERSATION_KEY.length) };
-}
-
 class Store {
   conversations = new Map();
-  settings = readStored(SETTINGS_KEY) ?? {};
-  /** Values, by key, that storage has refused. They are tried again with every write. */
-  #unsaved = new Map();
+  settings = {};
+  /** Keys whose latest value storage has not taken. They are tried again with every write. */
+  #unsaved = new Set();
+  #unsavedSettings = {};
+  #areSettingsDamaged = false;
 
   constructor() {
-    for (const key of storedKeys()) this.reload(key);
+    this.reload(storedKeys());
   }
 
-  /** Takes the stored value of a key that another tab has written. */
-  reload(key) {
-    this.#unsaved.delete(key);
-    if (key === SETTINGS_KEY) this.settings = readStored(key) ?? {};
-    if (!key.startsWith(CONVERSATION_KEY)) return;
-    const conversation = readConversation(key);
-    if (conversation) this.conversations.set(conversation.id, conversation);
-    else this.conversations.delete(key.slice(CONVERSATION_KEY.length));
+  get hasUnsaved() {
+    return this.#unsaved.size > 0;
   }
 
-  isUnsaved(conversation) {
-    return this.#unsaved.has(CONVERSATION_KEY + conversation.id);
+  /** Takes in keys that another tab may have written. A conversation that it has deleted stays if
+   * it `isInUse` here, or has changes that it could not have seen. */
+  reload(keys, isInUse) {
+    for (const key of keys) {
+      if (key === SETTINGS_KEY) this.#mergeSettings();
+      if (!key.startsWith(CONVERSATION_KEY)) continue;
+      const id = key.slice(CONVERSATION_KEY.length);
+      const mine = this.conversations.get(id);
+      if (storedText(key) !== null) this.#mergeConversation(id);
+      else if (mine && isInUse(mine)) this.#unsaved.add(key);
+      else if (!this.#unsaved.has(key)) this.conversations.delete(id);
+    }
+    this.#flush();
   }
 
   save(conversation) {
-    conversation.updated = Date.now();
     this.conversations.set(conversation.id, conversation);
-    this.#write(CONVERSATION_KEY + conversation.id, conversation);
+    this.#write(CONVERSATION_KEY + conversation.id);
   }
 
   remove(conversation) {
     this.conversations.delete(conversation.id);
-    this.#write(CONVERSATION_KEY + conversation.id, null);
+    this.#write(CONVERSATION_KEY + conversation.id);
   }
 
-  saveSettings(settings) {
-    this.settings = settings;
-    this.#write(SETTINGS_KEY, settings);
+  changeSettings(changes) {
+    Object.assign(this.#unsavedSettings, changes);
+    this.#write(SETTINGS_KEY);
   }
 
-  #write(key, value) {
-    this.#unsaved.set(key, value);
-    let failure = null;
+  #mergeSettings() {
+    const { settings, isDamaged } = readSettings(storedText(SETTINGS_KEY));
+    this.settings = { ...settings, ...this.#unsavedSettings };
+    this.#areSettingsDamaged = isDamaged;
+  }
+
+  #mergeConversation(id) {
+    const key = CONVERSATION_KEY + id;
+    const text = storedText(key);
+    if (text === null) return;
+    const conversation = this.conversations.get(id) ?? new Conversation(id);
+    // Two tabs that write at the same moment each miss the other's change, until they hear of it.
+    if (conversation.merge(readConversation(text))) this.#unsaved.add(key);
+    if (conversation.size > 0) this.conversations.set(id, conversation);
+  }
+
+  #write(key) {
     // This key goes first, since removing it may make room for the others.
-    for (const pending of new Set([key, ...this.#unsaved.keys()])) {
+    this.#unsaved = new Set([key, ...this.#unsaved]);
+    this.#flush();
+  }
+
+  #flush() {
+    let failure = null;
+    for (const key of [...this.#unsaved]) {
       try {
-        const content = this.#unsaved.get(pending);
-        if (content === null) localStorage.removeItem(pending);
-        else localStorage.setItem(pending, JSON.stringify(content));
-        this.#unsaved.delete(pending);
+        if (key === SETTINGS_KEY) this.#storeSettings();
+        else this.#storeConversation(key.slice(CONVERSATION_KEY.length));
+        this.#unsaved.delete(key);
       } catch (error) {
         failure = error;
       }
     }
+    this.#showProblems(failure);
+  }
+
+  #storeSettings() {
+    this.#mergeSettings();
+    localStorage.setItem(SETTINGS_KEY, JSON.stringify(this.settings));
+    this.#unsavedSettings = {};
+    this.#areSettingsDamaged = false;
+  }
+
+  #storeConversation(id) {
+    if (!this.conversations.has(id)) return localStorage.removeItem(CONVERSATION_KEY + id);
+    this.#mergeConversation(id);
+    localStorage.setItem(CONVERSATION_KEY + id, JSON.stringify(this.conversations.get(id)));
+  }
+
+  #showProblems(failure) {
     const cause =
       failure?.name === "QuotaExceededError"
         ? "The browser's storage is full; delete a conversation to make room."
         : "The browser's storage is turned off.";
-    patch(byId("storage-notice"), failure ? [`${cause} Changes are lost when this tab closes.`] : []);
+    const problems = [
+      failure && `${cause} Changes are lost when this tab closes.`,
+      this.#areSettingsDamaged && "Some stored settings are damaged, and are not in use. Check them in Settings.",
+    ].filter(Boolean);
+    patch(byId("storage-notice"), problems.length > 0 ? [problems.join(" ")] : []);
   }
 }
 
 const store = new Store();
+
+addEventListener("beforeunload", (event) => {
+  if (store.hasUnsaved) event.preventDefault();
+});

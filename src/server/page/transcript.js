@@ -4,6 +4,10 @@ const scroller = byId("scroller");
 const transcript = byId("transcript");
 /** The message that each article shows. */
 const messageOf = new WeakMap();
+/** Kept while a message is out of sight, so that an edit in progress is there when it comes back. */
+const articleOf = new WeakMap();
+/** Articles that show all that their message will ever have. */
+const settled = new WeakSet();
 
 function describeReply({ ending, tokens, tokensPerSecond }) {
   const count = tokens > 0 && `${tokens} ${tokens === 1 ? "token" : "tokens"}`;
@@ -21,38 +25,61 @@ function showReply(article, reply, isArriving) {
   part(".problem").textContent = reply.error ?? "";
   part(".copy-message").hidden = reply.content === "";
   part(".facts").textContent = describeReply(reply);
+  if (!isArriving && reply.ending !== UNFINISHED) settled.add(article);
 }
 
 function makeArticle(message) {
   const article = fromTemplate(`${message.role}-template`);
   messageOf.set(article, message);
-  if (message.role === "assistant") {
-    showReply(article, message, false);
-  } else {
+  articleOf.set(message, article);
+  if (message.role === "user") {
     article.querySelector(".content").textContent = message.content;
     submitOnEnter(article.querySelector("textarea"));
+    settled.add(article);
   }
   return article;
 }
 
-/** Only the last message can have changed in place. The view follows it, unless the reader has
- * scrolled away. */
+/** The "‹ 2/3 ›" of a message that has other versions. */
+function showVersions(article, versions, isLocked) {
+  if (versions.length < 2) return;
+  let control = article.querySelector(".versions");
+  if (!control) {
+    control = fromTemplate("versions-template");
+    article.querySelector("footer")[article.matches(".user") ? "append" : "prepend"](control);
+  }
+  const [previous, count, next] = control.children;
+  const number = versions.indexOf(messageOf.get(article)) + 1;
+  control.setAttribute("aria-label", `Version ${number} of ${versions.length}`);
+  count.textContent = `${number}/${versions.length}`;
+  // Not `disabled`, which would drop the keyboard's focus at either end.
+  previous.setAttribute("aria-disabled", isLocked || number === 1);
+  next.setAttribute("aria-disabled", isLocked || number === versions.length);
+}
+
+/** The view follows the last message, unless the reader has scrolled away. */
 function showTranscript(conversation) {
   const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  const { messages } = conversation;
-  const isArriving = activeReplies.has(conversation);
-  const articles = [...transcript.children];
+  const { path } = conversation;
+  const arriving = activeReplies.get(conversation)?.reply;
+  const shown = [...transcript.children];
   let kept = 0;
-  while (kept < articles.length && messageOf.get(articles[kept]) === messages[kept]) kept++;
-  for (const article of articles.slice(kept)) article.remove();
-  for (const message of messages.slice(kept)) transcript.append(makeArticle(message));
+  while (kept < shown.length && messageOf.get(shown[kept]) === path[kept]) kept++;
+  for (const article of shown.slice(kept)) article.remove();
+  for (const message of path.slice(kept)) transcript.append(articleOf.get(message) ?? makeArticle(message));
 
+  for (const message of path) {
+    const article = articleOf.get(message);
+    if (!settled.has(article)) showReply(article, message, message === arriving);
+    showVersions(article, conversation.versionsOf(message), Boolean(arriving));
+  }
   const last = transcript.lastElementChild;
-  if (last?.matches(".assistant")) showReply(last, messages.at(-1), isArriving);
   for (const button of transcript.querySelectorAll(".retry")) button.hidden = !last.contains(button);
-  for (const button of transcript.querySelectorAll(".edit")) button.hidden = isArriving;
-  if (follows || kept < messages.length) scroller.scrollTop = scroller.scrollHeight;
+  for (const button of transcript.querySelectorAll(".edit")) button.hidden = Boolean(arriving);
+  if (follows || kept < path.length) scroller.scrollTop = scroller.scrollHeight;
 }
+
+const spokenText = (message) => articleOf.get(message).querySelector(".content").innerText;
 
 function setEditing(article, isEditing) {
   const field = article.querySelector("textarea");

@@ -1,120 +1,16 @@
 """The chat page, in headless Chromium, against real servers."""
 
 import json
-import shutil
-from contextlib import ExitStack
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from page_cases import CODE, HOSTILE, button, configure, finished, say, sent, storing
+from playwright.sync_api import expect
 
 import harness
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=20_000)
 
 KEY = "open-sesame"
-CODE = "if a < b:\n\tprint('</script> **x**')"
-HOSTILE = [
-    "<script>window.hacked = 1</script>",
-    "<img src=x onerror='window.hacked = 1'>",
-    "[run](javascript:window.hacked=1)",
-    "[data](data:text/html,hello)",
-]
-PIECES = [
-    "<think>",
-    "Let me *ponder*.",
-    "</think>",
-    "# Title\n\nSome **bo",
-    "ld**, *slanted* and `a<b` text.\n\n",
-    "1. first\n   - inner\n2. second\n\n> quoted\n\n",
-    "| left | right |\n|---|--:|\n| a \\| b | 2 |\n\n",
-    f"```python\n{CODE}\n```\n\n",
-    "[site](https://example.invalid/a_(b)) ![picture](https://example.invalid/p.png)\n\n",
-    *(f"{text}\n" for text in HOSTILE),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if not program:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture(scope="module")
-def start(build_dir):
-    with ExitStack() as stack:
-        command = [build_dir / "suri", "serve", "-t", 1]
-        yield lambda *args: stack.enter_context(harness.Server(command, *args))
-
-
-@pytest.fixture(scope="module")
-def script(tmp_path_factory):
-    path = tmp_path_factory.mktemp("page") / "scripted.gguf"
-    return harness.write_scripted(path, [piece.encode() for piece in PIECES])
-
-
-@pytest.fixture(scope="module")
-def server(start, script):
-    return start(script)
-
-
-@pytest.fixture(scope="module")
-def endless(start, model):
-    """Its replies go on until they are stopped."""
-    return start(model(), "--ignore-eos", "-c", 100_000, "--device", "reference")
-
-
-@pytest.fixture
-def visit(browser):
-    """visit(server, before="", **options) -> a tab of a new profile. `before` runs as it loads."""
-    contexts, problems = [], []
-
-    def open_tab(server, before="", **options):
-        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)
-        contexts.append(context)
-        context.add_init_script(f"if (location.host) {{ {before} }}")
-        context.on("weberror", lambda error: problems.append(error.error))
-        context.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
-        context.on("request", lambda r: r.url.startswith(server.url) or problems.append(r.url))
-        page = context.new_page()
-        page.goto(server.url)
-        return page
-
-    yield open_tab
-    for context in contexts:
-        context.close()
-    assert problems == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def sent(page, action):
-    """The body of the request that `action` causes."""
-    with page.expect_request("**/v1/chat/completions") as request:
-        action()
-    return request.value.post_data_json
-
-
-def say(page, text):
-    page.locator("#draft").fill(text)
-    return sent(page, lambda: page.keyboard.press("Enter"))
-
-
-def finished(page):
-    expect(button(page, "Send")).to_be_visible()
-    return page.locator(".assistant").last
-
-
-def configure(page, **fields):
-    button(page, "Settings").click()
-    for name, value in fields.items():
-        page.locator(f"[name={name}]").fill(value)
-    button(page, "Save").click()
 
 
 def test_a_reply_is_rendered_and_stays_text(visit, server):
@@ -186,43 +82,19 @@ def test_settings_retry_edit_and_conversations(visit, server):
     expect(page.get_by_role("link")).to_have_text(["other"])
 
 
-def test_stop_and_two_tabs(visit, endless):
-    page = visit(endless)
-    say(page, "one")
-    expect(page.locator(".assistant .content")).not_to_be_empty()
-
-    # A second tab adds to the conversation while the first is still writing to it.
-    other = page.context.new_page()
-    other.goto(page.url)
-    say(other, "two")
-    button(other, "Stop").click()
-    expect(finished(other)).to_contain_text("Stopped")
-    page.keyboard.press("Escape")
-    expect(finished(page)).to_contain_text("Stopped")
-    for tab, asked in ((page, ["one"]), (other, ["one", "two"])):
-        tab.reload()
-        expect(tab.locator("#conversations a")).to_have_count(2)
-        expect(tab.locator(".user .content")).to_have_text(asked)
-
-
-@pytest.mark.parametrize(
-    ("before", "cause"),
-    [
-        ("localStorage.filler = 'x'.repeat(5 * 2 ** 20 - 20)", "is full"),
-        ("Object.defineProperty(window, 'localStorage', {get() { throw Error() }})", "turned off"),
-    ],
-    ids=["full", "off"],
-)
-def test_it_works_without_storage(visit, server, before, cause):
-    page = visit(server, before)
-    say(page, "one")
-    expect(finished(page)).to_contain_text("Title")
-    expect(page.get_by_role("alert")).to_contain_text(cause)
+def test_only_what_the_user_has_set_is_sent(visit, start, script):
+    page = visit(start(script, "--temp", 0.25))
+    configure(page, top_k="7")
+    assert set(say(page, "one")) == {"messages", "top_k", "stream"}
+    finished(page)
+    expect(page.locator("[name=temperature]")).to_have_attribute("placeholder", "0.25")
+    configure(page, top_k="")
+    assert set(say(page, "two")) == {"messages", "stream"}
 
 
 def test_errors(visit, start, script):
     guarded = start(script, "--api-key", KEY, "-c", 200)
-    page = visit(guarded, "localStorage['suri.chat.x'] = '{\"messages\": [1]}'")
+    page = visit(guarded)
     expect(page.get_by_role("alert")).to_contain_text("needs an API key")
     configure(page, apiKey=KEY)
     expect(page.locator("#server-notice")).to_be_hidden()
@@ -249,7 +121,7 @@ def test_on_a_phone(visit, server):
 
 def stored_replies(texts):
     chat = {"updated": 0, "messages": [{"role": "assistant", "content": text} for text in texts]}
-    return f"localStorage['suri.chat.x'] = {json.dumps(json.dumps(chat))}"
+    return storing({"suri.chat.x": json.dumps(chat)})
 
 
 def test_markdown_details(visit, server):

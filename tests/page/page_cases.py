@@ -1,0 +1,58 @@
+"""What the tests of the chat page share."""
+
+import json
+
+from playwright.sync_api import expect
+
+CODE = "if a < b:\n\tprint('</script> **x**')"
+HOSTILE = [
+    "<script>window.hacked = 1</script>",
+    "<img src=x onerror='window.hacked = 1'>",
+    "[run](javascript:window.hacked=1)",
+    "[data](data:text/html,hello)",
+]
+PIECES = [
+    "<think>",
+    "Let me *ponder*.",
+    "</think>",
+    "# Title\n\nSome **bo",
+    "ld**, *slanted* and `a<b` text.\n\n",
+    "1. first\n   - inner\n2. second\n\n> quoted\n\n",
+    "| left | right |\n|---|--:|\n| a \\| b | 2 |\n\n",
+    f"```python\n{CODE}\n```\n\n",
+    "[site](https://example.invalid/a_(b)) ![picture](https://example.invalid/p.png)\n\n",
+    *(f"{text}\n" for text in HOSTILE),
+]
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def sent(page, action):
+    """The body of the request that `action` causes."""
+    with page.expect_request("**/v1/chat/completions") as request:
+        action()
+    return request.value.post_data_json
+
+
+def say(page, text):
+    page.locator("#draft").fill(text)
+    return sent(page, lambda: page.keyboard.press("Enter"))
+
+
+def finished(page):
+    expect(button(page, "Send")).to_be_visible()
+    return page.locator(".assistant").last
+
+
+def configure(page, **fields):
+    button(page, "Settings").click()
+    for name, value in fields.items():
+        page.locator(f"[name={name}]").fill(value)
+    button(page, "Save").click()
+
+
+def storing(entries):
+    """A script for `visit` that puts texts in a new profile's storage, but not after a reload."""
+    return f"if (!localStorage.length) Object.assign(localStorage, {json.dumps(entries)})"
