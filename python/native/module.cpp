@@ -29,8 +29,21 @@ nb::bytes to_bytes(const Items& items) {
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-void bind_requests(nb::module_& module) {
+void bind_sampling(nb::module_& module) {
+  nb::enum_<SamplerStep>(module, "SamplerStep")
+      .value("penalties", SamplerStep::penalties)
+      .value("dry", SamplerStep::dry)
+      .value("top_n_sigma", SamplerStep::top_n_sigma)
+      .value("top_k", SamplerStep::top_k)
+      .value("top_a", SamplerStep::top_a)
+      .value("tail_free", SamplerStep::tail_free)
+      .value("typical", SamplerStep::typical)
+      .value("top_p", SamplerStep::top_p)
+      .value("min_p", SamplerStep::min_p)
+      .value("xtc", SamplerStep::xtc)
+      .value("temperature", SamplerStep::temperature);
   nb::class_<SamplingOptions>(module, "SamplingOptions")
+      .def(nb::init<>())
       .def_rw("temperature", &SamplingOptions::temperature)
       .def_rw("top_k", &SamplingOptions::top_k)
       .def_rw("top_p", &SamplingOptions::top_p)
@@ -45,7 +58,13 @@ void bind_requests(nb::module_& module) {
       .def_rw("mirostat_tau", &SamplingOptions::mirostat_tau)
       .def_rw("mirostat_eta", &SamplingOptions::mirostat_eta)
       .def_rw("logit_bias", &SamplingOptions::logit_bias)
-      .def_rw("seed", &SamplingOptions::seed);
+      .def_rw("seed", &SamplingOptions::seed)
+      .def_rw("order", &SamplingOptions::order, nb::for_getter(nb::rv_policy::copy),
+              nb::for_setter(nb::arg().none()));
+  nb::class_<SamplingDefaults>(module, "SamplingDefaults").def("over", &SamplingDefaults::over);
+}
+
+void bind_requests(nb::module_& module) {
   nb::class_<Request>(module, "Request")
       .def(nb::init<>())
       .def_rw("prompt", &Request::prompt)
@@ -90,7 +109,8 @@ void bind_requests(nb::module_& module) {
   nb::class_<Embedding>(module, "Embedding")
       .def_prop_ro("values", [](const Embedding& embedding) { return to_bytes(embedding.values); })
       .def_ro("width", &Embedding::width)
-      .def_ro("tokens", &Embedding::tokens);
+      .def_ro("tokens", &Embedding::tokens)
+      .def_ro("truncated", &Embedding::truncated);
 }
 
 void bind_chat(nb::module_& module) {
@@ -218,7 +238,8 @@ void bind_loading(nb::module_& module) {
     const std::string name = from_bytes(source);
     const ModelInfo info =
         without_gil([&] { return Model::inspect(name, loading.attach(options)); });
-    return nb::make_tuple(to_bytes(info.path.native()), metadata_of(info));
+    return nb::make_tuple(to_bytes(info.path.native()), metadata_of(info),
+                          nb::cast(info.sampling, nb::rv_policy::copy));
   });
 }
 
@@ -268,14 +289,19 @@ void bind_call(nb::module_& module) {
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Session&>(), nb::keep_alive<1, 2>())
       .def("generate", &Call::generate)
-      .def("embed",
-           [](Call& call, const std::vector<std::string>& texts, Pooling pooling, bool normalize,
-              bool truncate) {
-             call.embed({.inputs = {texts.begin(), texts.end()},
-                         .pooling = pooling,
-                         .normalize = normalize,
-                         .truncate = truncate});
-           })
+      .def(
+          "embed",
+          [](Call& call, const std::vector<std::string>& texts, Pooling pooling, bool normalize,
+             bool truncate, const std::optional<std::string>& prompt_name) {
+            call.embed({.inputs = {texts.begin(), texts.end()},
+                        .pooling = pooling,
+                        .normalize = normalize,
+                        .truncate = truncate,
+                        // As in llama-cpp-python, the text of a control token stays text.
+                        .parse_special = false,
+                        .prompt_name = prompt_name});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("await_updates", &Call::await_updates)
       .def("await_embeddings", &Call::await_embeddings)
       .def("steering", [](const Call& call) { return Steering{call.exchange()}; })
@@ -296,6 +322,7 @@ void bind(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   prepare_for_exit(Session::close_all);
   module.attr("version") = to_text(version());
+  bind_sampling(module);
   bind_requests(module);
   bind_chat(module);
   bind_loading(module);

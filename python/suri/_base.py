@@ -8,10 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _checks, _loading, _native
+from . import _checks, _keywords, _loading, _native
 from ._callbacks import make_steer
+from ._chat_formats import read_chat_format
+from ._download import download_to
 from ._grammar import LlamaGrammar
-from ._settings import LLAMA_DEFAULT_SEED, Arguments, Seeds, make_request, read_seed, reply_length
+from ._settings import (
+    LLAMA_DEFAULT_SEED,
+    Arguments,
+    Seeds,
+    make_request,
+    read_seed,
+    reply_length,
+    with_presets,
+)
 from ._types import Logits, LogitsProcessor, StoppingCriteria, Tokens
 from ._waiting import generating
 
@@ -41,11 +51,15 @@ class LlamaState:
 
 
 class LlamaBase:
+    # llama-cpp-python has these too. Any other value is refused.
+    chat_handler = None
+    lora_path = None
+
     def __init__(
         self,
         model_path: _Path,
         *,
-        n_ctx: int = 512,
+        n_ctx: int | None = None,
         n_gpu_layers: int | None = None,
         n_threads: int | None = None,
         n_batch: int = 512,
@@ -62,7 +76,8 @@ class LlamaBase:
         rope_freq_base: float = 0.0,
         rope_freq_scale: float = 0.0,
         yarn_orig_ctx: int = 0,
-        last_n_tokens_size: int = 64,
+        last_n_tokens_size: int | None = None,
+        spm_infill: bool = False,
         draft_model: object = None,
         verbose: bool = True,
         device: str | None = None,
@@ -72,12 +87,18 @@ class LlamaBase:
     ) -> None:
         """Loads a GGUF file, a Hugging Face folder or "owner/repo[:quant]".
 
-        `n_ctx=0` is the model's own context. Without `n_gpu_layers` as many layers as fit go to a
-        GPU, and 0 keeps to the CPU. Other keywords are ignored, unless they change answers."""
+        Without `n_ctx` the context is the model's own, or as much of it as fits. Without
+        `n_gpu_layers` as many layers as fit go to a GPU, and 0 keeps to the CPU. A call's sampling
+        keywords may be given here, for the calls that leave them out."""
         arguments = locals().copy()
         self._arguments = {
-            name: value for name, value in arguments.items() if name not in ("self", "kwargs")
+            name: value
+            for name, value in arguments.items()
+            if name not in ("self", "kwargs", "__class__")
         } | kwargs
+        for name, value in kwargs.items():
+            _keywords.refuse_if_unsupported(name, value)
+        read_chat_format(chat_format)  # to refuse a wrong name before the model loads
         self._seeds = Seeds(seed)
         self._loaded = _loading.load(self._arguments)
         self._history: list[int] = []
@@ -86,7 +107,10 @@ class LlamaBase:
         )
         self.metadata = dict(self._loaded.metadata)
         self.chat_format = chat_format
-        self.last_n_tokens_size = last_n_tokens_size
+        self.last_n_tokens_size = (
+            self._recommended().repeat_last_n if last_n_tokens_size is None else last_n_tokens_size
+        )
+        self.spm_infill = spm_infill
         self.n_batch = n_batch
         self.verbose = verbose
         self.cache: object = None
@@ -106,12 +130,19 @@ class LlamaBase:
 
         `filename` is a name, a glob that matches one model, or a quant. Without it suri picks a
         file, or converts the repository's safetensors. A split model always comes whole."""
-        for name, folder in (("local_dir", local_dir), ("cache_dir", cache_dir)):
-            if folder is not None:
-                _loading.warn(f"suri ignores {name}; HF_HUB_CACHE moves its downloads", depth=1)
+        for name, value in kwargs.items():
+            _keywords.refuse_if_unsupported(name, value)  # before a download
+        repo_id = _checks.text("repo_id", repo_id)
+        filename = _checks.optional_text("filename", filename)
+        if local_dir is not None or cache_dir is not None:
+            others = [
+                _checks.text(*item) for item in _checks.items("additional_files", additional_files)
+            ]
+            path = download_to(repo_id, filename, others, local_dir, cache_dir)
+            return cls(model_path=path, **kwargs)
         # In a link, a question mark would begin the query.
-        tag = _checks.optional_text("filename", filename).replace("?", "[!/]")
-        source = f"hf.co/{_checks.text('repo_id', repo_id)}"
+        tag = filename.replace("?", "[!/]")
+        source = f"hf.co/{repo_id}"
         return cls(model_path=f"{source}:{tag}" if tag else source, **kwargs)
 
     def close(self) -> None:
@@ -127,10 +158,27 @@ class LlamaBase:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy loads the model again."""
-        return self._arguments
+        settable = ("chat_format", "last_n_tokens_size", "spm_infill", "verbose")
+        return self._arguments | {name: getattr(self, name) for name in settable}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         LlamaBase.__init__(self, **state)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Other names, such as `tokenizer`, are free for a subclass to use.
+        if name in ("chat_handler", "lora_path", "tokenizer_"):
+            _keywords.refuse_if_unsupported(name, value)
+        super().__setattr__(name, value)
+
+    @property
+    def chat_format(self) -> str | None:
+        """A format's name, a Jinja template's source, or None for the model's own template."""
+        return self._chat_format
+
+    @chat_format.setter
+    def chat_format(self, chat_format: str | None) -> None:
+        self._chatting = self._loaded.chatting(read_chat_format(chat_format))
+        self._chat_format = chat_format
 
     def n_ctx(self) -> int:
         return self._loaded.context
@@ -139,7 +187,7 @@ class LlamaBase:
         return self._loaded.vocabulary.size
 
     def n_embd(self) -> int:
-        return int(_loading.architecture_value(self._loaded.metadata, "embedding_length") or 0)
+        return int(_keywords.architecture_value(self._loaded.metadata, "embedding_length") or 0)
 
     def pooling_type(self) -> int:
         return next(key for key, kind in _loading.POOLINGS.items() if kind is self._loaded.pooling)
@@ -176,6 +224,7 @@ class LlamaBase:
     def set_seed(self, seed: int | None) -> None:
         """Makes the calls that follow repeatable. -1 makes them random."""
         self._seeds = Seeds(seed)
+        self._arguments["seed"] = seed
 
     def set_cache(self, cache: object) -> None:
         """Has no effect, since computed prefixes are always reused."""
@@ -232,42 +281,44 @@ class LlamaBase:
 
     def sample(
         self,
-        top_k: int = 40,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
-        temp: float = 0.8,
-        repeat_penalty: float = 1.0,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
-        tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_eta: float = 0.1,
-        mirostat_tau: float = 5.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
+        temp: float | None = None,
+        repeat_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        tfs_z: float | None = None,
+        mirostat_mode: int | None = None,
+        mirostat_eta: float | None = None,
+        mirostat_tau: float | None = None,
         penalize_nl: bool = True,
         logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
         grammar: LlamaGrammar | None = None,
     ) -> int:
         """Chooses a token to follow the sequence, without appending it."""
-        tokens = self._run(locals().copy(), self._history, max_tokens=1)
+        tokens = self._run(
+            with_presets(locals().copy(), self._arguments), self._history, max_tokens=1
+        )
         return tokens[0] if tokens else self.token_eos()
 
     def generate(
         self,
         tokens: Sequence[int],
-        top_k: int = 40,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
-        temp: float = 0.8,
-        repeat_penalty: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
+        temp: float | None = None,
+        repeat_penalty: float | None = None,
         reset: bool = True,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
-        tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        tfs_z: float | None = None,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         penalize_nl: bool = True,
         logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
         stopping_criteria: StoppingCriteria | Sequence[StoppingCriteria] | None = None,
@@ -276,7 +327,7 @@ class LlamaBase:
         """Yields tokens, EOS included, until the context is full or the grammar is complete.
 
         Tokens that are sent to the generator follow the one that it last yielded."""
-        arguments = locals().copy()
+        arguments = with_presets(locals().copy(), self._arguments)
         sequence = self._history = ([] if reset else self._history) + self._tokens(tokens)
         reply_length(None, len(sequence), self.n_ctx())
         steer = make_steer(logits_processor, stopping_criteria)
@@ -291,15 +342,29 @@ class LlamaBase:
                     sent = yield token
                     sequence += [token] if sent is None else [token, *self._tokens(sent)]
                     if sent is not None or self._loaded.vocabulary.ends_reply(token):
-                        goes_on = sent is not None or grammar is None
+                        goes_on = sent is not None or arguments["grammar"] is None
                         break
 
     def _tokens(self, tokens: Any) -> list[int]:
         return _checks.tokens("tokens", tokens, self.n_vocab())
 
-    def _request(self, arguments: Arguments, prompt: list[int], length: int) -> _native.Request:
+    def _recommended(self, temperature: float | None = None) -> _native.SamplingOptions:
+        """The file's settings, over llama-cpp-python's. Those are the library's too, but for a
+        chat's `temperature`."""
+        usual = _native.SamplingOptions()
+        if temperature is not None:
+            usual.temperature = temperature
+        return self._loaded.sampling.over(usual)
+
+    def _request(
+        self,
+        arguments: Arguments,
+        prompt: list[int],
+        length: int,
+        usual_temperature: float | None = None,
+    ) -> _native.Request:
         settings = {**arguments, "last_n_tokens_size": self.last_n_tokens_size}
-        request = make_request(settings, self.n_vocab())
+        request = make_request(settings, self._recommended(usual_temperature), self.n_vocab())
         request.prompt, request.max_tokens = prompt, length
         seed = read_seed(arguments.get("seed"))
         request.sampling.seed = self._seeds.draw() if seed is None else seed

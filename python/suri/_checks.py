@@ -1,12 +1,25 @@
 """Arguments become what the native module takes, or raise an error that names them."""
 
+import itertools
 import json
 import operator
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 LARGEST_INT = 2**31 - 1
+
+
+def warn(message: str) -> None:
+    """Points at the line that called into the package."""
+    packages = (
+        frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    depth = len(list(itertools.takewhile(lambda name: name == __package__, packages)))
+    warnings.warn(message, RuntimeWarning, stacklevel=depth + 1)
 
 
 def wrong_type(name: str, wanted: str, value: object) -> TypeError:

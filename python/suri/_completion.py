@@ -22,8 +22,20 @@ class TokenizedPrompt:
     tokens: list[int]
 
 
+def _infill_prompt(
+    vocabulary: _native.Vocabulary, prefix: str, suffix: str, suffix_first: bool
+) -> list[int]:
+    tokens = vocabulary.infill_prompt(prefix, suffix)
+    if not suffix_first:
+        return tokens
+    # No text ever becomes one of the three markers, so they divide the prompt.
+    *opening, _, suffix_marker, middle_marker = vocabulary.infill_prompt("", "")
+    split = tokens.index(suffix_marker, len(opening))
+    return [*opening, *tokens[split:-1], *tokens[len(opening) : split], middle_marker]
+
+
 def _read_prompt(
-    vocabulary: _native.Vocabulary, name: str, prompt: Any, suffix: str
+    vocabulary: _native.Vocabulary, name: str, prompt: Any, suffix: str, suffix_first: bool
 ) -> TokenizedPrompt:
     if isinstance(prompt, str):
         text = _checks.text(name, prompt)
@@ -32,20 +44,24 @@ def _read_prompt(
         tokens = _checks.tokens(name, prompt, vocabulary.size)
         text = vocabulary.spell(tokens, False).decode(errors="ignore")
     if suffix:
-        tokens = vocabulary.infill_prompt(text, suffix)
+        tokens = _infill_prompt(vocabulary, text, suffix, suffix_first)
     if not tokens and vocabulary.bos is not None:
         tokens = [vocabulary.bos]
     return TokenizedPrompt(text, tokens)
 
 
-def read_prompts(vocabulary: _native.Vocabulary, given: Any, suffix: Any) -> list[TokenizedPrompt]:
+def read_prompts(
+    vocabulary: _native.Vocabulary, given: Any, suffix: Any, suffix_first: bool
+) -> list[TokenizedPrompt]:
     """A string or a list of ids is one prompt, and a list of those is a batch."""
     if given is None or isinstance(given, bytes) or not hasattr(given, "__len__"):
         raise _checks.wrong_type("prompt", "a string, a list of ids or a list of those", given)
     suffix = _checks.optional_text("suffix", suffix)
     is_batch = not isinstance(given, str) and hasattr(next(iter(given), None), "__len__")
     prompts = _checks.items("prompt", given) if is_batch else [("prompt", given)]
-    return [_read_prompt(vocabulary, name, prompt, suffix) for name, prompt in prompts]
+    return [
+        _read_prompt(vocabulary, name, prompt, suffix, suffix_first) for name, prompt in prompts
+    ]
 
 
 class _Choice:

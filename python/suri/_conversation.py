@@ -62,11 +62,13 @@ def _message(name: str, given: Any) -> _native.Message:
 
 def _read_tools(arguments: Arguments, conversation: _native.ChatRequest) -> None:
     """`functions` and `function_call` are the older names."""
-    tools = "tools" if arguments["functions"] is None else "functions"
     conversation.tools = [
         _checks.json_text(name, _checks.mapping(name, tool))
-        for name, tool in _checks.items(tools, arguments[tools])
+        for keyword in ("tools", "functions")
+        for name, tool in _checks.items(keyword, arguments[keyword])
     ]
+    if arguments["tool_choice"] not in (None, "auto") and arguments["function_call"] is not None:
+        raise ValueError("tool_choice and function_call cannot be used together")
     name = "tool_choice" if arguments["function_call"] is None else "function_call"
     choice = arguments[name]
     if isinstance(choice, Mapping):
@@ -107,6 +109,8 @@ def read_conversation(arguments: Arguments, base: _native.Request) -> _native.Ch
         conversation.template_variables = _checks.json_text(name, _checks.mapping(name, variables))
     response_format = arguments["response_format"]
     if response_format is not None and (schema := _response_schema(response_format)):
+        if base.grammar or base.json_schema:
+            raise ValueError("grammar and response_format cannot be used together")
         conversation.json_schema = schema
     else:
         conversation.grammar, conversation.json_schema = base.grammar, base.json_schema

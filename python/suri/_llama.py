@@ -1,4 +1,5 @@
 from collections.abc import Generator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
@@ -10,8 +11,8 @@ from ._chat import ChatCompletion
 from ._completion import Completion, read_prompts
 from ._conversation import read_conversation
 from ._grammar import LlamaGrammar
-from ._native import Pooling, ToolChoice
-from ._settings import reply_length
+from ._native import Embedding, Pooling, ToolChoice
+from ._settings import reply_length, with_presets
 from ._types import (
     ChatArguments,
     ChatCompletionRequestMessage,
@@ -30,6 +31,10 @@ from ._types import (
 _CompletionStream = Generator[CreateCompletionStreamResponse, None, None]
 _ChatStream = Generator[CreateChatCompletionStreamResponse, None, None]
 
+# llama-cpp-python's defaults.
+_COMPLETION_TOKENS = 16
+_CHAT_TEMPERATURE = 0.2
+
 
 class Llama(LlamaBase):
     """A model with the interface of `llama_cpp.Llama`. Calls from several threads are batched."""
@@ -39,7 +44,7 @@ class Llama(LlamaBase):
         self,
         prompt: Prompt | Sequence[Prompt],
         suffix: str | None = None,
-        max_tokens: int | None = 16,
+        max_tokens: int | None | EllipsisType = ...,
         *,
         stream: Literal[False] = False,
         **options: Unpack[CompletionArguments],
@@ -49,7 +54,7 @@ class Llama(LlamaBase):
         self,
         prompt: Prompt | Sequence[Prompt],
         suffix: str | None = None,
-        max_tokens: int | None = 16,
+        max_tokens: int | None | EllipsisType = ...,
         *,
         stream: Literal[True],
         **options: Unpack[CompletionArguments],
@@ -59,7 +64,7 @@ class Llama(LlamaBase):
         self,
         prompt: Prompt | Sequence[Prompt],
         suffix: str | None = None,
-        max_tokens: int | None = 16,
+        max_tokens: int | None | EllipsisType = ...,
         *,
         stream: bool,
         **options: Unpack[CompletionArguments],
@@ -68,24 +73,24 @@ class Llama(LlamaBase):
         self,
         prompt: Prompt | Sequence[Prompt],
         suffix: str | None = None,
-        max_tokens: int | None = 16,
-        temperature: float = 0.8,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
+        max_tokens: int | None | EllipsisType = ...,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
         logprobs: int | None = None,
         echo: bool = False,
         stop: str | Sequence[str] | None = None,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
-        repeat_penalty: float = 1.0,
-        top_k: int = 40,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        repeat_penalty: float | None = None,
+        top_k: int | None = None,
         stream: bool = False,
         seed: int | None = None,
-        tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        tfs_z: float | None = None,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         model: str | None = None,
         stopping_criteria: StoppingCriteria | Sequence[StoppingCriteria] | None = None,
         logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
@@ -94,14 +99,17 @@ class Llama(LlamaBase):
     ) -> CreateCompletionResponse | _CompletionStream:
         """Continues a text or a list of ids, or with a `suffix` fills in the middle.
 
-        A list of prompts runs as one batch, and gives a choice for each. `max_tokens` of None or 0
-        runs to the end of the context. Dropping or closing a stream cancels it."""
-        arguments = locals().copy()
+        A list of prompts runs as one batch, and gives a choice for each. `max_tokens` is 16 by
+        default, and None or 0 runs to the end of the context. Dropping or closing a stream cancels
+        it."""
+        arguments = with_presets(locals().copy(), self._arguments)
         session, vocabulary = self._loaded.require_session(), self._loaded.vocabulary
         top = None if logprobs is None else _checks.integer("logprobs", logprobs, 0)
         if echo and (suffix or (stream and top is not None)):
             raise ValueError("echo cannot be used with a suffix, or with logprobs in a stream")
-        prompts = read_prompts(vocabulary, prompt, suffix)
+        if max_tokens is ...:
+            max_tokens = self._arguments.get("max_tokens", _COMPLETION_TOKENS)
+        prompts = read_prompts(vocabulary, prompt, suffix, bool(self.spm_infill))
         requests = []
         for each in prompts:
             length = reply_length(max_tokens, len(each.tokens), self.n_ctx())
@@ -148,23 +156,23 @@ class Llama(LlamaBase):
         function_call: str | Mapping[str, Any] | None = None,
         tools: Sequence[ChatCompletionTool] | None = None,
         tool_choice: str | Mapping[str, Any] | None = None,
-        temperature: float = 0.2,
-        top_p: float = 0.95,
-        top_k: int = 40,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
         stream: bool = False,
         stop: str | Sequence[str] | None = None,
         seed: int | None = None,
         response_format: Mapping[str, Any] | None = None,
-        max_tokens: int | None = None,
-        presence_penalty: float = 0.0,
-        frequency_penalty: float = 0.0,
-        repeat_penalty: float = 1.0,
-        tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        max_tokens: int | None | EllipsisType = ...,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        repeat_penalty: float | None = None,
+        tfs_z: float | None = None,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         model: str | None = None,
         logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
         grammar: LlamaGrammar | None = None,
@@ -177,11 +185,13 @@ class Llama(LlamaBase):
         """The assistant's next message, in OpenAI's form.
 
         `chat_template_kwargs` are variables for the template, such as `enable_thinking`."""
-        arguments = locals().copy()
+        arguments = with_presets(locals().copy(), self._arguments)
         session = self._loaded.require_session()
-        base = self._request(arguments, [], 0)
+        base = self._request(arguments, [], 0, _CHAT_TEMPERATURE)
         conversation = read_conversation(arguments, base)
-        request, parser = self._loaded.chat(conversation, base)
+        request, parser = self._chatting.prepare(conversation, base)
+        if max_tokens is ...:
+            max_tokens = self._arguments.get("max_tokens")
         request.max_tokens = reply_length(max_tokens, len(request.prompt), self.n_ctx())
         if logprobs:
             request.top_logprobs = _checks.integer("top_logprobs", top_logprobs or 0, 0)
@@ -211,14 +221,24 @@ class Llama(LlamaBase):
         normalize: bool = False,
         truncate: bool = True,
         return_count: bool = False,
+        *,
+        prompt_name: str | None = None,
     ) -> Any:
         """A text's vector, or a list of them for a list of texts; with `return_count`, a pair of
-        that and the number of tokens. Without pooling, a text has a vector for each token."""
+        that and the number of tokens. Without pooling, a text has a vector for each token.
+
+        `prompt_name` chooses which of the model's prompts, such as "query", goes before each text.
+        None is the model's default one, and "" is none."""
         session, pooling = self._loaded.require_session(), self._loaded.pooling
         is_one = isinstance(input, str) or input is None
         named = [("input", input)] if is_one else _checks.items("input", input)
         texts = [_checks.text(*item) for item in named]
-        embeddings = _waiting.embed(session, texts, pooling, bool(normalize), bool(truncate))
+        if prompt_name is not None:
+            _checks.text("prompt_name", prompt_name)
+        embeddings = _waiting.embed(
+            session, texts, pooling, bool(normalize), bool(truncate), prompt_name
+        )
+        self._warn_if_cut(texts, embeddings)
         vectors = []
         for embedding in embeddings:
             rows = np.frombuffer(embedding.values, np.single).reshape(-1, embedding.width).tolist()
@@ -241,6 +261,16 @@ class Llama(LlamaBase):
             "model": self._name(model),
             "usage": {"prompt_tokens": count, "total_tokens": count},
         }
+
+    def _warn_if_cut(self, texts: list[str], embeddings: list[Embedding]) -> None:
+        cut = [index for index, embedding in enumerate(embeddings) if embedding.truncated]
+        if cut:
+            first = cut[0]
+            _checks.warn(
+                f"{len(cut)} of {len(texts)} texts to embed were truncated: text {first} has "
+                f"{len(self.tokenize(texts[first]))} tokens, and was cut to "
+                f"{embeddings[first].tokens}; n_ctx is {self.n_ctx()}"
+            )
 
     def _name(self, model: str | None) -> str:
         return self.model_path if model is None else model

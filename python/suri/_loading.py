@@ -2,12 +2,13 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import _checks, _native
+from . import _checks, _keywords, _native
+from ._chat_formats import ChatFormat
+from ._keywords import architecture_value
 from ._settings import Arguments
 from ._waiting import in_background
 
@@ -36,54 +37,12 @@ _ROPE_SCALINGS = {
     LLAMA_ROPE_SCALING_TYPE_YARN: "yarn",
 }
 
-# Keywords of llama-cpp-python's that would change the answer, with the values that do not.
-_REFUSED: dict[str, tuple[Any, ...]] = {
-    "lora_path": ("",),
-    "chat_handler": (),
-    "tokenizer": (),
-    "attention_type": (-1,),
-}
-_IGNORED_WITH_WARNING: dict[str, tuple[Any, ...]] = {
-    "spm_infill": (False,),
-    "yarn_ext_factor": (-1,),
-    "yarn_attn_factor": (-1, 1),
-    "yarn_beta_fast": (-1, 32),
-    "yarn_beta_slow": (-1, 1),
-}
-
-_OWN_FORMATS = ("", "chat_template.default")
-_CHATML_END = "<|im_end|>"
-_CHATML = (
-    "{% for message in messages %}"
-    "{{ '<|im_start|>' + message.role + '\n' + (message.content or '') + '<|im_end|>\n' }}"
-    "{% endfor %}"
-    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
-)
-# Most Llama 2 files are older than embedded templates. A system message opens the next user's turn.
-_LLAMA_2 = (
-    "{% for message in messages %}"
-    "{% set text = (message.content or '') | trim %}"
-    "{% if message.role == 'assistant' %}{{ ' ' + text + ' ' + eos_token }}{% else %}"
-    "{% if loop.first or loop.previtem.role != 'system' %}{{ bos_token + '[INST] ' }}{% endif %}"
-    "{% if message.role == 'system' %}{{ '<<SYS>>\n' + text + '\n<</SYS>>\n\n' }}"
-    "{% else %}{{ text + ' [/INST]' }}{% endif %}"
-    "{% endif %}"
-    "{% endfor %}"
-)
-_FORMATS = {"chatml": _CHATML, "chatml-function-calling": _CHATML, "llama-2": _LLAMA_2}
 _TEMPLATE_KEY = "tokenizer.chat_template"
 
-# With the default context of 512, a cache of one context would leave no room for a batch.
+# With a short context, a cache of one context would leave no room for a batch.
 _LEAST_CACHE_TOKENS = 4096
 # Smaller values of n_batch, such as LangChain's 8, would only make prompts slower.
 _USUAL_BATCH = 512
-# LangChain passes this base for every model.
-_LANGCHAIN_ROPE_BASE = 10000
-
-
-def warn(message: str, depth: int) -> None:
-    """`depth` counts the package's frames above this one."""
-    warnings.warn(message, RuntimeWarning, stacklevel=depth + 2)
 
 
 def _choice(name: str, value: Any, choices: dict[int, Any]) -> Any:
@@ -107,15 +66,6 @@ def _override(key: Any, value: Any) -> str:
     return f"{key}=int:{_checks.integer(name, value, -(2**63), 2**63 - 1)}"
 
 
-def _check_unsupported(arguments: Arguments) -> None:
-    for name, harmless in (_REFUSED | _IGNORED_WITH_WARNING).items():
-        if arguments.get(name) is None or arguments[name] in harmless:
-            continue
-        if name in _REFUSED:
-            raise ValueError(f"suri does not support {name}")
-        warn(f"suri ignores {name}, so answers may differ from llama.cpp's", depth=3)
-
-
 def _device(arguments: Arguments, gpu_layers: int) -> str:
     device = _checks.optional_text("device", arguments["device"])
     # llama-cpp-python ignores this keyword, so programs pass PyTorch's names in it.
@@ -136,7 +86,7 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
     options.device = _device(arguments, options.gpu_layers)
     options.deterministic = bool(arguments["deterministic"])
     options.threads = setting("n_threads", _checks.integer, 0)
-    options.context = setting("n_ctx", _checks.integer, 0, 0)
+    options.context = _keywords.read_context(arguments)
     least_cache = _LEAST_CACHE_TOKENS if 0 < options.context < _LEAST_CACHE_TOKENS else 0
     options.cache_tokens = setting("cache_tokens", _checks.integer, least_cache, 0)
     batch = setting("n_batch", _checks.integer, 0)
@@ -158,19 +108,25 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
     return options
 
 
-def _chat_template(chat_format: str) -> str:
-    """Empty for the model's own."""
-    if chat_format in _FORMATS:
-        return _FORMATS[chat_format]
-    if "{{" in chat_format:
-        return chat_format
-    if chat_format not in _OWN_FORMATS:
-        warn(
-            f"suri does not know the chat_format {chat_format!r}, and uses the model's own "
-            "template, or ChatML if it has none; chat_format may also be a Jinja template",
-            depth=3,
-        )
-    return ""
+def _version_of(path: bytes) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Chatting:
+    """A model's tokens, with the template that `chat_format` asks for."""
+
+    vocabulary: _native.Vocabulary
+    stop: str | None = None
+
+    def prepare(
+        self, conversation: _native.ChatRequest, base: _native.Request
+    ) -> tuple[_native.Request, _native.ReplyParser]:
+        request, parser = self.vocabulary.chat(conversation, base)
+        if self.stop:
+            request.stop += [self.stop]
+        return request, parser
 
 
 @dataclass(frozen=True)
@@ -178,14 +134,15 @@ class Loaded:
     path: str
     metadata: dict[str, str]
     vocabulary: _native.Vocabulary
-    # The same tokens, with the template that `chat_format` asks for.
-    chat_vocabulary: _native.Vocabulary
     # None under `vocab_only`.
     session: _native.Session | None
     context: int
     pooling: _native.Pooling
-    # ChatML's markers are plain text to some models, and it leaves BOS to the tokenizer.
-    forces_chatml: bool
+    sampling: _native.SamplingDefaults
+    # A new `chat_format` reads the vocabulary again, which must come from the same file.
+    absolute_path: bytes
+    version: tuple[int, ...]
+    overrides: list[str]
 
     def require_session(self) -> _native.Session:
         if self.session is None:
@@ -193,20 +150,15 @@ class Loaded:
         self.session.require_open()
         return self.session
 
-    def chat(
-        self, conversation: _native.ChatRequest, base: _native.Request
-    ) -> tuple[_native.Request, _native.ReplyParser]:
-        request, parser = self.chat_vocabulary.chat(conversation, base)
-        if self.forces_chatml:
-            request.stop += [_CHATML_END]
-            opening = self.vocabulary.tokenize(b"", True, False)[:1]
-            if opening == [self.vocabulary.bos] and opening != request.prompt[:1]:
-                request.prompt = opening + request.prompt
-        return request, parser
-
-
-def architecture_value(metadata: dict[str, str], key: str) -> str | None:
-    return metadata.get(f"{metadata.get('general.architecture')}.{key}")
+    def chatting(self, chat_format: ChatFormat | None) -> Chatting:
+        if chat_format is None:
+            return Chatting(self.vocabulary)
+        path = self.absolute_path
+        if not os.path.exists(path) or _version_of(path) != self.version:
+            raise ValueError(f"chat_format cannot be set: {self.path} has changed since it loaded")
+        options = _native.LoadOptions()
+        options.overrides, options.chat_template = self.overrides, chat_format.template
+        return Chatting(_native.Vocabulary.load(path, options, _native.Loading()), chat_format.stop)
 
 
 class _ProgressLine:
@@ -230,18 +182,17 @@ class _ProgressLine:
 
 
 def load(arguments: Arguments) -> Loaded:
-    _check_unsupported(arguments)
     source = os.fsencode(arguments["model_path"])
     options = _load_options(arguments)
-    template = _chat_template(_checks.optional_text("chat_format", arguments["chat_format"]))
     pooling = _choice("pooling_type", arguments["pooling_type"], POOLINGS)
     loading = _native.Loading()
+    progress = _ProgressLine(loading)
+    show_progress = progress.update if arguments["verbose"] else lambda: None
 
-    def work() -> Loaded:
-        path, metadata = _native.inspect(source, options, loading)
-        options.chat_template = template
-        chat_vocabulary = _native.Vocabulary.load(path, options, loading) if template else None
-        options.chat_template = ""
+    def open_model(
+        path: bytes, metadata: dict[str, str], sampling: _native.SamplingDefaults
+    ) -> Loaded:
+        version = _version_of(path)
         session = None if arguments["vocab_only"] else _native.Session(path, options, loading)
         if session:
             vocabulary, context = session.vocabulary(), session.context()
@@ -255,30 +206,29 @@ def load(arguments: Arguments) -> Loaded:
         if session and architecture_value(metadata, "pooling_type") not in (None, "0"):
             own_pooling = session.default_pooling()
         return Loaded(
-            os.fsdecode(path),
-            metadata,
-            vocabulary,
-            chat_vocabulary or vocabulary,
-            session,
-            context,
-            own_pooling if pooling is None else pooling,
-            template == _CHATML,
+            path=os.fsdecode(path),
+            metadata=metadata,
+            vocabulary=vocabulary,
+            session=session,
+            context=context,
+            pooling=own_pooling if pooling is None else pooling,
+            sampling=sampling,
+            absolute_path=os.path.abspath(path),
+            version=version,
+            overrides=options.overrides,
         )
 
-    progress = _ProgressLine(loading)
     try:
-        loaded = in_background(work, progress.update if arguments["verbose"] else lambda: None)
+        path, metadata, sampling = in_background(
+            lambda: _native.inspect(source, options, loading), show_progress
+        )
+        _keywords.keep_own_rotation(arguments, metadata, options)
+        _keywords.apply_yarn(arguments, metadata, options)
+        loaded = in_background(lambda: open_model(path, metadata, sampling), show_progress)
     finally:
         loading.cancel()
         progress.clear()
 
-    own_base = architecture_value(loaded.metadata, "rope.freq_base")
-    if own_base and options.rope_freq_base == _LANGCHAIN_ROPE_BASE != float(own_base):
-        warn(
-            f"rope_freq_base={_LANGCHAIN_ROPE_BASE}, which is LangChain's default, replaces this "
-            f"model's {own_base} and makes its answers worse; pass rope_freq_base=0",
-            depth=2,
-        )
     if arguments["verbose"] and loaded.session:
         device = loaded.session.device()
         print(f"suri: {loaded.path} on {device}, n_ctx={loaded.context}", file=sys.stderr)

@@ -7,6 +7,19 @@ from enum import Enum, auto
 
 version: str
 
+class SamplerStep(Enum):
+    penalties = auto()
+    dry = auto()
+    top_n_sigma = auto()
+    top_k = auto()
+    top_a = auto()
+    tail_free = auto()
+    typical = auto()
+    top_p = auto()
+    min_p = auto()
+    xtc = auto()
+    temperature = auto()
+
 class SamplingOptions:
     temperature: float
     top_k: int
@@ -23,6 +36,10 @@ class SamplingOptions:
     mirostat_eta: float
     logit_bias: list[tuple[int, float]]
     seed: int | None
+    order: list[SamplerStep] | None
+
+class SamplingDefaults:
+    def over(self, usual: SamplingOptions, /) -> SamplingOptions: ...
 
 class Request:
     prompt: list[int]
@@ -74,6 +91,7 @@ class Embedding:
     values: bytes  # float32
     width: int
     tokens: int
+    truncated: bool
 
 class ToolCall:
     def __init__(self, id: str, name: str, arguments: str, /) -> None: ...
@@ -149,7 +167,7 @@ class Loading:
 def has_device(name: str) -> bool: ...
 def inspect(
     source: bytes, options: LoadOptions, loading: Loading, /
-) -> tuple[bytes, dict[str, str]]: ...
+) -> tuple[bytes, dict[str, str], SamplingDefaults]: ...
 
 class Vocabulary:
     size: int
@@ -191,7 +209,13 @@ class Call:
     def __init__(self, session: Session, /) -> None: ...
     def generate(self, requests: Sequence[Request], steered: bool, /) -> None: ...
     def embed(
-        self, texts: Sequence[str], pooling: Pooling, normalize: bool, truncate: bool, /
+        self,
+        texts: Sequence[str],
+        pooling: Pooling,
+        normalize: bool,
+        truncate: bool,
+        prompt_name: str | None,
+        /,
     ) -> None: ...
     def await_updates(self, or_question: bool, /) -> list[tuple[int, Update]]: ...
     def await_embeddings(self) -> list[Embedding] | None: ...

@@ -7,10 +7,12 @@ from typing import Any
 from . import _checks, _native
 from ._grammar import LlamaGrammar
 
-# A method's arguments by name. One that is absent or None has the library's default.
+# A method's arguments by name. One that is absent or None was left out.
 Arguments = Mapping[str, Any]
 
 LLAMA_DEFAULT_SEED = 0xFFFFFFFF
+
+_Step = _native.SamplerStep
 
 # The field of SamplingOptions for each argument.
 _NUMBERS = {
@@ -27,6 +29,21 @@ _NUMBERS = {
     "mirostat_eta": "mirostat_eta",
 }
 _INTEGERS = {"top_k": "top_k", "mirostat_mode": "mirostat", "last_n_tokens_size": "repeat_last_n"}
+# The sampler that must run for each argument to have its effect.
+_STEPS = {
+    "temperature": _Step.temperature,
+    "temp": _Step.temperature,
+    "top_k": _Step.top_k,
+    "top_p": _Step.top_p,
+    "min_p": _Step.min_p,
+    "typical_p": _Step.typical,
+    "tfs_z": _Step.tail_free,
+    "repeat_penalty": _Step.penalties,
+    "frequency_penalty": _Step.penalties,
+    "presence_penalty": _Step.penalties,
+}
+# The keywords of a call that the constructor takes too.
+_PRESETS = {*_NUMBERS, "top_k", "mirostat_mode", "logit_bias", "stop", "grammar"}
 
 
 def read_seed(seed: Any) -> int | None:
@@ -63,18 +80,47 @@ def _stop_strings(given: Any) -> list[str]:
     return [_checks.text(*item) for item in _checks.items("stop", given)]
 
 
-def make_request(arguments: Arguments, vocabulary_size: int) -> _native.Request:
-    """Everything but the prompt, the length, the seed and the log-probabilities."""
-    request = _native.Request()
-    sampling = request.sampling
+def with_presets(arguments: Arguments, constructor: Arguments) -> Arguments:
+    """What a call leaves out takes the value that was given to the constructor, if any."""
+    presets = {"temp": constructor.get("temperature"), **constructor}
+    return {
+        name: presets.get(name) if value is None and name in _PRESETS else value
+        for name, value in arguments.items()
+    }
+
+
+def _read_sampling(
+    arguments: Arguments, recommended: _native.SamplingOptions
+) -> _native.SamplingOptions:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    sampling = recommended
+    # A file's own choice of samplers gives way where it would skip what the caller asks for.
+    needed = {step for name, step in _STEPS.items() if name in given}
+    if sampling.order is not None and not needed <= set(sampling.order):
+        sampling.order = None
+    if needed - {_Step.temperature}:
+        sampling.mirostat = 0
     for fields, check in ((_NUMBERS, _checks.number), (_INTEGERS, _checks.integer)):
         for name, field in fields.items():
-            if arguments.get(name) is not None:
-                setattr(sampling, field, check(name, arguments[name]))
-    if -float("inf") < sampling.temperature < 0:
+            if name in given:
+                setattr(sampling, field, check(name, given[name]))
+    if -float("inf") < sampling.temperature < 0 and _Step.temperature in needed:
         # llama-cpp-python's way to ask for the model's own distribution.
-        sampling.temperature = sampling.top_p = sampling.typical_p = sampling.tail_free = 1
-        sampling.top_k = sampling.mirostat = sampling.min_p = 0
+        sampling.temperature, sampling.mirostat, sampling.order = 1, 0, [_Step.penalties]
+    penalties = (sampling.repeat_penalty - 1, sampling.frequency_penalty, sampling.presence_penalty)
+    if any(penalties) and not given.get("penalize_nl", True):
+        raise ValueError("suri does not support penalize_nl=False together with a penalty")
+    return sampling
+
+
+def make_request(
+    arguments: Arguments, recommended: _native.SamplingOptions, vocabulary_size: int
+) -> _native.Request:
+    """Everything but the prompt, the length, the seed and the log-probabilities. The arguments
+    that were given are written over `recommended`."""
+    request = _native.Request()
+    request.sampling = _read_sampling(arguments, recommended)
+    sampling = request.sampling
     if arguments.get("logit_bias") is not None:
         sampling.logit_bias = _logit_bias(arguments["logit_bias"], vocabulary_size)
     request.stop = _stop_strings(arguments.get("stop"))

@@ -19,20 +19,20 @@ ChatCompletionTool = Mapping[str, Any]
 
 
 class SamplingArguments(TypedDict, total=False):
-    temperature: float
-    top_p: float
-    top_k: int
-    min_p: float
-    typical_p: float
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    typical_p: float | None
     stop: str | Sequence[str] | None
     seed: int | None
-    presence_penalty: float
-    frequency_penalty: float
-    repeat_penalty: float
-    tfs_z: float
-    mirostat_mode: int
-    mirostat_tau: float
-    mirostat_eta: float
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    repeat_penalty: float | None
+    tfs_z: float | None
+    mirostat_mode: int | None
+    mirostat_tau: float | None
+    mirostat_eta: float | None
     model: str | None
     logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None
     grammar: LlamaGrammar | None

@@ -158,10 +158,11 @@ def embed(
     pooling: _native.Pooling,
     normalize: bool,
     truncate: bool,
+    prompt_name: str | None,
 ) -> list[_native.Embedding]:
     call = _native.Call(session)
     try:
-        in_background(lambda: call.embed(texts, pooling, normalize, truncate))
+        in_background(lambda: call.embed(texts, pooling, normalize, truncate, prompt_name))
         while (embeddings := _wait(session, call.await_embeddings)) is None:
             pass
         return embeddings

@@ -2,7 +2,7 @@
 
 import threading
 
-from harness import wait_until
+from harness import tokens, wait_until
 
 TEA = (b"Tea", b" is", b" caf\xc3", b"\xa9", b" hot", b"!")
 TEA_TEXT = "Tea is café hot!"
@@ -19,6 +19,12 @@ def text_of(result):
     """Of a completion, or of a stream of them."""
     chunks = [result] if isinstance(result, dict) else result
     return "".join(chunk["choices"][0]["text"] for chunk in chunks)
+
+
+def logits_of(llm):
+    llm.reset()
+    llm.eval(tokens(20))
+    return llm.eval_logits
 
 
 def activity(llm):

@@ -1,6 +1,8 @@
 """Chat completions, and LangChain."""
 
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import jsonschema
 import numpy as np
 import pytest
 from protocol_cases import AGENT_TURN, BREW, CALLS, HALF_A_CALL, HISTORY, QUESTION, TEMPLATE, TOOLS
-from python_cases import BOS, EOS, TEA, TEA_TEXT
+from python_cases import BOS, EOS, TEA, TEA_TEXT, logits_of
 
 import suri
 from harness import sentence
@@ -16,6 +18,22 @@ from harness import sentence
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples/chat.py"
+# A system message S, then the turns A, B and C.
+FORMATS = {
+    "{{ messages[-1].content }}": "C",
+    "gemma": "<start_of_turn>user\nS\n\nA<end_of_turn>\n<start_of_turn>model\nB<end_of_turn>\n"
+    "<start_of_turn>user\nC<end_of_turn>\n<start_of_turn>model\n",
+    "llama-3": "<|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|>"
+    "<|start_header_id|>user<|end_header_id|>\n\nA<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\nB<|eot_id|>"
+    "<|start_header_id|>user<|end_header_id|>\n\nC<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\n",
+    "mistral-instruct": "[INST] S\n\nA [/INST]B</s>[INST] C [/INST]",
+    "qwen": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant"
+    "\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n",
+    "zephyr": "<|system|>\nS</s>\n<|user|>\nA</s>\n<|assistant|>\nB</s>\n<|user|>\nC</s>\n"
+    "<|assistant|>\n",
+}
 
 
 def message_of(result):
@@ -126,13 +144,43 @@ def test_chat_formats(load, model):
     parts = [{"role": "user", "content": [{"type": "text", "text": text} for text in "ab"]}]
     llm = load(model(), kv_overrides=own)
     assert prompt_of(llm, parts, chat_template_kwargs={"mark": "!"}) == "a\nb!"
-    with pytest.warns(RuntimeWarning, match="chat_format 'vicuna'"):
-        assert prompt_of(load(model(), kv_overrides=own, chat_format="vicuna"), QUESTION) == "Tea?"
     with_bos = own | {"tokenizer.ggml.add_bos_token": True}
     chatml = load(model(), kv_overrides=with_bos, chat_format="chatml")
     expected = "<|endoftext|><|im_start|>user\nTea?<|im_end|>\n<|im_start|>assistant\n"
     assert prompt_of(chatml, QUESTION) == expected
     assert chatml.metadata["tokenizer.chat_template"] == own["tokenizer.chat_template"]
+
+
+def test_chat_format_can_be_set_later(load, model, tmp_path):
+    path = shutil.copy(model(), tmp_path)
+    llm = load(path)
+    own = prompt_of(llm, QUESTION)
+    turns = {"S": "system", "A": "user", "B": "assistant", "C": "user"}
+    messages = [{"role": role, "content": text} for text, role in turns.items()]
+    for name, expected in FORMATS.items():
+        llm.chat_format = name
+        assert (llm.chat_format, prompt_of(llm, messages)) == (name, expected)
+    llm.chat_format = None
+    assert prompt_of(llm, QUESTION) == own
+    os.replace(shutil.copy(model("nomic-embed"), tmp_path), path)
+    with pytest.raises(ValueError, match="has changed"):
+        llm.chat_format = "chatml"
+
+
+def test_a_formats_end_of_turn_ends_the_reply(load, script_file):
+    llm = load(script_file(b"Tea", b"<end_of", b"_turn>", b"!"), chat_format="gemma")
+    assert message_of(llm.create_chat_completion(QUESTION))["content"] == "Tea"
+
+
+def test_neither_of_two_overlapping_keywords_is_dropped(llm):
+    first, second = TOOLS
+    both = prompt_of(llm, QUESTION, tools=[first], functions=[second])
+    assert both == prompt_of(llm, QUESTION, tools=TOOLS)
+    with pytest.raises(ValueError, match="tool_choice and function_call"):
+        prompt_of(llm, QUESTION, tools=TOOLS, tool_choice="required", function_call="none")
+    grammar = suri.LlamaGrammar.from_string('root ::= "a"')
+    with pytest.raises(ValueError, match="grammar and response_format"):
+        prompt_of(llm, QUESTION, grammar=grammar, response_format={"type": "json_object"})
 
 
 @pytest.mark.filterwarnings("error")
@@ -148,8 +196,8 @@ def test_the_llama_2_format(load, model):
     assert prompt_of(llm, messages[-1:]) == last
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_langchain(monkeypatch, model, script_file):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::RuntimeWarning")
+def test_langchain(monkeypatch, llm, model, script_file):
     monkeypatch.setitem(sys.modules, "llama_cpp", suri)
     # Otherwise LangChain spends seconds on importing it, for a tokenizer that is not used.
     monkeypatch.setitem(sys.modules, "transformers", None)
@@ -158,12 +206,14 @@ def test_langchain(monkeypatch, model, script_file):
     from langchain_community.llms import LlamaCpp
 
     usual = {"verbose": False, "n_threads": 1, "n_gpu_layers": 0}
+    for wrapper in (LlamaCpp, ChatLlamaCpp):
+        wrapped = wrapper(**usual, model_path=str(model())).client
+        assert (wrapped.n_ctx(), logits_of(wrapped)) == (llm.n_ctx(), logits_of(llm))
+
     tea = usual | {"model_path": str(script_file(*TEA))}
-    with pytest.warns(RuntimeWarning, match="pass rope_freq_base=0"):
-        llm = LlamaCpp(**tea)
+    llm = LlamaCpp(**tea)
     assert llm.invoke("Q") == TEA_TEXT and llm.get_num_tokens("Q") == 1
     assert list(llm.stream("Q", stop=["caf"])) == ["Tea", " is", " ", ""]
-    tea["rope_freq_base"] = 0
     assert LlamaCpp(**tea, streaming=False).batch(["Q", "R"]) == [TEA_TEXT] * 2
     assert LlamaCpp(**tea, grammar='root ::= "Coffee"').invoke("Q") == "Coffee"
 
@@ -173,7 +223,7 @@ def test_langchain(monkeypatch, model, script_file):
     jsonschema.validate(call["args"], BREW)
 
     embedder = LlamaCppEmbeddings(**usual, model_path=str(model("nomic-embed")))
-    texts = [sentence(5), sentence(9)]
+    texts = [sentence(5), sentence(600)]
     assert np.array_equal(embedder.embed_documents(texts)[1], embedder.embed_query(texts[1]))
 
 

@@ -182,6 +182,10 @@ def test_suffix(load, llm, model, tmp_path):
     coder, prompts = load(with_fim_tokens(model(), tmp_path / "fim.gguf")), []
     coder("a", "b", stopping_criteria=lambda ids, _: prompts.append(ids) or True)
     assert coder.detokenize(prompts[0], special=True).decode().endswith("{}a{}b{}".format(*FIM))
+    coder.spm_infill = True
+    coder("a", "b", stopping_criteria=lambda ids, _: prompts.append(ids) or True)
+    usual, suffix_first = (coder.detokenize(ids, special=True).decode() for ids in prompts)
+    assert suffix_first == usual.replace("{}a{}b".format(*FIM), "{1}b{0}a".format(*FIM))
     with pytest.raises(ValueError, match="fill"):
         llm("a", "b")
 
