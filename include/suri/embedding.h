@@ -43,7 +43,7 @@ struct RerankRequest {
 
 struct Embedding {
   /// One vector of `width` numbers, or with `Pooling::none` one for each token. From a reranker,
-  /// the logits of its classes; the first is the document's score.
+  /// the document's score alone: the log-odds that it is relevant.
   std::vector<float> values;
   int width = 0;
   /// After any truncation.

@@ -5,7 +5,7 @@
 
 namespace suri {
 
-/// Reads the "general.sampling.*" keys. Throws for one whose value no sampler could use.
+/// Reads the "general.sampling.*" keys. Throws for one that is unknown or out of range.
 SamplingDefaults read_sampling_defaults(const Metadata& metadata);
 
 }  // namespace suri

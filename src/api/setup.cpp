@@ -60,15 +60,14 @@ Setup::Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_fil
     draft_network =
         network_of(*draft_file, {request().context, wanted.key_type, wanted.value_type});
   }
-  if (options.context <= network.context) return;
-  if (network.has_learned_positions) {
+  if (options.context > network.context && network.has_fixed_context) {
     warn("the model has only {} positions, so that is the context, not {}", network.context,
          options.context);
-  } else {
+  } else if (options.context > network.default_context) {
     warn(
         "the context of {} is longer than the {} that the model was trained for; quality may "
         "suffer",
-        options.context, network.context);
+        options.context, network.default_context);
   }
 }
 
@@ -79,8 +78,8 @@ std::vector<const Program*> Setup::programs() const {
 }
 
 PlanRequest Setup::request() const {
-  const int context = options_.context > 0 ? options_.context : network.context;
-  return {.context = network.has_learned_positions ? std::min(context, network.context) : context,
+  const int context = options_.context > 0 ? options_.context : network.default_context;
+  return {.context = network.has_fixed_context ? std::min(context, network.context) : context,
           .may_shrink = options_.context == 0,
           .causal = network.causal,
           .cache_tokens = options_.cache_tokens,

@@ -6,6 +6,9 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "formats/own_keys.h"
+#include "models/labels.h"
+#include "models/unread_keys.h"
 
 namespace suri::models {
 
@@ -14,6 +17,7 @@ Builder::Builder(const Gguf& file, std::string_view architecture, const NetworkO
       options(options),
       width(keys.size("embedding_length")),
       layers(keys.size("block_count")),
+      metadata_(file.metadata),
       tensors_(file) {
   network_.context = keys.size("context_length");
   if (!keys.flag("attention.causal", true)) make_encoder();
@@ -22,12 +26,28 @@ Builder::Builder(const Gguf& file, std::string_view architecture, const NetworkO
 void Builder::use_layer_norms() { norm_kind_ = Normalizer::Kind::layer; }
 
 void Builder::make_encoder() {
+  if (keys.flag("attention.causal", false)) {
+    fail("the key {} is true, but this architecture attends both ways",
+         keys.name("attention.causal"));
+  }
   network_.causal = false;
   network_.pooling = Pooling::mean;
 }
 
 Network Builder::finish() {
   tensors_.review_leftovers();
+  if (const int out = keys.count("embedding_length_out"); out != 0 && out != width) {
+    fail("the key {} asks for a projection after pooling, which is not supported",
+         keys.name("embedding_length_out"));
+  }
+  read_pooling();
+  read_context_limits();
+  network_.prompts = EmbeddingPrompts(metadata_);
+  review_unread_keys(metadata_, keys);
+  return std::move(network_);
+}
+
+void Builder::read_pooling() {
   // A file that says "none" only lacks the information: its vectors are asked for pooled all the
   // same.
   constexpr std::array kPoolings = {Pooling::mean, Pooling::cls, Pooling::last, Pooling::cls};
@@ -37,7 +57,17 @@ Network Builder::finish() {
   if (pooling > 0) network_.pooling = kPoolings.at(pooling - 1);
   // In a decoder the first token sees nothing else; its rerankers read the last.
   if (network_.causal && pooling == kPoolings.size()) network_.pooling = Pooling::last;
-  return std::move(network_);
+}
+
+void Builder::read_context_limits() {
+  const int64_t usual = metadata_.integer(own_key::kDefaultContext).value_or(network_.context);
+  if (usual < 1) fail("the key {} is {}, but should be above 0", own_key::kDefaultContext, usual);
+  network_.default_context = static_cast<int>(std::min<int64_t>(usual, network_.context));
+  const bool is_rescaled =
+      options.rope_base > 0 || options.rope_scale > 0 || !options.rope_scaling.empty();
+  network_.has_fixed_context =
+      network_.has_learned_positions ||
+      (metadata_.flag(own_key::kFixedContext).value_or(false) && !is_rescaled);
 }
 
 std::string Builder::full_name(std::string_view tensor, std::string_view suffix) const {
@@ -116,6 +146,14 @@ Heads Builder::heads() const {
          keys.name("attention.value_length"));
   }
   return heads;
+}
+
+int Builder::window(int layer, int default_window, int default_period) const {
+  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
+  const int size = keys.count("attention.sliding_window", default_window);
+  if (const auto listed = keys.layer_entry(kPattern, layer)) return *listed != 0 ? size : 0;
+  const int period = keys.count(kPattern, default_period);
+  return period == 0 || (layer + 1) % period != 0 ? size : 0;
 }
 
 RotationId Builder::add(Rotation rotation) {
@@ -215,10 +253,13 @@ ValueId Builder::attention(ValueId in, const AttentionOptions& attention, Then t
     store.query_norm = normalizer("attn_q_norm", sizes.size);
     store.key_norm = normalizer("attn_k_norm", sizes.size);
   }
+  const float scale =
+      attention.scale > 0
+          ? attention.scale
+          : keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(sizes.size)));
   const Attention mix{.queries = store.out,
                       .state = store.state,
-                      .scale = attention.scale > 0 ? attention.scale
-                                                   : 1 / std::sqrt(static_cast<float>(sizes.size)),
+                      .scale = scale,
                       .soft_cap = attention.soft_cap,
                       .causal = network_.causal,
                       .window = window,
@@ -269,8 +310,10 @@ ValueId Builder::experts(ValueId in, Activation activation, const Then& then) {
     residual = dense_feed_forward("_shexp", in, keys.size("expert_shared_feed_forward_length"),
                                   activation, then);
   }
-  const Route route{linear("ffn_gate_inp", in, count), keys.flag("expert_weights_norm", true),
-                    value_like(in, used), value_like(in, used)};
+  // The second key is Ollama's.
+  const bool normalizes = keys.flag("expert_weights_norm", keys.flag("norm_top_k_prob", true));
+  const Route route{linear("ffn_gate_inp", in, count), normalizes, value_like(in, used),
+                    value_like(in, used)};
   const WeightId gate = weight("ffn_gate_exps", count, Tensors::kAny, width);
   const int hidden = network_.program.weights[gate].rows;
   const Experts mix{in,
@@ -290,7 +333,10 @@ ValueId Builder::experts(ValueId in, Activation activation, const Then& then) {
 
 void Builder::predict_tokens(ValueId hidden, const Then& then) {
   network_.program.hidden = hidden;
-  if (!network_.causal) return;
+  if (!network_.causal) {  // it cannot generate
+    for (const char* suffix : {"weight", "bias"}) tensors_.skip(full_name("output", suffix));
+    return;
+  }
   Affine output =
       has("output") ? affine("output", network_.vocabulary, width) : Affine{token_table_};
   network_.program.logits =
@@ -303,7 +349,9 @@ void Builder::classify(ValueId hidden) {
   if (!has("cls.output")) return;
   ValueId x = narrow(hidden, RowSet::scored);
   if (has("cls")) x = linear("cls", x, width, {.activation = Activation::tanh});
-  network_.program.logits = linear("cls.output", x, Tensors::kAny);
+  const ValueId logits = linear("cls.output", x, Tensors::kAny);
+  network_.program.logits = logits;
+  network_.relevant_class = find_relevant_class(metadata_, keys, width_of(logits));
   network_.head = Network::Head::classes;
 }
 

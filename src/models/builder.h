@@ -21,7 +21,7 @@ struct AttentionOptions {
   std::optional<RotationId> rotation;
   /// Each head of the queries and keys is normalised, if the layer has tensors for that.
   bool head_norms = false;
-  /// Zero is one over the root of the head size.
+  /// Zero is the file's scale, or else one over the root of the head size.
   float scale = 0;
   float soft_cap = 0;
   int window = 0;
@@ -64,6 +64,9 @@ class Builder {
   bool has(std::string_view tensor) const { return tensors_.has(full_name(tensor, "weight")); }
   std::vector<float> optional_numbers(std::string_view tensor, int size);
   Heads heads() const;
+  /// How many positions a layer sees, or zero for all. One layer in each period sees all; with a
+  /// period of zero, none does.
+  int window(int layer, int default_window = 0, int default_period = 0) const;
   int context() const { return network_.context; }
   RotationId add(Rotation rotation);
 
@@ -84,10 +87,12 @@ class Builder {
   /// Makes `hidden` the result, with a classifier if the file has one.
   void classify(ValueId hidden);
 
-  /// Checks for leftover tensors and gives up the network.
+  /// Checks for leftover tensors and keys, and gives up the network.
   Network finish();
 
  private:
+  void read_pooling();
+  void read_context_limits();
   std::string full_name(std::string_view tensor, std::string_view suffix) const;
   void emit(std::string_view name, Operation operation);
   ValueId value_like(ValueId other, int channels);
@@ -104,6 +109,7 @@ class Builder {
                              const Then& then);
   ValueId experts(ValueId in, Activation activation, const Then& then);
 
+  const Metadata& metadata_;
   Tensors tensors_;
   Network network_;
   Normalizer::Kind norm_kind_ = Normalizer::Kind::rms;

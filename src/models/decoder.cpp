@@ -4,8 +4,10 @@ namespace suri::models {
 
 void build(Builder& model, const Decoder& decoder) {
   ValueId x = model.embed(decoder.embedding_scale, decoder.learned_positions);
-  model.for_layers([&](int /*layer*/) {
-    x = model.attention(model.norm("attn_norm", x), decoder.attention,
+  model.for_layers([&](int layer) {
+    AttentionOptions attention = decoder.attention;
+    attention.window = model.window(layer);
+    x = model.attention(model.norm("attn_norm", x), attention,
                         {.scale = decoder.residual_scale, .residual = x});
     x = model.feed_forward(model.norm("ffn_norm", x), decoder.activation,
                            {.scale = decoder.residual_scale, .residual = x});

@@ -8,6 +8,7 @@ namespace suri::models {
 struct Decoder {
   float embedding_scale = 1;
   bool learned_positions = false;
+  /// Each layer's window comes from the file.
   AttentionOptions attention;
   Activation activation = Activation::silu;
   /// Multiplies each block's output before it is added to the stream.

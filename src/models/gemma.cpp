@@ -20,30 +20,22 @@ struct Gemma {
   RotationId window_rotation;
 };
 
-bool has_window(const Builder& model, int layer, int default_period) {
-  constexpr std::string_view kPattern = "attention.sliding_window_pattern";
-  if (const auto listed = model.keys.layer_entry(kPattern, layer)) return *listed != 0;
-  const int period = model.keys.count(kPattern, default_period);
-  return period == 0 || (layer + 1) % period != 0;
-}
-
 void build(Builder& model, const Gemma& gemma) {
   const Keys& keys = model.keys;
   const Heads heads = model.heads();
   const int scalar = model.layers == gemma.layers_of_27b ? model.width / heads.queries : heads.size;
   const float scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(scalar)));
   const float score_cap = keys.positive("attn_logit_softcapping", gemma.score_cap);
-  const int window = keys.count("attention.sliding_window", gemma.default_window);
 
   ValueId x = model.embed(std::sqrt(static_cast<float>(model.width)));
   model.for_layers([&](int layer) {
-    const bool windowed = window > 0 && has_window(model, layer, gemma.period);
+    const int window = model.window(layer, gemma.default_window, gemma.period);
     const AttentionOptions attention{
-        .rotation = windowed ? gemma.window_rotation : gemma.global_rotation,
+        .rotation = window > 0 ? gemma.window_rotation : gemma.global_rotation,
         .head_norms = true,
         .scale = scale,
         .soft_cap = score_cap,
-        .window = windowed ? window : 0};
+        .window = window};
     const ValueId attended = model.attention(model.norm("attn_norm", x), attention, {});
     x = model.norm("post_attention_norm", attended, x);
     const ValueId fed = model.feed_forward(model.norm("ffn_norm", x), Activation::gelu_tanh, {});
@@ -82,10 +74,11 @@ void gemma3(Builder& model) {
                                 is_ollamas && model.layers > kLayersOf1b ? 8.0F : 1.0F};
   const float window_base =
       keys.positive("rope.freq_base_swa", keys.positive("rope.local.freq_base", 1e4F));
+  const float stated_cap = keys.positive("final_logit_softcapping", 0);
   model.default_epsilon = 1e-6F;
   build(model, {.period = 6,
                 .layers_of_27b = 62,
-                .logit_cap = is_ollamas ? 0 : keys.positive("final_logit_softcapping", 0),
+                .logit_cap = is_ollamas ? 0 : stated_cap,
                 .global_rotation = model.add(scaled_rotation(model, kPairing, {}, global)),
                 .window_rotation = model.add(plain_rotation(model, kPairing, window_base))});
 }

@@ -9,7 +9,6 @@ namespace suri::models {
 void granite(Builder& model) {
   const Keys& keys = model.keys;
   Decoder decoder{.embedding_scale = keys.positive("embedding_scale", 1),
-                  .attention = {.scale = keys.positive("attention.scale", 0)},
                   .residual_scale = keys.positive("residual_scale", 1),
                   .logit_scale = 1 / keys.positive("logit_scale", 1)};
   // Granite's files use this key to say whether positions are encoded at all.

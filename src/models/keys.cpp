@@ -19,17 +19,17 @@ int Keys::within(std::string_view key, std::optional<int64_t> value, std::option
 }
 
 int Keys::size(std::string_view key, std::optional<int> fallback) const {
-  return within(key, metadata_.integer(name(key)), fallback, 1);
+  return within(key, metadata_.integer(reading(key)), fallback, 1);
 }
 
 int Keys::count(std::string_view key, int fallback) const {
-  return within(key, metadata_.integer(name(key)), fallback, 0);
+  return within(key, metadata_.integer(reading(key)), fallback, 0);
 }
 
 std::optional<int64_t> Keys::layer_entry(std::string_view key, int layer) const {
-  if (!metadata_.is_array(name(key))) return std::nullopt;
+  if (!metadata_.is_array(reading(key))) return std::nullopt;
   const std::vector<int64_t> entries =
-      metadata_.integers(name(key)).value_or(std::vector<int64_t>{});
+      metadata_.integers(reading(key)).value_or(std::vector<int64_t>{});
   if (layer >= std::ssize(entries)) {
     fail("the key {} has {} entries, which leaves none for layer {}", name(key), entries.size(),
          layer);
@@ -43,7 +43,7 @@ int Keys::layer_size(std::string_view key, int layer, std::optional<int> fallbac
 }
 
 float Keys::positive(std::string_view key, std::optional<float> fallback) const {
-  const std::optional<double> value = metadata_.real(name(key));
+  const std::optional<double> value = metadata_.real(reading(key));
   if (fallback && value.value_or(0) == 0) return *fallback;
   if (!value) fail("the key {} is missing", name(key));
   const auto narrow = static_cast<float>(*value);
@@ -54,11 +54,15 @@ float Keys::positive(std::string_view key, std::optional<float> fallback) const 
 }
 
 bool Keys::flag(std::string_view key, bool fallback) const {
-  return metadata_.flag(name(key)).value_or(fallback);
+  return metadata_.flag(reading(key)).value_or(fallback);
 }
 
 std::string_view Keys::text(std::string_view key, std::string_view fallback) const {
-  return metadata_.text(name(key)).value_or(fallback);
+  return metadata_.text(reading(key)).value_or(fallback);
+}
+
+std::vector<std::string_view> Keys::texts(std::string_view key) const {
+  return metadata_.texts(reading(key)).value_or(std::vector<std::string_view>());
 }
 
 }  // namespace suri::models

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,7 @@
 namespace suri::models {
 
 /// An architecture's hyperparameters, named without its prefix. A key that is out of range, or is
-/// missing and has no fallback, is an error that names it.
+/// missing and has no fallback, is an error that names it. It knows which keys were asked for.
 class Keys {
  public:
   /// Above any real size, and low enough that sums of sizes stay within an int.
@@ -33,13 +34,21 @@ class Keys {
   std::string_view text(std::string_view key, std::string_view fallback) const;
   /// The layer's entry if the key holds an array, and otherwise nothing.
   std::optional<int64_t> layer_entry(std::string_view key, int layer) const;
+  /// Empty if the key is missing.
+  std::vector<std::string_view> texts(std::string_view key) const;
+
+  /// Takes the key with its prefix.
+  bool was_read(std::string_view full_name) const { return read_.contains(full_name); }
 
  private:
+  /// Gives the key's full name, and notes that it was read.
+  const std::string& reading(std::string_view key) const { return *read_.insert(name(key)).first; }
   int within(std::string_view key, std::optional<int64_t> value, std::optional<int> fallback,
              int least) const;
 
   const Metadata& metadata_;
   std::string prefix_;
+  mutable std::set<std::string, std::less<>> read_;
 };
 
 }  // namespace suri::models

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/gguf.h"
+#include "models/prompts.h"
 #include "program/program.h"
 #include "suri/embedding.h"
 
@@ -22,6 +23,13 @@ struct Network {
   /// The context that the model was trained for. Learned positions cannot go beyond it.
   int context = 0;
   bool has_learned_positions = false;
+  /// No longer context can be had, whatever the options ask.
+  bool has_fixed_context = false;
+  /// What to use where the options state none: `context`, or less if the publisher says so.
+  int default_context = 0;
+  EmbeddingPrompts prompts;
+  /// Of a classifier, the class that says that a document is relevant, if its labels tell.
+  std::optional<int> relevant_class;
 };
 
 struct NetworkOptions {

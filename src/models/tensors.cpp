@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/bytes.h"
 #include "models/keys.h"
 
 namespace suri::models {
@@ -25,6 +26,12 @@ bool is_for_images_or_sound(std::string_view name) {
   constexpr std::array kPrefixes = {"v.", "a.", "mm.", "vision_", "multi_modal_", "resampler."};
   return std::any_of(kPrefixes.begin(), kPrefixes.end(),
                      [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+std::string_view complaint_about(std::string_view leftover) {
+  if (leftover.starts_with("dense")) return "is a projection after pooling, which is not supported";
+  if (leftover.starts_with("cls.")) return "belongs to a kind of classifier that is not supported";
+  return "has no place in this architecture";
 }
 
 }  // namespace
@@ -68,22 +75,15 @@ std::vector<float> Tensors::optional_numbers(const std::string& name, int size) 
 
 void Tensors::review_leftovers() const {
   int other_media = 0;
-  std::vector<std::string_view> unknown;
   for (const Tensor& tensor : file_.tensors) {
     if (taken_.contains(&tensor)) continue;
-    if (tensor.name.starts_with("blk.")) {
-      fail("the tensor {} has no place in this architecture's layers", tensor.name);
+    if (!is_for_images_or_sound(tensor.name)) {
+      fail("the tensor {} {}", printable(abridged(tensor.name)), complaint_about(tensor.name));
     }
-    if (is_for_images_or_sound(tensor.name)) {
-      ++other_media;
-    } else {
-      unknown.push_back(tensor.name);
-    }
+    ++other_media;
   }
   if (other_media > 0)
     warn("skipping {} vision or audio tensors: only text is supported", other_media);
-  if (!unknown.empty())
-    warn("skipping {} unused tensors, such as {}", unknown.size(), unknown.front());
 }
 
 }  // namespace suri::models

@@ -26,8 +26,11 @@ class Tensors {
   /// Empty if there is no such tensor.
   std::vector<float> optional_numbers(const std::string& name, int size);
 
-  /// Throws for a tensor in a text layer that was not taken, since the model would then compute
-  /// something else than it should. Others are skipped with a notice.
+  /// Passes over a tensor, if there is one, that no result needs.
+  void skip(const std::string& name) { taken_.insert(file_.find(name)); }
+
+  /// Throws for a tensor that was neither taken nor skipped, since the model would then compute
+  /// something else than it should. Those for images and sound are skipped with a notice.
   void review_leftovers() const;
 
  private:

@@ -15,8 +15,8 @@ TOLERANCE = 0.02
 
 @pytest.fixture
 def converted(suri, tmp_path):
-    def convert(name):
-        reference = checkpoints.save_checkpoint(name, tmp_path / name)
+    def convert(name, **overrides):
+        reference = checkpoints.save_checkpoint(name, tmp_path / name, **overrides)
         suri("convert", tmp_path / name, tmp_path / "model.gguf", "--type", "F32")
         return reference, tmp_path / "model.gguf"
 
@@ -39,6 +39,17 @@ def test_longrope_uses_its_short_factors_in_a_short_context(converted, serve):
     reference, path = converted("phi3-longrope")
     truth = checkpoints.logprobs(reference, tokens(60))[-1]
     got = serve(path, "-c", 64).logprobs(tokens(60), 20)
+    assert max(abs(logprob - truth[token]) for token, logprob in got.items()) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("mistral", {}), ("qwen2", {"use_sliding_window": True, "max_window_layers": 1})],
+)
+def test_a_window_applies_in_a_context_longer_than_it(converted, serve, name, settings):
+    reference, path = converted(name, sliding_window=16, **settings)
+    truth = checkpoints.logprobs(reference, tokens(70))[-1]
+    got = serve(path, "-c", 256).logprobs(tokens(70), 20)
     assert max(abs(logprob - truth[token]) for token, logprob in got.items()) < TOLERANCE
 
 

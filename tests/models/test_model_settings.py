@@ -2,33 +2,11 @@
 
 import json
 
-import gguf
 import numpy as np
 import pytest
 
 import checkpoints
-from harness import rewrite, sentence, together, tokens
-
-
-def extended(source, target, keys=None, tensors=()):
-    """Copy a GGUF. `keys` are set, or dropped if None; each of `tensors` names a small new one."""
-    reader, keys = gguf.GGUFReader(source), keys or {}
-    writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
-    for key, field in reader.fields.items():
-        if key not in keys and not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types)
-    for key, value in keys.items():
-        if value is not None:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    for name in tensors:
-        writer.add_tensor(name, np.ones(32, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return target
+from harness import extended, rewrite, sentence, together, tokens
 
 
 def answer(suri, path, *flags, check=True):
@@ -37,17 +15,10 @@ def answer(suri, path, *flags, check=True):
 
 def test_vision_tensors_are_skipped_with_a_notice(suri, model, tmp_path):
     names = ["v.blk.0.attn_q.weight", "mm.mm_soft_emb_norm.weight"]
-    done = answer(suri, extended(model("gemma3-4b"), tmp_path / "both.gguf", tensors=names))
+    keys = {"gemma3.vision.block_count": 27, "gemma3.mm.tokens_per_image": 256}
+    done = answer(suri, extended(model("gemma3-4b"), tmp_path / "both.gguf", keys, names))
     assert "skipping 2 vision" in done.stderr
     assert done.stdout == answer(suri, model("gemma3-4b")).stdout
-
-
-def test_an_unknown_tensor_in_a_layer_is_named(suri, model, tmp_path):
-    path = extended(model(), tmp_path / "odd.gguf", tensors=["blk.1.ssm_a.weight"])
-    done = answer(suri, path, check=False)
-    assert done.returncode == 1
-    assert "odd.gguf" in done.stderr
-    assert "blk.1.ssm_a.weight" in done.stderr
 
 
 @pytest.mark.parametrize(
