@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/bytes.h"
+#include "suri/cancel.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/normalizer.h"
@@ -30,20 +32,44 @@ using namespace tokenizer;
 /// Encoders count a word's bytes in 32 bits.
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
 
+/// An encoder's first token is its CLS, for which some files give no BOS.
+std::optional<Token> read_opening(const Metadata& metadata, const Vocabulary& vocabulary,
+                                  Token usual) {
+  return vocabulary.read_id(metadata, key::kCls,
+                            vocabulary.read_id(metadata, key::kBos, usual).value_or(kNoToken));
+}
+
 /// BERT's [CLS] and [SEP] are not optional, whatever a file's flags say.
 Frame read_bert_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
   Frame frame{.pair_has_types = true};
-  frame.bos =
-      vocabulary.read_id(metadata, metadata.contains(key::kCls) ? key::kCls : key::kBos, 101);
+  frame.bos = read_opening(metadata, vocabulary, vocabulary.find_any("[CLS]", 101));
   frame.eos = vocabulary.read_id(metadata, key::kEos);
   frame.opening = frame.bos;
-  frame.closing = vocabulary.read_id(metadata, key::kSeparator, frame.eos.value_or(102));
+  frame.closing = vocabulary.read_id(metadata, key::kSeparator,
+                                     frame.eos.value_or(vocabulary.find_any("[SEP]", 102)));
   if (frame.closing) frame.separator = {*frame.closing};
   return frame;
 }
 
+/// RoBERTa's family wants <s> and </s>, but its older files lack the flags that say so.
+Frame read_roberta_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
+  Frame frame;
+  frame.bos = read_opening(metadata, vocabulary, vocabulary.find_any("<s>"));
+  const auto separator = vocabulary.read_id(metadata, key::kSeparator);
+  frame.eos =
+      vocabulary.read_id(metadata, key::kEos, separator.value_or(vocabulary.find_any("</s>")));
+  if (metadata.flag(key::kAddBos).value_or(true)) frame.opening = frame.bos;
+  if (metadata.flag(key::kAddEos).value_or(true)) frame.closing = frame.eos;
+  if (frame.closing) frame.separator = {*frame.closing};
+  // It both closes the first text and separates it from the second.
+  if (frame.eos && metadata.flag(key::kAddSeparator).value_or(frame.opening && frame.closing)) {
+    frame.separator.push_back(separator.value_or(*frame.eos));
+  }
+  return frame;
+}
+
 /// Where the file is silent, the defaults are llama.cpp's.
-Frame read_flagged_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
+Frame read_decoder_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
   const bool is_llama = vocabulary.kind() == Kind::sentence_piece;
   const bool is_t5 = vocabulary.kind() == Kind::unigram;
   const auto pre = find_pre_tokenizer(metadata.text(key::kPre).value_or(""));
@@ -54,18 +80,15 @@ Frame read_flagged_frame(const Metadata& metadata, const Vocabulary& vocabulary)
     frame.opening = frame.bos;
   }
   if (metadata.flag(key::kAddEos).value_or(is_t5)) frame.closing = frame.eos;
-  if (frame.closing) frame.separator = {*frame.closing};
-  // RoBERTa's family both closes the first text and separates it from the second.
-  const auto separator = vocabulary.read_id(metadata, key::kSeparator);
-  if (separator && metadata.flag(key::kAddSeparator).value_or(frame.opening && frame.closing)) {
-    frame.separator.push_back(*separator);
-  }
   return frame;
 }
 
 Frame read_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
+  const bool is_encoder =
+      metadata.text("general.architecture").value_or("").find("bert") != std::string_view::npos;
   Frame frame = vocabulary.kind() == Kind::word_piece ? read_bert_frame(metadata, vocabulary)
-                                                      : read_flagged_frame(metadata, vocabulary);
+                : is_encoder                          ? read_roberta_frame(metadata, vocabulary)
+                                                      : read_decoder_frame(metadata, vocabulary);
   if (metadata.contains(key::kPairSeparator)) {
     frame.separator = vocabulary.read_ids(metadata, key::kPairSeparator);
   }
@@ -79,6 +102,16 @@ std::vector<Token> read_suppressed_tokens(const Metadata& metadata, const Vocabu
   tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
   if (std::ssize(tokens) == vocabulary.size()) fail("{} names every token", key::kSuppressed);
   return tokens;
+}
+
+void refuse_unknown_keys(const Metadata& metadata) {
+  for (const std::string_view name : metadata.keys()) {
+    const auto is_its_family = [&](std::string_view family) { return name.starts_with(family); };
+    if (std::ranges::any_of(key::kClosedFamilies, is_its_family) &&
+        std::ranges::count(key::kOfClosedFamilies, name) == 0) {
+      fail("the key {} is not one that this version of suri knows", printable(abridged(name)));
+    }
+  }
 }
 
 std::unique_ptr<Encoder> make_encoder(const Metadata& metadata, const Vocabulary& vocabulary) {
@@ -97,7 +130,35 @@ struct Tokenizer::Parts {
         suppressed_tokens(read_suppressed_tokens(metadata, vocabulary)),
         added_tokens(metadata, vocabulary),
         normalizer(metadata, vocabulary.kind()),
-        encoder(make_encoder(metadata, vocabulary)) {}
+        encoder(make_encoder(metadata, vocabulary)),
+        normalized_tokens(metadata, vocabulary, [this](std::string_view text) {
+          return encoder->respelled(normalizer.respelled(text));
+        }) {
+    refuse_unknown_keys(metadata);
+  }
+
+  /// Appends the tokens of raw text that holds none of `added_tokens`.
+  void encode_plain(std::string_view text, bool starts_text, std::vector<Token>& tokens) const {
+    std::string respelled = normalizer.respelled(text);
+    if (normalized_tokens.empty())
+      return encode_respelled(std::move(respelled), starts_text, tokens);
+    respelled = encoder->respelled(std::move(respelled));
+    for (const Segment& segment : normalized_tokens.split(respelled, false, {})) {
+      encode_respelled(std::string(segment.text),
+                       starts_text && segment.text.data() == respelled.data(), tokens);
+      if (segment.token != kNoToken) tokens.push_back(segment.token);
+    }
+  }
+
+  void encode_respelled(std::string text, bool starts_text, std::vector<Token>& tokens) const {
+    CancelScope::check();
+    const std::string plain = normalizer.spaced(std::move(text), starts_text);
+    if (plain.size() > kMaxTextBytes) {
+      fail("a text of {} is too long to tokenize; the limit is {}", format_bytes(plain.size()),
+           format_bytes(kMaxTextBytes));
+    }
+    encoder->encode(plain, tokens);
+  }
 
   Vocabulary vocabulary;
   Frame frame;
@@ -106,6 +167,7 @@ struct Tokenizer::Parts {
   AddedTokens added_tokens;
   Normalizer normalizer;
   std::unique_ptr<Encoder> encoder;
+  AddedTokens normalized_tokens;
 };
 
 Tokenizer::Tokenizer(const Metadata& metadata) : parts_(std::make_unique<Parts>(metadata)) {}
@@ -128,13 +190,7 @@ std::vector<Token> Tokenizer::encode(std::string_view text, TokenizeOptions opti
                                      std::span<const ByteRange> literal) const {
   std::vector<Token> tokens;
   for (const Segment& segment : parts_->added_tokens.split(text, options.parse_special, literal)) {
-    const std::string plain =
-        parts_->normalizer.apply(segment.text, segment.text.data() == text.data());
-    if (plain.size() > kMaxTextBytes) {
-      fail("a text of {} is too long to tokenize; the limit is {}", format_bytes(plain.size()),
-           format_bytes(kMaxTextBytes));
-    }
-    parts_->encoder->encode(plain, tokens);
+    parts_->encode_plain(segment.text, segment.text.data() == text.data(), tokens);
     if (segment.token != kNoToken) tokens.push_back(segment.token);
   }
   if (options.add_special) {

@@ -42,7 +42,8 @@ class Tokenizer {
   int closing_token_count() const;
 
   /// No control token is matched where it would overlap one of the ascending `literal` ranges.
-  /// `add_special` never gives a second BOS to a text that begins with one.
+  /// `add_special` never gives a second BOS to a text that begins with one. A `CancelScope` can
+  /// stop it.
   std::vector<Token> encode(std::string_view text, TokenizeOptions options,
                             std::span<const ByteRange> literal = {}) const;
   /// Both texts, read literally, with the special tokens that the model wants around and between.

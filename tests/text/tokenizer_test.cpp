@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "support/repeated.h"
+#include "suri/cancel.h"
 #include "suri/error.h"
 #include "suri/log.h"
 #include "text/tokenizer/keys.h"
@@ -205,6 +206,48 @@ TEST(Tokenizer, AddsOneBosWhereTheKindWantsIt) {
               ElementsAre(1));
 }
 
+TEST(Tokenizer, FramesAnEncodersTextWhenItsFileHasNoFlags) {
+  const Builder tokens = sentence_piece_tokens();
+  for (const char* kind : {"t5", "llama"}) {
+    Metadata metadata = tokens.build(kind);
+    metadata.set_text("general.architecture", "bert");
+    EXPECT_THAT(Tokenizer(metadata).encode("", kAddAndParse), ElementsAre(1, 2));
+    EXPECT_THAT(Tokenizer(metadata).encode_pair("", "").tokens, ElementsAre(1, 2, 2, 2));
+    metadata.set_flag(key::kAddBos, false);
+    EXPECT_THAT(Tokenizer(metadata).encode("", kAddAndParse), ElementsAre(2));
+  }
+  Metadata roberta = byte_bpe("gpt-2");
+  roberta.set_text("general.architecture", "bert");
+  roberta.set_uint32(key::kEos, kEnd);
+  EXPECT_THAT(Tokenizer(roberta).encode("x", kAddAndParse), ElementsAre(kStart, 'x', kEnd));
+
+  Metadata bert = word_piece("a");
+  for (const auto key : {key::kBos, key::kEos, key::kCls, key::kSeparator}) bert.erase(key);
+  EXPECT_THAT(Tokenizer(bert).encode("a", kAddAndParse), ElementsAre(1, 3, 2));
+}
+
+TEST(Tokenizer, ListsEachSuppressedTokenOnceInOrder) {
+  Metadata metadata = byte_bpe();
+  EXPECT_THAT(Tokenizer(metadata).suppressed_tokens(), IsEmpty());
+  metadata.set_int32s(key::kSuppressed, Tokens{9, 4, 9});
+  EXPECT_THAT(Tokenizer(metadata).suppressed_tokens(), ElementsAre(4, 9));
+}
+
+TEST(Tokenizer, AsksWhetherToStopAllThroughALongText) {
+  const Builder pieces = sentence_piece_tokens();
+  for (const Metadata& metadata :
+       {byte_bpe("llama3"), pieces.build("llama"), pieces.build("t5"), word_piece("a")}) {
+    const Tokenizer tokenizer(metadata);
+    for (const char* unit : {"aa", "a "}) {
+      const std::string text = repeated(unit, 40'000);
+      // The search for added tokens alone asks four times.
+      int asked = 0;
+      const CancelScope scope([&] { return ++asked > 8; });
+      EXPECT_THROW(tokenizer.encode(text, {}), Cancelled);
+    }
+  }
+}
+
 TEST(Tokenizer, Phi3SwallowsWhitespaceAfterItsMarkers) {
   Builder builder = sentence_piece_tokens();
   while (builder.texts.size() < 32002) builder.add("", TokenType::unused);
@@ -222,8 +265,9 @@ TEST(Tokenizer, FindsEndTokensByIdAndByName) {
   });
   metadata.set_uint32(key::kEos, 'x');
   metadata.set_uint32(key::kEom, 'm');
+  metadata.set_int32s(key::kEosList, Tokens{'y'});
   const Tokenizer tokenizer(metadata);
-  EXPECT_THAT(tokenizer.end_tokens(), ElementsAre('m', 'x', kEnd, mistyped));
+  EXPECT_THAT(tokenizer.end_tokens(), ElementsAre('m', 'x', 'y', kEnd, mistyped));
   EXPECT_EQ(tokenizer.piece(mistyped, false), "");
   EXPECT_EQ(tokenizer.piece(mistyped, true), "<|eot_id|>");
   EXPECT_THROW(tokenizer.piece(tokenizer.size(), true), Error);
@@ -259,8 +303,8 @@ TEST(Tokenizer, WarnsOnceOfWhatItMustGuessOrDrop) {
   EXPECT_THAT(warnings_of(lacking(0xFF)), IsEmpty());
   EXPECT_THAT(warnings_of(lacking('\n')), ElementsAre(HasSubstr("newline")));
   EXPECT_THAT(Tokenizer(lacking('\n')).encode("x\n\ny", {}), ElementsAre('x', 'y'));
-  Metadata metadata = byte_bpe("novel");
-  EXPECT_THAT(warnings_of(metadata), ElementsAre(HasSubstr("'novel'")));
+  Metadata metadata = byte_bpe("default");
+  EXPECT_THAT(warnings_of(metadata), IsEmpty());
   metadata.erase(key::kPre);
   EXPECT_THAT(warnings_of(metadata), ElementsAre(HasSubstr("missing")));
 }
@@ -285,6 +329,10 @@ TEST(Tokenizer, NamesTheKeyThatIsWrong) {
   expect_named(llama, key::kWhitespace, &Metadata::set_text, "squash");
   expect_named(llama, key::kCharacterMap, &Metadata::set_bytes,
                std::vector<uint8_t>{8, 0, 0, 0, 1});
+  expect_named(llama, key::kSuppressed, &Metadata::set_int32s, Tokens{1000});
+  expect_named(llama, key::kStripAccents, &Metadata::set_flag, true);
+  expect_named(llama, "tokenizer.suri.novel", &Metadata::set_flag, true);
+  expect_named(byte_bpe(), key::kPre, &Metadata::set_text, "novel");
   expect_named(byte_bpe(), key::kMerges, &Metadata::set_texts, Texts{"aa"});
   expect_named(byte_bpe(), key::kSplits, &Metadata::set_texts, Texts{"(a"});
 }

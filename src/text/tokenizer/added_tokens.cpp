@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -37,25 +38,48 @@ bool is_unmarked_phi3(const Metadata& metadata, const Vocabulary& vocabulary) {
   return vocabulary.size() > kPlaceholder && vocabulary.piece(kPlaceholder) == "<|placeholder1|>";
 }
 
+bool touches_word(std::string_view text, size_t begin, size_t end) {
+  if (end < text.size() && is_word_character(character_at(text, end).code)) return true;
+  // Of the sizes that the character before could have, only its own gives a valid one.
+  for (size_t size = 1; size <= std::min<size_t>(begin, 4); ++size) {
+    const Character before = character_at(text, begin - size);
+    if (before.code >= 0) return before.size == size && is_word_character(before.code);
+  }
+  return false;
+}
+
 }  // namespace
 
-AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary) {
+AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary)
+    : AddedTokens(metadata, vocabulary, nullptr) {}
+
+AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary,
+                         const Respell& respell) {
+  const std::vector<bool> normalized = read_token_set(metadata, vocabulary, key::kNormalized);
+  const std::vector<bool> single_word = read_token_set(metadata, vocabulary, key::kSingleWord);
   const std::vector<bool> strips_left = read_token_set(metadata, vocabulary, key::kStripLeft);
   const std::vector<bool> strips_right = read_token_set(metadata, vocabulary, key::kStripRight);
   const bool is_phi3 = is_unmarked_phi3(metadata, vocabulary);
   for (Token token = 0; token < vocabulary.size(); ++token) {
-    const std::string_view text = vocabulary.piece(token);
+    std::string_view text = vocabulary.piece(token);
     const bool is_special = vocabulary.is_special(token);
-    if (text.empty() || (!is_special && vocabulary.type(token) != TokenType::user_defined))
-      continue;
+    if (!is_special && vocabulary.type(token) != TokenType::user_defined) {
+      if (!single_word[token]) continue;
+      text = without_leading_whitespace(text);  // as WordPiece marks the start of a word
+    }
     if (text.size() > kMaxAddedTokenBytes) {
       fail("{}: added token {} has {} bytes, and the limit is {}", key::kTokens, token, text.size(),
            kMaxAddedTokenBytes);
     }
+    // No other spelling may turn into a control token, whatever the file says.
+    const bool is_normalized = normalized[token] && !is_special;
+    if (is_normalized != static_cast<bool>(respell)) continue;
+    std::string spelling = is_normalized ? respell(text) : std::string(text);
+    if (spelling.empty()) continue;
     const bool phi3_strips = is_phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
-    entries_.push_back(
-        {text, token, is_special, strips_left[token], strips_right[token] || phi3_strips});
-    is_first_byte_[static_cast<uint8_t>(text[0])] = true;
+    is_first_byte_[static_cast<uint8_t>(spelling[0])] = true;
+    entries_.push_back({std::move(spelling), token, is_special, strips_left[token],
+                        strips_right[token] || phi3_strips, single_word[token]});
   }
   std::stable_sort(entries_.begin(), entries_.end(),
                    [](const Entry& a, const Entry& b) { return a.text < b.text; });
@@ -88,7 +112,9 @@ std::vector<Segment> AddedTokens::split(std::string_view text, bool parse_specia
                                         std::span<const ByteRange> literal) const {
   std::vector<Segment> segments;
   size_t start = 0;
+  CancelCheck cancel;
   for (size_t at = 0; at < text.size();) {
+    cancel.step();
     const Entry* entry = nullptr;
     if (is_first_byte_[static_cast<uint8_t>(text[at])]) {
       while (!literal.empty() && literal[0].end <= std::max(at, literal[0].begin)) {
@@ -99,6 +125,10 @@ std::vector<Segment> AddedTokens::split(std::string_view text, bool parse_specia
     }
     if (entry == nullptr) {
       ++at;
+      continue;
+    }
+    if (entry->is_single_word && touches_word(text, at, at + entry->text.size())) {
+      at += entry->text.size();
       continue;
     }
     const std::string_view plain = text.substr(start, at - start);
@@ -134,7 +164,9 @@ std::vector<Token> find_end_tokens(const Metadata& metadata, const Vocabulary& v
        {eos, vocabulary.read_id(metadata, key::kEot), vocabulary.read_id(metadata, key::kEom)}) {
     if (token) tokens.push_back(*token);
   }
-  for (const Token token : vocabulary.read_ids(metadata, key::kEndTokens)) tokens.push_back(token);
+  for (const std::string_view list : {key::kEndTokens, key::kEosList}) {
+    for (const Token token : vocabulary.read_ids(metadata, list)) tokens.push_back(token);
+  }
   std::sort(tokens.begin(), tokens.end());
   tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
   return tokens;

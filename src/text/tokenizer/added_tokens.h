@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,7 +22,14 @@ struct Segment {
 /// Finds the special and user-defined tokens, which are matched whole before anything else.
 class AddedTokens {
  public:
+  using Respell = std::function<std::string(std::string_view)>;
+
+  /// Those that are matched in the raw text.
   AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary);
+  /// Those that the file marks as normalized, to match in text that has been through `respell`.
+  AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary, const Respell& respell);
+
+  bool empty() const { return entries_.empty(); }
 
   /// The leftmost match wins, then the longest. Special tokens match only with `parse_special`,
   /// and outside the `literal` ranges.
@@ -29,12 +38,14 @@ class AddedTokens {
 
  private:
   struct Entry {
-    std::string_view text;
+    std::string text;
     Token token;
     bool is_special;
     /// Whether the token swallows the whitespace on that side.
     bool strips_left;
     bool strips_right;
+    /// It does not match next to a letter or a digit.
+    bool is_single_word;
   };
 
   /// The longest token that starts `text`, or null. A special one must fit in `special_room`.

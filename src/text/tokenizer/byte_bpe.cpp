@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/bytes.h"
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/merger.h"
 #include "text/tokenizer/pattern.h"
@@ -25,12 +27,16 @@ PreTokenizer read_pre_tokenizer(const Metadata& metadata) {
         metadata.texts(key::kByteSplits).value_or(std::vector<std::string_view>());
     result.splits = {splits->begin(), splits->end()};
     result.byte_splits = {byte_splits.begin(), byte_splits.end()};
-  } else if (!known) {
+  } else if (name.empty()) {
     warn(
-        "{} is {}, so text is split as for GPT-2, which may worsen answers; name the model's own "
-        "pre-tokenizer with --override-kv {}=str:NAME",
-        key::kPre, name.empty() ? "missing" : format("the unknown '{}'", printable(name)),
-        key::kPre);
+        "{} is missing, so text is split as for GPT-2, which may worsen answers; name the model's "
+        "own pre-tokenizer with --override-kv {}=str:NAME",
+        key::kPre, key::kPre);
+  } else if (!known) {
+    fail(
+        "{} is '{}', a pre-tokenizer that suri does not have; if a known one splits text in the "
+        "same way, name it with --override-kv {}=str:NAME",
+        key::kPre, printable(abridged(name)), key::kPre);
   }
   result.ignore_merges = metadata.flag(key::kIgnoreMerges).value_or(result.ignore_merges);
   return result;
@@ -77,9 +83,12 @@ class ByteBpe final : public Encoder {
         splitter_(pre.splits, key::kSplits),
         byte_splitter_(pre.byte_splits, key::kByteSplits),
         ignore_merges_(pre.ignore_merges) {
+    const bool has_stand_in = metadata.flag(key::kUnknownForEach).value_or(false);
+    const Token stand_in = has_stand_in ? vocabulary.unknown().value_or(kNoToken) : kNoToken;
     std::string lacking;
     for (int byte = 0; byte < 256; ++byte) {
       byte_tokens_[byte] = vocabulary.find(std::string(1, static_cast<char>(byte)));
+      if (byte_tokens_[byte] == kNoToken) byte_tokens_[byte] = stand_in;
       if (byte_tokens_[byte] != kNoToken || !is_common_byte(byte)) continue;
       lacking += format(" 0x{:02X}{}", byte, byte == '\n' ? " (newline)" : "");
     }
@@ -91,6 +100,7 @@ class ByteBpe final : public Encoder {
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
     Merger merger;
     while (!text.empty()) {
+      CancelScope::check();
       // Patterns need valid UTF-8, so a stray byte is a word of its own.
       const size_t valid = valid_prefix_size(text);
       if (valid > 0) encode_valid(text.substr(0, valid), merger, tokens);
@@ -104,13 +114,18 @@ class ByteBpe final : public Encoder {
   void encode_valid(std::string_view text, Merger& merger, std::vector<Token>& tokens) const {
     std::vector<std::string_view> words = {text};
     splitter_.split(words);
+    CancelCheck cancel;
     if (byte_splitter_.empty()) {
-      for (const std::string_view word : words) encode_word(word, merger, tokens);
+      for (const std::string_view word : words) {
+        cancel.step();
+        encode_word(word, merger, tokens);
+      }
       return;
     }
     std::string spelled;
     spelled.reserve(2 * text.size());  // so that it never moves
     for (std::string_view& word : words) {
+      cancel.step();
       const size_t begin = spelled.size();
       append_byte_spelling(word, spelled);
       word = std::string_view(spelled).substr(begin);
@@ -118,6 +133,7 @@ class ByteBpe final : public Encoder {
     byte_splitter_.split(words);
     std::string bytes;
     for (const std::string_view word : words) {
+      cancel.step();
       bytes.clear();
       append_spelled_bytes(word, bytes);
       encode_word(bytes, merger, tokens);

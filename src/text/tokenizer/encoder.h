@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,8 @@ class Encoder {
   virtual ~Encoder() = default;
   /// Appends to `tokens`. The text may be any bytes.
   virtual void encode(std::string_view text, std::vector<Token>& tokens) const = 0;
+  /// What `encode` would itself change in the spelling of a text. Encoding that gives the same.
+  virtual std::string respelled(std::string text) const { return text; }
 };
 
 // Each encoder refers to its vocabulary.

@@ -18,6 +18,7 @@ constexpr std::string_view kScores = "tokenizer.ggml.scores";
 constexpr std::string_view kMerges = "tokenizer.ggml.merges";
 constexpr std::string_view kBos = "tokenizer.ggml.bos_token_id";
 constexpr std::string_view kEos = "tokenizer.ggml.eos_token_id";
+constexpr std::string_view kEosList = "tokenizer.ggml.eos_token_ids";  // Ollama's
 constexpr std::string_view kEot = "tokenizer.ggml.eot_token_id";
 constexpr std::string_view kEom = "tokenizer.ggml.eom_token_id";
 constexpr std::string_view kUnknown = "tokenizer.ggml.unknown_token_id";
@@ -49,6 +50,19 @@ constexpr std::string_view kStripRight = "tokenizer.suri.strip_right_token_ids";
 constexpr std::string_view kEndTokens = "tokenizer.suri.end_token_ids";
 constexpr std::string_view kPairSeparator = "tokenizer.suri.pair_separator_token_ids";
 constexpr std::string_view kPairHasTypes = "tokenizer.suri.pair_has_types";
+constexpr std::string_view kNormalized = "tokenizer.suri.normalized_token_ids";
+constexpr std::string_view kSingleWord = "tokenizer.suri.single_word_token_ids";
+constexpr std::string_view kSplitSpaces = "tokenizer.suri.split_spaces";
+constexpr std::string_view kUnknownForEach = "tokenizer.suri.unknown_for_each";
+constexpr std::string_view kMaxWordCharacters = "tokenizer.suri.max_word_characters";
+
+/// A key that starts with one of these says how to read text, so an unknown one is refused.
+constexpr std::string_view kClosedFamilies[] = {"tokenizer.suri.", "tokenizer.ggml.normalizer."};
+constexpr std::string_view kOfClosedFamilies[] = {
+    kLowercase,  kStripAccents, kSplits,         kByteSplits,       kIgnoreMerges,
+    kNormalForm, kSpacePrefix,  kWhitespace,     kSplitIdeographs,  kStripLeft,
+    kStripRight, kEndTokens,    kPairSeparator,  kPairHasTypes,     kNormalized,
+    kSingleWord, kSplitSpaces,  kUnknownForEach, kMaxWordCharacters};
 
 }  // namespace key
 }  // namespace suri::tokenizer

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace suri::tokenizer {
@@ -27,6 +28,7 @@ class Merger {
   void clear() { nodes_.clear(); }
 
   void add(Token token, size_t begin, size_t end) {
+    cancel_.step();
     const auto index = static_cast<int32_t>(nodes_.size());
     nodes_.push_back(
         {{token, static_cast<uint32_t>(begin), static_cast<uint32_t>(end)}, index - 1, index + 1});
@@ -37,6 +39,7 @@ class Merger {
   void run(const Find& find, const Emit& emit) {
     const auto count = static_cast<int32_t>(nodes_.size());
     const auto propose = [&](int32_t left) {
+      cancel_.step();
       if (left < 0 || nodes_[left].next == count) return;
       const Symbol& right = nodes_[nodes_[left].next].symbol;
       const Merge merge = find(nodes_[left].symbol, right);
@@ -46,6 +49,7 @@ class Merger {
     };
     for (int32_t i = 0; i < count; ++i) propose(i);
     while (!heap_.empty()) {
+      cancel_.step();
       std::pop_heap(heap_.begin(), heap_.end());
       const Candidate best = heap_.back();
       heap_.pop_back();
@@ -83,6 +87,7 @@ class Merger {
 
   std::vector<Node> nodes_;
   std::vector<Candidate> heap_;
+  CancelCheck cancel_;
 };
 
 }  // namespace suri::tokenizer

@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "base/error.h"
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/pre_tokenizers.h"
 
 namespace suri::tokenizer {
@@ -102,7 +103,9 @@ std::string CharacterMap::apply(std::string_view text) const {
   constexpr size_t kMaxWholeGrapheme = 5;
   std::string result;
   result.reserve(text.size());
+  CancelCheck cancel;
   while (!text.empty()) {
+    cancel.step();
     const std::string_view grapheme = text.substr(0, grapheme_size(text));
     text.remove_prefix(grapheme.size());
     if (const auto whole = grapheme.size() <= kMaxWholeGrapheme ? find(grapheme) : std::nullopt) {
@@ -110,6 +113,7 @@ std::string CharacterMap::apply(std::string_view text) const {
       continue;
     }
     for (size_t at = 0; at < grapheme.size();) {
+      cancel.step();
       const std::string_view character = grapheme.substr(at, character_at(grapheme, at).size);
       result += find(character).value_or(character);
       at += character.size();
@@ -132,6 +136,13 @@ Normalizer::Normalizer(const Metadata& metadata, Kind kind)
     const auto known = find_pre_tokenizer(metadata.text(key::kPre).value_or(""));
     if (known) normal_form_ = known->normal_form;
   }
+  // WordPiece applies these two itself.
+  if (kind != Kind::word_piece) {
+    lowercase_ = metadata.flag(key::kLowercase).value_or(false);
+    if (metadata.flag(key::kStripAccents).value_or(false)) {
+      fail("{} is true, which only a bert tokenizer supports", key::kStripAccents);
+    }
+  }
   read_choice(metadata, key::kNormalForm, {"none", "NFC", "NFKC"}, normal_form_);
   read_choice(metadata, key::kSpacePrefix, {"never", "first", "always"}, space_prefix_);
 }
@@ -140,7 +151,9 @@ std::string Normalizer::with_plain_spaces(std::string_view text) const {
   const bool trims = whitespace_ == Whitespace::trim || whitespace_ == Whitespace::split;
   std::string result;
   result.reserve(text.size() + 1);
+  CancelCheck cancel;
   for (size_t at = 0; at < text.size();) {
+    cancel.step();
     const auto [code, size] = character_at(text, at);
     const std::string_view character = text.substr(at, size);
     at += size;
@@ -156,10 +169,15 @@ std::string Normalizer::with_plain_spaces(std::string_view text) const {
   return result;
 }
 
-std::string Normalizer::apply(std::string_view text, bool starts_text) const {
-  std::string result = normalized(text, normal_form_);
+std::string Normalizer::respelled(std::string_view text) const {
+  std::string result =
+      lowercase_ ? normalized(lowercased(text), normal_form_) : normalized(text, normal_form_);
   if (character_map_) result = character_map_->apply(result);
-  if (has_space_mark_) result = with_plain_spaces(result);
+  return result;
+}
+
+std::string Normalizer::spaced(std::string text, bool starts_text) const {
+  std::string result = has_space_mark_ ? with_plain_spaces(text) : std::move(text);
   const bool wants_space =
       space_prefix_ == SpacePrefix::always || (space_prefix_ == SpacePrefix::first && starts_text);
   if (!result.empty() &&

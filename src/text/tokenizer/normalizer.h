@@ -45,7 +45,10 @@ class Normalizer {
   Normalizer(const Metadata& metadata, Kind kind);
 
   SpacePrefix space_prefix() const { return space_prefix_; }
-  std::string apply(std::string_view text, bool starts_text) const;
+  /// The first step: letter case, normal form and character map.
+  std::string respelled(std::string_view text) const;
+  /// The second step: spaces as the model has them.
+  std::string spaced(std::string text, bool starts_text) const;
 
  private:
   enum class Whitespace {
@@ -62,6 +65,7 @@ class Normalizer {
 
   /// Whether U+2581 in a text is a space to the model.
   bool has_space_mark_;
+  bool lowercase_ = false;
   NormalForm normal_form_ = NormalForm::none;
   std::optional<CharacterMap> character_map_;
   Whitespace whitespace_ = Whitespace::keep;

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -38,8 +39,10 @@ class Matcher {
     pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(std::min<size_t>(
                                               1'000'000 + 64 * text.size(), UINT32_MAX)));
     const PCRE2_SIZE* found = pcre2_get_ovector_pointer(data_.get());
+    cancel_.step();
     size_t start = 0;
     for (size_t at = 0; at < text.size() && search(code, text, at);) {
+      cancel_.step();
       for (const size_t cut : {found[0], found[1]}) {
         if (cut <= start) continue;
         words.push_back(text.substr(start, cut - start));
@@ -76,6 +79,7 @@ class Matcher {
   Owned<pcre2_match_context> context_ =
       own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   Owned<pcre2_jit_stack> stack_{nullptr, pcre2_jit_stack_free};
+  CancelCheck cancel_;
 };
 
 }  // namespace

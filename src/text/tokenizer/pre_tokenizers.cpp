@@ -104,6 +104,9 @@ constexpr Family kFamilies[] = {
     {.names = "viking", .splits = {kBloom, kDigit}},
     {.names = "bailingmoe bailingmoe2 llada-moe", .splits = {kBailing}},
     {.names = "seed-coder", .splits = {kSeedCoder}},
+    // No model's own, but what llama.cpp does for this name.
+    {.names = "default",
+     .splits = {R"([\p{P}$+<=>^~|]+)", kByteLevelPattern, R"(\p{N}+)", "[0-9][0-9][0-9]"}},
 };
 
 PreTokenizer expand(const Family& family) {

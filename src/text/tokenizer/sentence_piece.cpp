@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/merger.h"
 #include "text/tokenizer/unicode.h"
@@ -19,8 +20,8 @@ constexpr size_t kMaxUnigramPieceBytes = 512;
 /// Appends pieces to a list of tokens, and stands in for text that the vocabulary lacks.
 class Output {
  public:
-  Output(const Vocabulary& vocabulary, std::vector<Token>& tokens)
-      : vocabulary_(vocabulary), tokens_(tokens) {}
+  Output(const Vocabulary& vocabulary, bool unknown_for_each, std::vector<Token>& tokens)
+      : vocabulary_(vocabulary), unknown_for_each_(unknown_for_each), tokens_(tokens) {}
 
   void add(Token token, std::string_view text) {
     const auto has_fallback = [&](char byte) {
@@ -33,13 +34,15 @@ class Output {
     } else if (!is_unknown) {
       for (const char byte : text) tokens_.push_back(vocabulary_.byte_fallback(byte));
     } else if (const auto unknown = vocabulary_.unknown(); unknown && !follows_unknown_) {
-      tokens_.push_back(*unknown);  // one for a whole run
+      tokens_.push_back(*unknown);
     }
-    follows_unknown_ = is_unknown;
+    follows_unknown_ = is_unknown && !unknown_for_each_;
   }
 
  private:
   const Vocabulary& vocabulary_;
+  /// Otherwise a run of unknown characters is one token.
+  bool unknown_for_each_;
   std::vector<Token>& tokens_;
   bool follows_unknown_ = false;
 };
@@ -82,12 +85,17 @@ class Beginnings {
 class SentencePiece final : public Encoder {
  public:
   SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
-      : vocabulary_(vocabulary), scores_(vocabulary.read_scores(metadata)) {
+      : vocabulary_(vocabulary),
+        scores_(vocabulary.read_scores(metadata)),
+        unknown_for_each_(metadata.flag(key::kUnknownForEach).value_or(false)) {
     constexpr double kUnknownPenalty = 10;
     unknown_score_ = *std::min_element(scores_.begin(), scores_.end()) - kUnknownPenalty;
     for (Token token = 0; token < vocabulary.size(); ++token) {
       const std::string_view piece = vocabulary.piece(token);
       for (size_t at = 1; at < piece.size(); ++at) joined_[pair_before(piece, at)] = true;
+    }
+    if (metadata.flag(key::kSplitSpaces).value_or(false)) {
+      for (size_t byte = 0; byte < 256; ++byte) joined_[byte << 8 | ' '] = false;
     }
     if (vocabulary.kind() == Kind::unigram) {
       if (vocabulary.longest() > kMaxUnigramPieceBytes) {
@@ -101,12 +109,14 @@ class SentencePiece final : public Encoder {
   }
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
-    Output output(vocabulary_, tokens);
+    Output output(vocabulary_, unknown_for_each_, tokens);
+    CancelCheck cancel;
     Merger merger;
     std::vector<Step> steps;
     // Cutting where no piece could span changes nothing, and keeps the working set small.
     for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
       do {
+        cancel.step();
         end += character_at(text, end).size;
       } while (end < text.size() && joined_[pair_before(text, end)]);
       const std::string_view word = text.substr(begin, end - begin);
@@ -152,7 +162,9 @@ class SentencePiece final : public Encoder {
   /// Unigram: the division with the highest sum of scores, by Viterbi's algorithm.
   void encode_likeliest(std::string_view word, std::vector<Step>& steps, Output& output) const {
     steps.assign(word.size() + 1, {});
+    CancelCheck cancel;
     for (size_t begin = 0; begin < word.size(); begin += character_at(word, begin).size) {
+      cancel.step();
       const size_t limit =
           std::min(word.size(), begin + std::max<size_t>(vocabulary_.longest(), 1));
       Beginnings::Hash hash = 0;
@@ -180,6 +192,7 @@ class SentencePiece final : public Encoder {
 
   const Vocabulary& vocabulary_;
   std::vector<float> scores_;
+  bool unknown_for_each_;
   double unknown_score_ = 0;
   /// The pairs of bytes that are neighbours in some piece.
   std::bitset<65536> joined_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "text/tokenizer/cancel_check.h"
+
 namespace suri::tokenizer {
 namespace {
 
@@ -89,13 +91,47 @@ std::string_view without_trailing_whitespace(std::string_view text) {
   return text.substr(0, end);
 }
 
+bool is_word_character(int32_t code) {
+  if (code < 0) return false;
+  const utf8proc_category_t category = utf8proc_category(code);
+  const bool is_joiner = code == 0x200C || code == 0x200D;
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+         category == UTF8PROC_CATEGORY_PC || is_joiner;
+}
+
+int append_lowercase(int32_t code, std::string& text) {
+  append_character(utf8proc_tolower(code), text);
+  if (code != 0x130) return 1;
+  append_character(0x307, text);  // İ is the one capital whose small form is two characters.
+  return 2;
+}
+
+std::string lowercased(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  CancelCheck cancel;
+  for (size_t at = 0; at < text.size();) {
+    cancel.step();
+    const Character character = character_at(text, at);
+    if (character.code < 0) {
+      result += text[at];
+    } else {
+      append_lowercase(character.code, result);
+    }
+    at += character.size;
+  }
+  return result;
+}
+
 std::vector<int32_t> decomposed(const std::vector<int32_t>& codes, bool compatibility) {
   const auto options =
       static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
   std::vector<int32_t> result;
   result.reserve(codes.size());
   std::array<int32_t, 18> parts{};  // U+FDFA has the longest decomposition.
+  CancelCheck cancel;
   for (const int32_t code : codes) {
+    cancel.step();
     const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr);
     result.insert(result.end(), parts.begin(), parts.begin() + count);
   }
@@ -121,7 +157,9 @@ std::string normalized(std::string_view text, NormalForm form) {
   std::string result;
   result.reserve(text.size());
   std::vector<int32_t> pending;
+  CancelCheck cancel;
   for (size_t at = 0; at < text.size();) {
+    cancel.step();
     const Character character = character_at(text, at);
     if (character.code < 0 || character.code == kJungseongOYae ||
         (is_ascii(at) && is_ascii(at + 1))) {

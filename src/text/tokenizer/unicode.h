@@ -35,6 +35,14 @@ bool is_whitespace(int32_t code);
 std::string_view without_leading_whitespace(std::string_view text);
 std::string_view without_trailing_whitespace(std::string_view text);
 
+/// As `\w` in a pattern: a letter, a mark, a digit or a connector such as "_".
+bool is_word_character(int32_t code);
+
+/// Appends the small form of a character, and returns how many characters that is.
+int append_lowercase(int32_t code, std::string& text);
+/// One character at a time, as `tokenizers` does it. Invalid bytes pass through.
+std::string lowercased(std::string_view text);
+
 enum class NormalForm { none, nfc, nfkc };
 
 /// Invalid bytes pass through.

@@ -149,6 +149,13 @@ size_t Vocabulary::slot_of(std::string_view piece) const {
   return slot;
 }
 
+Token Vocabulary::find_any(std::string_view spelling, Token usual) const {
+  for (Token token = 0; token < size(); ++token) {
+    if (type(token) != TokenType::unused && piece(token) == spelling) return token;
+  }
+  return usual;
+}
+
 Token Vocabulary::checked(std::string_view key, int64_t id) const {
   if (id < 0 || id >= size()) {
     fail("{} names token {}, but the vocabulary has {} tokens", key, id, size());

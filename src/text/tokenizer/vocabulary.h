@@ -41,6 +41,8 @@ class Vocabulary {
   /// The token that plain text may become, or kNoToken. Never a special token, so that no merge
   /// can forge one.
   Token find(std::string_view piece) const { return slots_[slot_of(piece)]; }
+  /// The first token of any type with this spelling, or else `usual`. Takes linear time.
+  Token find_any(std::string_view spelling, Token usual = kNoToken) const;
   /// The size of the longest piece that `find` knows.
   size_t longest() const { return longest_; }
   /// The "<0xNN>" token, or kNoToken.

@@ -4,14 +4,12 @@
 
 #include <algorithm>
 
+#include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/encoder.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
 namespace {
-
-/// A longer word is unknown.
-constexpr size_t kMaxWordCharacters = 100;
 
 bool is_discarded(int32_t code) {
   if (code < 0 || code == 0xFFFD) return true;
@@ -44,40 +42,59 @@ class WordPiece final : public Encoder {
         // Most files do not say, but only a cased vocabulary has capitals.
         lowercase_(metadata.flag(key::kLowercase).value_or(vocabulary.find(" A") == kNoToken)),
         strip_accents_(metadata.flag(key::kStripAccents).value_or(lowercase_)),
-        split_ideographs_(metadata.flag(key::kSplitIdeographs).value_or(true)) {}
+        split_ideographs_(metadata.flag(key::kSplitIdeographs).value_or(true)),
+        max_word_characters_(metadata.integer(key::kMaxWordCharacters).value_or(100)) {}
 
   void encode(std::string_view text, std::vector<Token>& tokens) const override {
     std::string word = " ";  // Pieces that start a word start with a space.
-    size_t characters = 0;
+    int64_t characters = 0;
     const auto end_word = [&] {
       if (characters > 0) encode_word(word, characters, tokens);
       word.resize(1);
       characters = 0;
     };
+    CancelCheck cancel;
     for (const int32_t code : cleaned(text)) {
+      cancel.step();
       if (is_whitespace(code)) {
         end_word();
         continue;
       }
       const bool stands_alone = is_punctuation(code) || (split_ideographs_ && is_ideograph(code));
       if (stands_alone) end_word();
-      append_character(lowercase_ ? utf8proc_tolower(code) : code, word);
-      ++characters;
-      if (lowercase_ &&
-          code == 0x130) {  // İ is the one capital whose small form is two characters.
-        append_character(0x307, word);
-        ++characters;
-      }
+      characters += append_in_case(code, word);
       if (stands_alone) end_word();
     }
     end_word();
   }
 
+  std::string respelled(std::string text) const override {
+    std::string result;
+    CancelCheck cancel;
+    for (const int32_t code : cleaned(text)) {
+      cancel.step();
+      const bool stands_alone = split_ideographs_ && is_ideograph(code);
+      if (stands_alone) result += ' ';
+      append_in_case(is_whitespace(code) ? ' ' : code, result);
+      if (stands_alone) result += ' ';
+    }
+    return result;
+  }
+
  private:
+  /// Returns how many characters it appended.
+  int append_in_case(int32_t code, std::string& text) const {
+    if (lowercase_) return append_lowercase(code, text);
+    append_character(code, text);
+    return 1;
+  }
+
   std::vector<int32_t> cleaned(std::string_view text) const {
     std::vector<int32_t> codes;
     codes.reserve(text.size());
+    CancelCheck cancel;
     for (size_t at = 0; at < text.size();) {
+      cancel.step();
       const Character character = character_at(text, at);
       if (!is_discarded(character.code)) codes.push_back(character.code);
       at += character.size;
@@ -90,9 +107,9 @@ class WordPiece final : public Encoder {
     return codes;
   }
 
-  void encode_word(std::string_view word, size_t characters, std::vector<Token>& tokens) const {
+  void encode_word(std::string_view word, int64_t characters, std::vector<Token>& tokens) const {
     const size_t first = tokens.size();
-    while (!word.empty() && characters <= kMaxWordCharacters) {
+    while (!word.empty() && characters <= max_word_characters_) {
       size_t size = std::min(word.size(), vocabulary_.longest());
       while (size > 0 && vocabulary_.find(word.substr(0, size)) == kNoToken) --size;
       if (size == 0) break;
@@ -108,6 +125,8 @@ class WordPiece final : public Encoder {
   bool lowercase_;
   bool strip_accents_;
   bool split_ideographs_;
+  /// A longer word is unknown.
+  int64_t max_word_characters_;
 };
 
 }  // namespace
