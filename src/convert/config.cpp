@@ -30,6 +30,15 @@ Config Config::read(const std::filesystem::path& path) {
   return {std::move(value), path.string() + ": "};
 }
 
+Config Config::read_first(const std::filesystem::path& folder,
+                          std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    std::error_code unreadable;
+    if (exists(folder / name, unreadable)) return read(folder / name);
+  }
+  return {json::object(), ""};
+}
+
 std::vector<Config> Config::read_list(const std::filesystem::path& path) {
   json list = read_json(path);
   if (!list.is_array()) fail("{} should hold a JSON list", path.string());
@@ -61,6 +70,14 @@ bool Config::has(std::string_view key) const {
   return found != value_->end() && !found->is_null();
 }
 
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& member : value_->items()) {
+    if (!member.value().is_null()) keys.push_back(member.key());
+  }
+  return keys;
+}
+
 std::string_view Config::either(std::string_view key, std::string_view other) const {
   return has(key) || !has(other) ? key : other;
 }
@@ -73,7 +90,7 @@ Config Config::object(std::string_view key) const {
 int64_t Config::count(std::string_view key, int64_t least) const {
   constexpr int64_t kMost = 1 << 30;
   // Some checkpoints write a whole number as 4096.0.
-  const double value = at(key).is_number() ? at(key).get<double>() : -1;
+  const double value = at(key).is_number() ? at(key).get<double>() : kMost + 1.0;
   if (value < static_cast<double>(least) || value > kMost || value != std::floor(value)) {
     reject_value(key, suri::format("a whole number from {} to {}", least, kMost));
   }
@@ -82,6 +99,13 @@ int64_t Config::count(std::string_view key, int64_t least) const {
 
 int64_t Config::count_or(std::string_view key, int64_t fallback) const {
   return has(key) ? count(key) : fallback;
+}
+
+double Config::number(std::string_view key, double least, double most) const {
+  if (!at(key).is_number() || at(key).get<double>() < least || at(key).get<double>() > most) {
+    reject_value(key, suri::format("a number from {:g} to {:g}", least, most));
+  }
+  return at(key).get<double>();
 }
 
 double Config::positive(std::string_view key) const {
@@ -123,6 +147,26 @@ std::vector<std::string> Config::texts(std::string_view key) const {
     values.push_back(value.get<std::string>());
   }
   return values;
+}
+
+std::vector<int32_t> Config::ids(std::string_view key) const {
+  return has(key) ? ids_in(key, at(key)) : std::vector<int32_t>();
+}
+
+std::vector<std::vector<int32_t>> Config::id_lists(std::string_view key) const {
+  if (!has(key)) return {};
+  std::vector<std::vector<int32_t>> lists;
+  for (const json& list : at(key)) lists.push_back(ids_in(key, list));
+  return lists;
+}
+
+std::vector<int32_t> Config::ids_in(std::string_view key, const json& list) const {
+  std::vector<int32_t> ids;
+  for (const json& id : list) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX) reject_value(key, "token ids");
+    ids.push_back(id.get<int32_t>());
+  }
+  return ids;
 }
 
 void Config::reject(std::string_view key, std::string_view complaint) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -15,6 +16,9 @@ namespace suri {
 class Config {
  public:
   static Config read(const std::filesystem::path& path);
+  /// The first of these files that `folder` has, or else an empty object.
+  static Config read_first(const std::filesystem::path& folder,
+                           std::initializer_list<std::string_view> names);
   /// For a file that holds a list of objects.
   static std::vector<Config> read_list(const std::filesystem::path& path);
 
@@ -24,6 +28,8 @@ class Config {
   void expect(std::string_view expected) const;
 
   bool has(std::string_view key) const;
+  /// In alphabetical order.
+  std::vector<std::string> keys() const;
   /// `key` if it is present, or else its other spelling.
   std::string_view either(std::string_view key, std::string_view other) const;
 
@@ -32,6 +38,7 @@ class Config {
   /// From `least` to 2^30, so that a product of two cannot overflow.
   int64_t count(std::string_view key, int64_t least = 1) const;
   int64_t count_or(std::string_view key, int64_t fallback) const;
+  double number(std::string_view key, double least, double most) const;
   /// A number that is above zero and finite as a float.
   double positive(std::string_view key) const;
   double positive_or(std::string_view key, double fallback) const;
@@ -41,6 +48,9 @@ class Config {
   std::string text(std::string_view key) const;
   /// Empty if the key is missing.
   std::vector<std::string> texts(std::string_view key) const;
+  /// A list of token ids, or a list of such lists. Empty if the key is missing.
+  std::vector<int32_t> ids(std::string_view key) const;
+  std::vector<std::vector<int32_t>> id_lists(std::string_view key) const;
 
   /// Throws "FILE: KEY `complaint`".
   [[noreturn]] void reject(std::string_view key, std::string_view complaint) const;
@@ -48,6 +58,7 @@ class Config {
  private:
   Config(nlohmann::json value, std::string origin);
   const nlohmann::json& at(std::string_view key) const;
+  std::vector<int32_t> ids_in(std::string_view key, const nlohmann::json& list) const;
   [[noreturn]] void reject_value(std::string_view key, std::string_view wanted) const;
 
   std::shared_ptr<const nlohmann::json> value_;

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "convert/architecture.h"
 #include "convert/convert.h"
+#include "convert/generation_config.h"
+#include "convert/sentence_transformers.h"
 #include "convert/tokenizer_import.h"
 #include "formats/bytes.h"
 
@@ -40,6 +42,18 @@ void check_task(const Config& config, const Architecture& architecture) {
                 suri::format("names {}, whose task is not supported", abridged(classes[0])));
 }
 
+/// Each family, and each recipe that turns a decoder into an encoder, has its own way to say so.
+bool is_bidirectional(const Config& config) {
+  for (const char* key : {"is_causal", "causal", "causal_attention"}) {
+    if (config.has(key) && !config.flag(key)) return true;
+  }
+  for (const char* key : {"use_bidirectional_attention", "bidirectional", "is_bidirectional"}) {
+    if (config.flag(key)) return true;
+  }
+  return saved_by(config, "BiModel") || saved_by(config, "BidirectionalModel") ||
+         saved_by(config, "EncoderModel");
+}
+
 struct Description {
   const Architecture& architecture;
   /// Of the text model, with its defaults.
@@ -61,7 +75,16 @@ Description describe(const std::filesystem::path& config_json) {
   const Config text = file.has("text_config") ? file.object("text_config") : file;
   Description description{architecture, text.with_defaults(architecture.defaults)};
   description.config.expect(architecture.fixed);
-  architecture.describe(description.config, ModelKeys(description.model, architecture.name));
+  const ModelKeys keys(description.model, architecture.name);
+  architecture.describe(description.config, keys);
+  if (is_bidirectional(file) || is_bidirectional(text)) {
+    if (architecture.name.starts_with("gemma")) {
+      file.reject("model_type",
+                  "is a Gemma with bidirectional attention (is_causal or "
+                  "use_bidirectional_attention), whose two-sided window is not supported");
+    }
+    keys.flag("attention.causal", false);
+  }
   return description;
 }
 
@@ -72,40 +95,6 @@ std::string model_name(const std::filesystem::path& folder) {
   const std::string repository = path.parent_path().parent_path().filename().string();
   if (!repository.starts_with("models--")) return path.filename().string();
   return repository.substr(repository.rfind("--") + 2);
-}
-
-PoolingType pooling_type(const Config& pooling) {
-  // Newer versions of sentence-transformers name the modes; older ones have a flag for each.
-  std::vector<std::string> modes = pooling.texts("pooling_mode");
-  for (const char* mode : {"cls_token", "mean_tokens", "lasttoken", "max_tokens",
-                           "mean_sqrt_len_tokens", "weightedmean_tokens"}) {
-    if (pooling.has("pooling_mode")) break;
-    if (pooling.flag(suri::format("pooling_mode_{}", mode))) modes.emplace_back(mode);
-  }
-  const std::string mode = modes.size() == 1 ? modes[0] : "";
-  if (mode == "mean" || mode == "mean_tokens") return PoolingType::mean;
-  if (mode == "cls" || mode == "cls_token") return PoolingType::first;
-  if (mode == "lasttoken") return PoolingType::last;
-  pooling.reject("pooling_mode", "must be just one of mean, cls and lasttoken");
-}
-
-/// Follows the modules that sentence-transformers runs after the model.
-void import_pooling(const std::filesystem::path& folder, const ModelKeys& keys) {
-  std::error_code unreadable;
-  if (!exists(folder / "modules.json", unreadable)) return;
-  for (const Config& module : Config::read_list(folder / "modules.json")) {
-    const std::string type = module.text("type");
-    if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
-    if (!type.ends_with(".Pooling")) {
-      module.reject("type", suri::format("{} is a module that is not supported", abridged(type)));
-    }
-    const std::string path = module.text("path");
-    if (path == ".." || path.find('/') != std::string::npos) {
-      module.reject("path", "should name a folder beside this file");
-    }
-    const PoolingType pooling = pooling_type(Config::read(folder / path / "config.json"));
-    keys.count("pooling_type", static_cast<int>(pooling));
-  }
 }
 
 bool same_values(const Tensor& a, const Tensor& b) {
@@ -134,13 +123,23 @@ SourceModel import_folder(const std::filesystem::path& folder) {
   auto [architecture, config, model] = describe(folder / "config.json");
   model.metadata.set_text("general.type", "model");
   model.metadata.set_text("general.name", model_name(folder));
-  import_pooling(folder, ModelKeys(model, architecture.name));
+  std::error_code unreadable;
+  if (const auto adapter = folder / "adapter_config.json"; exists(adapter, unreadable)) {
+    fail("{} describes an adapter, which is not supported; merge it into the weights first",
+         adapter.string());
+  }
 
   Checkpoint checkpoint(folder, model);
   architecture.take_weights(config, checkpoint);
   checkpoint.finish();
 
-  import_tokenizer(folder, model.find("token_embd.weight")->rows(), model.metadata);
+  const int64_t vocabulary_rows = model.find("token_embd.weight")->rows();
+  import_tokenizer(folder, vocabulary_rows, model.metadata);
+  const ModelKeys keys(model, architecture.name);
+  import_sentence_transformers(folder, keys);
+  if (model.metadata.flag(keys.full("attention.causal")).value_or(true)) {
+    import_generation_config(folder, vocabulary_rows, model.metadata);
+  }
   return std::move(model);
 }
 

@@ -81,7 +81,14 @@ int64_t first_position(const Config& config) {
 bool is_classifier(const Config& config) { return saved_by(config, "ForSequenceClassification"); }
 
 std::vector<std::string> class_labels(const Config& config) {
-  if (!config.has("id2label")) return {"LABEL_0", "LABEL_1"};
+  if (!config.has("id2label")) {
+    constexpr int64_t kMostLabels = 1 << 16;
+    const int64_t count = config.count_or("num_labels", 2);
+    if (count > kMostLabels) config.reject("num_labels", "is too large");
+    std::vector<std::string> labels;
+    while (std::ssize(labels) < count) labels.push_back("LABEL_" + std::to_string(labels.size()));
+    return labels;
+  }
   const Config names = config.object("id2label");
   std::vector<std::string> labels = {names.text("0")};
   while (names.has(std::to_string(labels.size()))) {
@@ -151,6 +158,7 @@ void describe_nomic_bert(const Config& config, const ModelKeys& keys) {
   describe_rope(config, rope_settings(config), sizes.width / sizes.heads, keys);
   if (config.has("rotary_emb_base"))
     keys.real("rope.freq_base", config.positive("rotary_emb_base"));
+  if (config.has("rotary_scaling_factor")) describe_dynamic_rope(keys);
 }
 
 void take_nomic_bert(const Config& config, Checkpoint& checkpoint) {
@@ -175,7 +183,8 @@ void take_nomic_bert(const Config& config, Checkpoint& checkpoint) {
 constexpr std::string_view kBertDefaults =
     R"({"layer_norm_eps": 1e-12, "type_vocab_size": 2, "pad_token_id": 1})";
 constexpr std::string_view kBertFixed =
-    R"({"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false})";
+    R"({"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": false,
+        "is_causal": false})";
 
 constexpr Architecture kLayerNormModels[] = {
     {"gpt2", "gpt2", R"({"layer_norm_epsilon": 1e-5, "tie_word_embeddings": true})",
@@ -187,7 +196,10 @@ constexpr Architecture kLayerNormModels[] = {
     {"nomic_bert", "nomic-bert",
      R"({"layer_norm_eps": 1e-12, "type_vocab_size": 2, "rope_theta": 1000})",
      R"({"hidden_act": "silu", "activation_function": "swiglu", "causal": false, "prenorm": false,
-         "rotary_emb_fraction": 1, "rotary_emb_interleaved": false, "moe_every_n_layers": 0})",
+         "rotary_emb_fraction": 1, "rotary_emb_interleaved": false, "moe_every_n_layers": 0,
+         "is_causal": false, "use_rms_norm": false, "parallel_block": false,
+         "rotary_emb_scale_base": null, "scale_attn_weights": true,
+         "scale_attn_by_inverse_layer_idx": false})",
      describe_nomic_bert, take_nomic_bert},
 };
 

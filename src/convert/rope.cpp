@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "formats/bytes.h"
+#include "formats/own_keys.h"
 
 namespace suri {
 namespace {
@@ -86,6 +87,10 @@ Config rope_settings(const Config& config) {
   return config.object(config.either("rope_scaling", "rope_parameters"));
 }
 
+void describe_dynamic_rope(const ModelKeys& keys) {
+  keys.model().metadata.set_flag(own_key::kFixedContext, true);
+}
+
 void describe_rope(const Config& config, const Config& rope, int64_t head_size,
                    const ModelKeys& keys) {
   const std::string_view architecture = keys.architecture();
@@ -109,8 +114,8 @@ void describe_rope(const Config& config, const Config& rope, int64_t head_size,
 
   const std::string_view type_key = rope.either("rope_type", "type");
   const std::string type = rope.has(type_key) ? rope.text(type_key) : "default";
-  // Dynamic scaling changes nothing within the model's own context.
-  if (type == "default" || type == "dynamic") return;
+  if (type == "default") return;
+  if (type == "dynamic") return describe_dynamic_rope(keys);
   // Phi-3's first releases had other names for LongRoPE.
   if (architecture == "phi3" && (type == "longrope" || type == "su" || type == "yarn")) {
     describe_longrope(config, rope, dimensions, keys);

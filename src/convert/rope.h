@@ -14,4 +14,7 @@ Config rope_settings(const Config& config);
 void describe_rope(const Config& config, const Config& rope, int64_t head_size,
                    const ModelKeys& keys);
 
+/// Dynamic scaling changes nothing within the model's own context, so the file ends there.
+void describe_dynamic_rope(const ModelKeys& keys);
+
 }  // namespace suri

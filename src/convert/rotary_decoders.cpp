@@ -56,11 +56,33 @@ void describe_experts(const Config& config, const ModelKeys& keys) {
   keys.count("expert_used_count", used);
 }
 
-/// GGUF's llama has no window, so the context ends where the window would start to matter.
+/// The layers from `first_layer` on have the window, unless the checkpoint lists those that do.
+/// llama.cpp reads no window in these architectures, so the context ends where it starts to matter.
+void describe_window(const Config& config, const ModelKeys& keys, int64_t first_layer) {
+  constexpr int64_t kMostLayers = 1 << 16;
+  const int64_t context = config.count("max_position_embeddings");
+  const int64_t layers = config.count("num_hidden_layers");
+  const auto types = config.texts("layer_types");
+  if (!config.has("sliding_window")) return;
+  if (layers > kMostLayers) config.reject("num_hidden_layers", "is too large");
+  if (!types.empty() && std::ssize(types) != layers) {
+    config.reject("layer_types", "should have an entry for each layer");
+  }
+  std::vector<int32_t> has_window(layers);
+  for (int64_t i = 0; i < layers; ++i) {
+    has_window[i] = (types.empty() ? i >= first_layer : types[i] == "sliding_attention") ? 1 : 0;
+  }
+  const int64_t windowed = std::count(has_window.begin(), has_window.end(), 1);
+  if (windowed == 0) return;
+  keys.count("context_length", std::min(context, config.count("sliding_window")));
+  keys.count("attention.sliding_window", config.count("sliding_window"));
+  if (windowed == layers) return;
+  keys.model().metadata.set_int32s(keys.full("attention.sliding_window_pattern"), has_window);
+}
+
 void describe_mistral(const Config& config, const ModelKeys& keys) {
   describe_llama(config, keys);
-  const int64_t context = config.count("max_position_embeddings");
-  keys.count("context_length", std::min(context, config.count_or("sliding_window", context)));
+  describe_window(config, keys, 0);
 }
 
 void describe_mixtral(const Config& config, const ModelKeys& keys) {
@@ -69,13 +91,13 @@ void describe_mixtral(const Config& config, const ModelKeys& keys) {
 }
 
 void describe_qwen(const Config& config, const ModelKeys& keys) {
-  const bool has_window = config.flag("use_sliding_window") &&
-                          config.count("max_window_layers", 0) < config.count("num_hidden_layers");
-  (has_window ? describe_mistral : describe_llama)(config, keys);
+  describe_llama(config, keys);
+  if (!config.flag("use_sliding_window")) return;
+  describe_window(config, keys, config.count("max_window_layers", 0));
 }
 
 void describe_qwen3_moe(const Config& config, const ModelKeys& keys) {
-  describe_qwen(config, keys);
+  (config.flag("use_sliding_window") ? describe_mistral : describe_llama)(config, keys);
   describe_experts(config, keys);
   keys.count("expert_feed_forward_length", config.count("moe_intermediate_size"));
 }
@@ -316,8 +338,7 @@ void take(const Config& config, Checkpoint& checkpoint) {
 constexpr std::string_view kLlamaDefaults =
     R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})";
 constexpr std::string_view kSilu = R"({"hidden_act": "silu"})";
-constexpr std::string_view kGemmaFixed =
-    R"({"hidden_activation": "gelu_pytorch_tanh", "use_bidirectional_attention": false})";
+constexpr std::string_view kGemmaFixed = R"({"hidden_activation": "gelu_pytorch_tanh"})";
 // A multimodal checkpoint lists only the settings that differ from these.
 constexpr std::string_view kGemma3Defaults = R"({
     "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
@@ -332,10 +353,11 @@ constexpr Architecture kArchitectures[] = {
      describe_mistral, take<kInterleaved>},
     {"mixtral", "llama", R"({"num_key_value_heads": 8, "rope_theta": 1e6})", kSilu,
      describe_mixtral, take<kInterleaved | kExperts>},
-    {"qwen2", "qwen2", R"({"max_window_layers": 28})", kSilu, describe_qwen, take<kBiases>},
-    {"qwen3", "qwen3", R"({"head_dim": 128, "max_window_layers": 28})", kSilu, describe_qwen,
-     take<kHeadNorms>},
-    {"qwen3_moe", "qwen3moe", R"({"norm_topk_prob": false, "max_window_layers": 0})",
+    {"qwen2", "qwen2", R"({"max_window_layers": 28, "sliding_window": 4096})", kSilu, describe_qwen,
+     take<kBiases>},
+    {"qwen3", "qwen3", R"({"head_dim": 128, "max_window_layers": 28, "sliding_window": 4096})",
+     kSilu, describe_qwen, take<kHeadNorms>},
+    {"qwen3_moe", "qwen3moe", R"({"norm_topk_prob": false, "sliding_window": 4096})",
      R"({"hidden_act": "silu", "norm_topk_prob": true, "decoder_sparse_step": 1,
          "mlp_only_layers": []})",
      describe_qwen3_moe, take<kHeadNorms | kExperts>},

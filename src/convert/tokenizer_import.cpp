@@ -5,9 +5,9 @@
 #include <charconv>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "base/mapping.h"
 #include "convert/tokenizer_source.h"
 #include "formats/json_file.h"
@@ -56,6 +56,39 @@ struct Settings {
   json generation;
 };
 
+/// transformers builds the steps of these classes from tokenizer_config.json, over
+/// tokenizer.json's.
+void apply_class_options(const json& options, Kind kind, Metadata& metadata) {
+  if (member(options, "split_special_tokens") == true) {
+    fail("split_special_tokens is not supported");
+  }
+  const json& name = member(options, "tokenizer_class");
+  const auto is_class = [&](std::string_view start) {
+    return name.is_string() && name.get_ref<const std::string&>().starts_with(start);
+  };
+  const auto carry = [&](std::string_view option, std::string_view key) {
+    if (const json& value = member(options, option); value.is_boolean()) {
+      metadata.set_flag(key, value.get<bool>());
+    }
+  };
+  if (kind == Kind::word_piece && is_class("BertTokenizer")) {
+    carry("do_lower_case", key::kLowercase);
+    carry("do_lower_case", key::kStripAccents);  // unless it has an option of its own
+    carry("strip_accents", key::kStripAccents);
+    carry("tokenize_chinese_chars", key::kSplitIdeographs);
+  }
+  const json& prefix = member(options, "add_prefix_space");
+  if (!prefix.is_boolean()) return;
+  if (kind == Kind::byte_bpe && (is_class("GPT2Tokenizer") || is_class("RobertaTokenizer"))) {
+    if (prefix == true) metadata.set_text(key::kSpacePrefix, "always");
+    if (prefix == false) metadata.erase(key::kSpacePrefix);
+  } else if (kind == Kind::sentence_piece && is_class("LlamaTokenizer") &&
+             prefix.get<bool>() != metadata.flag(key::kAddSpacePrefix)) {
+    carry("add_prefix_space", key::kAddSpacePrefix);
+    metadata.set_text(key::kSpacePrefix, prefix == true ? "first" : "never");
+  }
+}
+
 void read_source(const fs::path& folder, const Settings& settings, Source& source,
                  Metadata& metadata) {
   if (const fs::path path = folder / "tokenizer.json"; is_file(path)) {
@@ -84,14 +117,19 @@ void read_source(const fs::path& folder, const Settings& settings, Source& sourc
       std::from_chars(entry.key().data(), entry.key().data() + entry.key().size(), id);
       add_token(id, entry.value(), source);
     }
+    apply_class_options(settings.tokenizer, source.kind, metadata);
   });
+}
+
+/// A special token is given as its text, or as an AddedToken object.
+const json& token_name(const json& value) {
+  return value.is_object() ? member(value, "content") : value;
 }
 
 /// The token that the settings give a role such as "eos", which makes it special.
 std::optional<Token> named_token(const Settings& settings, std::string_view role, Source& source) {
   for (const json* file : {&settings.tokenizer, &settings.special_tokens}) {
-    const json& value = member(*file, format("{}_token", role));
-    const json& name = value.is_object() ? member(value, "content") : value;
+    const json& name = token_name(member(*file, format("{}_token", role)));
     if (!name.is_string()) continue;
     const auto found = std::find_if(
         source.tokens.begin(), source.tokens.end(),
@@ -101,6 +139,24 @@ std::optional<Token> named_token(const Settings& settings, std::string_view role
     return static_cast<Token>(found - source.tokens.begin());
   }
   return {};
+}
+
+/// A word of the vocabulary that the settings list as special is matched whole, like an added one.
+void mark_extra_special_tokens(const Settings& settings, Source& source) {
+  std::set<std::string, std::less<>> names;
+  for (const json* file : {&settings.tokenizer, &settings.special_tokens}) {
+    for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const json& value : member(*file, list)) {
+        const json& name = token_name(value);
+        if (name.is_string()) names.insert(name.get<std::string>());
+      }
+    }
+  }
+  for (SourceToken& token : source.tokens) {
+    if (token.type == TokenType::normal && names.contains(token.text)) {
+      token.type = TokenType::control;
+    }
+  }
 }
 
 /// The ids that the model's own settings give a role. Stale ones, such as -1, are left out.
@@ -132,19 +188,20 @@ void set_roles(const Settings& settings, Source& source, Metadata& metadata) {
   std::optional<Token> separator = find_role("sep");
 
   std::vector<Token> ends = configured_ids(settings, "eos", source);
-  // A stale config.json may name an ordinary word, which must not end replies.
-  std::erase_if(ends, [&](Token token) { return source.at(token).type == TokenType::normal; });
+  // A stale config.json may name an ordinary word, which must not end replies. Generation settings
+  // that were not merely copied from it mean what they say.
+  const bool is_deliberate = member(settings.generation, "_from_model_config") != true;
+  const json& stated = member(settings.generation, "eos_token_id");
+  std::erase_if(ends, [&](Token token) {
+    return source.at(token).type == TokenType::normal &&
+           !(is_deliberate && std::find(stated.begin(), stated.end(), token) != stated.end());
+  });
   if (eos) ends.push_back(*eos);
 
   const json& wants_bos = member(settings.tokenizer, "add_bos_token");
   bool add_bos = wants_bos.is_boolean() ? wants_bos == true : source.bos.has_value();
   bool add_eos = member(settings.tokenizer, "add_eos_token") == true;
   if (const auto& frame = source.frame) {
-    if (frame->opening.size() > 1 || frame->closing.size() > 1) {
-      warn(
-          "tokenizer.json puts several tokens at one end of a text, and only the outer one is "
-          "kept");
-    }
     add_bos = !frame->opening.empty();
     add_eos = !frame->closing.empty();
     if (add_bos) bos = frame->opening.front();
@@ -203,24 +260,27 @@ void set_vocabulary(Source& source, Metadata& metadata) {
   std::vector<std::string> texts;
   std::vector<int32_t> types;
   std::vector<float> scores;
-  std::vector<Token> strip_left;
-  std::vector<Token> strip_right;
+  std::map<std::string_view, std::vector<Token>> marked;  // by key
   for (Token id = 0; id < std::ssize(source.tokens); ++id) {
     SourceToken& token = source.tokens[id];
     respell(source.kind, id, token);
     texts.push_back(std::move(token.text));
     types.push_back(static_cast<int32_t>(token.type));
     scores.push_back(token.score);
-    if (token.strips_left) strip_left.push_back(id);
-    if (token.strips_right) strip_right.push_back(id);
+    if (token.strips_left) marked[key::kStripLeft].push_back(id);
+    if (token.strips_right) marked[key::kStripRight].push_back(id);
+    if (token.is_single_word) marked[key::kSingleWord].push_back(id);
+    if (token.is_normalized && token.type != TokenType::control &&
+        token.type != TokenType::unknown) {
+      marked[key::kNormalized].push_back(id);
+    }
   }
   metadata.set_texts(key::kTokens, texts);
   metadata.set_int32s(key::kTypes, types);
   if (source.kind == Kind::sentence_piece || source.kind == Kind::unigram) {
     metadata.set_float32s(key::kScores, scores);
   }
-  if (!strip_left.empty()) metadata.set_int32s(key::kStripLeft, strip_left);
-  if (!strip_right.empty()) metadata.set_int32s(key::kStripRight, strip_right);
+  for (const auto& [name, ids] : marked) metadata.set_int32s(name, ids);
 }
 
 std::string read_template(const fs::path& path) {
@@ -294,6 +354,7 @@ void import_tokenizer(const fs::path& folder, int64_t vocabulary_rows, Metadata&
     metadata.set_uint32(key::kSegmentTypeCount, count.get<uint32_t>());
   }
   blaming(folder, [&] {
+    mark_extra_special_tokens(settings, source);
     set_roles(settings, source, metadata);
     set_vocabulary(source, metadata);
     // What would not load is refused now, before any weight is converted.

@@ -76,6 +76,15 @@ void read_named_unknown(const json& model, Source& source) {
   if (!id.is_null()) source.unknown = id.get<Token>();
 }
 
+bool lacks_a_byte(const json& vocabulary) {
+  for (int byte = 0; byte < 256; ++byte) {
+    std::string spelling;
+    append_byte_spelling(std::string(1, static_cast<char>(byte)), spelling);
+    if (!vocabulary.contains(spelling)) return true;
+  }
+  return false;
+}
+
 /// The pattern whose matches a step cuts out.
 std::string split_pattern(const json& step) {
   const std::string_view type = type_of(step);
@@ -102,6 +111,11 @@ void read_byte_bpe(const json& model, const Steps& steps, Source& source, Metada
   std::vector<std::string> merges;
   for (const json& merge : model.at("merges")) merges.push_back(merge_text(merge));
   metadata.set_texts(key::kMerges, merges);
+  if (lacks_a_byte(model.at("vocab"))) read_named_unknown(model, source);
+  if (source.unknown) {
+    if (is_set(model, "fuse_unk")) fail("byte-level BPE with fuse_unk is not supported");
+    metadata.set_flag(key::kUnknownForEach, true);
+  }
 
   PreTokenizer pre{.ignore_merges = is_set(model, "ignore_merges")};
   std::string_view normal_form = "none";
@@ -161,6 +175,7 @@ void read_space_steps(const Steps& steps, Metadata& metadata) {
       const json& scheme = member(step, "prepend_scheme");
       prefix = scheme.is_string() ? std::string_view(text_of(scheme)) : "always";
       if (is_unset(step, "add_prefix_space")) prefix = "never";
+      if (!is_unset(step, "split")) metadata.set_flag(key::kSplitSpaces, true);
     } else if (type == "Replace" && regex == " {2,}" && (content == " " || content == "▁")) {
       collapses = true;
     } else if (type == "Strip" && is_set(step, "strip_right")) {
@@ -181,7 +196,9 @@ void read_space_steps(const Steps& steps, Metadata& metadata) {
 }
 
 /// Scores stand in for the merges: the earlier a piece is made, the higher its score.
-void read_sentence_piece_bpe(const json& model, Source& source) {
+void read_sentence_piece_bpe(const json& model, Source& source, Metadata& metadata) {
+  if (is_set(model, "ignore_merges")) fail("ignore_merges is supported only in byte-level BPE");
+  if (!is_set(model, "fuse_unk")) metadata.set_flag(key::kUnknownForEach, true);
   source.kind = Kind::sentence_piece;
   const json& vocabulary = model.at("vocab");
   read_vocabulary(vocabulary, source);
@@ -222,6 +239,11 @@ void read_word_piece(const json& model, const Steps& steps, Source& source, Meta
   metadata.set_flag(key::kStripAccents, is_set(normalizer, "strip_accents") ||
                                             (lowercase && !is_unset(normalizer, "strip_accents")));
   if (is_unset(normalizer, "handle_chinese_chars")) metadata.set_flag(key::kSplitIdeographs, false);
+  if (const json& most = member(model, "max_input_chars_per_word");
+      !most.is_null() && most != 100) {
+    metadata.set_uint32(key::kMaxWordCharacters,
+                        std::min<uint64_t>(most.get<uint64_t>(), UINT32_MAX));
+  }
 }
 
 /// The special tokens before, between and after the texts of a template.
@@ -256,6 +278,9 @@ std::optional<SourceFrame> read_frame(const json& file) {
     if (type != "TemplateProcessing") continue;
     const auto single = template_gaps(*step, "single");
     if (single.size() != 2) refuse(*step);
+    if (single[0].size() > 1 || single[1].size() > 1) {
+      fail("its post_processor puts several tokens at one end of a text, which is not supported");
+    }
     SourceFrame frame{.opening = single[0], .closing = single[1]};
     if (const auto pair = template_gaps(*step, "pair"); pair.size() == 3) frame.separator = pair[1];
     for (const json& item : member(*step, "pair")) {
@@ -298,10 +323,16 @@ void add_token(int64_t id, const json& token, Source& source) {
                                entry.type == TokenType::normal && text.starts_with(kSpaceMark);
   if (is_merged_space && !is_special) return;
   const bool was_special = entry.type == TokenType::control || entry.type == TokenType::unknown;
-  if (!was_special) entry.type = is_special ? TokenType::control : TokenType::user_defined;
+  // Where a single word does not match, the model may still reach it as a piece of its own.
+  const bool stays_a_piece = is_set(token, "single_word") && !is_special &&
+                             entry.type == TokenType::normal && entry.text == text;
+  if (!was_special && !stays_a_piece)
+    entry.type = is_special ? TokenType::control : TokenType::user_defined;
   entry.text = text;
   entry.strips_left = is_set(token, "lstrip");
   entry.strips_right = is_set(token, "rstrip");
+  entry.is_normalized = is_set(token, "normalized");
+  entry.is_single_word = is_set(token, "single_word");
 }
 
 void read_tokenizer_json(const json& file, Source& source, Metadata& metadata) {
@@ -318,13 +349,22 @@ void read_tokenizer_json(const json& file, Source& source, Metadata& metadata) {
       const json& value = member(model, affix);
       if (!value.is_null() && !text_of(value).empty()) fail("BPE with {} is not supported", affix);
     }
+    if (const json& dropout = member(model, "dropout"); !dropout.is_null() && dropout != 0) {
+      fail("BPE with dropout is not supported");
+    }
     const auto is_byte_level = [](const json* step) { return type_of(*step) == "ByteLevel"; };
     if (std::any_of(steps.begin(), steps.end(), is_byte_level)) {
       read_byte_bpe(model, steps, source, metadata);
     } else {
-      read_sentence_piece_bpe(model, source);
+      read_sentence_piece_bpe(model, source, metadata);
       read_space_steps(steps, metadata);
     }
+  }
+  const auto is_byte = [](const SourceToken& token) { return fallback_byte(token.text); };
+  const bool may_fall_back = source.kind == Kind::sentence_piece || source.kind == Kind::unigram;
+  if (may_fall_back && is_unset(model, "byte_fallback") &&
+      std::any_of(source.tokens.begin(), source.tokens.end(), is_byte)) {
+    fail("a vocabulary with byte tokens but with byte_fallback off is not supported");
   }
   for (const json& token : member(file, "added_tokens")) {
     add_token(token.at("id").get<int64_t>(), token, source);

@@ -19,6 +19,8 @@ struct SourceToken {
   float score = 0;
   bool strips_left = false;
   bool strips_right = false;
+  bool is_normalized = false;
+  bool is_single_word = false;
 };
 
 /// What a post-processor puts around one text, and between two.

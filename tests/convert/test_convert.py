@@ -183,7 +183,7 @@ def test_a_config_saved_on_windows_gives_the_same_file(copy_of, convert):
     assert convert(folder).read_bytes() == expected
 
 
-def test_a_window_that_the_file_cannot_hold_ends_the_context(saved, convert):
+def test_a_window_that_llama_cpp_would_not_read_ends_the_context(saved, convert):
     assert key_of(convert(saved("mistral", sliding_window=100)[0]), "llama.context_length") == 100
 
 
@@ -205,6 +205,8 @@ def test_a_window_that_the_file_cannot_hold_ends_the_context(saved, convert):
         ("gemma2", {"query_pre_attn_scalar": 7}, "query_pre_attn_scalar is 7"),
         ("granite4", {"layer_types": ["attention", "mamba"]}, "Mamba"),
         ("qwen3moe", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma2", {"is_causal": False}, "is_causal"),
     ],
 )
 def test_a_bad_config_is_refused_by_name(copy_of, convert, name, change, message):

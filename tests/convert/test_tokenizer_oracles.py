@@ -7,9 +7,12 @@ import subprocess
 import gguf
 import pytest
 import sentencepiece
+import transformers
 from tokenizer_samples import PRE_TOKENIZERS, SAMPLES, byte_level, random_texts, split
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+
+from harness import extended
 
 CORPUS = SAMPLES + random_texts(1, 300)
 TEXTS = SAMPLES + random_texts(2, 300)
@@ -144,6 +147,54 @@ def test_pre_tokenizers_without_a_name(load_saved, name):
     assert_same_ids(load_saved(tokenizer), tokenizer)
 
 
+def test_the_default_pre_tokenizer_is_llama_cpps(llama_cpp, load_saved, tmp_path):
+    probe = load_saved(train_byte_bpe([byte_level(False)]))
+    keys = {"tokenizer.ggml.pre": "default", "tokenizer.suri.splits": None}
+    probe.path = extended(probe.path, tmp_path / "default.gguf", keys)
+    text = "It's 1234567 (or $5+`x`)...  don't\n\n  Köln, 12,50 € ~|^ <=> 德国!"
+    command = [llama_cpp("llama-tokenize"), "-m", probe.path, "--ids", "--log-disable", "-p", text]
+    assert [json.loads(subprocess.check_output(command))] == probe.encode([text])
+
+
+FLAGGED_TOKENS = [
+    AddedToken("Café", normalized=True),
+    AddedToken("ﬁn", normalized=True),
+    AddedToken("ing", single_word=True, normalized=False),
+    AddedToken("Köln", single_word=True, normalized=True),
+]
+FLAGGED_TEXTS = [
+    "Café CAFÉ cafe\u0301 Cafe\u0301s fin ﬁnal",
+    "ing sing ing. (ing) ing_ éing 1ing inging ing",
+    "KÖLN Kölner Ko\u0308ln, 德Köln",
+]
+
+
+def assert_follows_token_flags(load_saved, tokenizer):
+    tokenizer.add_tokens(FLAGGED_TOKENS)
+    expected = [tokenizer.encode(text, add_special_tokens=False).ids for text in FLAGGED_TEXTS]
+    assert load_saved(tokenizer).encode(FLAGGED_TEXTS) == expected
+
+
+def test_added_tokens_may_be_normalized_or_single_words(load_saved):
+    assert_follows_token_flags(load_saved, train_byte_bpe([byte_level(True)], normalizers.NFKC()))
+
+
+def test_a_byte_that_the_vocabulary_lacks_may_be_the_unknown_token(load_saved):
+    ids = {"<unk>": 0, "a": 1, "b": 2, "ab": 3}
+    tokenizer = Tokenizer(models.BPE(ids, [("a", "b")], unk_token="<unk>"))
+    tokenizer.pre_tokenizer = byte_level(True)
+    assert load_saved(tokenizer).encode(["abxyab axb"]) == [tokenizer.encode("abxyab axb").ids]
+
+
+@pytest.mark.parametrize(("fuse_unk", "split"), [(True, False), (False, True)])
+def test_unknown_characters_and_cuts_at_spaces(load_saved, fuse_unk, split):
+    ids = {"<unk>": 0, "▁": 1, "a": 2, "▁▁": 3, "a▁": 4}
+    merges = [("▁", "▁"), ("a", "▁")]
+    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", fuse_unk=fuse_unk))
+    tokenizer.pre_tokenizer = pre.Metaspace(split=split)
+    assert load_saved(tokenizer).encode(["a axyz   a"]) == [tokenizer.encode("a axyz   a").ids]
+
+
 def train_sentence_piece(folder, **options):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
@@ -224,13 +275,10 @@ def test_unigram(load_saved, tmp_path, spaces):
     assert_same_ids(load_saved(tokenizer), tokenizer, pairs=True)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"lowercase": False}, {"strip_accents": False, "handle_chinese_chars": False}],
-    ids=str,
-)
-def test_word_piece(load_saved, options):
-    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+def train_word_piece(longest_word=100, **options):
+    tokenizer = Tokenizer(
+        models.WordPiece(unk_token="[UNK]", max_input_chars_per_word=longest_word)
+    )
     tokenizer.normalizer = normalizers.BertNormalizer(**options)
     tokenizer.pre_tokenizer = pre.BertPreTokenizer()
     special = ["[UNK]", "[CLS]", "[SEP]"]
@@ -239,7 +287,42 @@ def test_word_piece(load_saved, options):
     )
     tokenizer.train_from_iterator(CORPUS, trainer)
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"lowercase": False, "longest_word": 6},
+        {"strip_accents": False, "handle_chinese_chars": False},
+    ],
+    ids=str,
+)
+def test_word_piece(load_saved, options):
+    tokenizer = train_word_piece(**options)
     assert_same_ids(load_saved(tokenizer), tokenizer, pairs=True)
+
+
+def test_word_piece_matches_added_tokens_after_lowering_them(load_saved):
+    assert_follows_token_flags(load_saved, train_word_piece())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tokenizer_class": "BertTokenizer", "do_lower_case": False},
+        {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True},
+        {"tokenizer_class": "PreTrainedTokenizerFast", "additional_special_tokens": ["e"]},
+    ],
+    ids=lambda options: options["tokenizer_class"],
+)
+def test_tokenizer_config_wins_where_it_does_in_transformers(load_saved, tmp_path, plain, options):
+    tokenizer = train_word_piece() if "do_lower_case" in options else plain
+    text = "Where is Köln?"
+    [ids] = load_saved(tokenizer, tokenizer_config=options).encode([text], special=True)
+    assert ids == transformers.AutoTokenizer.from_pretrained(tmp_path).encode(text)
+    assert ids != tokenizer.encode(text).ids
 
 
 @pytest.fixture(scope="module")
@@ -256,10 +339,10 @@ def test_roles_templates_and_padding(load_saved, tmp_path, plain):
         tokenizer_config={"add_bos_token": True, "eos_token": "<|stop|>", "chat_template": named},
         special_tokens_map={"bos_token": {"content": "<|start|>"}},
         config={"eos_token_id": 500, "pad_token_id": -1},
-        generation_config={"eos_token_id": [1, think]},
+        generation_config={"eos_token_id": [1, 600, think]},
     )
     assert probe.encode(["", "<|start|>"], special=True) == [[0], [0]]
-    assert probe.ask(["ends"]) == [[1, think]]
+    assert probe.ask(["ends"]) == [[1, 600, think]]
     fields = probe.fields()
     assert (fields["chat_template"], fields["chat_template.tool_use"]) == ("new\n", "tools")
     assert fields["chat_templates"] == ["tool_use"]
@@ -267,10 +350,17 @@ def test_roles_templates_and_padding(load_saved, tmp_path, plain):
     assert "ggml.padding_token_id" not in fields
 
 
+TWO_OPENINGS = {
+    "type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "both"}}, {"Sequence": {"id": "A"}}],
+    "special_tokens": {"both": {"ids": [0, 1]}},
+}
 DAMAGE = {
     "no model": (lambda file: file.pop("model"), "model"),
     "too many tokens": (lambda file: file["model"]["vocab"].update(z=5000), "5000"),
     "unknown step": (lambda file: file.update(normalizer={"type": "Lowercase"}), "Lowercase"),
+    "dropout": (lambda file: file["model"].update(dropout=0.1), "dropout"),
+    "two openings": (lambda file: file.update(post_processor=TWO_OPENINGS), "several tokens"),
 }
 
 
