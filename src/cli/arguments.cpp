@@ -12,6 +12,7 @@
 #include "cli/device_flags.h"
 #include "cli/flag_values.h"
 #include "cli/flags.h"
+#include "cli/sampling_flags.h"
 
 namespace suri::cli {
 namespace {
@@ -24,9 +25,22 @@ struct Command {
   CommandFunction function;
   /// Where two groups have the same spelling, it belongs to the first.
   std::vector<GroupMaker> groups;
+  /// The long names of common flags that ask for something that it would not do.
+  std::string refused;
 };
 
+/// llama-bench measures every value of these, where `bench` has one.
+constexpr std::string_view kSingleInBench[] = {"--batch-size",   "--ubatch-size", "--gpu-layers",
+                                               "--n-cpu-moe",    "--device",      "--cache-type-k",
+                                               "--cache-type-v", "--mmap"};
+
 std::vector<Command> commands() {
+  const std::string text = " --prompt --file";
+  const std::string system = " --system-prompt --system-prompt-file";
+  const std::string chat = system + " --chat-template-file --conversation";
+  const std::string model_edits =
+      " --override-kv --rope-freq-base --rope-freq-scale --rope-scale --rope-scaling "
+      "--yarn-orig-ctx";
   return {
       {"run",
        "Chat with a model, or answer one prompt",
@@ -37,13 +51,23 @@ std::vector<Command> commands() {
        "Serve one or more models over HTTP",
        serve_command,
        {source_flags, serve_flags, template_flags, load_flags, device_flags, sampling_flags,
-        grammar_flags}},
+        grammar_flags},
+       text + system + " --no-conversation"},
       {"embed",
-       "Turn each line of a text into a vector",
+       "Turn each line or record of a text into a vector",
        embed_command,
-       {source_flags, input_flags, embed_flags, load_flags, device_flags}},
-      {"pull", "Download a model and print its path", pull_command, {source_flags}},
-      {"convert", "Write a model as a GGUF file of one type", convert_command, {convert_flags}},
+       {source_flags, input_flags, embed_flags, load_flags, device_flags},
+       chat},
+      {"pull",
+       "Download a model and print its path",
+       pull_command,
+       {source_flags},
+       "--model-draft"},
+      {"convert",
+       "Write a model as a GGUF file of one type",
+       convert_command,
+       {convert_flags},
+       chat + model_edits},
       {"info",
        "Show a model's metadata and memory plan",
        info_command,
@@ -51,24 +75,31 @@ std::vector<Command> commands() {
       {"tokenize",
        "Show the tokens of a text",
        tokenize_command,
-       {source_flags, input_flags, tokenize_flags}},
+       {source_flags, input_flags, tokenize_flags},
+       chat},
       {"perplexity",
        "Measure how well a model predicts a text",
        perplexity_command,
-       {source_flags, input_flags, perplexity_flags, load_flags, device_flags}},
+       {source_flags, input_flags, perplexity_flags, load_flags, device_flags},
+       chat},
       {"bench",
        "Measure prefill and decode speed",
        bench_command,
-       {source_flags, bench_flags, load_flags, device_flags}},
+       {source_flags, bench_flags, load_flags, device_flags},
+       text + chat +
+           " --model-draft --reverse-prompt --grammar --grammar-file --json-schema "
+           "--json-schema-file"},
       {"check",
        "Compare a device's arithmetic with the reference's",
        check_command,
-       {source_flags, load_flags, device_flags}},
+       {source_flags, load_flags, device_flags},
+       text + " --model-draft"},
       {"devices", "List the CPU and the GPUs", devices_command, {}},
   };
 }
 
-// llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them.
+// llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them,
+// but for those that it lists as refused.
 constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags,     device_flags,
                                         input_flags,    sampling_flags, chat_flags,
                                         template_flags, grammar_flags,  ignored_flags};
@@ -96,17 +127,20 @@ class Parser {
   Parser(const Command& command, Arguments& arguments)
       : app_(command.summary, "suri " + command.name),
         arguments_(arguments),
+        refused_(split_words(command.refused, ' ')),
+        is_bench_(command.function == bench_command),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
-        takes_many_models_(command.function == serve_command) {
+        takes_many_models_(command.function == serve_command || is_bench_) {
     app_.formatter(std::make_shared<Formatter>());
     if (command.function != devices_command) {
-      app_.add_option("MODEL", arguments.model,
-                      std::string("A GGUF file, a Hugging Face folder or owner/repo[:quant]") +
-                          (takes_many_models_ ? "; or several, or none for the cache" : ""));
+      const std::string more =
+          command.function == serve_command ? "; or several, or none for the cache" : "";
+      add_positional("MODEL", "--model",
+                     "A GGUF file, a Hugging Face folder or owner/repo[:quant]" + more);
     }
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
-      app_.add_option("TYPE", arguments.type, "The same as --type");
+      add_positional("TYPE", "--type", "The same as --type");
     }
     for (const GroupMaker make : command.groups) add(make(arguments), true);
     for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
@@ -147,6 +181,45 @@ class Parser {
     std::string make_option_opts(const CLI::Option* /*option*/) const override { return ""; }
   };
 
+  CLI::callback_t callback_of(const std::string& long_name) {
+    return [this, long_name](const CLI::results_t& values) {
+      apply(long_name, values.back());
+      return true;
+    };
+  }
+
+  void apply(const std::string& name, const std::string& value) {
+    const Flag& flag = flags_.at(name);
+    const bool asks_nothing = value.empty() && *flag.value != '\0';
+    if (!asks_nothing && std::count(refused_.begin(), refused_.end(), name) > 0) {
+      reject("`" + app_.get_name() + "` cannot apply " + name);
+    }
+    if (flag.only_one != nullptr) claim(flag.only_one, name, value);
+    if (is_bench_ && std::count(std::begin(kSingleInBench), std::end(kSingleInBench), name) > 0) {
+      for (const std::string& item : split(value, ',')) claim("value of " + name, name, item);
+    }
+    if (flag.value == std::string_view("FILE")) arguments_.inputs.emplace_back(value);
+    try {
+      flag.set(value);
+    } catch (const UsageError& expected) {
+      throw UsageError(name + " takes " + expected.what() + ", not \"" + value + "\"");
+    }
+  }
+
+  /// Refuses a second `thing`, unless it is the first once more.
+  void claim(const std::string& thing, const std::string& name, const std::string& value) {
+    // A type is the same in any letter case.
+    const std::pair given(name, name == "--type" ? upper_case(value) : value);
+    const auto& first = claims_.try_emplace(thing, given).first->second;
+    if (first == given) return;
+    reject(format("give one %s, not both %s \"%.60s\" and %s \"%.60s\"", thing.c_str(),
+                  first.first.c_str(), first.second.c_str(), name.c_str(), value.c_str()));
+  }
+
+  void add_positional(const char* name, const std::string& long_name, const std::string& help) {
+    app_.add_option(name, callback_of(long_name), help);
+  }
+
   void add(const FlagGroup& group, bool shown) {
     for (const Flag& flag : group.flags) {
       std::vector<std::string> names = split(flag.names, ' ');
@@ -155,17 +228,8 @@ class Parser {
                                           [](const std::string& n) { return n.starts_with("--"); });
       if (long_name == names.end()) continue;
       for (const std::string& name : names) spellings_[name] = {*long_name, flag.value};
-
-      const auto apply = [this, flag, name = *long_name](const CLI::results_t& values) {
-        if (flag.value == std::string_view("FILE")) arguments_.inputs.emplace_back(values.back());
-        try {
-          flag.set(values.back());
-        } catch (const UsageError& expected) {
-          throw UsageError(name + " takes " + expected.what() + ", not \"" + values.back() + "\"");
-        }
-        return true;
-      };
-      app_.add_option(*long_name, apply, flag.help)
+      flags_.emplace(*long_name, flag);
+      app_.add_option(*long_name, callback_of(*long_name), flag.help)
           ->trigger_on_parse()
           ->option_text(CLI::detail::join(names, ", ") + " " + flag.value)
           ->group(shown && *flag.help != '\0' ? group.title : "");
@@ -176,18 +240,18 @@ class Parser {
   std::vector<std::string> translate(std::span<const std::string> words) const {
     std::vector<std::string> result;
     // CLI11 reads positional words last, and the order of several models matters.
-    const auto add_positional = [&](const std::string& word) {
+    const auto add_word = [&](const std::string& word) {
       if (takes_many_models_) result.emplace_back("--model");
       result.push_back(word);
     };
     for (auto word = words.begin(); word != words.end(); ++word) {
       if (*word == "--") {
         if (!takes_many_models_) result.push_back(*word);
-        std::for_each(word + 1, words.end(), add_positional);
+        std::for_each(word + 1, words.end(), add_word);
         break;
       }
       if (!word->starts_with('-')) {
-        add_positional(*word);
+        add_word(*word);
         continue;
       }
       if (*word == "-h" || *word == "--help") {
@@ -223,15 +287,52 @@ class Parser {
 
   CLI::App app_;
   Arguments& arguments_;
+  std::vector<std::string> refused_;
+  bool is_bench_;
   bool takes_text_;
   bool takes_many_models_;
   std::map<std::string, Spelling> spellings_;
+  /// By long name.
+  std::map<std::string, Flag> flags_;
+  /// The flag and the value that first gave each thing of which there can be only one.
+  std::map<std::string, std::pair<std::string, std::string>> claims_;
 };
 
-void read_escapes(Arguments& arguments) {
-  for (auto* text : {&arguments.input.prompt, &arguments.chat.system}) {
-    if (*text) *text = unescape(**text);
+/// Completes each model's source, and checks how many there are.
+void settle_models(const Command& command, Arguments& arguments) {
+  std::vector<ModelArgument>& models = arguments.models;
+  // An alias that no model follows renames the last.
+  while (!models.empty() && models.back().source.empty()) {
+    const ModelArgument rest = std::move(models.back());
+    models.pop_back();
+    if (models.empty()) throw UsageError("-a and -hff need a model; add -m");
+    if (!rest.alias.empty()) models.back().alias = rest.alias;
+    if (rest.hub_file.empty()) continue;
+    if (!models.back().hub_file.empty()) throw UsageError("give one -hff for each model");
+    models.back().hub_file = rest.hub_file;
   }
+  for (ModelArgument& model : models) {
+    if (model.source.empty()) throw UsageError("give one -a and one -hff for each model");
+    arguments.inputs.emplace_back(model.source);
+    if (!model.hub_file.empty()) model.source += ":" + model.hub_file;
+  }
+  if (command.function == serve_command || command.function == devices_command) return;
+  if (models.empty()) {
+    throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
+  }
+  arguments.model = models.front().source;
+  for (const ModelArgument& other : models) {
+    if (other.source == arguments.model || command.function == bench_command) continue;
+    throw UsageError(format("give one model, not both \"%s\" and \"%s\"", arguments.model.c_str(),
+                            other.source.c_str()));
+  }
+}
+
+void read_escapes(Arguments& arguments) {
+  for (TextSource& text : arguments.input.texts) {
+    if (!text.is_file) text.value = unescape(text.value);
+  }
+  if (arguments.chat.system) arguments.chat.system = unescape(*arguments.chat.system);
   Request& request = arguments.request;
   for (auto* texts : {&request.stop, &request.sampling.dry_sequence_breakers}) {
     for (std::string& text : *texts) text = unescape(text);
@@ -258,14 +359,8 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (command.name != name) continue;
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
-    const bool needs_model =
-        command.function != serve_command && command.function != devices_command;
-    if (arguments.model.empty() && needs_model) {
-      throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
-    }
-    arguments.inputs.insert(arguments.inputs.end(),
-                            {arguments.model, arguments.load.draft_model, "/dev/stdin"});
-    if (!arguments.hub_file.empty()) arguments.model += ":" + arguments.hub_file;
+    settle_models(command, arguments);
+    arguments.inputs.insert(arguments.inputs.end(), {arguments.load.draft_model, "/dev/stdin"});
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
       throw UsageError("give either a grammar or a JSON Schema, not both");
     }

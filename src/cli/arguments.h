@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,9 +23,18 @@ class UsageError : public Error {
 /// As a file's name, this is standard input or output.
 constexpr const char* kStandardStream = "-";
 
+/// The value of one -p or -f.
+struct TextSource {
+  std::string value;
+  bool is_file = false;
+
+  static TextSource standard_input() { return {kStandardStream, true}; }
+  bool is_standard_input() const { return is_file && value == kStandardStream; }
+};
+
 struct InputArguments {
-  std::optional<std::string> prompt;
-  std::optional<std::string> file;
+  /// In the order given.
+  std::vector<TextSource> texts;
   /// Read backslash escapes in texts on the command line.
   bool escape = true;
 };
@@ -35,6 +45,10 @@ struct ChatArguments {
   /// Whether to use the chat template. Unset, it is used if the model has one.
   std::optional<bool> conversation;
   bool interactive = false;
+  bool single_turn = false;
+  /// What happens when the context is full.
+  bool drops_turns = true;
+  bool keeps_first_turn = false;
   std::optional<bool> color;
 };
 
@@ -44,18 +58,18 @@ struct TokenizeArguments {
   bool show_count = false;
 };
 
+enum class InputFormat { text, table, json, json_lines };
+
 struct EmbedArguments {
   /// Everything but the inputs.
   EmbeddingRequest request;
   /// Unset, the file's name decides.
-  std::optional<bool> json_lines;
+  std::optional<InputFormat> format;
   std::optional<std::string> field;
   std::optional<std::string> output;
 };
 
 struct BenchArguments {
-  /// Every value of -m.
-  std::vector<std::string> models;
   std::vector<int> prompt_sizes;
   std::vector<int> generation_sizes;
   std::vector<int> depths;
@@ -66,33 +80,35 @@ struct BenchArguments {
   bool json = false;
 };
 
-/// A model that `serve` is given.
-struct ServedArgument {
-  /// Unset while only its alias or its file has been read.
-  std::optional<std::string> source;
+struct ModelArgument {
+  /// Empty while only its alias or its file has been read. After parsing, it includes `hub_file`.
+  std::string source;
   std::string hub_file;
   std::string alias;
 };
 
+using SamplingChoice = std::function<void(SamplingOptions&)>;
+
 struct Arguments {
+  /// Only `serve` and `bench` take several.
+  std::vector<ModelArgument> models;
+  /// The source of the first.
   std::string model;
-  /// A file of the repository `model`.
-  std::string hub_file;
   LoadOptions load;
-  /// Everything but the prompt.
+  /// `request_for` puts these two together with a model's defaults.
   Request request;
+  std::vector<SamplingChoice> sampling_choices;
   InputArguments input;
   ChatArguments chat;
   TokenizeArguments tokenize;
   EmbedArguments embed;
   BenchArguments bench;
   server::ServerOptions server;
-  std::vector<ServedArgument> served;
   /// What no output may replace: the models, standard input and the value of every FILE flag.
   InputFiles inputs;
   /// Of `convert`.
   std::string output;
-  std::string type = "Q8_0";
+  std::optional<std::string> type;
   /// Of `perplexity`; negative is all.
   int chunks = -1;
 };

@@ -9,6 +9,7 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/loading.h"
+#include "cli/sampling_flags.h"
 
 namespace suri::cli {
 namespace {
@@ -23,7 +24,7 @@ double seconds_now() {
 /// seeded random tokens.
 class Bench {
  public:
-  explicit Bench(Model& model) : model_(model) {}
+  Bench(Model& model, SamplingOptions sampling) : model_(model), sampling_(std::move(sampling)) {}
 
   BenchResult run(const BenchTest& test, const BenchArguments& arguments) {
     // Decoding needs a token to start from, even at depth zero.
@@ -84,11 +85,13 @@ class Bench {
   }
 
   Generation start(const std::vector<Token>& prompt, int max_tokens, bool cache_prompt) {
-    return model_.generate({.prompt = prompt,
-                            .max_tokens = max_tokens,
-                            .sampling = {.seed = random_()},
-                            .ignore_eos = true,
-                            .cache_prompt = cache_prompt});
+    Request request{.prompt = prompt,
+                    .max_tokens = max_tokens,
+                    .sampling = sampling_,
+                    .ignore_eos = true,
+                    .cache_prompt = cache_prompt};
+    if (!sampling_.seed) request.sampling.seed = random_();
+    return model_.generate(std::move(request));
   }
 
   static Summary finish(Generation generation) {
@@ -117,6 +120,7 @@ class Bench {
   }
 
   Model& model_;
+  SamplingOptions sampling_;
   std::mt19937 random_{1};
   /// What is already in each stream's context.
   std::vector<std::vector<Token>> prefixes_;
@@ -172,10 +176,9 @@ LoadOptions sized_for(const std::vector<BenchTest>& tests, bool is_encoder, Load
 }
 
 std::vector<std::string> list_models(const Arguments& arguments) {
-  std::vector<std::string> values = arguments.bench.models;
-  if (values.size() < 2) values = {arguments.model};
   std::vector<std::string> models;
-  for (const std::string& value : values) {
+  for (const ModelArgument& given : arguments.models) {
+    const std::string& value = given.source;
     std::error_code ignored;
     const auto parts =
         std::filesystem::exists(value, ignored) ? std::vector{value} : split(value, ',');
@@ -188,6 +191,9 @@ std::vector<std::string> list_models(const Arguments& arguments) {
 
 void bench_command(const Arguments& arguments) {
   const BenchArguments& bench = arguments.bench;
+  if (arguments.load.draft_tokens > 0) {
+    throw UsageError("`suri bench` never guesses ahead, so it cannot apply --draft-max");
+  }
   const std::vector<BenchTest> wanted = list_tests(bench);
   std::vector<BenchResult> results;
   for (const std::string& source : list_models(arguments)) {
@@ -199,7 +205,7 @@ void bench_command(const Arguments& arguments) {
     for (const int threads : or_default(bench.threads, 0)) {
       options.threads = std::max(threads, 0);
       Model model(source, options);
-      Bench runner(model);
+      Bench runner(model, request_for(arguments, model.info()).sampling);
       if (!bench.json && results.empty()) print(markdown_header());
       for (const BenchTest& test : tests) {
         results.push_back(runner.run(test, bench));

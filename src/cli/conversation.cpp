@@ -8,17 +8,22 @@
 
 namespace suri::cli {
 
-Conversation::Conversation(const Model& model, bool templated, std::optional<std::string> system)
-    : model_(model), templated_(templated), system_(std::move(system)) {}
+Conversation::Conversation(const Model& model, bool templated, std::optional<std::string> system,
+                           const ChatArguments& chat)
+    : model_(model),
+      templated_(templated),
+      system_(std::move(system)),
+      drops_turns_(chat.drops_turns),
+      kept_(chat.keeps_first_turn ? 2 : 0) {}
 
 std::vector<Token> Conversation::prompt_for(const std::string& message, int max_tokens) {
   const int context = model_.memory().context;
   const int room = std::max(1, max_tokens < 0 ? context / 4 : std::min(max_tokens, context / 4));
-  size_t first = 0;
-  std::vector<Token> prompt = render(first, message);
-  while (std::ssize(prompt) > context - room && first < history_.size()) {
-    first += 2;
-    prompt = render(first, message);
+  size_t dropped = 0;
+  std::vector<Token> prompt = render(dropped, message);
+  while (drops_turns_ && std::ssize(prompt) > context - room && kept_ + dropped < history_.size()) {
+    dropped += 2;
+    prompt = render(dropped, message);
   }
   if (std::ssize(prompt) >= context) {
     throw Error(format(
@@ -26,11 +31,12 @@ std::vector<Token> Conversation::prompt_for(const std::string& message, int max_
         "raise -c",
         prompt.size(), context));
   }
-  if (first > 0) {
-    history_.erase(history_.begin(), history_.begin() + static_cast<ptrdiff_t>(first));
-    note(first == 2
+  if (dropped > 0) {
+    const auto first = history_.begin() + static_cast<ptrdiff_t>(kept_);
+    history_.erase(first, first + static_cast<ptrdiff_t>(dropped));
+    note(dropped == 2
              ? "The context is full, so the oldest turn was dropped."
-             : format("The context is full, so the %zu oldest turns were dropped.", first / 2));
+             : format("The context is full, so the %zu oldest turns were dropped.", dropped / 2));
   }
   return prompt;
 }
@@ -40,10 +46,12 @@ void Conversation::add_turn(const std::string& message, const std::string& reply
   history_.push_back({"assistant", reply});
 }
 
-std::vector<Token> Conversation::render(size_t first, const std::string& message) const {
+std::vector<Token> Conversation::render(size_t dropped, const std::string& message) const {
   std::vector<Message> messages;
   if (system_) messages.push_back({"system", templated_ ? *system_ : *system_ + "\n"});
-  messages.insert(messages.end(), history_.begin() + static_cast<ptrdiff_t>(first), history_.end());
+  for (size_t i = 0; i < history_.size(); ++i) {
+    if (i < kept_ || i >= kept_ + dropped) messages.push_back(history_[i]);
+  }
   messages.push_back({"user", message});
   const Vocabulary& vocabulary = model_.vocabulary();
   if (templated_) return vocabulary.chat_prompt(messages);

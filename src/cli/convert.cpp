@@ -1,14 +1,49 @@
+#include <filesystem>
+#include <regex>
+
+#include "base/output_file.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/flag_values.h"
 #include "cli/loading.h"
 #include "suri/model.h"
 
 namespace suri::cli {
+namespace {
+
+constexpr const char* kDefaultType = "Q8_0";
+/// The shape of any type's name, also of those that suri does not write.
+constexpr const char* kTypePattern =
+    "[IT]?Q[1-8][-_01KSMLXN]*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?";
+
+/// Throws if the output's name suggests that the user wants another type than they would get.
+std::string output_type(const Arguments& arguments) {
+  const std::string name = upper_case(arguments.output);
+  // llama-quantize lets the output be left out, and also knows each type by a number.
+  if (std::regex_match(name, std::regex(format("(?:UD-)?(?:%s)|COPY|[0-9]{1,2}", kTypePattern)))) {
+    const char* word = arguments.output.c_str();
+    throw UsageError(
+        format("\"%s\" is a type, where the file to write belongs; use `suri convert "
+               "SOURCE OUTPUT TYPE`, or ./%s for a file of that name",
+               word, word));
+  }
+  if (arguments.type) return *arguments.type;
+  std::smatch match;
+  const std::regex ending(format("(?:^|[-_./])(%s)(?:\\.GGUF)?$", kTypePattern));
+  if (std::regex_search(name, match, ending) && !match.str(1).starts_with("Q8")) {
+    throw UsageError(format("the output's name says %s, but the default type is %s; add --type",
+                            match.str(1).c_str(), kDefaultType));
+  }
+  return kDefaultType;
+}
+
+}  // namespace
 
 void convert_command(const Arguments& arguments) {
   check_output(arguments.output, arguments.inputs);  // before any download
+  const std::string type = output_type(arguments);
   OutputFile::clean_up_on_signals();
-  convert(arguments.model, arguments.output, arguments.type, show_progress);
+  convert(arguments.model, arguments.output, type, show_progress);
   // A pipe or a device cannot be read back.
   if (!std::filesystem::is_regular_file(arguments.output)) return;
   note("wrote " + arguments.output + " (" + describe(Model::inspect(arguments.output)) + ")");

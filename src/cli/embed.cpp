@@ -1,15 +1,14 @@
-#include <strings.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/embed_records.h"
-#include "cli/line_reader.h"
+#include "cli/embed_input.h"
+#include "cli/embedding_writer.h"
+#include "cli/flag_values.h"
 #include "cli/loading.h"
 
 namespace suri::cli {
@@ -21,14 +20,14 @@ constexpr int kLeastBatchTokens = 512;
 // What an input weighs besides its text, so that their number is bounded too.
 constexpr size_t kBytesPerInput = 8;
 
-bool has_extension(const std::optional<std::string>& path, const char* extension) {
-  return path && strcasecmp(std::filesystem::path(*path).extension().c_str(), extension) == 0;
+bool writes_npy(const EmbedArguments& embed) {
+  return embed.output && upper_extension(*embed.output) == ".NPY";
 }
 
 EmbeddingWriter::Form output_form(const EmbedArguments& embed, const Model& model) {
   using Form = EmbeddingWriter::Form;
   const bool per_token = embed.request.pooling.value_or(model.default_pooling()) == Pooling::none;
-  if (!has_extension(embed.output, ".npy")) {
+  if (!writes_npy(embed)) {
     return per_token ? Form::json_vector_per_token : Form::json_vector;
   }
   if (per_token) {
@@ -49,19 +48,16 @@ Model load_apart_from(const std::string& output, const Arguments& arguments) {
   return load_model(resolve(arguments.model), options);
 }
 
-/// Keeps the engine supplied with lines, and writes their results in order. Each line is a request
+/// Keeps the engine supplied with records, and writes their results in order. Each is a request
 /// of its own, which the engine batches with the others, so that a failure can name it.
 class EmbedPipeline {
  public:
-  EmbedPipeline(const Arguments& arguments, Model& model, LineReader& reader,
+  EmbedPipeline(const Arguments& arguments, Model& model, EmbedInput& input,
                 EmbeddingWriter& writer)
       : arguments_(arguments.embed),
         model_(model),
-        reader_(reader),
+        input_(input),
         writer_(writer),
-        json_lines_(arguments_.json_lines.value_or(arguments_.field ||
-                                                   has_extension(arguments.input.file, ".jsonl") ||
-                                                   has_extension(arguments.input.file, ".ndjson"))),
         budget_(kFlightBytesPerBatchToken *
                 std::max(model.memory().batch_tokens, kLeastBatchTokens)),
         shows_progress_(arguments_.output || isatty(STDOUT_FILENO) == 0) {}
@@ -88,12 +84,13 @@ class EmbedPipeline {
     PendingEmbeddings result;
   };
 
-  /// False if there is no line. It waits for one only when no result is owed.
+  /// False if there is no record. It waits for one only when no result is owed.
   bool start_next() {
     try {
-      const std::optional<LineReader::Line> line = reader_.next(jobs_.empty());
-      if (line) start(*line);
-      return line.has_value();
+      std::optional<EmbedRecord> record = input_.next(jobs_.empty());
+      if (!record) return false;
+      start(std::move(*record));
+      return true;
     } catch (const Error&) {
       // What has been written must not depend on how far ahead the reading was.
       while (!jobs_.empty()) finish_oldest();
@@ -101,23 +98,17 @@ class EmbedPipeline {
     }
   }
 
-  void start(const LineReader::Line& line) {
-    const bool first = jobs_.empty() && writer_.count() == 0;
-    if (first && !json_lines_ && !arguments_.json_lines && is_json_object(line.text)) {
-      note(
-          "suri: warning: the input looks like JSON Lines but is read as text; see --input-format");
-    }
+  void start(EmbedRecord record) {
+    const size_t bytes = kBytesPerInput + record.text.size() + record.id.size();
+    EmbeddingRequest request = arguments_.request;
+    request.inputs.emplace_back(std::move(record.text));
     try {
-      EmbedRecord record = json_lines_ ? parse_record(line.text, arguments_.field.value_or("text"))
-                                       : EmbedRecord{line.text};
-      const size_t bytes = kBytesPerInput + record.text.size() + record.id.size();
-      EmbeddingRequest request = arguments_.request;
-      request.inputs.emplace_back(std::move(record.text));
-      jobs_.push_back({std::move(record.id), line.place, line.end, bytes, submit(request)});
-      flight_bytes_ += bytes;
+      jobs_.push_back(
+          {std::move(record.id), record.place, input_.bytes_read(), bytes, submit(request)});
     } catch (const Error& error) {
-      throw Error(line.place + ": " + error.what());
+      throw Error(record.place + ": " + error.what());
     }
+    flight_bytes_ += bytes;
   }
 
   PendingEmbeddings submit(const EmbeddingRequest& request) {
@@ -125,7 +116,8 @@ class EmbedPipeline {
       return model_.embed(request);
     } catch (const Error& error) {
       const std::vector<Token> tokens = model_.vocabulary().tokenize(
-          std::get<std::string>(request.inputs.front()), {.add_special = true});
+          std::get<std::string>(request.inputs.front()),
+          {.add_special = true, .parse_special = request.parse_special});
       if (std::ssize(tokens) <= model_.memory().context) throw;
       throw Error(std::string(error.what()) + "; split it, or add --truncate");
     }
@@ -142,16 +134,15 @@ class EmbedPipeline {
     writer_.write(job.id, embedding);
     tokens_ += embedding.tokens;
     truncated_ += embedding.truncated ? 1 : 0;
-    if (shows_progress_) show_count("embedding", writer_.count(), job.input_end, reader_.size());
+    if (shows_progress_) show_count("embedding", writer_.count(), job.input_end, input_.size());
     flight_bytes_ -= job.bytes;
     jobs_.pop_front();
   }
 
   const EmbedArguments& arguments_;
   Model& model_;
-  LineReader& reader_;
+  EmbedInput& input_;
   EmbeddingWriter& writer_;
-  bool json_lines_;
   size_t budget_;
   /// Not when the results scroll by on the terminal.
   bool shows_progress_;
@@ -165,29 +156,28 @@ class EmbedPipeline {
 
 void embed_command(const Arguments& arguments) {
   const EmbedArguments& embed = arguments.embed;
-  const InputArguments& input = arguments.input;
   const std::string output = embed.output.value_or("/dev/stdout");
   refuse_input_as_output(output, arguments.inputs);
   std::optional<OutputFile> file;
   if (embed.output) {
     OutputFile::clean_up_on_signals();
     file.emplace(output);
-    if (file->is_stream() && has_extension(output, ".npy")) {
+    if (file->is_stream() && writes_npy(embed)) {
       throw UsageError("a .npy file cannot be a pipe or a device, as its header is written last");
     }
   }
-  LineReader reader(input);
+  EmbedInput input(arguments);
   Model model = load_apart_from(output, arguments);
   model.embed(embed.request);  // with no inputs, to refuse a bad setting without blaming a line
   const int dimensions = embed.request.dimensions;
   const int width = dimensions > 0 ? dimensions : model.embedding_width();
   EmbeddingWriter writer(file ? &*file : nullptr, output_form(embed, model), width);
-  if (!input.file && !input.prompt && isatty(STDIN_FILENO) != 0) {
+  if (arguments.input.texts.empty() && isatty(STDIN_FILENO) != 0) {
     note("Type one text a line, and Ctrl-D to end.");
   }
 
   const auto started = std::chrono::steady_clock::now();
-  EmbedPipeline pipeline(arguments, model, reader, writer);
+  EmbedPipeline pipeline(arguments, model, input, writer);
   pipeline.run();
   writer.finish();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;

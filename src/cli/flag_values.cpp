@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
 
-#include "cli/arguments.h"
 #include "cli/console.h"
 
 namespace suri::cli {
@@ -42,10 +42,34 @@ Pooling parse_pooling(std::string_view text) {
   throw UsageError("none, mean, cls or last (or, in serve, rank)");
 }
 
+InputFormat parse_input_format(std::string_view text) {
+  const std::string name = upper_case(text);
+  if (name == "TEXT") return InputFormat::text;
+  if (name == "CSV" || name == "TSV") return InputFormat::table;
+  if (name == "JSON") return InputFormat::json;
+  if (name == "JSONL") return InputFormat::json_lines;
+  throw UsageError("text, csv, tsv, json or jsonl");
+}
+
 std::optional<bool> parse_on_off(std::string_view text) {
   if (text == "on" || text == "true" || text == "enabled" || text == "1") return true;
   if (text == "off" || text == "false" || text == "disabled" || text == "0") return false;
   return std::nullopt;
+}
+
+std::string_view trim(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+std::string upper_case(std::string_view text) {
+  std::string upper(text);
+  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  return upper;
+}
+
+std::string upper_extension(const std::string& path) {
+  return upper_case(std::filesystem::path(path).extension().string());
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -61,9 +85,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 std::vector<std::string> split_words(std::string_view text, char separator) {
   std::vector<std::string> words;
   for (const std::string& part : split(text, separator)) {
-    const size_t first = part.find_first_not_of(" \t");
-    if (first == std::string::npos) continue;
-    words.push_back(part.substr(first, part.find_last_not_of(" \t") + 1 - first));
+    if (!trim(part).empty()) words.emplace_back(trim(part));
   }
   return words;
 }

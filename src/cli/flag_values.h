@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/arguments.h"
 #include "suri/embedding.h"
 
 namespace suri::cli {
@@ -15,9 +16,19 @@ int parse_int(std::string_view text, int least = INT_MIN, int most = INT_MAX);
 /// Infinities are numbers too, but NaN is not.
 float parse_float(std::string_view text);
 Pooling parse_pooling(std::string_view text);
+InputFormat parse_input_format(std::string_view text);
 
 /// True for on, false for off, in any of llama.cpp's spellings; otherwise nothing.
 std::optional<bool> parse_on_off(std::string_view text);
+
+/// Without the spaces and tabs around it.
+std::string_view trim(std::string_view text);
+
+/// Only ASCII letters change.
+std::string upper_case(std::string_view text);
+
+/// ".CSV" for "notes.csv".
+std::string upper_extension(const std::string& path);
 
 std::vector<std::string> split(std::string_view text, char separator);
 

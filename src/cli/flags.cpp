@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdint>
 #include <cstdlib>
 #include <utility>
 
@@ -70,6 +69,18 @@ Setter key_file(std::vector<std::string>& target) {
   };
 }
 
+Setter text_source(std::vector<TextSource>& target, bool is_file) {
+  return [&target, is_file](const std::string& value) { target.push_back({value, is_file}); };
+}
+
+/// It belongs to the model before it or, if that has one already, to the next.
+Setter of_nearest_model(std::vector<ModelArgument>& models, std::string ModelArgument::*detail) {
+  return [&models, detail](const std::string& value) {
+    if (models.empty() || !(models.back().*detail).empty()) models.emplace_back();
+    models.back().*detail = value;
+  };
+}
+
 /// The smallest positive hint wins, and anything else is no hint.
 Setter batch_hint(int& target) {
   return [&target](const std::string& value) {
@@ -93,56 +104,22 @@ Setter overrides(std::vector<std::string>& target) {
   };
 }
 
-Setter seed(std::optional<uint64_t>& target) {
-  return [&target](const std::string& value) {
-    target.reset();
-    if (value == "-1") return;
-    uint64_t number = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    if (error != std::errc() || *end != '\0') throw UsageError("a whole number, or -1 for random");
-    if (number != UINT32_MAX) target = number;  // which is -1 to llama.cpp
-  };
-}
-
-Setter logit_bias(std::vector<std::pair<Token, float>>& target) {
-  return [&target](const std::string& value) {
-    const size_t sign = std::min(value.find_first_of("+-"), value.size());
-    try {
-      target.emplace_back(parse_int(value.substr(0, sign), 0), parse_float(value.substr(sign)));
-    } catch (const UsageError&) {
-      throw UsageError("a token id and a signed bias, such as 15043+1 or 15043-inf");
-    }
-  };
-}
-
-Setter sequence_breaker(std::vector<std::string>& target) {
-  return [&target, first = true](const std::string& value) mutable {
-    if (std::exchange(first, false) || value == "none") target.clear();
-    if (value != "none") target.push_back(value);
-  };
-}
-
 }  // namespace
 
 FlagGroup source_flags(Arguments& arguments) {
   const auto model = [&arguments](const std::string& value) {
-    arguments.model = value;
-    arguments.bench.models.push_back(value);
-    std::vector<ServedArgument>& served = arguments.served;
-    if (served.empty() || served.back().source) served.emplace_back();
-    served.back().source = value;
-  };
-  const auto file = [&arguments](const std::string& value) {
-    arguments.hub_file = value;
-    if (arguments.served.empty()) arguments.served.emplace_back();
-    arguments.served.back().hub_file = value;
+    std::vector<ModelArgument>& models = arguments.models;
+    if (value.empty()) throw UsageError("a model's name");
+    if (models.empty() || !models.back().source.empty()) models.emplace_back();
+    models.back().source = value;
   };
   const auto offline = [](const std::string& /*value*/) { setenv("HF_HUB_OFFLINE", "1", 1); };
   return {"Model",
           {
               {"-m --model", "MODEL", "The same as the MODEL argument", model},
               {"-hf -hfr --hf-repo", "REPO", "The same, for owner/repo[:quant]", model},
-              {"-hff --hf-file", "NAME", "A GGUF file of that repository", file},
+              {"-hff --hf-file", "NAME", "A GGUF file of that repository",
+               of_nearest_model(arguments.models, &ModelArgument::hub_file)},
               {"--offline", "", "Use only models that are already downloaded", offline},
           }};
 }
@@ -167,7 +144,7 @@ FlagGroup load_flags(Arguments& arguments) {
            batch_hint(load.batch_tokens)},
           {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", ignore},
           {"-md --model-draft", "MODEL", "A smaller model that guesses ahead",
-           text(load.draft_model)},
+           text(load.draft_model), "draft model"},
           {"--draft-max --draft --draft-n", "N",
            "Tokens to guess ahead (default -1: automatic; 0 is off)", whole(load.draft_tokens, -1)},
           {"--mlock", "", "Ask the system to keep the weights in memory", set(load.mlock, true)},
@@ -194,9 +171,9 @@ FlagGroup input_flags(Arguments& arguments) {
   return {
       "Input",
       {
-          {"-p --prompt", "TEXT", "The text", text(input.prompt)},
+          {"-p --prompt", "TEXT", "The text", text_source(input.texts, false)},
           {"-f --file", "FILE", "A UTF-8 file that holds it; - is standard input",
-           text(input.file)},
+           text_source(input.texts, true)},
           {"--no-escape", "", "Keep \\n and the like as they are typed", set(input.escape, false)},
           {"-e --escape", "", "", set(input.escape, true)},
       }};
@@ -207,17 +184,26 @@ FlagGroup chat_flags(Arguments& arguments) {
   const auto color = [&chat](const std::string& value) {
     chat.color = value.empty() ? true : parse_on_off(value);
   };
+  const auto keep = [&chat](const std::string& value) {
+    chat.keeps_first_turn = parse_int(value) != 0;
+  };
   return {
       "Chat",
       {
-          {"-sys --system-prompt", "TEXT", "The system message", text(chat.system)},
-          {"-sysf --system-prompt-file", "FILE", "A file that holds it", text(chat.system_file)},
+          {"-sys --system-prompt", "TEXT", "The system message", text(chat.system),
+           "system message"},
+          {"-sysf --system-prompt-file", "FILE", "A file that holds it", text(chat.system_file),
+           "system message"},
           {"-i --interactive", "", "Go on chatting after the answer", set(chat.interactive, true)},
           {"-if --interactive-first", "", "", set(chat.interactive, true)},
           {"-no-cnv --no-conversation", "", "Continue raw text, with no chat template",
            set(chat.conversation, false)},
           {"-cnv --conversation", "", "Chat even if the model has no template",
            set(chat.conversation, true)},
+          {"-st --single-turn", "", "Leave after the first answer", set(chat.single_turn, true)},
+          {"--keep", "N", "Unless it is 0, a full context never drops the first turn", keep},
+          {"--no-context-shift", "", "A full context drops no turn at all",
+           set(chat.drops_turns, false)},
           {"-co --color", "[on|off]", "Colour the prompt (default: on a terminal)", color},
       }};
 }
@@ -225,78 +211,26 @@ FlagGroup chat_flags(Arguments& arguments) {
 FlagGroup template_flags(Arguments& arguments) {
   return {"Chat",
           {{"--chat-template-file", "FILE", "A Jinja template in place of the model's",
-            file_text(arguments.load.chat_template, LineEnds::unchanged)}}};
-}
-
-FlagGroup sampling_flags(Arguments& arguments) {
-  Request& request = arguments.request;
-  SamplingOptions& s = request.sampling;
-  const auto stop = [&request](const std::string& value) {
-    if (!value.empty()) request.stop.push_back(value);
-  };
-  return {"Sampling",
-          {
-              {"-n --predict --n-predict", "N", "The most tokens in a reply (default -1: no limit)",
-               whole(request.max_tokens)},
-              {"-r --reverse-prompt", "TEXT", "End the reply before this text; repeatable", stop},
-              {"--ignore-eos", "", "Never end the reply by choice", set(request.ignore_eos, true)},
-              {"-sp --special", "", "Show control tokens", set(request.render_special, true)},
-              {"-s --seed", "N", "Default -1: random", seed(s.seed)},
-              {"--temp --temperature", "X", "Default 0.8; 0 takes the likeliest token",
-               real(s.temperature)},
-              {"--top-k", "N", "Default 40; 0 is off", whole(s.top_k)},
-              {"--top-p", "X", "Default 0.95; 1 is off", real(s.top_p)},
-              {"--min-p", "X", "Default 0.05; 0 is off", real(s.min_p)},
-              {"--typical --typical-p", "X", "Default 1: off", real(s.typical_p)},
-              {"--top-a", "X", "Default 0: off", real(s.top_a)},
-              {"--tfs", "X", "Tail-free sampling (default 1: off)", real(s.tail_free)},
-              {"--top-nsigma --top-n-sigma", "X", "Default -1: off", real(s.top_n_sigma)},
-              {"--dynatemp-range", "X", "How far the temperature may move (default 0: off)",
-               real(s.dynatemp_range)},
-              {"--dynatemp-exp", "X", "Default 1", real(s.dynatemp_exponent)},
-              {"--repeat-last-n", "N", "Tokens that the penalties see (default 64; -1 is all)",
-               whole(s.repeat_last_n, -1)},
-              {"--repeat-penalty", "X", "Default 1: off", real(s.repeat_penalty)},
-              {"--frequency-penalty", "X", "Default 0: off", real(s.frequency_penalty)},
-              {"--presence-penalty", "X", "Default 0: off", real(s.presence_penalty)},
-              {"--dry-multiplier", "X", "Default 0: off", real(s.dry_multiplier)},
-              {"--dry-base", "X", "Default 1.75", real(s.dry_base)},
-              {"--dry-allowed-length", "N", "Default 2", whole(s.dry_allowed_length)},
-              {"--dry-penalty-last-n", "N", "Default -1: all", whole(s.dry_penalty_last_n, -1)},
-              {"--dry-sequence-breaker", "TEXT", "Replaces \\n : \" *; repeatable, or none",
-               sequence_breaker(s.dry_sequence_breakers)},
-              {"--xtc-probability", "X", "Default 0: off", real(s.xtc_probability)},
-              {"--xtc-threshold", "X", "Default 0.1", real(s.xtc_threshold)},
-              {"--mirostat", "N", "Version 1 or 2 (default 0: off)", whole(s.mirostat, 0, 2)},
-              {"--mirostat-lr", "X", "Its learning rate (default 0.1)", real(s.mirostat_eta)},
-              {"--mirostat-ent", "X", "Its target entropy (default 5)", real(s.mirostat_tau)},
-              {"-l --logit-bias", "ID+X", "Add to a token's logit; ID-inf bans it; repeatable",
-               logit_bias(s.logit_bias)},
-          }};
+            file_text(arguments.load.chat_template, LineEnds::unchanged), "chat template"}}};
 }
 
 FlagGroup grammar_flags(Arguments& arguments) {
   Request& request = arguments.request;
-  return {"Structured output",
-          {
-              {"--grammar", "GBNF", "A grammar that the reply must match", text(request.grammar)},
-              {"--grammar-file", "FILE", "A file that holds it", file_text(request.grammar)},
-              {"-j --json-schema", "JSON", "A JSON Schema that the reply must satisfy",
-               text(request.json_schema)},
-              {"-jf --json-schema-file", "FILE", "A file that holds it",
-               file_text(request.json_schema)},
-          }};
+  return {
+      "Structured output",
+      {
+          {"--grammar", "GBNF", "A grammar that the reply must match", text(request.grammar),
+           "grammar"},
+          {"--grammar-file", "FILE", "A file that holds it", file_text(request.grammar), "grammar"},
+          {"-j --json-schema", "JSON", "A JSON Schema that the reply must satisfy",
+           text(request.json_schema), "JSON Schema"},
+          {"-jf --json-schema-file", "FILE", "A file that holds it", file_text(request.json_schema),
+           "JSON Schema"},
+      }};
 }
 
 FlagGroup serve_flags(Arguments& arguments) {
   server::ServerOptions& server = arguments.server;
-  // It names the model before it or, if that has a name already, the next.
-  const auto alias = [&served = arguments.served](const std::string& value) {
-    if (served.empty() || (served.back().source && !served.back().alias.empty())) {
-      served.emplace_back();
-    }
-    served.back().alias = value;
-  };
   const auto pooling = [&server](const std::string& value) {
     // A reranker is known by its classifier, so "rank" has nothing to change.
     server.pooling = value == "rank" ? std::nullopt : std::optional(parse_pooling(value));
@@ -309,7 +243,7 @@ FlagGroup serve_flags(Arguments& arguments) {
           {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
            whole(server.idle_seconds, 1)},
           {"-a --alias", "NAME", "A name for the model beside it (default: its file's stem)",
-           alias},
+           of_nearest_model(arguments.models, &ModelArgument::alias)},
           {"--api-key", "KEY,...", "Require one of these keys (default $SURI_API_KEY)",
            word_list(server.api_keys)},
           {"--api-key-file", "FILE", "The same, with one key a line", key_file(server.api_keys)},
@@ -319,6 +253,7 @@ FlagGroup serve_flags(Arguments& arguments) {
            word_list(server.allowed_hosts)},
           {"--pooling", "none|mean|cls|last|rank", "For embeddings (default: the model's)",
            pooling},
+          {"--no-webui", "", "Serve no chat page", set(server.page, false)},
           {"--max-queue", "N", "The most requests running or waiting (default 1024)",
            whole(server.max_queue, 1)},
           {"--drain-timeout", "SECONDS", "Time for requests to end after a signal (default 30)",
@@ -330,8 +265,7 @@ FlagGroup embed_flags(Arguments& arguments) {
   EmbedArguments& embed = arguments.embed;
   EmbeddingRequest& request = embed.request;
   const auto input_format = [&embed](const std::string& value) {
-    if (value != "text" && value != "jsonl") throw UsageError("text or jsonl");
-    embed.json_lines = value == "jsonl";
+    embed.format = parse_input_format(value);
   };
   const auto output = [&embed](const std::string& value) {
     embed.output = value == kStandardStream ? std::nullopt : std::optional(value);
@@ -346,11 +280,15 @@ FlagGroup embed_flags(Arguments& arguments) {
   return {
       "Embedding",
       {
-          {"--input-format", "text|jsonl", "Default: jsonl for *.jsonl and *.ndjson, or --field",
+          {"--input-format", "KIND", "text, csv, tsv, json or jsonl (default: by extension)",
            input_format},
-          {"--field", "NAME", "The field of a JSON line to embed (default text)",
-           text(embed.field)},
-          {"-o --output", "OUTPUT", "JSON Lines, or a matrix if it is *.npy", output},
+          {"--field", "NAME", "The column or JSON field to embed (default text)", text(embed.field),
+           "field"},
+          {"--prompt-name", "NAME", "The model's prompt to put before each text, such as query",
+           text(request.prompt_name), "prompt name"},
+          {"--no-parse-special", "", "Read a control token's name as plain text",
+           set(request.parse_special, false)},
+          {"-o --output", "OUTPUT", "JSON Lines, or a matrix if it is *.npy", output, "output"},
           {"--pooling", "none|mean|cls|last", "Default: the model's", pooling},
           {"--dimensions", "N", "Keep only the first N (default 0: all)",
            whole(request.dimensions, 0)},
@@ -362,13 +300,17 @@ FlagGroup embed_flags(Arguments& arguments) {
 }
 
 FlagGroup convert_flags(Arguments& arguments) {
-  return {"Output",
-          {{"--type --outtype", "TYPE",
-            "F32, F16, BF16, Q8_0 (default), Q4_0, Q4_K_M, Q5_K_M or Q6_K", text(arguments.type)}}};
+  return {
+      "Output",
+      {{"--type --outtype", "TYPE", "F32, F16, BF16, Q8_0 (default), Q4_0, Q4_K_M, Q5_K_M or Q6_K",
+        text(arguments.type), "type"}}};
 }
 
 FlagGroup tokenize_flags(Arguments& arguments) {
   TokenizeArguments& tokenize = arguments.tokenize;
+  const auto standard_input = [&arguments](const std::string& /*value*/) {
+    arguments.input.texts.push_back(TextSource::standard_input());
+  };
   return {
       "Tokens",
       {
@@ -377,7 +319,7 @@ FlagGroup tokenize_flags(Arguments& arguments) {
           {"--no-parse-special", "", "Read a control token's name as plain text",
            set(tokenize.options.parse_special, false)},
           {"--show-count", "", "Also print the number of tokens", set(tokenize.show_count, true)},
-          {"--stdin", "", "", ignore},
+          {"--stdin", "", "", standard_input},
       }};
 }
 
@@ -421,12 +363,12 @@ FlagGroup bench_flags(Arguments& arguments) {
 FlagGroup ignored_flags(Arguments& /*arguments*/) {
   return {"",
           {
-              {"--jinja --warmup --no-warmup --no-display-prompt --simple-io -st --single-turn "
-               "--no-context-shift --perf --no-perf -cb --cont-batching -nocb --no-cont-batching "
+              {"--jinja --warmup --no-warmup --no-display-prompt --simple-io "
+               "--perf --no-perf -cb --cont-batching -nocb --no-cont-batching "
                "-kvu --kv-unified -nkvo --no-kv-offload --no-webui -v --verbose --log-disable "
                "--progress --embedding --embeddings --reranking --rerank --metrics --slots",
                "", "", ignore},
-              {"-tb --threads-batch --threads-http --keep --cache-reuse --poll --prio --numa "
+              {"-tb --threads-batch --threads-http --cache-reuse --poll --prio --numa "
                "-sm --split-mode -ts --tensor-split -mg --main-gpu -lv --verbosity",
                "VALUE", "", ignore},
               {"-fit --fit", "[on|off]", "", ignore},

@@ -20,6 +20,8 @@ struct Flag {
   /// Empty for a flag that the help leaves out.
   const char* help;
   Setter set;
+  /// What it gives, such as "grammar", if a second one would silently replace the first.
+  const char* only_one = nullptr;
 };
 
 struct FlagGroup {
@@ -33,7 +35,6 @@ FlagGroup load_flags(Arguments& arguments);
 FlagGroup input_flags(Arguments& arguments);
 FlagGroup chat_flags(Arguments& arguments);
 FlagGroup template_flags(Arguments& arguments);
-FlagGroup sampling_flags(Arguments& arguments);
 FlagGroup grammar_flags(Arguments& arguments);
 FlagGroup serve_flags(Arguments& arguments);
 FlagGroup embed_flags(Arguments& arguments);

@@ -16,7 +16,8 @@ namespace suri::cli {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
-constexpr int kFirstByteSeconds = 3;
+constexpr int kQuietSeconds = 3;
+constexpr int kFirstByteSeconds = 10;
 
 void reject_binary(std::string_view bytes, const std::string& name) {
   if (bytes.find('\0') != std::string_view::npos) {
@@ -91,23 +92,25 @@ std::optional<std::string> read_piped_text(Piped need) {
   const bool readable = (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
   if (!readable || isatty(STDIN_FILENO) != 0) return std::nullopt;
   pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-  if (poll(&input, 1, kFirstByteSeconds * 1000) == 0) {
-    if (need == Piped::optional) {
-      note(
-          format("suri: warning: standard input was silent for %d seconds, so it is left out; "
-                 "`-f -` waits for it, and </dev/null skips it",
-                 kFirstByteSeconds));
-      return std::nullopt;
-    }
+  if (poll(&input, 1, kQuietSeconds * 1000) == 0) {
     note("Waiting for the text on standard input.");
+    if (need == Piped::optional &&
+        poll(&input, 1, (kFirstByteSeconds - kQuietSeconds) * 1000) == 0) {
+      throw Error(
+          format("standard input was open but silent for %d seconds; add `-f -` to wait "
+                 "for its text, or </dev/null to answer without it",
+                 kFirstByteSeconds));
+    }
   }
   return read_standard_input();
 }
 
 std::string read_text(const InputArguments& input) {
-  if (input.file && input.prompt) throw UsageError("give either -p or -f, not both");
-  if (input.file) return read_input_file(*input.file);
-  if (input.prompt) return *input.prompt;
+  if (input.texts.size() > 1) throw UsageError("give one -p or one -f, not both or several");
+  if (!input.texts.empty()) {
+    const TextSource& source = input.texts.front();
+    return source.is_file ? read_input_file(source.value) : source.value;
+  }
   if (auto piped = read_piped_text(Piped::required)) return std::move(*piped);
   throw UsageError("no text was given; use -p TEXT, -f FILE or a pipe");
 }

@@ -25,7 +25,8 @@ std::string read_text_file(const std::string& path, LineEnds line_ends = LineEnd
 /// The same for the value of -f, which may stand for standard input.
 std::string read_input_file(const std::string& path);
 
-/// Callers often leave a pipe open with nothing to send, so optional text must begin promptly.
+/// Callers often leave a pipe open with nothing to send, which looks the same as a slow producer.
+/// So it is an error if optional text does not begin promptly.
 enum class Piped { required, optional };
 
 /// The text of standard input, up to its end. Nothing if it is a terminal or is closed.

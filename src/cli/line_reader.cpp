@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,23 +15,28 @@ namespace suri::cli {
 namespace {
 
 constexpr size_t kMaxLineBytes = size_t{16} << 20;
+constexpr size_t kLeastPieceBytes = 4096;
+
+/// `text` up to its last character, which may be incomplete.
+std::string_view without_last_character(std::string_view text) {
+  size_t size = text.size() - 1;
+  for (int i = 0; i < 3 && (text[size] & 0xC0) == 0x80; ++i) --size;
+  return text.substr(0, size);
+}
 
 }  // namespace
 
-LineReader::LineReader(const InputArguments& input) {
-  if (input.file && input.prompt) throw UsageError("give either -p or -f, not both");
-  if (input.prompt) {
+LineReader::LineReader(const TextSource& source, Unit unit) : unit_(unit) {
+  if (!source.is_file) {
     name_ = "-p";
-    buffer_ = *input.prompt;
+    buffer_ = source.value;
     ended_ = true;
     return;
   }
-  const bool named = input.file && *input.file != kStandardStream;
-  if (named) name_ = *input.file;
+  const bool named = !source.is_standard_input();
+  if (named) name_ = source.value;
   descriptor_ = named ? open(name_.c_str(), O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
   if (descriptor_ < 0) reject_unreadable(name_);
-  struct stat status {};
-  if (fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
 }
 
 LineReader::~LineReader() {
@@ -42,7 +46,8 @@ LineReader::~LineReader() {
 std::optional<LineReader::Line> LineReader::next(bool wait) {
   while (true) {
     if (std::optional<Line> line = take_buffered()) {
-      if (line->text.find_first_not_of(" \t\f\v") != std::string::npos) return line;
+      const bool is_blank = line->text.find_first_not_of(" \t\f\v") == std::string::npos;
+      if (!is_blank || unit_ != Unit::filled_line) return line;
       continue;
     }
     pollfd input{.fd = descriptor_, .events = POLLIN};
@@ -60,16 +65,21 @@ std::optional<LineReader::Line> LineReader::take_buffered() {
   if (text.size() > kMaxLineBytes) {
     throw Error(place + ": the line is over " + format_bytes(kMaxLineBytes));
   }
-  if (scanned_ < buffer_.size()) {
-    after_carriage_return_ = buffer_[scanned_++] == '\r';
-  } else if (!ended_) {
+  const bool is_whole = scanned_ < buffer_.size() || ended_;
+  if (is_whole) {
+    if (scanned_ < buffer_.size()) after_carriage_return_ = buffer_[scanned_++] == '\r';
+    start_ = scanned_;
+  } else if (unit_ == Unit::piece && text.size() >= kLeastPieceBytes) {
+    text = without_last_character(text);
+    start_ += text.size();
+  } else {
     return std::nullopt;
   }
-  start_ = scanned_;
   // Files that were joined have a mark wherever one of them began.
-  text = without_byte_order_mark(text);
-  require_utf8(text, name_, ++lines_);
-  return Line{std::string(text), place, dropped_ + start_};
+  if (std::exchange(at_line_start_, is_whole)) text = without_byte_order_mark(text);
+  require_utf8(text, name_, lines_ + 1);
+  if (is_whole) ++lines_;
+  return Line{std::string(text), place, dropped_ + start_, is_whole};
 }
 
 void LineReader::read_more() {

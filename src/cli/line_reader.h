@@ -8,10 +8,18 @@
 
 namespace suri::cli {
 
-/// The lines of -f, -p or standard input, read as they are needed. Blank lines are left out, and a
-/// byte-order mark and the kind of line end make no difference.
+/// The lines of -f, -p or standard input, read as they are needed. A byte-order mark and
+/// the kind of line end make no difference.
 class LineReader {
  public:
+  enum class Unit {
+    /// Blank lines are left out.
+    filled_line,
+    line,
+    /// A line, or part of a long one, so that no line is too long.
+    piece,
+  };
+
   struct Line {
     /// Valid UTF-8.
     std::string text;
@@ -19,25 +27,26 @@ class LineReader {
     std::string place;
     /// The bytes of the input up to this line's end.
     uint64_t end = 0;
+    /// False for a piece that its line goes on after.
+    bool is_whole = true;
   };
 
-  explicit LineReader(const InputArguments& input);
+  explicit LineReader(const TextSource& source, Unit unit = Unit::filled_line);
   LineReader(const LineReader&) = delete;
   LineReader& operator=(const LineReader&) = delete;
   ~LineReader();
 
   /// Nothing at the end, or, without `wait`, if a whole line has not arrived yet.
   std::optional<Line> next(bool wait);
-  /// In bytes, or zero if the input is not a regular file.
-  uint64_t size() const { return size_; }
+  bool ended() const { return ended_ && start_ == buffer_.size(); }
 
  private:
   std::optional<Line> take_buffered();
   void read_more();
 
+  Unit unit_;
   std::string name_ = "standard input";
   int descriptor_ = -1;
-  uint64_t size_ = 0;
   bool ended_ = false;
   std::string buffer_;
   /// In the buffer: where the next line starts, and how far it is known not to end.
@@ -47,6 +56,7 @@ class LineReader {
   uint64_t dropped_ = 0;
   uint64_t lines_ = 0;
   bool after_carriage_return_ = false;
+  bool at_line_start_ = true;
 };
 
 }  // namespace suri::cli

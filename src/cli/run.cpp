@@ -12,6 +12,7 @@
 #include "cli/line_editor.h"
 #include "cli/line_reader.h"
 #include "cli/loading.h"
+#include "cli/sampling_flags.h"
 
 namespace suri::cli {
 namespace {
@@ -40,8 +41,10 @@ void report(const Summary& summary) {
 }
 
 /// Prints the reply to `message` as it comes, and adds the turn to the conversation.
-void answer(Model& model, Conversation& conversation, Request request, const std::string& message) {
+void answer(Model& model, Conversation& conversation, const Arguments& arguments,
+            const std::string& message) {
   interrupted = false;
+  Request request = request_for(arguments, model.info());
   request.prompt = conversation.prompt_for(message, request.max_tokens);
   Generation generation = model.generate(std::move(request), [] { sem_post(&wakeups); });
   std::string reply;
@@ -62,13 +65,14 @@ void answer(Model& model, Conversation& conversation, Request request, const std
 }
 
 /// Answers or obeys `message`. False if it ends the chat.
-bool take_turn(Model& model, Conversation& conversation, const Request& request,
+bool take_turn(Model& model, Conversation& conversation, const Arguments& arguments,
                const std::string& message) {
   if (message == "/exit") return false;
   if (message == "/clear") {
     conversation.clear();
   } else if (!message.empty()) {
-    answer(model, conversation, request, message);
+    answer(model, conversation, arguments, message);
+    return !arguments.chat.single_turn;
   }
   return true;
 }
@@ -77,13 +81,13 @@ void chat_on_terminal(Model& model, Conversation& conversation, const Arguments&
                       const std::optional<std::string>& opening) {
   catch_ctrl_c();
   note("Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again, \\ continues a line.");
-  if (opening) answer(model, conversation, arguments.request, *opening);
+  if (opening) answer(model, conversation, arguments, *opening);
   LineEditor editor(arguments.chat.color.value_or(std::getenv("NO_COLOR") == nullptr));
   while (true) {
     note("");
     const std::optional<std::string> message = editor.read_message();
     try {
-      if (!message || !take_turn(model, conversation, arguments.request, *message)) return;
+      if (!message || !take_turn(model, conversation, arguments, *message)) return;
     } catch (const Error& error) {
       note(std::string("suri: error: ") + error.what());
     }
@@ -91,12 +95,12 @@ void chat_on_terminal(Model& model, Conversation& conversation, const Arguments&
 }
 
 /// An error ends this chat, since a script must not go on as if it had an answer.
-void chat_on_pipe(Model& model, Conversation& conversation, const Request& request,
+void chat_on_pipe(Model& model, Conversation& conversation, const Arguments& arguments,
                   const std::optional<std::string>& opening) {
-  if (opening) answer(model, conversation, request, *opening);
-  LineReader reader({});
+  if (opening) answer(model, conversation, arguments, *opening);
+  LineReader reader(TextSource::standard_input());
   while (const std::optional<LineReader::Line> line = reader.next(/*wait=*/true)) {
-    if (!take_turn(model, conversation, request, line->text)) return;
+    if (!take_turn(model, conversation, arguments, line->text)) return;
   }
 }
 
@@ -106,20 +110,29 @@ std::string as_message(const std::string& text, const ChatArguments& chat) {
   return text.substr(0, text.find_last_not_of(" \t\n") + 1);
 }
 
-/// -p, -f and piped input, in that order with a blank line between them.
+/// Every -p, every -f and piped input, in that order with a blank line between them.
 std::optional<std::string> opening_message(const Arguments& arguments) {
-  std::optional<std::string> message = arguments.input.prompt;
+  std::optional<std::string> message;
+  const auto join = [&](const std::string& text) {
+    message = (message ? *message + "\n\n" : "") + text;
+  };
   const auto append = [&](const std::string& source) {
     const std::string text = as_message(source, arguments.chat);
-    if (!text.empty()) message = (message ? *message + "\n\n" : "") + text;
+    if (!text.empty()) join(text);
   };
-  const std::optional<std::string>& file = arguments.input.file;
-  if (file) {
-    append(read_input_file(*file));
-    if (!message)
-      throw Error((file == kStandardStream ? "standard input" : *file) + " holds no text");
+  const std::vector<TextSource>& texts = arguments.input.texts;
+  for (const TextSource& text : texts) {
+    if (!text.is_file) join(text.value);
   }
-  if (arguments.chat.interactive || file == kStandardStream) return message;
+  bool took_pipe = false;
+  for (const TextSource& text : texts) {
+    if (text.is_file) append(read_input_file(text.value));
+    took_pipe |= text.is_standard_input();
+  }
+  if (!message && !texts.empty()) {
+    throw Error((took_pipe ? "standard input" : texts.front().value) + " holds no text");
+  }
+  if (arguments.chat.interactive || took_pipe) return message;
   append(read_piped_text(message ? Piped::optional : Piped::required).value_or(""));
   if (!message && isatty(STDIN_FILENO) == 0) {
     throw UsageError("there is no prompt and no terminal; use -p TEXT, -f FILE or a pipe");
@@ -145,13 +158,13 @@ void run_command(const Arguments& arguments) {
   if (!templated && !arguments.chat.conversation) {
     note("The model has no chat template, so it continues the text; -cnv chats anyway.");
   }
-  Conversation conversation(model, templated, system);
-  if (opening && !arguments.chat.interactive) {
-    answer(model, conversation, arguments.request, *opening);
+  Conversation conversation(model, templated, system, arguments.chat);
+  if (opening && (!arguments.chat.interactive || arguments.chat.single_turn)) {
+    answer(model, conversation, arguments, *opening);
   } else if (isatty(STDIN_FILENO) != 0) {
     chat_on_terminal(model, conversation, arguments, opening);
   } else {
-    chat_on_pipe(model, conversation, arguments.request, opening);
+    chat_on_pipe(model, conversation, arguments, opening);
   }
 }
 

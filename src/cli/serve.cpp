@@ -5,6 +5,7 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/loading.h"
+#include "cli/sampling_flags.h"
 #include "server/server.h"
 
 namespace suri::cli {
@@ -19,21 +20,9 @@ server::ServerOptions with_keys_from_environment(server::ServerOptions options) 
 }
 
 std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
-  std::vector<ServedArgument> models = arguments.served;
-  if (!models.empty() && !models.back().source) {
-    // Flags that no model follows override those of the last.
-    const ServedArgument rest = std::move(models.back());
-    models.pop_back();
-    if (models.empty()) throw UsageError("-a and -hff need a model; add -m");
-    models.back().alias = rest.alias;
-    if (!rest.hub_file.empty()) models.back().hub_file = rest.hub_file;
-  }
   std::vector<server::ModelSource> sources;
-  for (const ServedArgument& given : models) {
-    const std::string name = given.source.value_or("");
-    if (name.empty()) throw UsageError("a model's name is empty");
-    const server::ModelSource source{name + (given.hub_file.empty() ? "" : ":" + given.hub_file),
-                                     given.alias};
+  for (const ModelArgument& given : arguments.models) {
+    const server::ModelSource source{given.source, given.alias};
     if (std::count(sources.begin(), sources.end(), source) == 0) sources.push_back(source);
   }
   return sources;
@@ -48,7 +37,9 @@ void serve_command(const Arguments& arguments) {
     if (model.can_generate()) require_generation(model, arguments.request);
     return model;
   };
-  const auto defaults = [&arguments](const ModelInfo& /*model*/) { return arguments.request; };
+  const auto defaults = [&arguments](const ModelInfo& model) {
+    return request_for(arguments, model);
+  };
   server::Server server(with_keys_from_environment(arguments.server), defaults,
                         {load, note, show_progress});
   try {

@@ -35,6 +35,43 @@ def test_pull_and_convert(suri, model, tmp_path):
     assert "Q4_0" in suri("info", tmp_path / "out.gguf").stdout
 
 
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        *((kind, "is a type") for kind in ["Q4_K_M", "q8_0", "IQ4_XS", "f16", "copy", "15"]),
+        ("Q4_K_M out.gguf", "is a type"),
+        ("Q4_K_M 8", "is a type"),
+        ("Q4_K_M --type Q4_K_M", "is a type"),
+        ("out-q4_k_m.gguf", "says Q4_K_M"),
+        ("out.F16.gguf", "says F16"),
+        ("out.gguf Q4_0 --type Q6_K", "one type"),
+        ("out.gguf --outtype f16 --type f32", "one type"),
+        ("out.gguf Q4_0 -m other.gguf", "one model"),
+    ],
+)
+def test_convert_never_writes_another_type_than_was_meant(
+    suri, model, tmp_path, monkeypatch, words, cause
+):
+    monkeypatch.chdir(tmp_path)
+    done = suri("convert", model(), *words.split(), check=False)
+    assert done.returncode == 2 and cause in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "words, kind",
+    [
+        ("./Q4_0 F16", "F16"),
+        ("out", "Q8_0"),
+        ("m-q8_0.gguf", "Q8_0"),
+        ("q4.gguf q4_0 --type Q4_0", "Q4_0"),
+    ],
+)
+def test_convert_takes_a_clear_name_and_type(suri, model, tmp_path, monkeypatch, words, kind):
+    monkeypatch.chdir(tmp_path)
+    assert f"mostly {kind}" in suri("convert", model(kind="F16"), *words.split()).stderr
+
+
 def has_open_file_in(process, folder):
     with suppress(FileNotFoundError):
         links = Path(f"/proc/{process.pid}/fd").iterdir()
@@ -66,8 +103,8 @@ def test_a_dash_is_a_standard_stream(suri, model):
 
 def test_messages_stay_out_of_files_when_streams_are_closed(build_dir, model, tmp_path):
     output = tmp_path / "out.jsonl"
-    # The first line earns a warning while the output file is open.
-    command = [build_dir / "suri", "embed", model(), "-p", '{"a": 1}', "-o", output]
+    # The model is described while the output file is open.
+    command = [build_dir / "suri", "embed", model(), "-p", "a", "-o", output]
     subprocess.run(["sh", "-c", '"$@" 2>&-', "sh", *command], check=True)
     assert json.loads(output.read_text())["index"] == 0
 
@@ -130,7 +167,7 @@ def counted(row):
 
 
 def test_bench_json(suri, model):
-    rows = bench(suri, model(), "-p 8,24 -n 4 -d 0,64 -t 1,2 -r 2 -fa 1 -ngl 99 -ub 16,32")
+    rows = bench(suri, model(), "-p 8,24 -n 4 -d 0,64 -t 1,2 -r 2 -fa 1 -ngl 99 -ub 16")
     assert [(r["n_threads"], r["n_depth"], r["n_prompt"], r["n_gen"]) for r in rows] == [
         (threads, depth, *test)
         for threads in (1, 2)
@@ -145,7 +182,7 @@ def test_bench_json(suri, model):
 
 def test_bench_takes_several_models(suri, model):
     other = model("llama3-8b", "F32")
-    assert len(bench(suri, model(), f"-m {other},{other} -p 4 -n 0 -r 1")) == 3
+    assert len(bench(suri, model(), f"-m {other},{other} {other} -p 4 -n 0 -r 1")) == 4
 
 
 def test_bench_streams_and_profile(suri, model):

@@ -80,8 +80,27 @@ def test_json_lines(embed, expected, tmp_path):
     assert embed("-f", path, "--input-format", "text") == embed(input=lines) != rows
 
 
-def test_json_read_as_text_gets_a_warning(suri, encoder):
-    assert "--input-format" in suri("embed", encoder, input='{"text": "a"}').stderr
+def test_every_file_and_prompt_is_read_in_order(embed, expected, suri, encoder, tmp_path):
+    (tmp_path / "a.csv").write_text(f"text\n{TEXTS[0]}")
+    (tmp_path / "b.txt").write_text(TEXTS[2])
+    flags = ["-f", tmp_path / "a.csv", "-p", TEXTS[1], "-f", tmp_path / "b.txt"]
+    rows = embed(*flags, "-f", "-", "-p", TEXTS[0])
+    np.testing.assert_array_equal(vectors(rows), vectors(expected * 2 + expected[:1]))
+    assert [row["index"] for row in rows] == list(range(7))
+    done = suri("embed", encoder, *flags, "-f", tmp_path / "absent", check=False)
+    assert (done.returncode, done.stdout) == (1, "") and "absent" in done.stderr
+
+
+def test_a_control_token_in_a_text_is_that_token_unless_told_otherwise(suri, model):
+    def count(*flags):
+        return json.loads(suri("embed", model(), "-p", "<|im_end|>", *flags).stdout)["tokens"]
+
+    assert count() == 1 < count("--no-parse-special")
+
+
+def test_a_prompt_that_the_model_lacks_is_refused_by_name(suri, encoder):
+    done = suri("embed", encoder, "-p", "a", "--prompt-name", "riddle", check=False)
+    assert done.returncode == 1 and "riddle" in done.stderr
 
 
 def test_pooling_dimensions_and_normalising(embed, expected):
@@ -181,10 +200,11 @@ def test_a_signal_leaves_no_file(running, tmp_path, number):
 
 
 @pytest.mark.slow
-def test_it_reads_only_a_little_ahead(running, tmp_path):
+@pytest.mark.parametrize("name, record", [("a.txt", "a line\n"), ("a.json", '"a line",')])
+def test_it_reads_only_a_little_ahead(running, tmp_path, name, record):
     """Nobody takes the results here, so it must stop reading, not gather the file in memory."""
-    path = tmp_path / "large.txt"
-    path.write_text("a line\n" * 2_000_000)
+    path = tmp_path / name
+    path.write_text("[" + record * 2_000_000 + '"end"]')
     with running("-f", path) as process:
         assert json.loads(process.stdout.readline())["index"] == 0
         time.sleep(0.5)

@@ -37,7 +37,8 @@ def test_ways_to_give_a_prompt(answer, tmp_path):
         assert answer("-f", tmp_path / "prompt.txt") == expected
 
 
-def test_a_silent_pipe_is_left_out_unless_it_is_asked_for(build_dir, model, answer):
+@pytest.mark.slow
+def test_a_silent_pipe_is_never_left_out(build_dir, model, answer):
     flags = ["--temp", "0", "-n", "12", "--ignore-eos", "-p", "one"]
     command = [build_dir / "suri", "run", model(), *flags]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -45,10 +46,16 @@ def test_a_silent_pipe_is_left_out_unless_it_is_asked_for(build_dir, model, answ
         subprocess.Popen([*command, "-f", "-"], **pipes) as patient,
         subprocess.Popen(command, **pipes) as hasty,
     ):
-        assert hasty.wait(timeout=60) == 0
-        assert hasty.stdout.read().decode() == answer("-p", "one")
-        assert b"left out" in hasty.stderr.read()
+        assert hasty.wait(timeout=60) == 1 and hasty.stdout.read() == b""
+        assert b"`-f -`" in hasty.stderr.read()
         assert patient.communicate(b"two")[0].decode() == answer("-p", "one\n\ntwo")
+
+
+def test_every_prompt_and_file_is_in_the_message(answer, tmp_path):
+    for name in "cd":
+        (tmp_path / name).write_text(name + "\n")
+    flags = ["-f", tmp_path / "c", "-p", "a", "-p", "b", "-f", tmp_path / "d"]
+    assert answer(*flags, input="e") == answer("-p", "\n\n".join("abcde"))
 
 
 @pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null"], ids=["closed", "nohup"])
@@ -98,6 +105,7 @@ def test_a_model_without_a_template_continues_the_text(suri, answer, model, tmp_
         "--batch-size 99999999999999999999 --ubatch-size 2147483647 --n-gpu-layers -1",
         "-fa 1 -t -1 -s -1 -np -1 -c 0 --color",
         "--flash-attn auto --threads 3 --parallel 2 --mlock --no-mmap --color off",
+        "--keep 48 --no-context-shift --no-webui --temp 2 --temp 0",
         "--jinja --no-warmup --no-display-prompt -st -fit off -tb 4 --top_k 3 --device none",
     ],
 )
@@ -153,6 +161,21 @@ def test_piped_lines_are_turns_and_old_ones_are_dropped(suri, model):
     done = suri("run", model(), *flags, input="next\n" * 9)
     assert done.stdout == "aaa\n" * 10
     assert "oldest turn" in done.stderr
+    assert suri("run", model(), *flags, "-st", input="next\n").stdout == "aaa\n"
+    done = suri("run", model(), *flags, "--no-context-shift", input="next\n" * 9, check=False)
+    assert done.returncode == 1 and "no room" in done.stderr and "dropped" not in done.stderr
+
+
+def test_keep_holds_on_to_the_first_turn(suri, model, tmp_path):
+    (tmp_path / "t.jinja").write_text(
+        "{% if messages[0].content != 'first' %}{{ raise_exception('lost') }}{% endif %}"
+        "{% for m in messages %}{{ m.content }}{% endfor %}"
+    )
+    flags = ["run", model(), "-i", "-p", "first", "-c", 32, "-n", 3, "-l", "97+100"]
+    flags += ["--chat-template-file", tmp_path / "t.jinja"]
+    assert "lost" in suri(*flags, input="next\n" * 9, check=False).stderr
+    done = suri(*flags, "--keep", -1, input="next\n" * 9)
+    assert done.stdout == "aaa\n" * 10 and "dropped" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -166,6 +189,31 @@ def test_piped_lines_are_turns_and_old_ones_are_dropped(suri, model):
         ("run MODEL extra", 2, '"extra"; a text goes in quotes after -p'),
         ("-m MODEL -p U", 2, "suri run -m"),
         ("tokenize MODEL -p U -f /dev/null", 2, "not both"),
+        ("tokenize MODEL -p U --stdin", 2, "not both"),
+        ("perplexity MODEL -f a -f b", 2, "one -f"),
+        ("run MODEL -m other -p U", 2, "one model"),
+        ("info -m MODEL -hf owner/repo", 2, "one model"),
+        ("pull owner/repo -hff a -hff b", 2, "one -hff"),
+        ("run MODEL -p U -md a -md b", 2, "one draft model"),
+        ("run MODEL -p U -sys a -sys b", 2, "one system message"),
+        ("run MODEL -p U -sys a -sysf b", 2, "one system message"),
+        ("run MODEL -p U --grammar a --grammar-file b", 2, "one grammar"),
+        ("run MODEL -p U -j {} -j true", 2, "one JSON Schema"),
+        ("embed MODEL -o a -o b", 2, "one output"),
+        ("embed MODEL --field a --field b", 2, "one field"),
+        ("embed MODEL --field a --input-format text", 2, "--field"),
+        ("embed MODEL -p U -sys S", 2, "cannot apply --system-prompt"),
+        ("tokenize MODEL -p U -cnv", 2, "cannot apply --conversation"),
+        ("serve MODEL -sysf a", 2, "cannot apply --system-prompt-file"),
+        ("serve MODEL -p 8080", 2, "cannot apply --prompt"),
+        ("convert MODEL out --override-kv a=int:1", 2, "cannot apply --override-kv"),
+        ("convert MODEL out --rope-scale 2", 2, "cannot apply --rope-scale"),
+        ("check MODEL -p U", 2, "cannot apply --prompt"),
+        ("pull MODEL -md small", 2, "cannot apply --model-draft"),
+        ("bench MODEL -md small", 2, "cannot apply --model-draft"),
+        ("bench MODEL --draft 4", 2, "cannot apply --draft-max"),
+        ("bench MODEL -ngl 0,99", 2, "one value of --gpu-layers"),
+        ("bench MODEL -ub 16 -ub 32", 2, "one value of --ubatch-size"),
         ("run MODEL -p U --lora a.gguf", 2, "--lora"),
         ("run MODEL -p U --temp warm", 2, "--temp"),
         ("run MODEL -p U -c 99999999999", 2, "--ctx-size"),

@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from harness import extended
+
 TEMPLATE = "{% for m in messages %}\r\n[{{ m.content }}]\r\n{% endfor %}é\r\n"
 GRAMMAR = 'root ::= "yes\\n" | "no\\n"'
 SCHEMA = '{"enum": [{"a": 1}, [2]]}'
@@ -63,6 +65,36 @@ def test_serve_flags(serve, model, tmp_path):
     ):
         assert server.get("/props", headers={header: good}).ok
         assert not server.get("/props", headers={header: bad}).ok
+
+
+def test_no_webui(serve, model):
+    assert "<html" in serve(model()).get("/").text
+    assert "<html" not in serve(model(), "--no-webui").get("/").text
+
+
+def test_run_starts_from_the_files_sampling_and_flags_win(suri, model):
+    def reply(*flags, **keys):
+        for key, value in keys.items():
+            flags += ("--override-kv", f"general.sampling.{key}={value}")
+        return suri("run", model(), "-p", "Q", "-s", 1, "-n", 12, "--ignore-eos", *flags).stdout
+
+    usual, greedy = reply(), reply("--temp", 0)
+    assert reply(top_k="int:1") == reply(temp="float:0") == greedy != usual
+    assert reply("--top-k", 40, "--temp", 0.8, top_k="int:1", temp="float:0") == usual
+    # The file's list of steps lacks the one that the flag needs.
+    assert reply("--top-k", 1, sequence="str:temperature") == greedy
+
+
+def test_each_served_model_has_its_own_sampling_under_the_flags(serve, model, tmp_path):
+    keys = {"general.sampling.temp": 0.25, "general.sampling.top_p": 0.5}
+    tuned = extended(model(), tmp_path / "tuned.gguf", keys)
+    server = serve(model(), "-a", "plain", "-m", tuned, "--temp", 0.8)
+    for name, expected in {"plain": [0.8, 0.95], "tuned": [0.8, 0.5]}.items():
+        server.ask("/completion", model=name, prompt="a", n_predict=1)
+        settings = server.get(f"/props?model={name}").json()["default_generation_settings"]
+        assert [settings["params"][key] for key in ("temperature", "top_p")] == pytest.approx(
+            expected
+        )
 
 
 def test_api_keys(serve, model, tmp_path, monkeypatch):

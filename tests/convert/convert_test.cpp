@@ -8,6 +8,7 @@
 
 #include "formats/gguf.h"
 #include "formats/gguf_writer.h"
+#include "suri/cancel.h"
 #include "suri/error.h"
 
 namespace suri {
@@ -50,6 +51,22 @@ TEST_F(Convert, ThrowingFromProgressLeavesNothing) {
   EXPECT_THROW(convert_model(folder / "source", folder / "output", "F16", stop_at_the_end),
                std::logic_error);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(Convert, CancellingStopsItAndLeavesNothing) {
+  uint64_t written = 0;
+  const CancelScope scope([&] { return written > 0; });
+  EXPECT_THROW(convert_model(folder / "source", folder / "output", "F16",
+                             [&](std::string_view, uint64_t done, uint64_t) { written = done; }),
+               Cancelled);
+  EXPECT_EQ(written, 2 * 32 * 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(Convert, TheSourceIsNoOutputUnderAnyName) {
+  fs::create_hard_link(folder / "source", folder / "link");
+  EXPECT_THROW(convert_model(folder / "source", folder / "link", "F16", {}), Error);
+  EXPECT_TRUE(fs::equivalent(folder / "source", folder / "link"));
 }
 
 TEST_F(Convert, AConfigIsCheckedWithoutItsWeights) {

@@ -1,28 +1,14 @@
-#include "cli/embed_records.h"
+#include "cli/embedding_writer.h"
 
 #include <bit>
 #include <charconv>
-#include <cmath>
-#include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
 
 #include "cli/console.h"
-#include "suri/error.h"
 
 namespace suri::cli {
 namespace {
-
-std::string id_of(const nlohmann::json& record) {
-  const auto id = record.find("id");
-  if (id == record.end()) return "";
-  if (id->is_structured()) throw Error("\"id\" must be a string or a number");
-  // A whole number beyond 64 bits has been rounded to a double, and would come out changed.
-  if (id->is_number_float() && std::abs(id->get<double>()) >= 0x1p63) {
-    throw Error("\"id\" is too large to keep exactly; write it as a string");
-  }
-  return id->dump();
-}
 
 /// Version 1.0 of the format, padded to one size so that it can be replaced once `rows` is known.
 std::string npy_header(size_t rows, int width) {
@@ -48,23 +34,6 @@ void append_vector(std::string& json, std::span<const float> values) {
 }
 
 }  // namespace
-
-EmbedRecord parse_record(const std::string& line, const std::string& field) {
-  const auto record = nlohmann::json::parse(line, nullptr, false);
-  if (record.is_discarded()) {
-    throw Error("this is not one JSON value; for plain text, use --input-format text");
-  }
-  if (record.is_string()) return {record.get<std::string>()};
-  if (!record.is_object()) throw Error("a line must be a JSON string or object");
-  const auto text = record.find(field);
-  if (text == record.end()) throw Error("there is no \"" + field + "\"; --field names another");
-  if (!text->is_string()) throw Error("\"" + field + "\" must be a string");
-  return {text->get<std::string>(), id_of(record)};
-}
-
-bool is_json_object(const std::string& line) {
-  return line.starts_with('{') && nlohmann::json::accept(line);
-}
 
 EmbeddingWriter::EmbeddingWriter(OutputFile* file, Form form, int width)
     : file_(file), form_(form), width_(width) {

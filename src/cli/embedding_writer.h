@@ -8,18 +8,6 @@
 
 namespace suri::cli {
 
-/// One input of `suri embed`.
-struct EmbedRecord {
-  std::string text;
-  /// As JSON; empty for none.
-  std::string id;
-};
-
-/// Reads one line of JSON Lines: a string, or an object with its text under `field`.
-EmbedRecord parse_record(const std::string& line, const std::string& field);
-
-bool is_json_object(const std::string& line);
-
 /// Writes results in the order given, as JSON Lines or as the rows of a NumPy matrix.
 class EmbeddingWriter {
  public:
