@@ -38,14 +38,16 @@ EmbeddingWriter::Form output_form(const EmbedArguments& embed, const Model& mode
 
 /// Loads the model, unless `output` is one of its files. Their names are in its header.
 Model load_apart_from(const std::string& output, const Arguments& arguments) {
-  const auto resolve = [&](const std::string& source) {
-    const ModelInfo info = Model::inspect(source, {.progress = arguments.load.progress});
+  const auto resolve = [&](const std::string& source, const LoadOptions& options) {
+    const ModelInfo info = Model::inspect(source, options);
     refuse_input_as_output(output, info.files);
     return info.path.string();
   };
   LoadOptions options = arguments.load;
-  if (!options.draft_model.empty()) options.draft_model = resolve(options.draft_model);
-  return load_model(resolve(arguments.model), options);
+  if (!options.draft_model.empty()) {
+    options.draft_model = resolve(options.draft_model, {.progress = options.progress});
+  }
+  return load_model(resolve(arguments.model, options), options);
 }
 
 /// Keeps the engine supplied with records, and writes their results in order. Each is a request
@@ -74,6 +76,7 @@ class EmbedPipeline {
 
   size_t tokens() const { return tokens_; }
   size_t truncated() const { return truncated_; }
+  size_t without_text() const { return without_text_; }
 
  private:
   struct Job {
@@ -100,6 +103,7 @@ class EmbedPipeline {
 
   void start(EmbedRecord record) {
     const size_t bytes = kBytesPerInput + record.text.size() + record.id.size();
+    without_text_ += record.text.empty() ? 1 : 0;
     EmbeddingRequest request = arguments_.request;
     request.inputs.emplace_back(std::move(record.text));
     try {
@@ -150,6 +154,7 @@ class EmbedPipeline {
   size_t flight_bytes_ = 0;
   size_t tokens_ = 0;
   size_t truncated_ = 0;
+  size_t without_text_ = 0;
 };
 
 }  // namespace
@@ -187,6 +192,7 @@ void embed_command(const Arguments& arguments) {
   if (pipeline.truncated() > 0) {
     summary += format("; %zu cut to %d tokens", pipeline.truncated(), model.memory().context);
   }
+  if (pipeline.without_text() > 0) summary += format("; %zu had no text", pipeline.without_text());
   note(summary);
 }
 

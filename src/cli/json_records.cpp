@@ -110,8 +110,10 @@ class JsonParser : public RecordParser {
       const bool in_array = next_ == Next::first_item || next_ == Next::item;
       item_place_ = line_place_ + (in_array ? format(", item %zu", ++items_) : "");
       if (c == ']') reject("a comma is followed by no item");
-      if (c != '"' && c != '{')
-        throw Error(item_place_ + ": a record must be a JSON string or object");
+      if (c != '"' && c != '{') {
+        throw Error(item_place_ +
+                    ": a record must be a JSON string or object, but this begins with " + c);
+      }
       next_ = in_array ? Next::comma : Next::value;
       return true;
     }

@@ -77,7 +77,8 @@ def test_json_lines(embed, expected, tmp_path):
     assert rows == [expected[0] | {"id": 'a"b'}, expected[1], expected[2] | {"id": 2**62 + 1}]
     assert embed("--input-format", "jsonl", input=lines) == rows
     assert embed("--field", "body", input=lines.replace('"text"', '"body"')) == rows
-    assert embed("-f", path, "--input-format", "text") == embed(input=lines) != rows
+    as_text = ["--input-format", "text"]
+    assert embed("-f", path, *as_text) == embed(*as_text, input=lines) != rows
 
 
 def test_every_file_and_prompt_is_read_in_order(embed, expected, suri, encoder, tmp_path):

@@ -29,7 +29,7 @@ def assert_spared(write, path, *flags, **options):
     before = path.read_bytes()
     done = write(path, *flags, **options)
     assert done.returncode == 1 and "is the input file" in done.stderr
-    assert "model:" not in done.stderr and path.read_bytes() == before
+    assert "device:" not in done.stderr and path.read_bytes() == before
 
 
 def test_the_model_is_spared_under_any_name(write, encoder, tmp_path):

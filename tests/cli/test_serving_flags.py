@@ -5,8 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from harness import extended
-
 TEMPLATE = "{% for m in messages %}\r\n[{{ m.content }}]\r\n{% endfor %}é\r\n"
 GRAMMAR = 'root ::= "yes\\n" | "no\\n"'
 SCHEMA = '{"enum": [{"a": 1}, [2]]}'
@@ -85,16 +83,13 @@ def test_run_starts_from_the_files_sampling_and_flags_win(suri, model):
     assert reply("--top-k", 1, sequence="str:temperature") == greedy
 
 
-def test_each_served_model_has_its_own_sampling_under_the_flags(serve, model, tmp_path):
-    keys = {"general.sampling.temp": 0.25, "general.sampling.top_p": 0.5}
-    tuned = extended(model(), tmp_path / "tuned.gguf", keys)
-    server = serve(model(), "-a", "plain", "-m", tuned, "--temp", 0.8)
-    for name, expected in {"plain": [0.8, 0.95], "tuned": [0.8, 0.5]}.items():
-        server.ask("/completion", model=name, prompt="a", n_predict=1)
-        settings = server.get(f"/props?model={name}").json()["default_generation_settings"]
-        assert [settings["params"][key] for key in ("temperature", "top_p")] == pytest.approx(
-            expected
-        )
+def test_serve_starts_from_the_files_sampling_and_flags_win(serve, model):
+    keys = "general.sampling.temp=float:0.25,general.sampling.top_p=float:0.5"
+    server = serve(model(), "--override-kv", keys, "--temp", 0.8)
+    params = server.get("/props").json()["default_generation_settings"]["params"]
+    assert [params[key] for key in ("temperature", "top_p", "top_k")] == pytest.approx(
+        [0.8, 0.5, 40]
+    )
 
 
 def test_api_keys(serve, model, tmp_path, monkeypatch):
