@@ -109,7 +109,7 @@ Setter overrides(std::vector<std::string>& target) {
 FlagGroup source_flags(Arguments& arguments) {
   const auto model = [&arguments](const std::string& value) {
     std::vector<ModelArgument>& models = arguments.models;
-    if (value.empty()) throw UsageError("a model's name");
+    if (value.empty()) throw UsageError("a name that is not empty");
     if (models.empty() || !models.back().source.empty()) models.emplace_back();
     models.back().source = value;
   };
