@@ -92,6 +92,18 @@ def test_every_file_and_prompt_is_read_in_order(embed, expected, suri, encoder, 
     assert (done.returncode, done.stdout) == (1, "") and "absent" in done.stderr
 
 
+def test_a_control_token_in_a_text_is_that_token_unless_told_otherwise(suri, model):
+    def count(*flags):
+        return json.loads(suri("embed", model(), "-p", "<|im_end|>", *flags).stdout)["tokens"]
+
+    assert count() == 1 < count("--no-parse-special")
+
+
+def test_a_prompt_that_the_model_lacks_is_refused_by_name(suri, encoder):
+    done = suri("embed", encoder, "-p", "a", "--prompt-name", "riddle", check=False)
+    assert done.returncode == 1 and "riddle" in done.stderr
+
+
 def test_pooling_dimensions_and_normalising(embed, expected):
     def first(*flags):
         return vectors(embed(*flags)[:1])[0]

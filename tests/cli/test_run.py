@@ -131,10 +131,10 @@ def test_flags_that_change_the_answer(answer, flags):
     assert answer(*flags.split(), "-p", "U") != answer("-p", "U")
 
 
-def test_an_override_of_a_key_that_the_file_lacks_is_warned_of_once(suri, model):
+def test_a_mistyped_override_is_refused_by_name(suri, model):
     overrides = "llama.rope.freq_base=float:100,llama.rope.freq_bsae=float:100"
-    done = suri("bench", model(), "--override-kv", overrides, "-p", 1, "-n", 0, "-r", 1)
-    assert done.stderr.count("freq_bsae") == 1
+    done = suri("run", model(), "--override-kv", overrides, "-p", "U", check=False)
+    assert done.returncode == 1 and "freq_bsae" in done.stderr.splitlines()[-1]
     assert "freq_base" not in done.stderr
 
 
