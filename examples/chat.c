@@ -4,9 +4,9 @@
 
 static suri_status answer(suri_model* model, const char* question) {
   suri_generate_options options;
-  suri_generate_options_init(&options, sizeof options);
+  suri_generate_options_init_from_model(model, &options, sizeof options);
   options.max_tokens = 128;
-  options.temperature = 0;
+  options.seed = 1; /* the same answer at every run */
 
   const suri_message message = {"user", question};
   suri_generation* generation;

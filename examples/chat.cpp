@@ -10,9 +10,10 @@ int main(int argc, char** argv) try {
     return 2;
   }
   suri::Model model(argv[1]);
+  suri::Request request = {.max_tokens = 128, .sampling = model.info().sampling.over()};
+  request.sampling.seed = 1;  // the same answer at every run
   const suri::Chat chat =
-      model.vocabulary().chat({.messages = {{.role = "user", .content = argv[2]}}},
-                              {.max_tokens = 128, .sampling = {.temperature = 0}});
+      model.vocabulary().chat({.messages = {{.role = "user", .content = argv[2]}}}, request);
 
   suri::Generation generation = model.generate(chat.request);
   suri::Update update;

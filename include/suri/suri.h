@@ -140,7 +140,13 @@ typedef struct suri_logit_bias {
 
 #define SURI_RANDOM_SEED UINT64_MAX
 
-/** The fields and defaults are those of `suri::Request` and `suri::SamplingOptions`. */
+enum {
+  /** Take from the model's file the settings that have no field here: XTC, Mirostat and the order
+   * of the samplers. */
+  SURI_MODEL_SAMPLERS = 1
+};
+
+/** The fields are those of `suri::Request` and `suri::SamplingOptions`. */
 typedef struct suri_generate_options {
   size_t size;
   uint64_t seed;
@@ -166,9 +172,20 @@ typedef struct suri_generate_options {
   const char* json_schema;
   /** For `suri_chat`, the template's variables as a JSON object: {"enable_thinking": false}. */
   const char* template_variables;
+  /** Cached work is shared only between requests with the same namespace. Give each user one. Null
+   * is the same as "". */
+  const char* cache_namespace;
+  /** The one flag is `SURI_MODEL_SAMPLERS`. */
+  uint64_t flags;
 } suri_generate_options;
 
+/** Fills in suri's usual settings, whatever a model's file recommends. */
 suri_status suri_generate_options_init(suri_generate_options* options, size_t size);
+
+/** Fills in the sampling settings that the model's file recommends, and the usual ones for the
+ * rest. A null pointer to options means these. */
+suri_status suri_generate_options_init_from_model(const suri_model* model,
+                                                  suri_generate_options* options, size_t size);
 
 typedef struct suri_message {
   /** "system", "user" or "assistant". */
@@ -247,6 +264,11 @@ typedef struct suri_embed_options {
   int32_t normalize;
   /** Cut a text that is longer than the context, instead of refusing it. */
   int32_t truncate;
+  /** The one flag is `SURI_SPECIAL_TEXT`. Without it, a control token's text stays text. */
+  uint64_t flags;
+  /** Which of the model's prompts, such as "query", goes before each text. Null is the model's
+   * default one, if it has one, and "" is none. */
+  const char* prompt_name;
 } suri_embed_options;
 
 suri_status suri_embed_options_init(suri_embed_options* options, size_t size);

@@ -54,6 +54,10 @@ void assign(std::string& setting, const char* text) {
   if (text != nullptr) setting = text;
 }
 
+void check_flags(uint64_t flags, uint64_t known) {
+  if ((flags & ~known) != 0) refuse("flags has an unknown bit: " + std::to_string(flags & ~known));
+}
+
 void check_room(size_t needed, size_t capacity, const char* name) {
   if (needed <= capacity) return;
   throw Refusal(SURI_BUFFER_TOO_SMALL, name + (" has a capacity of " + std::to_string(capacity)) +

@@ -55,6 +55,7 @@ std::vector<std::string> strings(const char* const* items, size_t count, const c
 /// Null leaves `setting` as it is.
 void assign(std::string& setting, const char* text);
 
+void check_flags(uint64_t flags, uint64_t known);
 void check_room(size_t needed, size_t capacity, const char* name);
 
 void check_size(size_t size, const char* name);

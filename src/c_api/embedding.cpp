@@ -47,10 +47,13 @@ suri_status suri_embed(suri_model* model, const char* const* texts, size_t count
   return guarded([&] {
     *required(width, "width") = 0;
     const suri_embed_options given = read_options(options, default_embed_options());
+    check_flags(given.flags, SURI_SPECIAL_TEXT);
     EmbeddingRequest request = {.pooling = choose_pooling(*required(model, "model"), given.pooling),
                                 .dimensions = given.dimensions,
                                 .normalize = given.normalize != 0,
-                                .truncate = given.truncate != 0};
+                                .truncate = given.truncate != 0,
+                                .parse_special = (given.flags & SURI_SPECIAL_TEXT) != 0};
+    if (given.prompt_name != nullptr) request.prompt_name = given.prompt_name;
     for (std::string& text : strings(texts, count, "texts")) {
       request.inputs.emplace_back(std::move(text));
     }

@@ -16,9 +16,8 @@ struct suri_generation {  // NOLINT(readability-identifier-naming)
 namespace suri::c_api {
 namespace {
 
-suri_generate_options default_generate_options() {
+suri_generate_options default_generate_options(const SamplingOptions& sampling = {}) {
   const Request request;
-  const SamplingOptions& sampling = request.sampling;
   return {.seed = SURI_RANDOM_SEED,
           .max_tokens = request.max_tokens,
           .ignore_eos = request.ignore_eos,
@@ -32,8 +31,22 @@ suri_generate_options default_generate_options() {
           .presence_penalty = sampling.presence_penalty};
 }
 
-SamplingOptions sampling_options(const suri_generate_options& given) {
+suri_generate_options recommended_options(const Model& model) {
+  suri_generate_options options = default_generate_options(model.info().sampling.over());
+  options.flags = SURI_MODEL_SAMPLERS;
+  return options;
+}
+
+suri_generate_options read_generate_options(const Model& model,
+                                            const suri_generate_options* options) {
+  return options == nullptr ? recommended_options(model)
+                            : read_options(options, default_generate_options());
+}
+
+SamplingOptions sampling_options(const Model& model, const suri_generate_options& given) {
+  check_flags(given.flags, SURI_MODEL_SAMPLERS);
   SamplingOptions sampling;
+  if ((given.flags & SURI_MODEL_SAMPLERS) != 0) sampling = model.info().sampling.over();
   if (given.seed != SURI_RANDOM_SEED) sampling.seed = given.seed;
   sampling.temperature = given.temperature;
   sampling.top_k = given.top_k;
@@ -49,28 +62,29 @@ SamplingOptions sampling_options(const suri_generate_options& given) {
   return sampling;
 }
 
-Request make_request(const suri_generate_options& given) {
+Request make_request(const Model& model, const suri_generate_options& given) {
   Request request;
   request.max_tokens = given.max_tokens;
   request.ignore_eos = given.ignore_eos != 0;
-  request.sampling = sampling_options(given);
+  request.sampling = sampling_options(model, given);
   request.stop = strings(given.stop, given.stop_count, "stop");
   assign(request.grammar, given.grammar);
   assign(request.json_schema, given.json_schema);
+  assign(request.cache_namespace, given.cache_namespace);
   return request;
 }
 
 suri_generation* start_completion(Model& model, std::vector<Token> prompt,
                                   const suri_generate_options* options) {
-  Request request = make_request(read_options(options, default_generate_options()));
+  Request request = make_request(model, read_generate_options(model, options));
   request.prompt = std::move(prompt);
   return new suri_generation{model.generate(std::move(request))};
 }
 
 suri_generation* start_chat(Model& model, std::span<const suri_message> messages,
                             const suri_generate_options* options) {
-  const suri_generate_options given = read_options(options, default_generate_options());
-  Request request = make_request(given);
+  const suri_generate_options given = read_generate_options(model, options);
+  Request request = make_request(model, given);
   ChatRequest conversation;
   for (const suri_message& message : messages) {
     conversation.messages.push_back({.role = required(message.role, "a message's role"),
@@ -148,6 +162,13 @@ extern "C" {
 
 suri_status suri_generate_options_init(suri_generate_options* options, size_t size) {
   return guarded([&] { write_struct(default_generate_options(), options, size, "options"); });
+}
+
+suri_status suri_generate_options_init_from_model(const suri_model* model,
+                                                  suri_generate_options* options, size_t size) {
+  return guarded([&] {
+    write_struct(recommended_options(*required(model, "model")), options, size, "options");
+  });
 }
 
 suri_status suri_generate(suri_model* model, const char* prompt,

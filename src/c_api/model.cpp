@@ -47,10 +47,6 @@ suri_model* load(const char* source, const suri_load_options& given) {
   }
 }
 
-void check_flags(uint32_t flags, uint32_t known) {
-  if ((flags & ~known) != 0) refuse("flags has an unknown bit: " + std::to_string(flags & ~known));
-}
-
 }  // namespace
 
 // C linkage makes these the functions that suri.h declares, whatever the namespace.

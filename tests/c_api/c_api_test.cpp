@@ -181,6 +181,65 @@ TEST(CApi, SamplesAsTheCppApiDoes) {
   EXPECT_EQ(read({again, suri_generation_free}).tokens, reply.tokens);
 }
 
+TEST(CApi, StartsFromTheFilesSamplingSettings) {
+  const ModelHandle model = load("RECOMMENDING");
+  suri_generate_options options;
+  EXPECT_OK(suri_generate_options_init_from_model(model.get(), &options, sizeof options));
+  EXPECT_EQ(options.temperature, 5);
+  EXPECT_EQ(options.top_k, request(0).top_k);
+
+  // The file also asks for Mirostat, which has no field.
+  suri::Model same(path("DECODER"), {.device = "cpu", .context = 64});
+  const auto expected = [&](const suri::SamplingOptions& sampling) {
+    const std::vector<suri::Token> prompt =
+        same.vocabulary().tokenize("abc", {.add_special = true});
+    return same.generate({.prompt = prompt, .max_tokens = 12, .sampling = sampling}).finish().text;
+  };
+  options.max_tokens = 12;
+  options.seed = 7;
+  EXPECT_EQ(read(start(model, options)).text,
+            expected({.temperature = 5, .mirostat = 2, .seed = 7}));
+  options.flags = 0;
+  EXPECT_EQ(read(start(model, options)).text, expected({.temperature = 5, .seed = 7}));
+  EXPECT_EQ(read(start(model, request(12))).text, expected({.seed = 7}));
+  EXPECT_EQ(suri::Model::inspect(path("RECOMMENDING")).sampling.over().mirostat, 2);
+
+  suri_load_options brief = load_options();
+  brief.context = 32;
+  const ModelHandle bounded = load("RECOMMENDING", brief);
+  suri_generation* generation = nullptr;
+  EXPECT_OK(suri_generate(bounded.get(), "abc", nullptr, &generation));
+  const Reply by_default = read({generation, suri_generation_free});
+  options.flags = SURI_MODEL_SAMPLERS;
+  options.max_tokens = -1;
+  options.seed = by_default.last.seed;
+  EXPECT_EQ(read(start(bounded, options)).tokens, by_default.tokens);
+
+  options.flags = 2;
+  expect_invalid(suri_generate(model.get(), "a", &options, &generation), "unknown bit: 2");
+  expect_invalid(suri_generate_options_init_from_model(nullptr, &options, sizeof options),
+                 "model is null");
+}
+
+TEST(CApi, KeepsCacheNamespacesApart) {
+  const ModelHandle model = load("DECODER");
+  const auto cached_tokens = [&](const char* cache_namespace) {
+    suri_generate_options options = request(1);
+    options.cache_namespace = cache_namespace;
+    return chat(model, options).last.cached_tokens;
+  };
+  EXPECT_EQ(cached_tokens("ada"), 0);
+  EXPECT_EQ(cached_tokens("bob"), 0);
+  EXPECT_EQ(cached_tokens(nullptr), 0);
+  EXPECT_GT(cached_tokens("ada"), 0);
+  EXPECT_GT(cached_tokens(""), 0);
+}
+
+TEST(CppLibrary, ExportsCancelScope) {
+  const suri::CancelScope scope([] { return true; });
+  EXPECT_THROW(suri::CancelScope::check(), suri::Cancelled);
+}
+
 TEST(CApi, ChatSeparatesReasoningAndStops) {
   suri_load_options thinking = load_options();
   thinking.chat_template =
@@ -261,6 +320,30 @@ TEST(CApi, EmbedsAsTheCppApiDoes) {
   expect_invalid(embed(16), "no pooling 9");
   suri_generation* generation = nullptr;
   expect_failure(suri_generate(model.get(), "a", nullptr, &generation), SURI_FAILED, "encoder");
+}
+
+TEST(CApi, EmbedsControlTokensAndPromptsOnlyWhenAsked) {
+  const ModelHandle model = load("RECOMMENDING");
+  suri::Model same(path("DECODER"), {.device = "cpu", .context = 64});
+  const char* text = "a<|im_start|>";
+  const auto expected = [&](const std::string& input, bool parse_special) {
+    const auto tokens = same.vocabulary().tokenize(input, {true, parse_special});
+    return same.embed({{tokens}, suri::Pooling::mean}).get()[0].values;
+  };
+  suri_embed_options options;
+  EXPECT_OK(suri_embed_options_init(&options, sizeof options));
+  options.pooling = SURI_POOLING_MEAN;
+  const auto embed = [&] {
+    std::vector<float> vector(same.embedding_width());
+    size_t width = 0;
+    EXPECT_OK(suri_embed(model.get(), &text, 1, &options, vector.data(), vector.size(), &width));
+    return vector;
+  };
+  EXPECT_EQ(embed(), expected(text, false));
+  options.flags = SURI_SPECIAL_TEXT;
+  EXPECT_EQ(embed(), expected(text, true));
+  options.prompt_name = "query";
+  EXPECT_EQ(embed(), expected(std::string("Find: ") + text, true));
 }
 
 TEST(CApi, AcceptsOlderStructs) {

@@ -13,7 +13,7 @@ from python_cases import VOCABULARY, activity, logits_of, text_of
 
 import suri
 import synth_gguf
-from harness import sentence
+from harness import extended, sentence
 from suri import Llama
 
 pytestmark = pytest.mark.slow
@@ -208,6 +208,14 @@ def test_a_long_text_is_embedded_whole(load, model):
 def test_the_text_of_a_control_token_is_embedded_as_text(llm):
     text = "a<|im_start|>"
     assert len(llm.embed(text)) == len(llm.tokenize(text)) > len(llm.tokenize(text, special=True))
+
+
+def test_a_models_prompt_goes_before_the_text(load, llm, model, tmp_path):
+    keys = {"prompt_names": ["a", "b"], "prompts": ["A: ", "B: "], "default_prompt_name": "a"}
+    keys = {f"suri.embedding.{key}": value for key, value in keys.items()}
+    prompted = load(extended(model(), tmp_path / "prompts.gguf", keys))
+    for name, prompt in ((None, "A: "), ("b", "B: "), ("", "")):
+        assert prompted.embed("tea", prompt_name=name) == llm.embed(f"{prompt}tea")
 
 
 def test_pooling_and_truncation(load, llm, model):
