@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "base/watched_file.h"
 #include "convert/convert.h"
+#include "convert/sentence_transformers.h"
+#include "convert/tokenizer_import.h"
 #include "hub/hub.h"
 #include "models/network.h"
 #include "text/tokenizer.h"
@@ -30,12 +32,25 @@ void convert_unchanged(const fs::path& source, const fs::path& output, std::stri
   }
 }
 
+/// Reads what a checkpoint has beside its weights as a conversion would, for the errors.
+void check_settings(const fs::path& folder) {
+  const Config file = Config::read(folder / "config.json");
+  const Config config = file.has("text_config") ? file.object("text_config") : file;
+  if (!config.has("vocab_size")) return;
+  SourceModel model;
+  const ModelKeys keys(model, "any");
+  keys.count("context_length", 1);
+  import_tokenizer(folder, config.count("vocab_size"), model.metadata);
+  import_sentence_transformers(folder, keys);
+}
+
 Converter converter(const Progress& progress) {
   return {.check =
               [](const fs::path& config, std::string_view type) {
                 if (!type.empty()) conversion_type(type);
                 check_convertible(config);
               },
+          .check_settings = check_settings,
           .convert =
               [&progress](const fs::path& folder, const fs::path& output, std::string_view type) {
                 convert_unchanged(folder, output, type, progress);

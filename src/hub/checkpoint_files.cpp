@@ -27,7 +27,7 @@ std::vector<std::string> side_files(const Files& files) {
   for (const auto& [file, size] : files) {
     const bool is_repeated_in_tokenizer_json =
         file == "vocab.json" || file == "merges.txt" || file == "vocab.txt";
-    if (std::find(kUsualSideFiles.begin(), kUsualSideFiles.end(), file) != kUsualSideFiles.end() ||
+    if (std::ranges::count(kUsualSideFiles, file) + std::ranges::count(kRareSideFiles, file) > 0 ||
         file.ends_with("_Pooling/config.json") ||
         (is_repeated_in_tokenizer_json && !has_tokenizer_json) ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {

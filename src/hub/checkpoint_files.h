@@ -19,7 +19,10 @@ inline constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 inline constexpr const char* kModules = "modules.json";
 inline constexpr const char* kSentenceConfig = "config_sentence_transformers.json";
 
-/// The side files whose names are fixed.
+/// Side files that few checkpoints have.
+inline constexpr std::array kRareSideFiles = {
+    "sentence_roberta_config.json", "sentence_xlm-roberta_config.json", "adapter_config.json"};
+/// The other side files whose names are fixed.
 inline constexpr std::array kUsualSideFiles = {kConfig,
                                                "generation_config.json",
                                                "tokenizer.json",

@@ -75,7 +75,9 @@ std::optional<fs::path> ConversionSlot::find_any_version() const {
 
 bool ConversionSlot::has_conversion_of(const std::string& commit, Files files) const {
   if (find(repository_version(commit, files))) return true;
-  files.erase(kSentenceConfig);  // the earlier converter did not read it
+  // The earlier converter did not read these.
+  files.erase(kSentenceConfig);
+  for (const char* name : kRareSideFiles) files.erase(name);
   return fs::is_regular_file(file(kOutdatedPrefix, repository_version(commit, files)));
 }
 

@@ -234,8 +234,11 @@ class RepositoryJob {
       if (files.contains(file)) settings.push_back(file);
     }
     cache_.fetch(client, listing, settings, job_.progress);
-    job_.converter.check(snapshot / kConfig, job_.type());
-    cache_.fetch(client, listing, weight_files(snapshot, files), job_.progress);
+    const std::vector<std::string> weights = weight_files(snapshot, files);
+    const auto is_cached = [&](const std::string& file) { return fs::exists(snapshot / file); };
+    if (!std::all_of(weights.begin(), weights.end(), is_cached))
+      job_.converter.check_settings(snapshot);
+    cache_.fetch(client, listing, weights, job_.progress);
   }
 
   const Job& job_;

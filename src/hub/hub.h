@@ -14,9 +14,10 @@ namespace suri {
 /// How a Hugging Face folder becomes a GGUF file. `type` is in upper case, such as "Q4_K_M", or
 /// empty for the checkpoint's own precision.
 struct Converter {
-  /// Throws if the architecture or the type cannot be converted. It is called before weights are
-  /// fetched: once with only config.json, and again with all the settings beside that.
+  /// Throws if the architecture or the type cannot be converted. Called before weights are fetched.
   std::function<void(const std::filesystem::path& config_json, std::string_view type)> check;
+  /// The same for the tokenizer and other settings, once the folder has all but the weights.
+  std::function<void(const std::filesystem::path& folder)> check_settings;
   /// Writes `output` whole or not at all.
   std::function<void(const std::filesystem::path& folder, const std::filesystem::path& output,
                      std::string_view type)>

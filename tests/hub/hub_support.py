@@ -28,6 +28,7 @@ EMBEDDER = CHECKPOINT | {
     "modules.json": json.dumps(MODULES).encode(),
     "config_sentence_transformers.json": b'{"prompts": {}}',
     "sentence_bert_config.json": b'{"max_seq_length": 9}',
+    "sentence_roberta_config.json": b'{"max_seq_length": 8}',
     "head/config.json": b'{"bias": false}',
     "head/model.safetensors": b"head",
 }

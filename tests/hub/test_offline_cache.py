@@ -136,7 +136,7 @@ def fingerprint(text):
 
 def old_conversion(home, commit, files):
     """Where the first release kept its conversion of a repository, given the files that it read."""
-    unread = ("model.safetensors", "config_sentence_transformers.json", "head/")
+    unread = ("model.safetensors", "config_sentence_transformers.json", "sentence_rob", "head/")
     names = sorted(name for name in files if not name.startswith(unread))
     stamp = "v1-" + fingerprint(" ".join([commit, *names]))
     path = home / ".cache/suri/converted" / FOLDER / "own-precision" / stamp / "tiny.gguf"

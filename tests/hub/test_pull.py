@@ -1,12 +1,13 @@
 """Downloads and cached conversions through the program, with real models."""
 
+import json
 import shutil
 from pathlib import Path
 
 import gguf
 import hub_support
 import pytest
-from hub_support import GGUF, REPO, write
+from hub_support import GGUF, REPO, downloaded, write
 
 from harness import rewrite
 
@@ -97,6 +98,24 @@ def test_the_parts_of_a_split_model_are_judged_together(suri, hub, model, tmp_pa
     hub.files[last] = hub.files[last].replace(b".weight", b".wright", 1)
     assert "the tensor blk." in suri("pull", REPO, check=False).stderr
     assert list(first.parents[1].iterdir()) == [first.parent]
+
+
+@pytest.mark.slow
+def test_a_checkpoints_settings_are_judged_before_its_weights_are_fetched(suri, hub, tmp_path):
+    from checkpoints import save_checkpoint
+
+    save_checkpoint("llama", tmp_path / "in")
+    files = {file.name: file.read_bytes() for file in (tmp_path / "in").iterdir()}
+    modules = [{"path": "1_LSTM", "type": "sentence_transformers.models.LSTM"}]
+    for name, document, cause in [
+        ("modules.json", modules, "LSTM"),
+        ("tokenizer.json", {"model": {"type": "WordLevel"}}, "tokenizer.json"),
+    ]:
+        hub.files = files | {name: json.dumps(document).encode()}
+        assert cause in suri("pull", REPO, check=False).stderr
+    assert "model.safetensors" not in downloaded(hub)
+    hub.files = files
+    suri("pull", REPO)
 
 
 @pytest.mark.slow

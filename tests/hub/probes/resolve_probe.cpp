@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
       std::string_view(argv[1]) == "model" ? suri::resolve_model : suri::resolve_original;
   const suri::CancelScope scope([] { return fs::exists("cancel"); });
   try {
-    const fs::path path = resolve(argv[2], {check, convert}, {}, progress);
+    const fs::path path = resolve(argv[2], {check, [](const fs::path&) {}, convert}, {}, progress);
     std::cout << path.string() << '\n';
   } catch (const suri::Cancelled&) {
     std::cerr << "stopped by its scope\n";
