@@ -120,12 +120,26 @@ def test_a_bidirectional_decoder_stays_so(folder, convert, embed, setting):
 PROMPTS = {"prompts": {"query": "ask me ", "document": "say "}, "default_prompt_name": "query"}
 
 
-def test_the_default_prompt_goes_before_the_text(folder, convert, embed):
-    model = save_checkpoint("bert", folder)
-    expected = checkpoints.embedding(
-        "bert", model, tokenizer_in(folder).encode(f"ask me {TEXT}").ids
-    )
-    assert_close(embed(convert(config_sentence_transformers=PROMPTS), TEXT), expected)
+def test_a_prompt_goes_before_the_text(suri, folder, convert, embed):
+    model, tokenizer = save_checkpoint("bert", folder), tokenizer_in(folder)
+    path = convert(config_sentence_transformers=PROMPTS)
+    for prompt, flags in {
+        "ask me ": [],
+        "say ": ["--prompt-name", "document"],
+        "": ["--prompt-name", ""],
+    }.items():
+        expected = checkpoints.embedding("bert", model, tokenizer.encode(prompt + TEXT).ids)
+        assert_close(embed(path, TEXT, *flags), expected)
+    done = suri("embed", path, "-p", TEXT, "--prompt-name", "title", check=False)
+    assert done.returncode == 1 and '"title"' in done.stderr and "document, query" in done.stderr
+
+
+def test_only_the_prompts_control_tokens_count_in_a_literal_text(folder, convert, embed):
+    model, tokenizer = save_checkpoint("bert", folder), tokenizer_in(folder)
+    prompts = {"prompts": {"query": "[MASK] "}, "default_prompt_name": "query"}
+    result = embed(convert(config_sentence_transformers=prompts), "a [SEP]", "--no-parse-special")
+    ids = tokenizer.encode("[MASK] a [ SEP ]").ids
+    assert_close(result, checkpoints.embedding("bert", model, ids))
 
 
 @torch.no_grad()
