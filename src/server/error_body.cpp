@@ -1,5 +1,7 @@
 #include "server/error_body.h"
 
+#include <new>
+
 #include "server/json.h"
 #include "server/json_text.h"
 
@@ -40,6 +42,7 @@ std::string usual_error(int status, std::string_view message, const std::string&
 }
 
 int status_for(const std::exception& failure) {
+  if (is_lack_of_memory(failure)) return 503;
   if (const auto* error = dynamic_cast<const HttpError*>(&failure)) return error->status();
   return dynamic_cast<const Error*>(&failure) != nullptr ? 400 : 500;
 }
@@ -64,24 +67,33 @@ std::string kobold_error_body(int status, std::string_view message) {
   return JsonText::object({{"detail", detail}}).str();
 }
 
+bool is_lack_of_memory(const std::exception& failure) {
+  return dynamic_cast<const std::bad_alloc*>(&failure) != nullptr;
+}
+
+const char* cause_of(const std::exception& failure) {
+  return is_lack_of_memory(failure) ? "the server ran out of memory" : failure.what();
+}
+
 ResponsePart refusal(std::string_view path, const std::exception& failure) {
+  const char* cause = cause_of(failure);
   ResponsePart part{.status = status_for(failure)};
   if (path.starts_with("/v1/messages")) {
-    part.data = anthropic_error_body(part.status, failure.what());
+    part.data = anthropic_error_body(part.status, cause);
   } else if (is_kobold_path(path)) {
-    JsonText body = JsonText::verbatim(kobold_error_body(part.status, failure.what()));
+    JsonText body = JsonText::verbatim(kobold_error_body(part.status, cause));
     // Clients of the tokenizer's routes look for a failure in the result.
     if (path.starts_with("/api/extra/token")) body.set("value", -1);
     if (path.starts_with("/api/extra/detokenize")) body.set("result", "").set("success", false);
     part.data = body.str();
   } else if (path.starts_with("/api/")) {
-    part.data = ollama_error_body(failure.what());
+    part.data = ollama_error_body(cause);
   } else if (const auto* error = dynamic_cast<const PromptTooLong*>(&failure)) {
-    part.data = usual_error(part.status, failure.what(), "exceed_context_size_error",
+    part.data = usual_error(part.status, cause, "exceed_context_size_error",
                             R"(,"n_prompt_tokens":)" + std::to_string(error->tokens) +
                                 R"(,"n_ctx":)" + std::to_string(error->context));
   } else {
-    part.data = error_body(part.status, failure.what());
+    part.data = error_body(part.status, cause);
   }
   if (part.status == 401) part.headers = "WWW-Authenticate: Bearer\r\n";
   if (part.status == 429 || part.status == 503) part.headers = "Retry-After: 1\r\n";

@@ -35,8 +35,13 @@ std::string ollama_error_body(std::string_view message);
 /// Kobold's: {"detail": {"msg", "type"}}.
 std::string kobold_error_body(int status, std::string_view message);
 
+bool is_lack_of_memory(const std::exception& failure);
+
+/// What went wrong, in words.
+const char* cause_of(const std::exception& failure);
+
 /// The response to a request that failed, in the shape that clients of `path` expect. Its status is
-/// an `HttpError`'s own, 400 for any other `Error`, and otherwise 500.
+/// an `HttpError`'s own, 400 for any other `Error`, 503 for want of memory, and otherwise 500.
 ResponsePart refusal(std::string_view path, const std::exception& failure);
 
 }  // namespace suri::server

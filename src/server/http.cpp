@@ -1,4 +1,4 @@
-// Listening, the limit on connections, and stopping.
+// Listening and stopping.
 #include "server/http.h"
 
 #include <sys/resource.h>
@@ -15,8 +15,6 @@ namespace suri::server {
 namespace transport {
 
 constexpr std::chrono::milliseconds kAcceptRetryTime{100};
-/// A connection that has been silent this long gives way to a new one when there is no room.
-constexpr std::chrono::seconds kIdleTimeWhenFull{1};
 /// How long clients get to take the errors that end their responses when the server stops.
 constexpr std::chrono::seconds kFarewellTime{1};
 
@@ -42,12 +40,13 @@ static size_t make_room_for_connections() {
 class Listener {
  public:
   Listener(const HttpOptions& options, Service service)
-      : shared_{std::move(service), options.idle_time}, drain_time_(options.drain_time) {
+      : shared_{std::move(service), options.idle_time,
+                Occupancy(make_room_for_connections(), options.several_clients)},
+        drain_time_(options.drain_time) {
     listen(options.host, options.port);
     signals_.async_wait([this](error_code error, int /*signal*/) {
       if (!error) drain();
     });
-    accept();
     thread_ = std::thread([this] { run(); });
   }
 
@@ -92,17 +91,19 @@ class Listener {
   void run() {
     while (!shared_.io.stopped()) {
       try {
+        accept();
         shared_.io.run();
       } catch (const std::exception& error) {
         // Memory ran out while serving one connection. The others carry on.
-        std::fprintf(stderr, "suri: warning: a connection failed: %s\n", error.what());
+        std::fprintf(stderr, "suri: warning: a connection failed: %s\n", cause_of(error));
       }
     }
   }
 
   void accept() {
-    if (stopping_) return;
+    if (stopping_ || accepting_) return;
     acceptor_.async_accept([this](error_code error, Tcp::socket socket) {
+      accepting_ = false;
       if (stopping_) return;
       if (error) {
         // Out of file descriptors, most likely: clients wait in the backlog until some are free.
@@ -110,21 +111,10 @@ class Listener {
         retry_.async_wait([this](error_code /*error*/) { accept(); });
         return;
       }
+      std::make_shared<Connection>(shared_, std::move(socket))->start();
       accept();
-      const bool welcome = shared_.connections.size() - shared_.turned_away < max_connections_ ||
-                           close_longest_idle();
-      std::make_shared<Connection>(shared_, std::move(socket), welcome)->start();
     });
-  }
-
-  bool close_longest_idle() {
-    const Clock::time_point now = Clock::now();
-    const auto longest = std::max_element(
-        shared_.connections.begin(), shared_.connections.end(),
-        [now](Connection* a, Connection* b) { return a->idle_for(now) < b->idle_for(now); });
-    if ((*longest)->idle_for(now) < kIdleTimeWhenFull) return false;
-    (*longest)->close();
-    return true;
+    accepting_ = true;
   }
 
   void stop_accepting() {
@@ -173,12 +163,12 @@ class Listener {
 
   Shared shared_;
   std::chrono::seconds drain_time_;
-  size_t max_connections_ = make_room_for_connections();
   Tcp::acceptor acceptor_{shared_.io};
   asio::steady_timer retry_{shared_.io};
   asio::steady_timer drain_timer_{shared_.io};
   asio::signal_set signals_{shared_.io, SIGINT, SIGTERM};
   std::string url_;
+  bool accepting_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

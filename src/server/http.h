@@ -9,13 +9,17 @@
 #include <string>
 #include <string_view>
 
+#include "suri/cancel.h"
 #include "suri/error.h"
 
 namespace suri::server {
 
 constexpr size_t kMaxBodyBytes = size_t{16} << 20;
 constexpr size_t kMaxHeaderBytes = size_t{32} << 10;
-/// For the large bodies of all requests in progress, and of responses that wait to be sent.
+/// A body or a reply up to this size does not count against `kMaxBytesInFlight`, so that large ones
+/// cannot keep it out.
+constexpr size_t kSmallBodyBytes = size_t{64} << 10;
+/// For the large bodies of all requests in progress, and the replies that wait to be read.
 constexpr size_t kMaxBytesInFlight = size_t{256} << 20;
 constexpr size_t kMaxConnections = 4096;
 
@@ -33,7 +37,7 @@ struct HttpRequest {
   /// Whether the server listens on a loopback address only.
   bool on_loopback = false;
   /// Whether the client has left, after which nobody wants more work done for it.
-  std::function<bool()> abandoned;
+  std::function<bool()> abandoned = CancelScope::requested;
 
   /// Empty if it is absent.
   std::string_view header(std::string_view name) const {
@@ -58,7 +62,8 @@ struct ResponsePart {
 
 class Responder;
 
-/// Work that is too slow for the I/O thread. What it throws becomes the response: see `refusal`.
+/// Work that is too slow for the I/O thread. What it throws becomes the response: see `refusal`. It
+/// runs in a `CancelScope` that fires when the client leaves or the time for draining ends.
 using Preparation = std::function<std::unique_ptr<Responder>()>;
 
 /// Produces one response. It is destroyed as soon as the client leaves.
@@ -74,6 +79,8 @@ class Responder {
   /// What would end the event stream here with an error, in place of all further parts. Empty if
   /// this is no stream, or is in the middle of an event.
   virtual std::string failure_event(std::string_view /*message*/) { return {}; }
+  /// About how much memory it keeps for the parts to come. It is asked after each `poll`.
+  virtual size_t held_bytes() const { return 0; }
 };
 
 /// A responder whose whole response is ready.
@@ -83,12 +90,20 @@ std::unique_ptr<Responder> respond(ResponsePart whole);
 /// lives.
 using Wake = std::function<void()>;
 
+/// What a request's header tells.
+struct Screening {
+  /// See `Access::client`.
+  std::optional<std::string> client;
+  /// If not, any body is dropped as it comes.
+  bool needs_body = false;
+};
+
 /// What `screen` or `handle` throws becomes the response: see `refusal`.
 struct Service {
   /// Sees each request before its body is read, and adds the header lines that every response to
   /// it must have.
-  std::function<void(const HttpRequest&, std::string& headers)> screen;
-  /// Runs on a worker if the request has a body, and otherwise on the I/O thread.
+  std::function<Screening(const HttpRequest&, std::string& headers)> screen;
+  /// Runs as a `Preparation`.
   std::function<std::unique_ptr<Responder>(const HttpRequest&, Wake)> handle;
 };
 
@@ -109,6 +124,8 @@ struct HttpOptions {
   std::chrono::seconds idle_time;
   /// How long responses in progress get after a first signal.
   std::chrono::seconds drain_time;
+  /// Whether there are several keys, of which none may take all the connections or bytes.
+  bool several_clients = false;
 };
 
 namespace transport {

@@ -1,10 +1,7 @@
 #include "server/model_catalog.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <map>
-#include <utility>
+#include <iterator>
 
 #include "server/concat.h"
 #include "server/http.h"
@@ -47,10 +44,13 @@ ModelHandles loadable(ModelHandles models) {
   return models;
 }
 
-ModelHandle default_model(const ModelHandles& all, Purpose purpose) {
-  const ModelHandles models = loadable(all);
+/// A model that the user chose, or that has worked, keeps its place while it cannot be loaded, or
+/// another would answer in its stead.
+ModelHandle default_model(ModelHandles models, Purpose purpose, bool are_chosen) {
+  const auto is_unknown = [](const ModelHandle& model) { return model->info.architecture.empty(); };
+  if (!are_chosen) std::erase_if(models, is_unknown);
   for (const ModelHandle& model : models) {
-    if (model->purpose == purpose) return model;
+    if (model->purpose == purpose || is_unknown(model)) return model;
   }
   return models.empty() ? nullptr : models.front();
 }
@@ -66,12 +66,14 @@ std::string listed_names(const ModelHandles& models) {
 ServedModel served_file(const std::filesystem::path& file, const std::string& alias,
                         const LoadOptions& options) {
   const std::string stem = file.stem().string();
-  return {alias.empty() ? stem : alias, {stem}, std::filesystem::absolute(file), options};
+  const std::filesystem::path path = std::filesystem::absolute(file);
+  return {alias.empty() ? stem : alias, {stem}, path, options, {FileStamp::of(path)}};
 }
 
 void add_facts(ServedModel& model, ModelInfo info, MemoryPlan plan) {
   model.info = std::move(info);
   model.plan = std::move(plan);
+  model.purpose = Purpose::text;
   // A decoder that names a pooling has been trained to embed.
   const std::string_view pooling = model.metadata(model.info.architecture + ".pooling_type");
   const bool is_encoder = model.plan.cache_tokens == 0;
@@ -79,7 +81,29 @@ void add_facts(ServedModel& model, ModelInfo info, MemoryPlan plan) {
   const bool has_classes =
       !model.metadata(model.info.architecture + ".classifier.output_labels").empty();
   if (is_encoder && (pooling == "4" || has_classes)) model.purpose = Purpose::ranking;
-  if (struct stat file{}; stat(model.path.c_str(), &file) == 0) model.modified = file.st_mtime;
+  model.modified = model.stamps.front().modified / 1'000'000'000;
+}
+
+/// Reads the header of `model`, and stamps its files as they were before that.
+ModelInfo inspect_and_stamp(ServedModel& model) {
+  const std::string& draft = model.options.draft_model;
+  model.stamps = stamp_again(model.stamps);
+  ModelInfo info = Model::inspect(model.path, model.options);
+  std::vector<std::filesystem::path> files = info.files;
+  if (!draft.empty()) std::ranges::copy(Model::inspect(draft).files, std::back_inserter(files));
+  if (std::ranges::equal(files, model.stamps, {}, {}, &FileStamp::path)) return info;
+  // Only a header tells of the other parts, so it is read again once they are stamped.
+  model.stamps.clear();
+  for (const std::filesystem::path& file : files) model.stamps.push_back(FileStamp::of(file));
+  return Model::inspect(model.path, model.options);
+}
+
+/// Whether `now` shows some parts of a split model changed and some not, as when new ones are being
+/// downloaded one by one. Together they may be no model at all.
+bool is_partly_replaced(const ServedModel& model, const FileStamps& now) {
+  size_t changed = 0;
+  for (size_t i = 0; i < model.info.files.size(); ++i) changed += now.at(i) != model.stamps.at(i);
+  return changed > 0 && changed < model.info.files.size();
 }
 
 }  // namespace
@@ -99,15 +123,24 @@ LoadOptions with_local_draft(LoadOptions options, const Progress& progress) {
   return options;
 }
 
-ModelHandle ModelCatalog::open_loaded(const Model& model, const std::string& alias,
-                                      const LoadOptions& options) {
-  ServedModel served = served_file(model.info().path, alias, options);
-  add_facts(served, model.info(), model.memory());
-  return models_.emplace_back(std::make_shared<const ServedModel>(std::move(served)));
+std::pair<ModelHandle, Model> ModelCatalog::open_lone(
+    const ModelSource& source, const LoadOptions& options, const Progress& progress,
+    const std::function<Model(const std::filesystem::path&)>& load) {
+  is_lone_ = true;
+  options_ = options;
+  const std::filesystem::path file = pull(source.source, progress);
+  ServedModel served = served_file(file, source.alias, options);
+  // If a file changes during the load, these stamps are out of date for the first request.
+  ModelInfo info = inspect_and_stamp(served);
+  Model model = load(file);
+  add_facts(served, std::move(info), model.memory());
+  models_.push_back(std::make_shared<const ServedModel>(std::move(served)));
+  return {models_.back(), std::move(model)};
 }
 
 void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const LoadOptions& options,
                                 const Progress& progress) {
+  options_ = options;
   LoadOptions settings = options;
   for (const ModelSource& source : sources) {
     ServedModel model = served_file(pull(source.source, progress), source.alias, settings);
@@ -121,24 +154,40 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
       throw Error(concat((*namesake)->path.native(), " and ", model.path.native(),
                          " are both named \"", model.name, "\"; give one another name with -a"));
     }
-    models_.insert(models_.begin(), examine(std::move(model)));
+    models_.insert(models_.begin(), examine_new(std::move(model)));
     // A draft model suits one vocabulary.
     settings.draft_model.clear();
   }
-  reads_files_ = loadable(models_).size() < models_.size();
   announce("none of the models can be loaded");
 }
 
 void ModelCatalog::open_cache(const LoadOptions& options) {
   if (!options.draft_model.empty()) throw Error("a draft model needs a model to go with; add -m");
-  follows_cache_ = reads_files_ = true;
-  cache_options_ = options;
+  follows_cache_ = true;
+  options_ = options;
   read_cache();
   announce("no model was given, and the cache has none to serve; name one, or use `suri pull`");
 }
 
+void ModelCatalog::refresh() {
+  for (const ModelHandle& model : models()) current(model, Broken::stays);
+}
+
+std::optional<std::string> ModelCatalog::outage() {
+  if (!loadable(models()).empty()) return std::nullopt;
+  if (follows_cache_) read_cache();
+  std::string cause = "the cache has no model";
+  for (const ModelHandle& known : models()) {
+    const ModelHandle model = current(known, Broken::is_tried_again);
+    if (model->problem.empty()) return std::nullopt;
+    cause = concat("cannot load ", model->name, ": ", model->problem);
+  }
+  return cause;
+}
+
 std::vector<ModelHandle> ModelCatalog::list() {
   if (follows_cache_) read_cache();
+  refresh();
   ModelHandles offered = loadable(models());
   std::stable_partition(offered.begin(), offered.end(),
                         [](const ModelHandle& model) { return model->purpose == Purpose::text; });
@@ -147,8 +196,10 @@ std::vector<ModelHandle> ModelCatalog::list() {
 
 ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
   const auto search = [&](const ModelHandles& all) {
-    return name.empty() ? default_model(all, purpose) : model_named(all, name);
+    return name.empty() ? default_model(all, purpose, !follows_cache_) : model_named(all, name);
   };
+  // A new file may be made for another purpose.
+  if (name.empty()) refresh();
   ModelHandle model = search(models());
   if (std::error_code error; follows_cache_ && (!model || !exists(model->path, error))) {
     read_cache();
@@ -162,7 +213,7 @@ ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
     }
     model = all.front();
   }
-  if (!model->problem.empty()) model = examine_again(model);
+  model = current(model, Broken::is_tried_again);
   if (model->problem.empty()) return model;
   throw HttpError(500, concat("cannot load ", model->name, ": ", model->problem));
 }
@@ -172,36 +223,76 @@ std::vector<ModelHandle> ModelCatalog::models() const {
   return models_;
 }
 
-ModelHandle ModelCatalog::examine(ServedModel model) const {
-  const std::string known_problem = std::exchange(model.problem, {});
+ServedModel ModelCatalog::examine(ServedModel model) const {
+  const bool is_new = model.info.architecture.empty() && model.problem.empty();
+  model.problem.clear();
+  model.options.context = options_.context;
   try {
+    ModelInfo info = inspect_and_stamp(model);
     MemoryPlan plan = Model::plan(model.path, model.options);
-    if (model.options.context == 0 && plan.context > kSharedContext) {
+    if (!is_lone_ && model.options.context == 0 && plan.context > kSharedContext) {
       model.options.context = kSharedContext;
       plan = Model::plan(model.path, model.options);
     }
-    add_facts(model, Model::inspect(model.path, model.options), std::move(plan));
+    // A file with a damaged tokenizer must not take the place of one that works.
+    if (!is_new) Vocabulary::load(model.path, model.options);
+    add_facts(model, std::move(info), std::move(plan));
   } catch (const Error& error) {
+    CancelScope::check();
     model.problem = error.what();
-    if (known_problem.empty()) {
-      note_(concat("suri: warning: cannot serve ", model.name, ": ", model.problem));
-    }
+  }
+  return model;
+}
+
+ModelHandle ModelCatalog::examine_new(ServedModel model) const {
+  model = examine(std::move(model));
+  if (!model.problem.empty()) {
+    note_(concat("suri: warning: cannot serve ", model.name, ": ", model.problem));
   }
   return std::make_shared<const ServedModel>(std::move(model));
 }
 
-// The file may have been mended, or memory freed.
-ModelHandle ModelCatalog::examine_again(const ModelHandle& broken) {
+ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
+  const auto is_settled = [broken](const ServedModel& version) {
+    // What was wrong may have been a lack of memory, which can pass.
+    return (version.problem.empty() || broken == Broken::stays) && are_current(version.stamps);
+  };
+  if (is_settled(*model)) return model;
+
   const std::lock_guard reading(reading_);
   ModelHandles all = models();
-  for (ModelHandle& model : all) {
-    if (model->path != broken->path || model->name != broken->name) continue;
-    if (!model->problem.empty()) model = examine(*model);
-    const std::lock_guard lock(mutex_);
-    models_ = all;
-    return model;
+  const auto entry = std::find_if(all.begin(), all.end(), [&](const ModelHandle& other) {
+    return other->path == model->path && other->name == model->name;
+  });
+  if (entry == all.end()) return model;
+  ModelHandle old = *entry;
+  if (is_settled(*old)) return old;
+  const bool may_go_on = outlasts_its_files(*old);
+  const FileStamps found = stamp_again(old->stamps);
+  if (may_go_on && passed_over_[old->path] == found) return old;
+  const auto go_on = [&](std::string_view reason) {
+    if (std::exchange(passed_over_[old->path], found).empty()) {
+      note_(concat("suri: warning: ", old->name, " stays as it was loaded: ", reason));
+    }
+    return old;
+  };
+  if (may_go_on && is_partly_replaced(*old, found)) return go_on("only some parts have changed");
+
+  ServedModel next = examine(*old);
+  if (may_go_on && !next.problem.empty()) return go_on(next.problem);
+  if (old->problem.empty() && !next.problem.empty()) {
+    note_(concat("suri: warning: cannot serve ", next.name, ": ", next.problem));
   }
-  return broken;
+  passed_over_.erase(old->path);
+  if (next.stamps != old->stamps) loaded_.retire(*old);
+  *entry = std::make_shared<const ServedModel>(std::move(next));
+  const std::lock_guard lock(mutex_);
+  models_ = all;
+  return *entry;
+}
+
+bool ModelCatalog::outlasts_its_files(const ServedModel& model) const {
+  return model.problem.empty() && !any_overwritten(model.stamps) && loaded_.has(model);
 }
 
 void ModelCatalog::read_cache() {
@@ -214,13 +305,13 @@ void ModelCatalog::read_cache() {
   ModelHandles found;
   for (const CachedModel& file : files) {
     const bool shares_stem = stems[comparable_name(file.path.stem().native())] > 1;
-    ServedModel model = served_file(file.path, shares_stem ? file.name : "", cache_options_);
+    ServedModel model = served_file(file.path, shares_stem ? file.name : "", options_);
     model.other_names.push_back(file.name);
     model.other_names.push_back(file.name.substr(0, file.name.find(':')));
     const auto same = std::find_if(known.begin(), known.end(), [&](const ModelHandle& old) {
       return old->path == model.path && old->name == model.name;
     });
-    found.push_back(same != known.end() ? *same : examine(std::move(model)));
+    found.push_back(same != known.end() ? *same : examine_new(std::move(model)));
   }
   const std::lock_guard lock(mutex_);
   models_ = std::move(found);

@@ -5,42 +5,52 @@
 #include <utility>
 
 #include "server/concat.h"
+#include "server/error_body.h"
 
 namespace suri::server {
 namespace {
 
 constexpr std::chrono::milliseconds kRetryWithoutMemory{100};
 
-/// The catalog makes a new `ServedModel` when a name changes, and the loaded file stays of use.
-bool loads_alike(const ServedModel& a, const ServedModel& b) {
+bool share_paths(const ServedModel& a, const ServedModel& b) {
   return a.path == b.path && a.options.draft_model == b.options.draft_model;
 }
 
-/// Runs slow `work` without the lock, and returns the message of whatever it throws.
+/// The catalog makes a new `ServedModel` when a name changes, and the loaded file stays of use.
+bool loads_alike(const ServedModel& a, const ServedModel& b) {
+  return share_paths(a, b) && a.stamps == b.stamps;
+}
+
+/// Runs slow `work` without the lock, and returns whatever it throws.
 template <class Work>
-std::optional<std::string> attempt(std::unique_lock<std::mutex>& lock, const Work& work) {
-  std::optional<std::string> failure;
+std::exception_ptr attempt(std::unique_lock<std::mutex>& lock, const Work& work) {
+  std::exception_ptr failure;
   lock.unlock();
   try {
     work();
-  } catch (const std::bad_alloc&) {
-    failure = "out of memory";
-  } catch (const std::exception& error) {
-    failure = error.what();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
   }
   lock.lock();
   return failure;
 }
 
-/// Whether the memory that is really free gives the model all that it was planned to have.
-bool fits_now(const ServedModel& served) {
+/// The plan for the memory that is really free, unless that is less than the model is meant to
+/// have.
+std::optional<MemoryPlan> plan_now(const ServedModel& served) {
   // What this throws is the file's fault, and anything later the memory's.
   Model::inspect(served.path, served.options);
   try {
-    return !falls_short(Model::plan(served.path, served.options), served.plan);
+    MemoryPlan plan = Model::plan(served.path, served.options);
+    if (falls_short(plan, served.plan)) return std::nullopt;
+    return plan;
   } catch (const Error&) {
-    return false;
+    return std::nullopt;
   }
+}
+
+void require_same_files(const ServedModel& served) {
+  if (!are_current(served.stamps)) throw Error("its file has changed");
 }
 
 void add_counts(Activity& total, const Activity& part) {
@@ -65,7 +75,8 @@ ModelPool::Lease::Lease(ModelPool& pool, ModelHandle served, bool brief, Wake wa
 
 ModelPool::Lease::~Lease() {
   const std::lock_guard lock(pool_.mutex_);
-  const bool matters = !pool_.waiting_.empty() || (slot_ != nullptr && slot_->keep);
+  const bool matters =
+      !pool_.waiting_.empty() || (slot_ != nullptr && (slot_->keep || slot_->retired));
   if (!settled_) pool_.waiting_.remove(this);
   if (slot_ != nullptr) {
     --slot_->users;
@@ -79,7 +90,7 @@ ModelPool::Lease::~Lease() {
 }
 
 Model& ModelPool::Lease::model() const {
-  if (slot_ == nullptr) throw HttpError(500, failure_);
+  if (slot_ == nullptr) throw HttpError(failure_.value());
   return slot_->model;
 }
 
@@ -89,6 +100,7 @@ void ModelPool::Lease::keep_for(Seconds time) {
 }
 
 std::optional<ModelPool::Clock::time_point> ModelPool::Slot::expiry() const {
+  if (retired && users == 0) return last_used;
   if (!keep || users > 0) return std::nullopt;
   return last_used + std::chrono::duration_cast<Clock::duration>(*keep);
 }
@@ -119,6 +131,18 @@ void ModelPool::expire(const ServedModel& served) {
   changed_.notify_one();
 }
 
+void ModelPool::retire(const ServedModel& served) {
+  const std::lock_guard lock(mutex_);
+  if (Slot* slot = slot_of(served)) slot->retired = true;
+  changed_.notify_one();
+}
+
+bool ModelPool::can_run(const ServedModel& served) {
+  const std::lock_guard lock(mutex_);
+  const Slot* slot = slot_of(served);
+  return slot != nullptr && !slot->has_expired() && slot->model.activity().fault.empty();
+}
+
 std::vector<ModelPool::Resident> ModelPool::residents() const {
   const std::lock_guard lock(mutex_);
   std::vector<const Slot*> order;
@@ -145,7 +169,7 @@ std::optional<ModelPool::Resident> ModelPool::resident(const ServedModel& served
 
 Activity ModelPool::activity() const {
   const std::lock_guard lock(mutex_);
-  Activity total = retired_;
+  Activity total = unloaded_;
   total.waiting = static_cast<int>(waiting_.size());
   for (const Slot& slot : slots_) {
     const Activity now = slot.model.activity();
@@ -153,12 +177,13 @@ Activity ModelPool::activity() const {
     total.running += now.running;
     total.waiting += now.waiting;
     total.pages_in_use += now.pages_in_use;
-    if (total.fault.empty()) total.fault = now.fault;
+    if (total.fault.empty() && !slot.retired) total.fault = now.fault;
   }
   return total;
 }
 
 void ModelPool::run() {
+  const CancelScope scope([this] { return stopping_.load(); });
   Lock lock(mutex_);
   while (!stopping_) {
     Clock::time_point next = Clock::time_point::max();
@@ -175,7 +200,7 @@ void ModelPool::run() {
 bool ModelPool::step(Lock& lock) {
   for (const Slot& slot : slots_) {
     if (!slot.has_expired()) continue;
-    unload(lock, slot, "as its keep_alive asked");
+    unload(lock, slot, slot.retired ? "as its file has changed" : "as its keep_alive asked");
     return true;
   }
 
@@ -202,9 +227,12 @@ bool ModelPool::step(Lock& lock) {
     }
     if (!findings.file_is_sound) {
       // A file that has gone, or whose tokenizer is damaged, must not cost others their place.
-      const auto failure = attempt(lock, [&] { Vocabulary::load(served->path, served->options); });
+      const auto failure = attempt(lock, [&] {
+        Vocabulary::load(served->path, served->options);
+        require_same_files(*served);
+      });
       findings.file_is_sound = true;
-      if (failure) refuse(*served, *failure);
+      if (failure) refuse(*served, failure);
       return true;
     }
     const auto is_busy = [](const Slot* slot) { return slot->users > 0; };
@@ -231,7 +259,7 @@ std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer
   for (Slot& slot : slots_) order.push_back(&slot);
   // By use alone, two busy models would take turns at closing, and neither would ever be idle.
   const auto worth = [](const Slot* slot) {
-    return std::tuple(slot->users > 0, !slot->closing, slot->last_used);
+    return std::tuple(slot->users > 0, !slot->retired, !slot->closing, slot->last_used);
   };
   std::sort(order.begin(), order.end(),
             [&](const Slot* a, const Slot* b) { return worth(a) > worth(b); });
@@ -260,26 +288,39 @@ bool ModelPool::leaves_room(const ServedModel& other, const ServedModel& waiter,
 
 void ModelPool::load(Lock& lock, const ModelHandle& served) {
   LoadOptions options = served->options;
-  options.progress = [this](std::string_view task, uint64_t done, uint64_t total) {
-    if (stopping_) throw Error("the server has stopped");
+  options.progress = [&](std::string_view task, uint64_t done, uint64_t total) {
+    CancelScope::check();
+    // Room was made for the version that was planned, and another may need more.
+    require_same_files(*served);
     host_.progress(task, done, total);
   };
-  const bool alone = slots_.empty();
-  std::optional<Model> model;
+  // Only this thread removes a slot, so these last.
+  std::vector<const MemoryPlan*> others;
+  for (const Slot& slot : slots_) others.push_back(&slot.model.memory());
+  std::list<Slot> loaded;
   const auto failure = attempt(lock, [&] {
-    if (alone || fits_now(*served)) model.emplace(host_.load(served->path, options));
+    require_same_files(*served);
+    if (!others.empty()) {
+      const std::optional<MemoryPlan> plan = plan_now(*served);
+      require_same_files(*served);
+      if (!plan || !budget_.holds(*plan, others)) return;
+    }
+    Model model = host_.load(served->path, options);
+    require_same_files(*served);
+    loaded.push_back({served, std::move(model)});
   });
-  if (failure) return refuse(*served, *failure);
-  if (!model) {
+  if (failure) return refuse(*served, failure);
+  if (loaded.empty()) {
     findings_[served->path].crowded_out = true;
     return;
   }
-  slots_.push_back({served, std::move(*model)});
+  for (Slot& slot : slots_) slot.retired |= share_paths(*slot.served, *served);
+  slots_.splice(slots_.end(), loaded);
   settle(*served, &slots_.back());
 }
 
 void ModelPool::unload(Lock& lock, const Slot& slot, std::string_view why) {
-  add_counts(retired_, slot.model.activity());
+  add_counts(unloaded_, slot.model.activity());
   std::list<Slot> gone;
   gone.splice(gone.end(), slots_, std::find_if(slots_.begin(), slots_.end(), [&](const Slot& s) {
                 return &s == &slot;
@@ -293,27 +334,39 @@ void ModelPool::unload(Lock& lock, const Slot& slot, std::string_view why) {
 
 ModelPool::Slot* ModelPool::slot_of(const ServedModel& served) {
   for (Slot& slot : slots_) {
-    if (loads_alike(*slot.served, served)) return &slot;
+    if (!slot.retired && loads_alike(*slot.served, served)) return &slot;
   }
   return nullptr;
 }
 
-void ModelPool::refuse(const ServedModel& served, const std::string& cause) {
-  const std::string failure = concat("cannot load ", served.name, ": ", cause);
-  if (!stopping_) host_.note("suri: warning: " + failure);
-  settle(served, nullptr, failure);
+void ModelPool::refuse(const ServedModel& served, const std::exception_ptr& failure) {
+  if (!are_current(served.stamps)) return settle(served, nullptr);
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& cause) {
+    const HttpError error(is_lack_of_memory(cause) ? 503 : 500,
+                          concat("cannot load ", served.name, ": ", cause_of(cause)));
+    if (!stopping_) host_.note(concat("suri: warning: ", error.what()));
+    settle(served, nullptr, error);
+  }
 }
 
-void ModelPool::settle(const ServedModel& served, Slot* slot, const std::string& failure) {
+void ModelPool::settle(const ServedModel& served, Slot* slot,
+                       const std::optional<HttpError>& failure) {
   findings_.erase(served.path);
-  waiting_.remove_if([&](Lease* lease) {
-    if (!loads_alike(*lease->served_, served)) return false;
-    lease->failure_ = failure;
-    if (slot != nullptr) grant(*lease, *slot);
-    lease->settled_ = true;
-    lease->wake_();
-    return true;
-  });
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    Lease& lease = **next;
+    if (!loads_alike(*lease.served_, served)) {
+      ++next;
+      continue;
+    }
+    // First, since waking can throw, and a lease that is settled does not remove itself.
+    next = waiting_.erase(next);
+    lease.failure_ = failure;
+    if (slot != nullptr) grant(lease, *slot);
+    lease.settled_ = true;
+    lease.wake_();
+  }
 }
 
 void ModelPool::grant(Lease& lease, Slot& slot) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <list>
 #include <map>
 #include <memory>
@@ -44,9 +45,12 @@ class ModelPool {
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
-    /// Whether the model is loaded, or has failed to load.
+    /// Whether the model is loaded, has failed to load, or is outdated.
     bool settled() const { return settled_; }
-    /// Once it is settled. Throws 500 if the model failed to load.
+    /// Once it is settled, whether a file changed before the model was loaded. The request should
+    /// then ask the catalog again.
+    bool outdated() const { return slot_ == nullptr && !failure_; }
+    /// Once it is settled and not outdated. Throws if the model failed to load.
     Model& model() const;
     const ServedModel& served() const { return *served_; }
     Clock::time_point asked() const { return asked_; }
@@ -66,7 +70,7 @@ class ModelPool {
     Seconds wait_{};
     /// Null until it is settled, and after a failure.
     Slot* slot_ = nullptr;
-    std::string failure_;
+    std::optional<HttpError> failure_;
     std::atomic<bool> settled_ = false;
   };
 
@@ -85,11 +89,16 @@ class ModelPool {
   void adopt(ModelHandle served, Model model);
   /// Unloads the model, if it is loaded, as soon as it is idle.
   void expire(const ServedModel& served);
+  /// The same, whatever requests come: its files have changed.
+  void retire(const ServedModel& served);
+  /// Whether the model is loaded, and has no fault.
+  bool can_run(const ServedModel& served);
 
   /// The most recently used first.
   std::vector<Resident> residents() const;
   std::optional<Resident> resident(const ServedModel& served) const;
-  /// The sum over all models, with the counts of those that have been unloaded.
+  /// The sum over all models, with the counts of those that have been unloaded. A retired
+  /// model's fault is left out, since no later request meets it.
   Activity activity() const;
 
  private:
@@ -103,6 +112,8 @@ class ModelPool {
     std::optional<Seconds> keep;
     /// Its room is wanted, so new requests wait until it has been unloaded and loaded again.
     bool closing = false;
+    /// It only finishes the requests that it has.
+    bool retired = false;
 
     std::optional<Clock::time_point> expiry() const;
     bool has_expired() const;
@@ -129,9 +140,9 @@ class ModelPool {
   void load(Lock& lock, const ModelHandle& served);
   void unload(Lock& lock, const Slot& slot, std::string_view why);
   Slot* slot_of(const ServedModel& served);
-  /// Settles the leases that wait for `served`, with `slot` or else with `failure`.
-  void settle(const ServedModel& served, Slot* slot, const std::string& failure = "");
-  void refuse(const ServedModel& served, const std::string& cause);
+  /// Settles the leases that wait for `served`: with `slot`, with `failure`, or else as outdated.
+  void settle(const ServedModel& served, Slot* slot, const std::optional<HttpError>& failure = {});
+  void refuse(const ServedModel& served, const std::exception_ptr& failure);
   static void grant(Lease& lease, Slot& slot);
 
   ModelHost host_;
@@ -141,10 +152,12 @@ class ModelPool {
   std::list<Slot> slots_;
   /// In order of arrival.
   std::list<Lease*> waiting_;
+  /// Only the pool's thread uses these two.
   MemoryBudget budget_;
-  /// By the file of each model that is waited for. Only the pool's thread uses it.
+  /// By the file of each model that is waited for.
   std::map<std::filesystem::path, Findings> findings_;
-  Activity retired_;
+  /// The counts of the models that have gone.
+  Activity unloaded_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

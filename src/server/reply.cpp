@@ -16,6 +16,12 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
 
+size_t bytes_of(std::span<const GeneratedToken> tokens) {
+  size_t bytes = tokens.size_bytes();
+  for (const GeneratedToken& token : tokens) bytes += std::span(token.top).size_bytes();
+  return bytes;
+}
+
 struct ChoiceSource {
   /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
   /// take far more room as text.
@@ -24,6 +30,7 @@ struct ChoiceSource {
     if (!backlog) {
       backlog = generation.poll();
       taken = 0;
+      backlog_bytes = backlog ? bytes_of(backlog->tokens) : 0;
     }
     if (!backlog) return std::nullopt;
     Update some{.text = std::exchange(backlog->text, {})};
@@ -40,6 +47,7 @@ struct ChoiceSource {
 
   std::optional<Update> backlog;
   size_t taken = 0;
+  size_t backlog_bytes = 0;
 };
 
 class ReplyResponder final : public Responder {
@@ -83,6 +91,12 @@ class ReplyResponder final : public Responder {
 
   std::string failure_event(std::string_view message) override {
     return stream_ ? format_->failure(message, true) : "";
+  }
+
+  size_t held_bytes() const override {
+    size_t bytes = choice_bytes_;
+    for (const ChoiceSource& source : sources_) bytes += source.backlog ? source.backlog_bytes : 0;
+    return bytes;
   }
 
  private:
@@ -144,8 +158,13 @@ class ReplyResponder final : public Responder {
         choice.parts.push_back(delta);
       }
       if (delta.kind == ChatDelta::Kind::call) choice.calls_tools = true;
+      choice_bytes_ += delta.text.size();
     }
-    if (!stream_) choice.tokens.insert(choice.tokens.end(), news.tokens.begin(), news.tokens.end());
+    if (!stream_) {
+      choice.tokens.insert(choice.tokens.end(), news.tokens.begin(), news.tokens.end());
+      choice_bytes_ += bytes_of(news.tokens);
+    }
+    if (news.summary) choice_bytes_ += std::span(news.summary->prompt_logprobs).size_bytes();
     choice.end_token = news.end_token;
     choice.summary = news.summary;
     news.calls_tools = choice.calls_tools;
@@ -160,6 +179,7 @@ class ReplyResponder final : public Responder {
   bool started_ = false;
   std::unique_ptr<ReplyFormat> format_;
   std::vector<Choice> choices_;
+  size_t choice_bytes_ = 0;
   size_t unfinished_ = 0;
   std::vector<ChoiceSource> sources_;
   std::optional<JsonParts> whole_;

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <cstdio>
+#include <set>
 #include <utility>
 
 #include "server/concat.h"
@@ -47,6 +48,8 @@ class Keeper final : public Responder {
     return responder_->failure_event(message);
   }
 
+  size_t held_bytes() const override { return responder_->held_bytes(); }
+
  private:
   std::shared_ptr<void> kept_;
   std::unique_ptr<Responder> responder_;
@@ -56,10 +59,10 @@ class Keeper final : public Responder {
 
 /// What a request holds from its arrival until its response ends.
 struct Server::Admission {
-  explicit Admission(Allowance& queue) : place(queue) {}
+  Admission(std::string key, Allowances& queue) : client(std::move(key)), place(queue.of(client)) {}
 
-  Allowance::Share place;
   std::string client;
+  Allowance::Share place;
   Request defaults;
   std::optional<Job> job;
   std::optional<ModelPool::Lease> lease;
@@ -70,13 +73,17 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
       defaults_(std::move(defaults)),
       has_page_(options.page),
       pooling_(options.pooling),
-      queue_(options.max_queue),
+      several_clients_(std::set(options.api_keys.begin(), options.api_keys.end()).size() > 1),
+      queue_(options.max_queue, several_clients_),
       host_(host),
-      catalog_(host.note),
+      catalog_(host.note, {[this](const ServedModel& model) { return pool_.can_run(model); },
+                           [this](const ServedModel& model) { pool_.retire(model); }}),
       pool_(host),
       http_({options.host, options.port, std::chrono::seconds(options.idle_seconds),
-             std::chrono::seconds(options.drain_seconds)},
-            {[this](const HttpRequest& request, std::string& headers) { screen(request, headers); },
+             std::chrono::seconds(options.drain_seconds), several_clients_},
+            {[this](const HttpRequest& request, std::string& headers) {
+               return screen(request, headers);
+             },
              [this](const HttpRequest& request, const Wake& wake) {
                return handle(request, wake);
              }}) {
@@ -88,16 +95,17 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
 }
 
 void Server::open(const std::vector<ModelSource>& sources, const LoadOptions& options) {
+  const CancelScope scope([this] { return stopping(); });
   const Progress progress = [this](std::string_view task, uint64_t done, uint64_t total) {
-    if (stopping()) throw Error("stopped");
+    CancelScope::check();
     host_.progress(task, done, total);
   };
   const LoadOptions settled = with_local_draft(options, progress);
   if (sources.size() == 1) {
     LoadOptions first = settled;
     first.progress = progress;
-    Model model = host_.load(sources.front().source, first);
-    const ModelHandle served = catalog_.open_loaded(model, sources.front().alias, settled);
+    const auto load = [&](const std::filesystem::path& file) { return host_.load(file, first); };
+    auto [served, model] = catalog_.open_lone(sources.front(), settled, progress, load);
     pool_.adopt(served, std::move(model));
   } else if (sources.empty()) {
     catalog_.open_cache(settled);
@@ -111,13 +119,14 @@ void Server::run() {
   http_.wait();
 }
 
-void Server::screen(const HttpRequest& request, std::string& headers) const {
+Screening Server::screen(const HttpRequest& request, std::string& headers) const {
   access_.check_host(request);
   headers = access_.check_origin(request);
   const Endpoint* endpoint = find_endpoint(request);
   const bool open = endpoint != nullptr ? endpoint->kind <= RouteKind::open
                                         : asks_for_page(request) || is_preflight(request);
   if (!open) access_.check_key(request);
+  return {access_.client(request), !open && endpoint != nullptr && request.method == "POST"};
 }
 
 std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake& wake) {
@@ -133,23 +142,24 @@ std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake
     throw HttpError(404, "there is no route " + request.method + " " + request.path);
   }
   if (!ready_) throw HttpError(503, "Loading model");
-  // A request with no body is still on the I/O thread.
-  const bool asks_catalog = endpoint->kind == RouteKind::light || endpoint->kind == RouteKind::open;
-  if (request.body.empty() && asks_catalog && catalog_.reads_files()) {
-    return std::make_unique<Deferral>([] { return true; },
-                                      [=, this] { return admit(*endpoint, request, wake); });
+  // What a GET reports, health included, must hold for the files as they are now.
+  if (request.method == "GET") catalog_.refresh();
+  if (endpoint->kind == RouteKind::health) {
+    if (const std::optional<std::string> cause = catalog_.outage()) {
+      throw HttpError(503, access_.admits(request) ? *cause : "no model can be loaded");
+    }
   }
   return admit(*endpoint, request, wake);
 }
 
 std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpRequest& request,
                                          const Wake& wake) {
-  const auto admission = std::make_shared<Admission>(queue_);
+  const auto admission = std::make_shared<Admission>(access_.client(request).value_or(""), queue_);
   if (endpoint.queues() && !admission->place.try_resize(1)) {
-    throw HttpError(503, concat("the server is busy with ", queue_.limit(),
-                                " requests, which is its --max-queue; try again shortly"));
+    throw HttpError(
+        503, concat("the server is busy with ", several_clients_ ? "this key's part of " : "",
+                    queue_.limit(), " requests, which is its --max-queue; try again shortly"));
   }
-  admission->client = access_.client(request).value_or("");
   const Field body = read_body(endpoint, request);
   const std::string wanted = wanted_model(endpoint, request, body);
   if (endpoint.inquiry != nullptr) {
@@ -158,19 +168,30 @@ std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpReq
     if (responder) return responder;
   }
 
-  const ModelHandle served = catalog_.find(wanted, endpoint.purpose());
   if (endpoint.generates()) {
     admission->job.emplace(jobs_, Claim(request, body), endpoint.kind == RouteKind::abortable,
                            wake);
   }
-  admission->lease.emplace(pool_, served, !endpoint.queues(), wake);
-  if (admission->lease->settled()) return start(endpoint, request, body, admission, wake);
+  return lease_model(endpoint, request, body, admission, wake);
+}
+
+std::unique_ptr<Responder> Server::lease_model(const Endpoint& endpoint, const HttpRequest& request,
+                                               const Field& body,
+                                               const std::shared_ptr<Admission>& admission,
+                                               const Wake& wake) {
+  std::optional<ModelPool::Lease>& lease = admission->lease;
+  if (!lease || lease->outdated()) {
+    lease.emplace(pool_, catalog_.find(wanted_model(endpoint, request, body), endpoint.purpose()),
+                  !endpoint.queues(), wake);
+  }
+  if (lease->settled() && !lease->outdated())
+    return start(endpoint, request, body, admission, wake);
   // A body takes many times more room once it is parsed, so it waits as text.
-  return std::make_unique<Deferral>([admission] { return admission->lease->settled(); },
-                                    [this, &endpoint, request, admission, wake] {
-                                      return start(endpoint, request, read_body(endpoint, request),
-                                                   admission, wake);
-                                    });
+  return std::make_unique<Deferral>(
+      [admission] { return admission->lease->settled(); },
+      [this, &endpoint, request, admission, wake] {
+        return lease_model(endpoint, request, read_body(endpoint, request), admission, wake);
+      });
 }
 
 std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpRequest& request,
@@ -183,10 +204,11 @@ std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpReq
                 std::string(model.can_rerank() ? "/v1/rerank" : "/v1/embeddings"));
   }
   admission->defaults = defaults_(model.info());
-  auto responder =
-      endpoint.route({request, body, admission->client, model, admission->defaults,
-                      lease.served().name, pooling_, metrics_, logprobs_in_flight_, prepared_bytes_,
-                      lease, admission->job ? &*admission->job : nullptr, wake});
+  const std::string& client = admission->client;
+  auto responder = endpoint.route({request, body, client, model, admission->defaults,
+                                   lease.served().name, pooling_, metrics_,
+                                   logprobs_in_flight_.of(client), prepared_bytes_.of(client),
+                                   lease, admission->job ? &*admission->job : nullptr, wake});
   return std::make_unique<Keeper>(std::move(admission), std::move(responder));
 }
 

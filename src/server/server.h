@@ -47,11 +47,16 @@ class Server {
  private:
   struct Admission;
 
-  void screen(const HttpRequest& request, std::string& headers) const;
+  Screening screen(const HttpRequest& request, std::string& headers) const;
   std::unique_ptr<Responder> handle(const HttpRequest& request, const Wake& wake);
-  /// Answers, or takes a lease on the request's model and starts the route when that is loaded.
+  /// Answers, or gives the request a place and goes on to its model.
   std::unique_ptr<Responder> admit(const Endpoint& endpoint, const HttpRequest& request,
                                    const Wake& wake);
+  /// Starts the route now, or once its model is loaded.
+  std::unique_ptr<Responder> lease_model(const Endpoint& endpoint, const HttpRequest& request,
+                                         const Field& body,
+                                         const std::shared_ptr<Admission>& admission,
+                                         const Wake& wake);
   std::unique_ptr<Responder> start(const Endpoint& endpoint, const HttpRequest& request,
                                    const Field& body, std::shared_ptr<Admission> admission,
                                    const Wake& wake);
@@ -61,9 +66,10 @@ class Server {
   bool has_page_;
   std::optional<Pooling> pooling_;
   Metrics metrics_;
-  Allowance queue_;
-  Allowance logprobs_in_flight_{kMaxLogprobsInFlight};
-  Allowance prepared_bytes_{kMaxPreparedBytes};
+  bool several_clients_;
+  Allowances queue_;
+  Allowances logprobs_in_flight_{kMaxLogprobsInFlight, several_clients_};
+  Allowances prepared_bytes_{kMaxPreparedBytes, several_clients_};
   Jobs jobs_;
   ModelHost host_;
   ModelCatalog catalog_;

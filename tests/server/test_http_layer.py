@@ -4,9 +4,12 @@ import http.client
 import http.server
 import json
 import os
+import signal
+import socket
 import subprocess
 import threading
 
+import pytest
 import requests
 
 from harness import free_port, post_bytes
@@ -108,3 +111,20 @@ def test_health_is_503_while_loading(build_dir, tmp_path):
         hub.shutdown()
     assert (reply.status_code, reply.json()["error"]["type"]) == (503, "unavailable_error")
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sources", [["a/b"], ["a/b", "a/c"], ["a/b", "-md", "a/c"]])
+def test_a_signal_stops_a_server_that_waits_for_the_hub(build_dir, tmp_path, sources, number):
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        silent_hub.settimeout(60)
+        endpoint = f"http://127.0.0.1:{silent_hub.getsockname()[1]}"
+        settings = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        command = [build_dir / "suri", "serve", *sources, "--port", "0"]
+        with subprocess.Popen(command, env=os.environ | settings) as process:
+            try:
+                with silent_hub.accept()[0]:
+                    process.send_signal(number)
+                    assert process.wait(20) == 0
+            finally:
+                process.kill()

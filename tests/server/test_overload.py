@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import resource
 import select
 import signal
 import subprocess
@@ -49,6 +50,18 @@ def test_a_full_queue_answers_503_until_a_client_leaves(serve, model):
         assert server.post("/completion", {}).status_code == 400
     wait_until(lambda: server.metrics()["suri_pages_in_use"] == 0)
     assert len(server.complete("b", 2)["tokens"]) == 2
+
+
+def test_one_key_cannot_fill_the_queue(serve, model):
+    server = serve(model(), "-c", 65536, "--max-queue", 4, "--api-key", "alice,bob")
+
+    def start(key, body):
+        reply = server.post("/completion", body, headers={"x-api-key": key}, stream=True)
+        return stack.enter_context(reply).status_code
+
+    with ExitStack() as stack:
+        assert [start("alice", ENDLESS) for _ in range(4)] == [200, 200, 200, 503]
+        assert [start("bob", ENDLESS) for _ in range(2)] == [200, 503]
 
 
 def test_leaving_during_prefill_stops_it(serve, model):
@@ -112,40 +125,60 @@ def test_large_bodies_share_a_limit_that_small_ones_are_outside(serve, model):
 
 
 @pytest.mark.slow
+def test_unread_replies_to_small_requests_stay_within_the_limit(serve, model, tmp_path):
+    keys = {"tokenizer.ggml.tokens": lambda old: [*old[:1200], "a" * 1024, *old[1201:]]}
+    server = serve(harness.rewrite(model(), tmp_path / "long.gguf", keys))
+    before = server.peak_mib()
+    with ExitStack() as stack:
+        for _ in range(48):  # of 10 MB each
+            request = post_bytes("/detokenize", tokens=[1200] * 10_000)
+            assert response_from(stack.enter_context(sent(server, request))).status in (200, 429)
+    assert server.peak_mib() - before < 1.5 * 256
+
+
+@pytest.mark.slow  # the sanitizers need all the address space
+def test_running_out_of_memory_is_said_in_words(serve, model):
+    server = serve(model())
+    server.complete("a", 1)
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    size = int(status.split("VmSize:")[1].split()[0]) << 10
+    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (size + (64 << 20), -1))
+    reply = server.post("/completion", {"prompt": "a1" * 7_000_000})
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+    assert "ran out of memory" in reply.json()["error"]["message"]
+    assert len(server.complete("b", 2)["tokens"]) == 2
+
+
+@pytest.mark.slow
 def test_many_keys_are_read_in_linear_time(serve, model):
     body = json.dumps({f"{'k' * 100}{i:05}": 0 for i in range(99_000)})[:-1]
     body += ', "content": "b", "content": "a"}'
     assert serve(model()).post("/tokenize", data=body, timeout=10).json() == {"tokens": [97]}
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100
-
-
 @pytest.mark.slow
 def test_too_many_connections(build_dir, model):
     command = ["sh", "-c", 'ulimit -n 64; exec "$@"', "sh", build_dir / "suri", "serve"]
+    header = b"POST /tokenize HTTP/1.1\r\nContent-Length: 2\r\n\r\n"
     with harness.Server(command, model()) as server:
         with ExitStack() as stack:
-            begun = [stack.enter_context(sent(server, b"GET /health HT")) for _ in range(48)]
+            begun = [stack.enter_context(sent(server, header)) for _ in range(48)]
             reply = server.get("/health")
             assert (reply.status_code, reply.headers["Retry-After"]) == (429, "1")
 
             for _ in range(40):  # more than there are descriptors for
                 stack.enter_context(server.connect())
-            before = cpu_seconds(server)
-            time.sleep(0.5)
-            assert cpu_seconds(server) - before < 0.1
-            begun[0].sendall(b"TP/1.1\r\n\r\n")
+            assert server.get("/health").status_code == 429
+            begun[0].sendall(b"{}")
             assert response_from(begun[0]).status == 200
         wait_until(lambda: server.get("/health").ok)
 
-        with ExitStack() as stack:
-            idle = [stack.enter_context(server.connect()) for _ in range(48)]
-            time.sleep(1.2)
-            assert server.get("/health").ok
-            assert idle[0].recv(1) == b""
+        for start in (b"", b"GET /health HT"):
+            with ExitStack() as stack:
+                silent = [stack.enter_context(sent(server, start)) for _ in range(48)]
+                time.sleep(1.2)
+                assert server.get("/health").ok
+                assert silent[0].recv(1) == b""
         server.stop()
 
 

@@ -256,6 +256,8 @@ def test_a_model_that_fails_harms_no_other(cramped, files, tmp_path):
         reply = server.post("/api/generate", {"model": name, "prompt": "Q"})
         assert reply.status_code == 500 and f"{name}.gguf" in reply.json()["error"]
         assert loaded(server) == ["Ada"] and server.get("/health").ok
+    unnamed = server.post("/api/generate", {"prompt": "Q"})
+    assert unnamed.status_code == 500 and "gone.gguf" in unnamed.json()["error"]
     for name in ("cut", "gone"):
         shutil.copy(files[2], tmp_path / f"{name}.gguf")
         assert said(server, name) == "Cyd!"

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace suri::server {
+
+/// What tells one version of a file from another, without reading it.
+struct FileStamp {
+  /// Follows links. All but the path is zero if there is no such file.
+  static FileStamp of(const std::filesystem::path& path);
+
+  std::filesystem::path path;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int64_t bytes = 0;
+  /// In Unix nanoseconds. A writer can set the first back, as `cp -p` does, but not the second.
+  int64_t modified = 0;
+  int64_t changed = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+using FileStamps = std::vector<FileStamp>;
+
+/// Those of the same paths, as they are now.
+FileStamps stamp_again(const FileStamps& stamps);
+
+inline bool are_current(const FileStamps& stamps) { return stamp_again(stamps) == stamps; }
+
+/// Whether a file has been written in place. One that is only deleted, or replaced by another,
+/// stays as it was for whoever has it open.
+bool any_overwritten(const FileStamps& stamps);
+
+}  // namespace suri::server
