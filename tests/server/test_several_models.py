@@ -116,7 +116,7 @@ def test_every_protocol_goes_by_the_name(serve, files, model):
 def test_a_lone_model_answers_to_any_name(serve, files):
     server = serve(files[0], "-m", files[0])
     assert loaded(server) == ["Ada"]
-    assert {said(server, name) for name in ("gpt-4", str(files[1]), 7)} == {"Ada!"}
+    assert {said(server, name) for name in ("gpt-4", str(files[1]), "")} == {"Ada!"}
     server.ask("/api/generate", keep_alive=0)
     assert (loaded(server), said(server, None), loaded(server)) == ([], "Ada!", ["Ada"])
 
