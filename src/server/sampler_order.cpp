@@ -1,33 +1,19 @@
 #include "server/sampler_order.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
+
+#include "suri/cancel.h"
+#include "suri/sampler_steps.h"
 
 namespace suri::server {
 namespace {
 
-struct StepNames {
-  SamplerStep step;
-  char letter;
-  /// The first is llama.cpp's own.
-  std::array<std::string_view, 4> names;
-};
-
-/// By `SamplerStep`.
-constexpr StepNames kStepNames[] = {
-    {SamplerStep::penalties, 'e', {"penalties"}},
-    {SamplerStep::dry, 'd', {"dry"}},
-    {SamplerStep::top_n_sigma, 's', {"top_n_sigma"}},
-    {SamplerStep::top_k, 'k', {"top_k"}},
-    {SamplerStep::top_a, '\0', {"top_a"}},
-    {SamplerStep::tail_free, 'f', {"tfs_z", "tfs"}},
-    {SamplerStep::typical, 'y', {"typ_p", "typical_p", "typical", "typ"}},
-    {SamplerStep::top_p, 'p', {"top_p", "nucleus"}},
-    {SamplerStep::min_p, 'm', {"min_p"}},
-    {SamplerStep::xtc, 'x', {"xtc"}},
-    {SamplerStep::temperature, 't', {"temperature", "temp"}},
-};
+/// llama.cpp's short way to name a step.
+constexpr std::pair<char, std::string_view> kStepLetters[] = {
+    {'e', "penalties"}, {'d', "dry"},         {'s', "top_n_sigma"}, {'k', "top_k"},
+    {'f', "tfs_z"},     {'y', "typ_p"},       {'p', "top_p"},       {'m', "min_p"},
+    {'x', "xtc"},       {'t', "temperature"}, {'a', "adaptive_p"},  {'i', "infill"}};
 
 constexpr SamplerStep kByKoboldId[] = {
     SamplerStep::top_k,   SamplerStep::top_a,       SamplerStep::top_p,    SamplerStep::tail_free,
@@ -49,29 +35,32 @@ void add_step(StepList& steps, SamplerStep step) {
                R"(a list of known samplers, such as "top_k", or a string of their letters)");
 }
 
+std::string_view name_of_letter(char letter) {
+  for (const auto& [known, name] : kStepLetters) {
+    if (known == letter) return name;
+  }
+  reject_samplers();
+}
+
 /// llama.cpp's "samplers": a list of names, or a string of letters.
 StepList read_named_order(const Json& field) {
   StepList steps;
-  const auto add = [&](const auto& is_meant) {
+  const auto add = [&steps](std::string_view name) {
+    CancelScope::check();
     // Whether these would have had an effect is for `refuse_unsupported` to judge.
-    if (is_meant(StepNames{{}, 'a', {"adaptive_p"}}) || is_meant(StepNames{{}, 'i', {"infill"}})) {
-      return;
-    }
-    const auto* known = std::find_if(std::begin(kStepNames), std::end(kStepNames), is_meant);
-    if (known == std::end(kStepNames)) reject_samplers();
-    add_step(steps, known->step);
+    if (name == "adaptive_p" || name == "infill") return;
+    const std::optional<SamplerStep> step = find_sampler_step(name);
+    if (!step) reject_samplers();
+    add_step(steps, *step);
   };
   if (field.is_string()) {
-    for (const char letter : field.get_ref<const std::string&>()) {
-      add([letter](const StepNames& known) { return letter != '\0' && letter == known.letter; });
-    }
+    for (const char letter : field.get_ref<const std::string&>()) add(name_of_letter(letter));
     return steps;
   }
   if (!field.is_array()) reject_samplers();
   for (const Json& item : field) {
-    std::string name = item.is_string() ? item.get<std::string>() : "";
-    std::replace(name.begin(), name.end(), '-', '_');
-    add([&name](const StepNames& known) { return !name.empty() && holds(known.names, name); });
+    if (!item.is_string()) reject_samplers();
+    add(item.get_ref<const std::string&>());
   }
   return steps;
 }
@@ -115,11 +104,14 @@ void set_kobold_order(SamplingOptions& options, StepList steps) {
 
 Json sampler_names(const SamplingOptions& options) {
   Json names = Json::array();
-  for (const StepNames& known : kStepNames) names.push_back(known.names.front());
-  if (!options.order) return names;
-  Json ordered = Json::array();
-  for (const SamplerStep step : *options.order) ordered.push_back(names[static_cast<size_t>(step)]);
-  return ordered;
+  if (options.order) {
+    for (const SamplerStep step : *options.order) names.push_back(sampler_step_name(step));
+    return names;
+  }
+  for (int step = 0; step <= static_cast<int>(SamplerStep::temperature); ++step) {
+    names.push_back(sampler_step_name(static_cast<SamplerStep>(step)));
+  }
+  return names;
 }
 
 }  // namespace suri::server

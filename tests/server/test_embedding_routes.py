@@ -89,6 +89,19 @@ def test_every_route_takes_every_norm(serve, encoder):
             assert reply.status_code == 400 and next(iter(fields)) in reply.text
 
 
+def test_every_route_reads_control_tokens_and_prompt_names(serve, encoder):
+    server, text = serve(encoder), "ab[SEP]cd"
+    for parse in (True, False):
+        ids = server.ask("/tokenize", content=text, add_special=True, parse_special=parse)["tokens"]
+        expected = server.ask("/embedding", input=ids)[0]["embedding"][0]
+        fields = {"embd_normalize": 2} | ({} if parse else {"parse_special": False})
+        for route in VECTOR_IN:
+            assert vector(server, route, text, **fields).tolist() == expected, (route, parse)
+    for route in VECTOR_IN:
+        reply = server.post(route, {"input": "a", "prompt": "a", "prompt_name": "riddle"})
+        assert reply.status_code == 400 and "riddle" in reply.text
+
+
 def test_ollamas_num_ctx_is_refused_where_it_would_cut_otherwise(serve, encoder):
     server = serve(encoder, "-c", 128)
     for length, limit, status in [(9, 16, 200), (40, 16, 400), (40, 512, 200), (333, 512, 400)]:
