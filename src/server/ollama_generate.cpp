@@ -95,7 +95,7 @@ Chat fitted_chat(const Call& call, const ChatRequest& whole, const Request& sett
   }
   if (turns.empty()) return chat;
   const auto render_from = [&](size_t turn) {
-    if (call.request.abandoned()) throw Error("the client has left");
+    CancelScope::check();
     ChatRequest part = whole;
     const auto first = part.messages.begin() + static_cast<ptrdiff_t>(turns[turn]);
     const auto is_dropped = [](const Message& message) {
