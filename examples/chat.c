@@ -6,7 +6,7 @@ static suri_status answer(suri_model* model, const char* question) {
   suri_generate_options options;
   suri_generate_options_init_from_model(model, &options, sizeof options);
   options.max_tokens = 128;
-  options.seed = 1; /* the same answer at every run */
+  options.temperature = 0;
 
   const suri_message message = {"user", question};
   suri_generation* generation;

@@ -11,7 +11,7 @@ int main(int argc, char** argv) try {
   }
   suri::Model model(argv[1]);
   suri::Request request = {.max_tokens = 128, .sampling = model.info().sampling.over()};
-  request.sampling.seed = 1;  // the same answer at every run
+  request.sampling.temperature = 0;
   const suri::Chat chat =
       model.vocabulary().chat({.messages = {{.role = "user", .content = argv[2]}}}, request);
 

@@ -127,8 +127,10 @@ class Model {
 };
 
 /// The GGUF file for a file, a Hugging Face folder or "owner/repo[:quant]", downloading and
-/// converting whatever is not yet in the cache.
-std::filesystem::path pull(const std::string& source, const Progress& progress = {});
+/// converting whatever is not yet in the cache. A model that could not be loaded, with these
+/// `LoadOptions::overrides`, is refused before its weights are fetched.
+std::filesystem::path pull(const std::string& source, const Progress& progress = {},
+                           const std::vector<std::string>& overrides = {});
 
 /// Writes `source` as a GGUF file of `type`: F32, F16, BF16, Q8_0, Q4_0, Q4_K_M, Q5_K_M or Q6_K.
 /// The file appears whole or not at all.

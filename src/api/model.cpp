@@ -18,10 +18,15 @@ struct Model::State {
       : setup(set_up_with_draft(file, options)),
         info(naming(file, [&] { return describe_model(file); })),
         vocabulary(std::make_shared<Vocabulary::State>(file, options)),
-        deployment(setup.load(options.profile ? &profiler : nullptr)),
+        deployment(load(file, options)),
         limits{std::min(setup.network.vocabulary, vocabulary.size()), deployment.memory.context},
         engine(setup.network.program, *deployment.parts[0].runner, deployment.parts[0].plan,
                setup.network.causal, make_guesser(setup, deployment, options)) {}
+
+  Deployment load(const Gguf& file, const LoadOptions& options) {
+    refuse_unread_overrides(file);
+    return setup.load(options.profile ? &profiler : nullptr);
+  }
 
   const Tokenizer& tokenizer() const { return vocabulary.state_->tokenizer; }
 
@@ -68,7 +73,7 @@ std::vector<OperationCheck> Model::check(const std::string& source, const LoadOp
       {.add_special = true});
   std::erase_if(tokens, [&](Token token) { return token >= network.vocabulary; });
   tokens.resize(std::min(kMostTokens, network.context));
-  return setup.check(tokens);
+  return read_unchanged(file, [&] { return setup.check(tokens); });
 }
 
 const ModelInfo& Model::info() const { return state_->info; }

@@ -2,6 +2,7 @@
 
 #include "api/description.h"
 #include "base/log.h"
+#include "base/output_file.h"
 #include "base/watched_file.h"
 #include "convert/convert.h"
 #include "convert/sentence_transformers.h"
@@ -57,12 +58,17 @@ Converter converter(const Progress& progress) {
               }};
 }
 
-/// As `pull`, for a model that will be opened with `overrides`.
-fs::path pull_if_loadable(const std::string& source, const std::vector<std::string>& overrides,
-                          const Progress& progress) {
+void apply_overrides(const std::vector<std::string>& overrides, Gguf& file) {
+  for (const std::string& assignment : overrides) file.metadata.apply_override(assignment);
+}
+
+}  // namespace
+
+fs::path pull(const std::string& source, const Progress& progress,
+              const std::vector<std::string>& overrides) {
   const auto check = [&](const std::vector<FileStart>& parts) {
     Gguf file = Gguf::preview(parts);
-    for (const std::string& assignment : overrides) file.metadata.apply_override(assignment);
+    apply_overrides(overrides, file);
     naming(file, [&] {
       if (!file.tensors.empty()) build_network(file, {});  // else it is only a vocabulary
       describe_model(file);
@@ -72,15 +78,11 @@ fs::path pull_if_loadable(const std::string& source, const std::vector<std::stri
   return resolve_model(source, converter(progress), check, progress);
 }
 
-}  // namespace
-
-fs::path pull(const std::string& source, const Progress& progress) {
-  return pull_if_loadable(source, {}, progress);
-}
-
 void convert(const std::string& source, const fs::path& output, std::string_view type,
              const Progress& progress) {
-  const std::string name = type.empty() ? "" : conversion_type(type);  // before any download
+  // These two refuse before any download.
+  const std::string name = type.empty() ? "" : conversion_type(type);
+  check_output(output, {source});
   // A GGUF file of any architecture can be converted, if its weights can be read.
   const auto check = [](const std::vector<FileStart>& parts) { Gguf::preview(parts); };
   convert_unchanged(resolve_original(source, converter(progress), check, progress), output, name,
@@ -88,25 +90,25 @@ void convert(const std::string& source, const fs::path& output, std::string_view
 }
 
 Gguf open_model(const std::string& source, const LoadOptions& options) {
-  Gguf file = Gguf::open(pull_if_loadable(source, options.overrides, options.progress));
-  for (const std::string& assignment : options.overrides) file.metadata.apply_override(assignment);
+  Gguf file = Gguf::open(pull(source, options.progress, options.overrides));
+  apply_overrides(options.overrides, file);
   return file;
 }
 
 Gguf open_model_to_load(const std::string& source, const LoadOptions& options) {
   // A server that offers the cache's models knows them by their paths, and not by their sources.
-  const fs::path path = pull_if_loadable(source, options.overrides, options.progress);
+  const fs::path path = pull(source, options.progress, options.overrides);
   Gguf file = Gguf::open(renew_conversion(path, converter(options.progress)));
-  for (const std::string& assignment : options.overrides) {
-    const size_t known = file.metadata.size();
-    file.metadata.apply_override(assignment);
-    if (file.metadata.size() == known) continue;
-    warn(
-        "the override of {} adds a key that the file lacks; check its spelling if it was meant to "
-        "replace one",
-        printable(assignment.substr(0, assignment.find('='))));
-  }
+  apply_overrides(options.overrides, file);
   return file;
+}
+
+void refuse_unread_overrides(const Gguf& file) {
+  for (const std::string_view key : file.metadata.unread_additions()) {
+    // Building has judged the model's own keys, and a server's flags may be meant for another model.
+    if (is_architecture(key.substr(0, key.find('.')))) continue;
+    fail("the override of {} adds a key that nothing reads; check its spelling", printable(key));
+  }
 }
 
 std::string_view version() { return SURI_VERSION; }

@@ -187,6 +187,7 @@ const Metadata::Value* Metadata::find(std::string_view key, bool is_array,
   const auto found = values_.find(key);
   if (found == values_.end()) return nullptr;
   const Value& value = found->second;
+  if (value.is_unread_addition) value.is_unread_addition = false;  // other reads write nothing
   if (value.is_array != is_array || !accepts(value.type)) {
     const std::string_view kind = is_text(value.type) && !value.is_array ? "the string " : "";
     fail("key {} should be {}, but is {}{}", key, wanted, kind, describe(key));
@@ -304,6 +305,8 @@ void Metadata::apply_override(std::string_view assignment) {
   const std::string_view key = assignment.substr(0, equals);
   const std::string_view type = assignment.substr(equals + 1, colon - equals - 1);
   const std::string_view text = assignment.substr(colon + 1);
+  const auto earlier = values_.find(key);
+  const bool adds = earlier == values_.end() || earlier->second.is_unread_addition;
   if (type == "str") {
     set_text(key, text);
   } else if (type == "bool") {
@@ -320,6 +323,15 @@ void Metadata::apply_override(std::string_view assignment) {
   } else {
     fail("override '{}' has the type '{}'; use int, float, bool or str", assignment, type);
   }
+  values_.find(key)->second.is_unread_addition = adds;
+}
+
+std::vector<std::string_view> Metadata::unread_additions() const {
+  std::vector<std::string_view> unread;
+  for (const auto& [key, value] : values_) {
+    if (value.is_unread_addition) unread.push_back(key);
+  }
+  return unread;
 }
 
 }  // namespace suri

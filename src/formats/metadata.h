@@ -73,6 +73,8 @@ class Metadata {
 
   /// Applies "KEY=TYPE:VALUE", where TYPE is int, float, bool or str.
   void apply_override(std::string_view assignment);
+  /// The keys that overrides have added, and whose values nobody has asked for since.
+  std::vector<std::string_view> unread_additions() const;
 
  private:
   struct Value {
@@ -83,6 +85,7 @@ class Metadata {
     /// The elements as the file has them, so a vocabulary is one allocation.
     std::string bytes;
     uint64_t position = 0;
+    mutable bool is_unread_addition = false;
   };
 
   static Value decode_value(ByteReader& reader);

@@ -1,5 +1,6 @@
 #include "models/network.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -29,6 +30,11 @@ constexpr std::array<Architecture, 12> kArchitectures = {{
 }};
 
 }  // namespace
+
+bool is_architecture(std::string_view name) {
+  return std::any_of(kArchitectures.begin(), kArchitectures.end(),
+                     [&](const Architecture& known) { return known.name == name; });
+}
 
 Network build_network(const Gguf& file, const NetworkOptions& options) {
   const auto name = file.metadata.text("general.architecture");

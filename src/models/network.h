@@ -44,6 +44,8 @@ struct NetworkOptions {
   int yarn_original_context = 0;
 };
 
+bool is_architecture(std::string_view name);
+
 /// Throws for an unknown architecture, and for keys or tensors that are missing or do not agree.
 Network build_network(const Gguf& file, const NetworkOptions& options);
 

@@ -101,7 +101,7 @@ bool DryPenalty::is_on(const SamplingOptions& options) {
 DryPenalty::DryPenalty(const SamplingOptions& options, int vocabulary_size, const PieceOf& piece_of)
     : piece_starts_(vocabulary_size + 1), longest_run_(vocabulary_size, -1) {
   for (const std::string& breaker : options.dry_sequence_breakers) {
-    if (!breaker.empty()) breakers_.push_back(breaker.substr(0, kMaxBreakerBytes));
+    if (!breaker.empty()) breakers_.push_back(breaker);
   }
   for (Token token = 0; token < vocabulary_size; ++token) {
     pieces_ += piece_of(token);

@@ -45,8 +45,7 @@ class RepeatPenalty {
 class DryPenalty {
  public:
   static constexpr size_t kMaxBreakers = 256;
-  /// The rest of a longer breaker is ignored, as in llama.cpp.
-  static constexpr size_t kMaxBreakerBytes = 40;
+  static constexpr size_t kMaxBreakerBytes = 256;
 
   static bool is_on(const SamplingOptions& options);
 

@@ -117,6 +117,11 @@ void validate_sampling(const SamplingOptions& options, int vocabulary_size) {
     fail("dry_sequence_breakers has {} strings, and the limit is {}",
          options.dry_sequence_breakers.size(), DryPenalty::kMaxBreakers);
   }
+  for (const std::string& breaker : options.dry_sequence_breakers) {
+    if (breaker.size() <= DryPenalty::kMaxBreakerBytes) continue;
+    fail("one of dry_sequence_breakers has {} bytes, and the limit is {}", breaker.size(),
+         DryPenalty::kMaxBreakerBytes);
+  }
   for (const auto& [token, bias] : options.logit_bias) {
     if (token < 0 || token >= vocabulary_size) {
       fail("logit_bias names token {}, but this model's tokens are 0 to {}", token,

@@ -354,6 +354,7 @@ TEST(Sampler, NamesTheOptionThatIsOutOfRange) {
       {"dynatemp_range", {.dynatemp_range = kInfinity}},
       {"twice", {.order = {{SamplerStep::top_k, SamplerStep::dry, SamplerStep::top_k}}}},
       {"no step", {.order = {{static_cast<SamplerStep>(-1)}}}},
+      {"257 bytes", {.dry_sequence_breakers = {std::string(257, 'a')}}},
       {"mirostat", {.mirostat = 3}},
       {"logit_bias", {.logit_bias = {{10, 0}}}},
       {"logit_bias", {.logit_bias = {{-1, 0}}}}};

@@ -1,13 +1,12 @@
 #include "backends/vulkan/pipelines.h"
 
-#include <unistd.h>
-
 #include <cstring>
 #include <fstream>
 #include <string>
 #include <utility>
 
-#include "base/format.h"
+#include "base/error.h"
+#include "base/output_file.h"
 
 namespace suri::vulkan {
 namespace {
@@ -36,13 +35,14 @@ std::string read_cache(const std::filesystem::path& path) {
 void write_cache(const std::filesystem::path& path, std::string_view data, size_t checksum) {
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
-  const std::string temporary = format("{}.{}", path.string(), gettid());
-  std::ofstream file(temporary, std::ios::binary);
-  file.write(reinterpret_cast<const char*>(&checksum), sizeof checksum);
-  file.write(data.data(), static_cast<std::streamsize>(data.size()));
-  file.close();
-  if (file) std::filesystem::rename(temporary, path, error);
-  std::filesystem::remove(temporary, error);
+  try {
+    OutputFile file(path);
+    file.append({reinterpret_cast<const char*>(&checksum), sizeof checksum});
+    file.append(data);
+    file.publish();
+  } catch (const Error&) {
+    return;  // the next start is only slower
+  }
 }
 
 }  // namespace
