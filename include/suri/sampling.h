@@ -80,6 +80,9 @@ struct SamplingOptions {
   float smoothing_factor = 0;
   /// The steps to take, each at most once, in place of all of them in the default order.
   std::optional<std::vector<SamplerStep>> order;
+  /// A token that is only in the older half of the window gets this share of a repeat penalty's
+  /// excess over 1. Outside 0 to 1, or at either, it gets all of it.
+  float repeat_slope = 1;
 };
 
 /// The settings that a model's publisher recommends, in the file's `general.sampling.*` keys.

@@ -105,7 +105,8 @@ Gguf open_model_to_load(const std::string& source, const LoadOptions& options) {
 
 void refuse_unread_overrides(const Gguf& file) {
   for (const std::string_view key : file.metadata.unread_additions()) {
-    // Building has judged the model's own keys, and a server's flags may be meant for another model.
+    // Building has judged the model's own keys, and a server's flags may be meant for another
+    // model.
     if (is_architecture(key.substr(0, key.find('.')))) continue;
     fail("the override of {} adds a key that nothing reads; check its spelling", printable(key));
   }

@@ -19,8 +19,7 @@ void phi3(Builder& model) {
     rotation.long_frequencies = rotation_by(far).frequencies;
     rotation.short_context = original;
   }
-  build(model, {.attention = {.rotation = model.add(rotation),
-                              .window = model.keys.count("attention.sliding_window")}});
+  build(model, {.attention = {.rotation = model.add(rotation)}});
 }
 
 }  // namespace suri::models

@@ -84,12 +84,17 @@ void RepeatPenalty::apply(const SamplingOptions& options, std::span<const Token>
                           std::span<float> logits) {
   const std::span<const Token> window = recent(history, options.repeat_last_n);
   for (const Token token : window) ++counts_.at(token);
-  for (const Token token : window) {
+  const double whole = options.repeat_penalty;
+  const bool is_sloped = whole > 1 && options.repeat_slope > 0 && options.repeat_slope < 1;
+  const double older = is_sloped ? 1 + (whole - 1) * options.repeat_slope : whole;
+  // From the end, so that a token is met at its latest place.
+  for (size_t place = window.size(); place-- > 0;) {
+    const Token token = window[place];
     const double count = std::exchange(counts_[token], 0);
     if (count == 0) continue;
+    const double penalty = 2 * place >= window.size() ? whole : older;
     const double logit = logits[token];
-    const double scaled =
-        logit > 0 ? logit / options.repeat_penalty : logit * options.repeat_penalty;
+    const double scaled = logit > 0 ? logit / penalty : logit * penalty;
     change(logits[token], scaled - count * options.frequency_penalty - options.presence_penalty);
   }
 }

@@ -86,6 +86,7 @@ void validate_sampling(const SamplingOptions& options, int vocabulary_size) {
       {"min_p", options.min_p},
       {"typical_p", options.typical_p},
       {"repeat_penalty", options.repeat_penalty},
+      {"repeat_slope", options.repeat_slope},
       {"frequency_penalty", options.frequency_penalty},
       {"presence_penalty", options.presence_penalty},
       {"dry_multiplier", options.dry_multiplier},

@@ -11,17 +11,6 @@ namespace {
 
 constexpr size_t kMaxChoices = 128;
 
-/// The size of the settings that can be large, of which each choice has a copy.
-size_t settings_bytes(const Request& settings) {
-  const SamplingOptions& sampling = settings.sampling;
-  size_t bytes = settings.grammar.size() + settings.json_schema.size() +
-                 std::span(sampling.logit_bias).size_bytes();
-  for (const auto* texts : {&settings.stop, &sampling.dry_sequence_breakers}) {
-    for (const std::string& text : *texts) bytes += sizeof(std::string) + text.size();
-  }
-  return bytes;
-}
-
 /// `Call::generate` bounds each choice, and this bounds their sum.
 void check_logprob_count(const Model& model, const Request& settings, int64_t choices) {
   const int context = model.memory().context;
@@ -53,10 +42,6 @@ size_t read_choice_count(const Call& call, const Field& body, const Request& set
   if (choices > kMaxChoices) {
     throw Error(
         concat("the request asks for ", choices, " choices, and the limit is ", kMaxChoices));
-  }
-  if (choices > 1 && choices * settings_bytes(settings) > kMaxBodyBytes) {
-    throw Error(concat("the grammar, stop strings and biases of ", choices, " choices are over ",
-                       kMaxBodyBytes >> 20, " MiB together; lower \"n\""));
   }
   if (choices > 1 && settings.top_logprobs) check_logprob_count(call.model, settings, choices);
   return n.whole_or(1);

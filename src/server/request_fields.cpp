@@ -141,6 +141,7 @@ constexpr SamplerField<float> kExtraFields[] = {
     {"dynatemp_range", &SamplingOptions::dynatemp_range},
     {"dynatemp_exponent", &SamplingOptions::dynatemp_exponent},
     {"smoothing_factor", &SamplingOptions::smoothing_factor},
+    {"rep_pen_slope", &SamplingOptions::repeat_slope},
 };
 
 void read_extra_fields(const Json& body, Request& request) {

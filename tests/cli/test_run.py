@@ -131,7 +131,9 @@ def test_flags_that_change_the_answer(answer, flags):
     assert answer(*flags.split(), "-p", "U") != answer("-p", "U")
 
 
-@pytest.mark.parametrize("key", ["llama.rope.freq_bsae", "lama.rope.freq_bsae", "tokenizer.freq_bsae"])
+@pytest.mark.parametrize(
+    "key", ["llama.rope.freq_bsae", "lama.rope.freq_bsae", "tokenizer.freq_bsae"]
+)
 def test_a_mistyped_override_is_refused_by_name(suri, model, key):
     overrides = f"llama.rope.freq_base=float:100,{key}=float:100"
     done = suri("run", model(), "--override-kv", overrides, "-p", "U", check=False)

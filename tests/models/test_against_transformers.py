@@ -35,11 +35,18 @@ def test_prefill_and_decoding(converted, serve, name):
         assert max(errors) < TOLERANCE
 
 
-def test_longrope_uses_its_short_factors_in_a_short_context(converted, serve):
+def test_longrope_on_each_side_of_the_original_context(converted, serve):
     reference, path = converted("phi3-longrope")
-    truth = checkpoints.logprobs(reference, tokens(60))[-1]
-    got = serve(path, "-c", 64).logprobs(tokens(60), 20)
-    assert max(abs(logprob - truth[token]) for token, logprob in got.items()) < TOLERANCE
+    server = serve(path, "-c", 256)
+    # The prompts share their start, which the cache must not carry from one side to the other.
+    for length in (60, 90, 64, 65, 20):
+        prompt = tokens(90)[:length]
+        reply = server.complete(prompt, 8, n_probs=20)
+        assert len(reply["completion_probabilities"]) == 8
+        for count, step in enumerate(reply["completion_probabilities"]):
+            truth = checkpoints.logprobs(reference, prompt + reply["tokens"][:count])[-1]
+            errors = [abs(top["logprob"] - truth[top["id"]]) for top in step["top_logprobs"]]
+            assert max(errors) < TOLERANCE
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,11 @@ inline Entries take_step(SamplerStep step, const SamplingOptions& options, Entri
         const std::vector<Token> window = last(history, options.repeat_last_n);
         const int count = std::count(window.begin(), window.end(), e.token);
         if (count == 0) continue;
-        e.logit *= e.logit > 0 ? 1 / options.repeat_penalty : options.repeat_penalty;
+        const bool is_recent =
+            std::count(window.begin() + (std::ssize(window) + 1) / 2, window.end(), e.token) > 0;
+        double penalty = options.repeat_penalty;
+        if (!is_recent && penalty > 1) penalty = 1 + (penalty - 1) * options.repeat_slope;
+        e.logit *= e.logit > 0 ? 1 / penalty : penalty;
         e.logit -= count * options.frequency_penalty + options.presence_penalty;
       }
       return softmax(entries);

@@ -121,6 +121,7 @@ TEST(Sampler, DrawsFromThePlainDistributionInAnyOrder) {
                             .dynatemp_range = or_off(0, {.5F, 2.F}),
                             .dynatemp_exponent = pick(random, {1.F, .5F, 2.F}),
                             .smoothing_factor = or_off(0, {.1F, .5F})};
+    if (trial % 2 == 0) options.repeat_slope = .2F;
     if (trial % 4 != 0) options.order = random_order(random);
     const std::vector<float> logits = random_logits(random, pick(random, {14, 43}), 1.5);
     expect_plain_distribution(options, logits, repetitive_history(random, 20), 600);

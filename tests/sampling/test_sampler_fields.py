@@ -83,6 +83,14 @@ def test_each_name_reaches_its_sampler(server):
         assert text(server, **fields) == greedy, fields
 
 
+def test_the_slope_spares_older_tokens(server):
+    # In a window of two, only the last token is in the newer half.
+    fields = {"temperature": 0, "rep_pen": 3, "rep_pen_range": 2}
+    fields["logit_bias"] = [[97, 300], [98, 250], [99, 200]]
+    assert len(set(text(server, **fields))) == 3
+    assert len(set(text(server, **fields, rep_pen_slope=1e-9))) == 2
+
+
 def test_orders(server):
     def order(**fields):
         return " ".join(settings(server, **fields)["samplers"])

@@ -317,7 +317,7 @@ REFUSALS = [
     (CHAT, {"chat_template_kwargs": []}, "chat_template_kwargs"),
     (CHAT, {"n": 0}, '"n"'),
     (CHAT, {"n": 1e30}, "128"),
-    (CHAT, {"n": 128, "stop": "x" * 200_000}, 'lower "n"'),
+    (CHAT, {"n": 128, "stop": "x" * 200_000}, "4096"),
     (CHAT, {"n": 128, "logprobs": True, "top_logprobs": 20}, "logprobs"),
     (TEXT, {"logprobs": -1}, "logprobs"),
     (TEXT, {"prompt": None}, '"prompt" is missing'),
