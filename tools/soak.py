@@ -3,148 +3,88 @@
 
     soak.py build/suri --seconds 600 --clients 64
 
-It starts its own server on loopback, with a tiny random-weight model and a cache so small that
-requests are paused. The exit status is 1 unless no request failed, memory stayed flat, every page
-came back, each finished reply equals the one it gets alone, and SIGTERM ended the server cleanly.
+It starts its own server on loopback, with several API keys and four tiny random-weight models that
+do not all fit. Their caches are so small that requests are paused. The file of one model is
+replaced and overwritten, in turn, with two versions.
+
+The exit status is 1 unless all of this holds. No request failed, but for those that met the file as
+it was overwritten. Each finished reply equals the one that it gets alone, from a version that was
+there at the time. No key had a cache hit from another's prompt. Memory stayed flat, and every page
+came back. SIGTERM ended the server cleanly, with no report from a sanitizer.
 """
 
 import argparse
 import http.client
-import itertools
 import json
+import math
+import os
 import random
 import re
 import select
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import synth_gguf
+from soak_cases import PROTOCOLS, Case, Json, RequestFailed, make_cases, reply_text
 
-Json = dict[str, Any]
-
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 900
+KEYS = ["alice", "bob", "carol"]
 SERVER_FLAGS = ["--host", "127.0.0.1", "--port", "0", "-c", "1024", "--pooling", "mean"]
-SCHEMA = {
-    "type": "object",
-    "properties": {"name": {"type": "string", "maxLength": 12}, "size": {"type": "integer"}},
-    "required": ["name", "size"],
+# The models take turns at few cores, and a limit on memory would not bind a GPU.
+SERVER_FLAGS += ["--api-key", ",".join(KEYS), "--device", "cpu", "-t", "2"]
+CHANGING, ENCODER = "changing", "encoder"
+GENERATORS = ["llama", "gemma", CHANGING]
+VERSIONS = ["changing-0", "changing-1"]
+SHAPES = {
+    "llama": ("llama3-8b", "Q4_K_M"),
+    "gemma": ("gemma3-4b", "Q8_0"),
+    ENCODER: ("nomic-embed", "Q8_0"),
+    **dict.fromkeys(VERSIONS, ("qwen2.5-0.5b", "Q8_0")),
 }
+CLIENT_ERRORS = (RequestFailed, OSError, ValueError, http.client.HTTPException)
 
 
-@dataclass(frozen=True)
-class Protocol:
-    route: str
-    # The request's fields for a prompt and a length.
-    fields: Callable[[str, int], Json]
-    # The text in a plain reply, and in one event of a stream.
-    whole: Callable[[Json], str]
-    part: Callable[[Json], str] | None
+class Client:
+    """One connection, with one key."""
 
+    def __init__(self, port: int, key: str):
+        self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+        self.key = key
 
-def chat_fields(prompt: str, length: int) -> Json:
-    return {"messages": [{"role": "user", "content": prompt}], "max_tokens": length}
+    def close(self) -> None:
+        self.connection.close()
 
+    def send(self, route: str, body: Json | None = None) -> None:
+        method, data = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        self.connection.request(method, route, data, {"x-api-key": self.key})
 
-def schema_fields(prompt: str, length: int) -> Json:
-    wanted = {"type": "json_schema", "json_schema": {"name": "item", "schema": SCHEMA}}
-    return chat_fields(prompt, length) | {"response_format": wanted}
+    def receive(self) -> str:
+        response = self.connection.getresponse()
+        text = response.read().decode()
+        if response.status != 200:
+            raise RequestFailed(f"status {response.status}: {text[:400]}")
+        return text
 
+    def ask(self, route: str, body: Json | None = None) -> str:
+        self.send(route, body)
+        return self.receive()
 
-def choice_text(reply: Json) -> str:
-    return "".join(
-        choice.get("text") or choice.get("message", choice.get("delta", {})).get("content") or ""
-        for choice in reply["choices"]
-    )
-
-
-def block_text(blocks: list[Json]) -> str:
-    return "".join(block.get("text", "") for block in blocks)
-
-
-PROTOCOLS = {
-    "completion": Protocol(
-        "/completion",
-        lambda prompt, length: {"prompt": prompt, "n_predict": length},
-        lambda reply: reply["content"],
-        lambda event: event["content"],
-    ),
-    "completions": Protocol(
-        "/v1/completions",
-        lambda prompt, length: {"prompt": prompt, "max_tokens": length},
-        choice_text,
-        choice_text,
-    ),
-    "chat": Protocol("/v1/chat/completions", chat_fields, choice_text, choice_text),
-    "schema": Protocol("/v1/chat/completions", schema_fields, choice_text, choice_text),
-    "messages": Protocol(
-        "/v1/messages",
-        chat_fields,
-        lambda reply: block_text(reply["content"]),
-        lambda event: event.get("delta", {}).get("text", ""),
-    ),
-    "responses": Protocol(
-        "/v1/responses",
-        lambda prompt, length: {"input": prompt, "max_output_tokens": length},
-        lambda reply: "".join(block_text(item.get("content", [])) for item in reply["output"]),
-        lambda event: event["delta"] if event["type"] == "response.output_text.delta" else "",
-    ),
-    "embeddings": Protocol(
-        "/v1/embeddings",
-        lambda prompt, length: {"input": [prompt, prompt[:length]]},
-        lambda reply: json.dumps([item["embedding"] for item in reply["data"]]),
-        None,
-    ),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """A request that clients repeat, so that checking the replies takes a bounded time."""
-
-    kind: str
-    body: Json
-
-
-def make_cases(count: int, rng: random.Random) -> list[Case]:
-    words = list(itertools.islice(synth_gguf.words(), 600))
-    prefixes = [" ".join(rng.choices(words, k=size)) for size in (0, 10, 35, 70, 100)]
-    cases = []
-    for kind in itertools.islice(itertools.cycle(PROTOCOLS), count):
-        prompt = " ".join([rng.choice(prefixes), *rng.choices(words, k=rng.randint(1, 20))])
-        sampling = {"seed": rng.randrange(10**6), "temperature": rng.choice([0, 0.8, 1])}
-        # Long replies outgrow the pages that were free when they began, which causes pauses.
-        length = rng.choice([rng.randint(2, 60), rng.randint(250, 500)])
-        cases.append(Case(kind, PROTOCOLS[kind].fields(prompt, length) | sampling))
-    return cases
-
-
-class RequestFailed(Exception):
-    pass
-
-
-def read_text(connection: http.client.HTTPConnection, case: Case, stream: bool) -> str:
-    protocol, response = PROTOCOLS[case.kind], connection.getresponse()
-    text = response.read().decode()
-    if response.status != 200:
-        raise RequestFailed(f"status {response.status}: {text[:200]}")
-    if not stream or protocol.part is None:
-        return protocol.whole(json.loads(text))
-    data = [line[6:] for line in text.split("\n") if line.startswith("data: ")]
-    events = [json.loads(item) for item in data if item != "[DONE]"]
-    for event in events:
-        if event.get("error") or event.get("type") in ("error", "response.failed"):
-            raise RequestFailed(f"an error in the stream: {json.dumps(event)[:200]}")
-    return "".join(map(protocol.part, events))
+    def leave_early(self, rng: random.Random) -> None:
+        """Hangs up while the request is queued or in prefill, or after some of a stream."""
+        patience = rng.choice([0, 0.01, 0.1, 5]) * rng.random()
+        if select.select([self.connection.sock], [], [], patience)[0]:
+            self.connection.sock.recv(rng.randint(1, 2000))
+        self.close()
 
 
 @dataclass
@@ -153,25 +93,33 @@ class Server:
     port: int
     log: Path
 
-    def connect(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+    def ask(self, route: str, body: Json | None = None, key: str = KEYS[0]) -> str:
+        with closing(Client(self.port, key)) as client:
+            return client.ask(route, body)
 
     def metrics(self) -> dict[str, float]:
-        with closing(self.connect()) as connection:
-            connection.request("GET", "/metrics")
-            lines = connection.getresponse().read().decode().splitlines()
+        lines = self.ask("/metrics").splitlines()
         return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
+
+    def loaded_bytes(self) -> list[int]:
+        return [model["size"] for model in json.loads(self.ask("/api/ps"))["models"]]
 
     def resident_mib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmRSS:")[2].split()[0]) / 1024
 
-    def stop(self) -> int:
+    def runs_until(self, end: float) -> bool:
+        return time.monotonic() < end and self.process.poll() is None
+
+    def stop(self) -> bool:
+        """Whether it ended cleanly. A sanitizer can be told to exit with 0, so the log counts."""
         self.process.terminate()
         status = self.process.wait(PATIENCE_SECONDS)
-        if status != 0:
-            print(self.log.read_text(errors="replace")[-8000:], file=sys.stderr)
-        return status
+        log = self.log.read_text(errors="replace")
+        report = re.search(r"^.*(Sanitizer|runtime error:)", log, re.MULTILINE)
+        if report or status != 0:
+            print(log[report.start() :][:16000] if report else log[-8000:], file=sys.stderr)
+        return status == 0 and not report
 
 
 @contextmanager
@@ -189,63 +137,147 @@ def serve(command: list[str], log: Path) -> Iterator[Server]:
 
 
 @dataclass
+class Change:
+    version: str
+    in_place: bool
+    began: float
+    ended: float = math.inf
+
+
+class ChangingFile:
+    """A model's file, with the times at which it was changed."""
+
+    def __init__(self, folder: Path):
+        self.path = folder / f"{CHANGING}.gguf"
+        shutil.copyfile(self.path.with_stem(VERSIONS[0]), self.path)
+        self.changes = [Change(VERSIONS[0], False, 0, 0)]
+
+    def change(self, rng: random.Random) -> None:
+        count = len(self.changes)
+        change = Change(VERSIONS[count % 2], count % 3 == 0, time.monotonic())
+        self.changes.append(change)
+        data = self.path.with_stem(change.version).read_bytes()
+        target = self.path if change.in_place else self.path.with_suffix(".part")
+        with target.open("wb", buffering=0) as file:
+            cut = rng.randrange(len(data))
+            file.write(data[:cut])
+            time.sleep(0.05 * rng.random())
+            file.write(data[cut:])
+        os.replace(target, self.path)
+        change.ended = time.monotonic()
+
+    def changes_since(self, began: float) -> list[Change]:
+        """With the last one that had ended by then, in front."""
+        changes = self.changes[:]
+        return changes[max(i for i, change in enumerate(changes) if change.ended <= began) :]
+
+    def excuses(self, error: Exception, began: float) -> bool:
+        overwritten = any(change.in_place for change in self.changes_since(began)[1:])
+        return overwritten and self.path.name in str(error)
+
+
+@dataclass
 class Tally:
-    replies: Counter[tuple[Case, str]] = field(default_factory=Counter)
+    # By the case, its text, and the models that may have answered.
+    replies: Counter[tuple[Case, str, frozenset[str]]] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
-    disconnects: int = 0
+    events: Counter[str] = field(default_factory=Counter)
 
 
-def leave_early(connection: http.client.HTTPConnection, rng: random.Random) -> None:
-    """Hangs up while the request is queued or in prefill, or after some of a stream."""
-    patience = rng.choice([0, 0.01, 0.1, 5]) * rng.random()
-    if select.select([connection.sock], [], [], patience)[0]:
-        connection.sock.recv(rng.randint(1, 2000))
-    connection.close()
+@dataclass
+class Crowd:
+    server: Server
+    file: ChangingFile
+    cases: list[Case]
+    ram_limit: int
+    end: float
 
+    def run_client(self, index: int, rng: random.Random) -> Tally:
+        # So that even a slow server answers each kind.
+        tally, first = Tally(), [self.cases[index % len(self.cases)]]
+        with closing(Client(self.server.port, KEYS[index % len(KEYS)])) as client:
+            while self.server.runs_until(self.end):
+                leaves = not first and rng.random() < 0.25
+                case = first.pop() if first else rng.choice(self.cases)
+                stream, began = rng.random() < 0.5, time.monotonic()
+                try:
+                    body = case.body | {"model": case.model, "stream": stream}
+                    client.send(PROTOCOLS[case.kind].route, body)
+                    if leaves:
+                        client.leave_early(rng)
+                        tally.events["left early"] += 1
+                    else:
+                        text = reply_text(case, client.receive(), stream)
+                        tally.replies[case, text, self.versions_since(case.model, began)] += 1
+                except CLIENT_ERRORS as error:
+                    if case.model == CHANGING and self.file.excuses(error, began):
+                        tally.events["met an overwritten file"] += 1
+                    else:
+                        tally.failures[f"{case.kind} {case.model}: {error!r}"] += 1
+                    client.close()
+        return tally
 
-def run_client(server: Server, cases: list[Case], until: float, rng: random.Random) -> Tally:
-    tally = Tally()
-    with closing(server.connect()) as connection:
-        while time.monotonic() < until and server.process.poll() is None:
-            case, stream = rng.choice(cases), rng.random() < 0.5
-            body = json.dumps(case.body | {"stream": stream}).encode()
+    def versions_since(self, model: str, began: float) -> frozenset[str]:
+        if model != CHANGING:
+            return frozenset([model])
+        return frozenset(change.version for change in self.file.changes_since(began))
+
+    def run_spy(self, rng: random.Random) -> Tally:
+        """Sends a new prompt with one key, and at once with each of the others."""
+        tally = Tally()
+        while self.server.runs_until(self.end):
+            prompt = rng.choices(range(256, 1500), k=70)
+            body = {"model": GENERATORS[0], "prompt": prompt, "n_predict": 1}
             try:
-                connection.request("POST", PROTOCOLS[case.kind].route, body)
-                if rng.random() < 0.25:
-                    leave_early(connection, rng)
-                    tally.disconnects += 1
-                else:
-                    tally.replies[case, read_text(connection, case, stream)] += 1
-            except (RequestFailed, OSError, ValueError, http.client.HTTPException) as error:
-                tally.failures[f"{case.kind}: {error!r}"] += 1
-                connection.close()
-    return tally
+                for index, key in enumerate(rng.sample(KEYS, len(KEYS))):
+                    timings = json.loads(self.server.ask("/completion", body, key))["timings"]
+                    if index > 0:
+                        # A key's own earlier prompts may begin alike, by chance.
+                        tally.events["leak" if timings["cache_n"] > 4 else "no leak"] += 1
+            except CLIENT_ERRORS as error:
+                tally.failures[f"spy: {error!r}"] += 1
+        return tally
 
+    def run_watcher(self, rng: random.Random) -> Tally:
+        """Asks about the models while they come and go."""
+        tally = Tally()
+        while self.server.runs_until(self.end):
+            try:
+                self.server.ask(rng.choice(["/health", "/metrics", "/v1/models", "/api/tags"]))
+                self.server.ask("/api/show", {"model": rng.choice([GENERATORS[0], ENCODER])})
+                tally.events["over the limit"] += sum(self.server.loaded_bytes()) > self.ram_limit
+            except CLIENT_ERRORS as error:
+                tally.failures[f"watcher: {error!r}"] += 1
+            time.sleep(0.1)
+        return tally
 
-def crowd(server: Server, seconds: float, clients: int, seed: int) -> tuple[Tally, list[float]]:
-    """What all the clients saw, and the server's resident memory at a hundred even times."""
-    cases = make_cases(min(max(int(10 * seconds), 50), 3000), random.Random(seed))
-    began, total, memory = time.monotonic(), Tally(), []
-    with ThreadPoolExecutor(clients) as pool:
-        running = [
-            pool.submit(run_client, server, cases, began + seconds, random.Random(f"{seed} {i}"))
-            for i in range(clients)
-        ]
-        for percent in range(1, 101):
-            time.sleep(max(0, began + seconds * percent / 100 - time.monotonic()))
-            if server.process.poll() is not None:
-                sys.exit(f"the server died with status {server.stop()}")
-            memory.append(server.resident_mib())
-    for client in running:
-        total.replies += client.result().replies
-        total.failures += client.result().failures
-        total.disconnects += client.result().disconnects
-    return total, memory
+    def run(self, clients: int, seed: int) -> tuple[Tally, list[float]]:
+        """What all the clients saw, and the server's resident memory at a hundred even times."""
+        began, total, memory = time.monotonic(), Tally(), []
+        rngs = (random.Random(f"{seed} {i}") for i in range(clients + 3))
+        with ThreadPoolExecutor(clients + 2) as pool:
+            running = [pool.submit(run, next(rngs)) for run in (self.run_spy, self.run_watcher)]
+            for i in range(clients):
+                running.append(pool.submit(self.run_client, i, next(rngs)))
+            rng, between_changes = next(rngs), 4 if self.end - began > 60 else 20
+            for percent in range(1, 101):
+                time.sleep(max(0, began + (self.end - began) * percent / 100 - time.monotonic()))
+                if self.server.process.poll() is not None:
+                    self.server.stop()
+                    sys.exit(f"the server died with status {self.server.process.returncode}")
+                memory.append(self.server.resident_mib())
+                if percent % between_changes == 0:
+                    self.file.change(rng)
+        for client in running:
+            total.replies += client.result().replies
+            total.failures += client.result().failures
+            total.events += client.result().events
+        return total, memory
 
 
 def settled_metrics(server: Server) -> dict[str, float]:
     """The last disconnects take a step to be noticed."""
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while True:
         metrics = server.metrics()
         busy = metrics["llamacpp:requests_processing"] + metrics["llamacpp:requests_deferred"]
@@ -254,14 +286,17 @@ def settled_metrics(server: Server) -> dict[str, float]:
         time.sleep(0.05)
 
 
-def replies_alone(server: Server, cases: set[Case]) -> dict[Case, str]:
-    replies = {}
-    with closing(server.connect()) as connection:
-        for case in cases:
-            body = json.dumps(case.body | {"cache_prompt": False}).encode()
-            connection.request("POST", PROTOCOLS[case.kind].route, body)
-            replies[case] = read_text(connection, case, stream=False)
-    return replies
+def room_for_some(server: Server) -> int:
+    """A limit on memory that holds any two of the models, and never all that generate."""
+    for model in ("llama", "gemma", VERSIONS[0]):
+        server.ask("/tokenize", {"model": model})
+    sizes = server.loaded_bytes()
+    return sum(sizes) - min(sizes) // 2
+
+
+def reply_alone(server: Server, case: Case, model: str) -> str:
+    body = case.body | {"model": model, "cache_prompt": False}
+    return reply_text(case, server.ask(PROTOCOLS[case.kind].route, body), stream=False)
 
 
 def main() -> int:
@@ -273,37 +308,62 @@ def main() -> int:
     p.add_argument("--seed", type=int, default=0)
     args = p.parse_args()
 
-    with tempfile.TemporaryDirectory() as folder:
-        model, log = f"{folder}/tiny.gguf", Path(folder, "server.log")
-        synth_gguf.write(model, synth_gguf.shrink(synth_gguf.SHAPES["llama3-8b"]), "Q4_K_M")
-        command = [args.suri, "serve", model, *SERVER_FLAGS]
-        with serve(command, log) as server:
-            tally, memory = crowd(server, args.seconds, args.clients, args.seed)
-            metrics, statuses = settled_metrics(server), [server.stop()]
-        with serve(command, log) as server:
-            alone = replies_alone(server, {case for case, _ in tally.replies})
-            statuses.append(server.stop())
+    count = min(max(int(5 * args.seconds), 50), 2000)
+    cases = make_cases(count, GENERATORS, ENCODER, random.Random(args.seed))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for seed, (model, (shape, kind)) in enumerate(SHAPES.items()):
+            tiny = synth_gguf.shrink(synth_gguf.SHAPES[shape])
+            synth_gguf.write(f"{folder}/{model}.gguf", tiny, kind, seed)
 
-    kinds = Counter(case.kind for case, _ in tally.replies.elements())
-    wrong = [(case, text) for case, text in tally.replies.elements() if text != alone[case]]
-    warm, late = statistics.median(memory[20:30]), statistics.median(memory[90:])
-    pauses, pages = metrics["suri_pauses_total"], metrics["suri_pages_in_use"]
+        def command(models: list[str]) -> list[str]:
+            return [args.suri, "serve", *(f"{folder}/{m}.gguf" for m in models), *SERVER_FLAGS]
+
+        with serve(command(list(SHAPES)), folder / "quiet.log") as quiet:
+            limit, file = room_for_some(quiet), ChangingFile(folder)
+            cramped = [*command([*GENERATORS, ENCODER]), "--ram-limit", f"{limit // 1024}K"]
+            with serve(cramped, folder / "crowded.log") as server:
+                crowd = Crowd(server, file, cases, limit, time.monotonic() + args.seconds)
+                tally, memory = crowd.run(args.clients, args.seed)
+                metrics, clean = settled_metrics(server), server.stop()
+                unloads = server.log.read_text(errors="replace").count("to make room")
+            asked = {(case, model) for case, _, models in tally.replies for model in models}
+            alone = {pair: reply_alone(quiet, *pair) for pair in asked}
+            clean = quiet.stop() and clean
+
+    kinds = Counter(case.kind for case, _, _ in tally.replies.elements())
+    wrong = [
+        (case, text, [alone[case, model] for model in models])
+        for case, text, models in tally.replies.elements()
+        if all(text != alone[case, model] for model in models)
+    ]
+    # It goes up and down with the models that are loaded.
+    warm, late = max(memory[:35]), statistics.median(memory[85:])
+    pauses, pages = metrics["suri_pauses_total"], metrics.get("suri_pages_in_use", math.nan)
+    events, met = tally.events, tally.events["met an overwritten file"]
+    leaks, tries = events["leak"], events["leak"] + events["no leak"]
     checks = [
         (len(kinds) == len(PROTOCOLS), f"{kinds.total()} replies finished: {dict(kinds)}"),
-        (tally.disconnects > 0, f"{tally.disconnects} clients left early"),
-        (pauses > 0, f"{pauses:.0f} pauses in {metrics['llamacpp:n_decode_total']:.0f} steps"),
-        (not tally.failures, f"{tally.failures.total()} requests failed, with a 5xx or otherwise"),
-        (late - warm <= args.max_growth, f"RSS {warm:.1f} MiB after warm-up, {late:.1f} MiB late"),
+        (events["left early"] > 0, f"{events['left early']} clients left early"),
+        (pauses > 0, f"{pauses:.0f} pauses"),
+        (unloads > 0, f"{unloads} models unloaded to make room"),
+        (not events["over the limit"], f"{events['over the limit']} times over --ram-limit"),
+        (
+            not tally.failures,
+            f"{tally.failures.total()} requests failed, besides {met} that met an overwritten file",
+        ),
+        (tries > 0 and leaks == 0, f"{leaks} cache hits in {tries} tries of another key's prompt"),
+        (late - warm <= args.max_growth, f"RSS {warm:.1f} MiB in warm-up, {late:.1f} MiB late"),
         (pages == 0, f"{pages:.0f} pages still in use"),
         (not wrong, f"{len(wrong)} replies differ from those of {len(alone)} requests sent alone"),
-        (not any(statuses), f"exit statuses on SIGTERM: {statuses}"),
+        (clean, "exits on SIGTERM, with status 0 and no report from a sanitizer"),
     ]
     for passed, figures in checks:
         print("ok  " if passed else "FAIL", figures)
-    for failure, count in tally.failures.most_common(5):
-        print(f"{count} times: {failure}")
-    for case, text in wrong[:3]:
-        print(f"{case.kind} {case.body}\n  crowded {text[:300]!r}\n  alone   {alone[case][:300]!r}")
+    for failure, times in tally.failures.most_common(5):
+        print(f"{times} times: {failure}")
+    for case, text, right in wrong[:3]:
+        print(f"{case}\n  crowded {text[:300]!r}\n  alone   {[each[:300] for each in right]}")
     return int(not all(passed for passed, _ in checks))
 
 

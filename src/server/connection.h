@@ -25,6 +25,8 @@ using Clock = std::chrono::steady_clock;
 using Tcp = asio::ip::tcp;
 
 constexpr size_t kReadBytes = 16384;
+/// More than a part of a long reply usually has.
+constexpr size_t kPartBytes = 2 * kSmallBodyBytes;
 /// A whole request has this many idle times to arrive, however steadily it trickles.
 constexpr int kIdleTimesPerRequest = 5;
 constexpr std::chrono::seconds kLingerTime{5};
@@ -109,6 +111,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool timed_out = false;
     bool answering = false;
     bool preparing = false;
+    bool has_new_responder = false;
     bool refused = false;
     bool writing = false;
   };
@@ -268,6 +271,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void adopt(std::unique_ptr<Responder> responder) {
     if (closed_) return;
     responder_ = std::move(responder);
+    exchange_.has_new_responder = true;
     pump();
   }
 
@@ -314,17 +318,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     const std::optional<ResponsePart> part = poll();
     if (part && part->last) responder_.reset();
-    const size_t reply_bytes =
-        (part ? part->data.size() : 0) + (responder_ ? responder_->held_bytes() : 0);
-    const size_t bytes = if_large(exchange_.body_bytes) + if_large(reply_bytes);
-    // A reply can be refused only as a whole.
-    if (part && !framing_.header_sent) {
-      seat_.reserve(bytes);
-    } else {
-      seat_.hold(bytes);
-    }
+    count_bytes(part ? std::optional(part->data.size()) : std::nullopt);
     if (!part) return;
     write(framing_.frame(*part), part->last ? &Connection::end_response : &Connection::pump);
+  }
+
+  /// A reply can be refused before any work is done for it, or as a whole before it is sent.
+  void count_bytes(std::optional<size_t> part_bytes) {
+    const size_t held = if_large(responder_ ? responder_->held_bytes() : 0);
+    // Whatever has been given room is sure of some for its parts.
+    const size_t sending = std::max(if_large(part_bytes.value_or(0)), held > 0 ? kPartBytes : 0);
+    const size_t bytes = if_large(exchange_.body_bytes) + held + sending;
+    const bool is_new = std::exchange(exchange_.has_new_responder, false);
+    if (!framing_.header_sent && (is_new || part_bytes)) return seat_.reserve(bytes);
+    seat_.hold(bytes);
   }
 
   std::optional<ResponsePart> poll() {

@@ -79,7 +79,8 @@ class Responder {
   /// What would end the event stream here with an error, in place of all further parts. Empty if
   /// this is no stream, or is in the middle of an event.
   virtual std::string failure_event(std::string_view /*message*/) { return {}; }
-  /// About how much memory it keeps for the parts to come. It is asked after each `poll`.
+  /// About how much memory it keeps, or has on order, for the parts to come. It is asked after each
+  /// `poll`.
   virtual size_t held_bytes() const { return 0; }
 };
 

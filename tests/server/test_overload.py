@@ -254,5 +254,6 @@ def test_every_protocol_hears_that_draining_has_ended(serve, model):
 @pytest.mark.slow
 def test_a_short_soak(build_dir):
     command = [sys.executable, soak.__file__, build_dir / "suri", "--seconds", "5"]
+    command += ["--max-growth", "48"]  # it has no time to warm up
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
