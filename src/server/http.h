@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 
-#include "suri/cancel.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -36,8 +35,6 @@ struct HttpRequest {
   std::string client_address;
   /// Whether the server listens on a loopback address only.
   bool on_loopback = false;
-  /// Whether the client has left, after which nobody wants more work done for it.
-  std::function<bool()> abandoned = CancelScope::requested;
 
   /// Empty if it is absent.
   std::string_view header(std::string_view name) const {
