@@ -128,11 +128,16 @@ std::pair<ModelHandle, Model> ModelCatalog::open_lone(
     const std::function<Model(const std::filesystem::path&)>& load) {
   is_lone_ = true;
   options_ = options;
-  const std::filesystem::path file = pull(source.source, progress);
+  const std::filesystem::path file = pull(source.source, progress, options.overrides);
   ServedModel served = served_file(file, source.alias, options);
   // If a file changes during the load, these stamps are out of date for the first request.
   ModelInfo info = inspect_and_stamp(served);
   Model model = load(file);
+  if (model.info().path != file) {
+    // It was a later part of a split model, or an old conversion that has been redone.
+    served = served_file(model.info().path, source.alias, options);
+    info = inspect_and_stamp(served);
+  }
   add_facts(served, std::move(info), model.memory());
   models_.push_back(std::make_shared<const ServedModel>(std::move(served)));
   return {models_.back(), std::move(model)};
@@ -143,7 +148,8 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
   options_ = options;
   LoadOptions settings = options;
   for (const ModelSource& source : sources) {
-    ServedModel model = served_file(pull(source.source, progress), source.alias, settings);
+    ServedModel model =
+        served_file(pull(source.source, progress, options.overrides), source.alias, settings);
     model.other_names.push_back(source.source);
     const auto namesake =
         std::find_if(models_.begin(), models_.end(), [&](const ModelHandle& earlier) {

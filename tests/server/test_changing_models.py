@@ -156,7 +156,8 @@ def test_every_part_of_a_split_model_is_followed(serve, files, llama_cpp, tmp_pa
         split = [llama_cpp("llama-gguf-split"), "--split-max-tensors", "8", file, tmp_path / name]
         subprocess.run(split, check=True, capture_output=True)
     old, new = (sorted(tmp_path.glob(f"{name}-*.gguf")) for name in "ab")
-    server = serve(old[0])
+    server = serve(old[-1])
+    assert server.get("/props").json()["model_alias"] == old[0].stem
     for source, target in zip(new, old, strict=True):
         assert said(server) == "Ada!"
         rename(source, target)
