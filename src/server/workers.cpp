@@ -14,12 +14,13 @@
 #include "server/http.h"
 
 namespace suri::server {
-namespace {
 
 struct LaneLimits {
   size_t largest_body;
   int threads;
 };
+
+namespace {
 
 constexpr LaneLimits kLanes[] = {
     {0, 8}, {kSmallBodyBytes, 16}, {size_t{1} << 20, 8}, {kMaxBodyBytes, 4}};

@@ -27,6 +27,8 @@ std::shared_ptr<const Grammar> read_grammar(const Request& request, const TokenI
       parse_gbnf(root + schema_rules(request.json_schema, "json"), tokens));
 }
 
+}  // namespace
+
 /// What may come next.
 struct Choices {
   TokenMask allowed;
@@ -53,8 +55,6 @@ class ChoiceCache {
  private:
   std::unordered_map<Key, std::shared_ptr<const Choices>> known_;
 };
-
-}  // namespace
 
 std::shared_ptr<const Grammar> Compiler::compile(const Request& request, const TokenIndex& tokens) {
   // With the namespace, since a quick answer would show that someone else had sent this grammar.
