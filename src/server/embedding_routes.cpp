@@ -51,8 +51,9 @@ class EmbeddingResponder final : public Responder {
  public:
   using Write = std::function<JsonText(const Embeddings&)>;
 
-  EmbeddingResponder(PendingEmbeddings pending, int norm, Write write)
-      : pending_(std::move(pending)), norm_(norm), write_(std::move(write)) {}
+  /// `numbers` is how many the embeddings will have together.
+  EmbeddingResponder(PendingEmbeddings pending, size_t numbers, int norm, Write write)
+      : pending_(std::move(pending)), numbers_(numbers), norm_(norm), write_(std::move(write)) {}
 
   std::optional<ResponsePart> poll() override {
     if (!reply_) {
@@ -64,8 +65,11 @@ class EmbeddingResponder final : public Responder {
     return ResponsePart{.data = reply_->next(), .last = reply_->done()};
   }
 
+  size_t held_bytes() const override { return numbers_ * sizeof(float); }
+
  private:
   PendingEmbeddings pending_;
+  size_t numbers_;
   int norm_;
   Write write_;
   Embeddings embeddings_;
@@ -153,7 +157,8 @@ std::unique_ptr<Responder> run_embedding(const Call& call, EmbeddingRequest requ
     throw Error(concat("the reply would hold ", vectors, " vectors of ", width,
                        " numbers, and the limit is ", kMaxEmbeddingNumbers, " numbers; send less"));
   }
-  return std::make_unique<EmbeddingResponder>(call.embed(request), norm, std::move(write));
+  return std::make_unique<EmbeddingResponder>(call.embed(request), vectors * width, norm,
+                                              std::move(write));
 }
 
 JsonText vector_as_numbers(std::span<const float> values) {
@@ -352,7 +357,7 @@ std::unique_ptr<Responder> rerank(const Call& call) {
     form.documents = request.documents;
   }
   return std::make_unique<EmbeddingResponder>(
-      call.rerank(request), kUnscaled,
+      call.rerank(request), request.documents.size(), kUnscaled,
       [form = std::move(form)](const Embeddings& logits) { return write_ranking(form, logits); });
 }
 

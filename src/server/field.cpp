@@ -11,7 +11,11 @@ namespace suri::server {
 
 Field Field::parse(std::string_view body) {
   Field root;
-  root.body_ = std::make_shared<const Json>(parse_body(body));
+  const auto destroy = [](Json* value) {
+    discard(*value);
+    delete value;
+  };
+  root.body_ = std::shared_ptr<Json>(new Json(parse_body(body)), destroy);
   root.value_ = root.body_.get();
   return root;
 }

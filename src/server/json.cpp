@@ -45,6 +45,11 @@ void read_number(const Json& object, std::string_view key, Number& value) {
 /// before it, and copies an object's values whenever the object grows.
 class BodyBuilder final : public nlohmann::json_sax<Json> {
  public:
+  // NOLINTNEXTLINE(bugprone-exception-escape): walking a list or an object cannot throw.
+  ~BodyBuilder() override {
+    for (Level& level : open_) std::for_each(level.values.begin(), level.values.end(), discard);
+  }
+
   Json take() { return std::move(open_.front().values.front()); }
 
   bool null() override { return add(nullptr); }
@@ -120,8 +125,15 @@ Json parse_value(std::string_view text) {
 
 Json parse_body(std::string_view body) {
   Json value = parse_value(body);
-  if (!value.is_object()) throw Error("the body must be a JSON object");
-  return value;
+  if (value.is_object()) return value;
+  discard(value);
+  throw Error("the body must be a JSON object");
+}
+
+void discard(Json& value) {
+  if (!value.is_structured()) return;
+  for (Json& item : value) discard(item);
+  value.clear();
 }
 
 bool is_json_object(std::string_view text) {

@@ -18,6 +18,10 @@ Json parse_value(std::string_view text);
 /// As `parse_value`, for a request's body, which must be an object.
 Json parse_body(std::string_view body);
 
+/// Empties a value that is within the limits. Its destructor would first take as much memory again,
+/// and end the process if there were none.
+void discard(Json& value);
+
 /// Whether `parse_body` would take `text`.
 bool is_json_object(std::string_view text);
 

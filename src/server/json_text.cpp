@@ -35,8 +35,10 @@ JsonText JsonText::list() { return verbatim("[]"); }
 
 JsonText JsonText::list_of(const JsonText& item) { return std::move(list().push(item)); }
 
-JsonText JsonText::lazy_list(size_t count, std::function<JsonText(size_t)> item) {
+JsonText JsonText::lazy_list(size_t count, std::function<JsonText(size_t)> item,
+                             size_t held_bytes) {
   JsonText value = list();
+  value.lazy_bytes_ = held_bytes;
   value.lazy_lists_.push_back({1, count, std::move(item)});
   return value;
 }
@@ -71,10 +73,17 @@ void JsonText::insert(std::string_view label, const JsonText& value) {
   for (const LazyList& list : value.lazy_lists_) {
     lazy_lists_.push_back({text_.size() + list.offset, list.count, list.item});
   }
+  lazy_bytes_ += value.lazy_bytes_;
   text_.append(value.text_).push_back(bracket);
 }
 
 JsonParts::JsonParts(JsonText value) { open_.push_back({std::move(value)}); }
+
+size_t JsonParts::held_bytes() const {
+  size_t bytes = 0;
+  for (const Position& at : open_) bytes += at.value.text_.size() + at.value.lazy_bytes_;
+  return bytes;
+}
 
 std::string JsonParts::next() {
   constexpr size_t kPartBytes = size_t{64} << 10;

@@ -33,7 +33,9 @@ class JsonText {
   static JsonText list();
   static JsonText list_of(const JsonText& item);
   /// A list whose items are made only as it is written, so what `item` uses must last until then.
-  static JsonText lazy_list(size_t count, std::function<JsonText(size_t)> item);
+  /// `item` itself keeps `held_bytes` alive.
+  static JsonText lazy_list(size_t count, std::function<JsonText(size_t)> item,
+                            size_t held_bytes = 0);
   /// `json` must be valid.
   static JsonText verbatim(std::string json);
 
@@ -58,6 +60,7 @@ class JsonText {
 
   std::string text_;
   std::vector<LazyList> lazy_lists_;
+  size_t lazy_bytes_ = 0;
 };
 
 /// Writes a value a part at a time, so that a long reply is never whole in memory and does not
@@ -68,6 +71,8 @@ class JsonParts {
 
   std::string next();
   bool done() const { return open_.empty(); }
+  /// The memory that it keeps for the parts to come.
+  size_t held_bytes() const;
 
  private:
   struct Position {

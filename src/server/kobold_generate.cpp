@@ -175,10 +175,12 @@ class LogprobsResponder final : public Responder {
   }
 
   std::optional<ResponsePart> poll() override { return reply_->poll(); }
+  size_t held_bytes() const override { return token_bytes_ + reply_->held_bytes(); }
 
  private:
   Vocabulary vocabulary_;
   Choice choice_;
+  size_t token_bytes_ = bytes_of(choice_.tokens);
   std::unique_ptr<Responder> reply_;
 };
 

@@ -10,6 +10,7 @@
 #include "server/json_text.h"
 #include "server/line_limits.h"
 #include "server/llama_protocol.h"
+#include "server/reply.h"
 #include "server/reply_fields.h"
 #include "server/request_fields.h"
 
@@ -88,6 +89,11 @@ class CompletionResponder final : public Responder {
     return shape_.stream && !writer_ ? error_event(message) : "";
   }
 
+  size_t held_bytes() const override {
+    return std::span(prompt_).size_bytes() + content_.size() + step_bytes_ +
+           after_probabilities_.size() + (writer_ ? writer_->held_bytes() + written_bytes_ : 0);
+  }
+
  private:
   static std::string error_event(std::string_view message) {
     return "data: " + error_body(500, message) + "\n\n";
@@ -133,6 +139,7 @@ class CompletionResponder final : public Responder {
       // How far the model ran past a line limit depends on timing, so those tokens are dropped.
       if (lines_.reached() && spelled_bytes_ >= kept_bytes_) break;
       spelled_bytes_ += vocabulary_.piece(step.token).size();
+      step_bytes_ += bytes_of({&step, 1});
       steps_.push_back(std::move(step));
       ++predicted_;
     }
@@ -142,6 +149,7 @@ class CompletionResponder final : public Responder {
   /// Writes one object or event. One with probabilities is left to `writer_`.
   void write(const Json& fields, bool list_probabilities, std::string& out) {
     std::vector<GeneratedToken> steps = std::exchange(steps_, {});
+    const size_t bytes = std::exchange(step_bytes_, 0);
     const std::string end = shape_.stream ? "\n\n" : "";
     if (shape_.stream) out += "data: ";
     if (!list_probabilities || !with_probabilities_ || steps.empty()) {
@@ -149,6 +157,7 @@ class CompletionResponder final : public Responder {
       return;
     }
     written_steps_ = std::move(steps);
+    written_bytes_ = bytes;
     writer_.emplace(JsonText::verbatim(dump(fields))
                         .set(kProbabilitiesKey, logprob_list(vocabulary_, written_steps_, true)));
     after_probabilities_ = end;
@@ -200,6 +209,9 @@ class CompletionResponder final : public Responder {
   std::optional<JsonParts> writer_;
   std::vector<GeneratedToken> written_steps_;
   std::string after_probabilities_;
+  /// Of `steps_` and of `written_steps_`.
+  size_t step_bytes_ = 0;
+  size_t written_bytes_ = 0;
   size_t predicted_ = 0;
   size_t kept_bytes_ = 0;
   size_t spelled_bytes_ = 0;

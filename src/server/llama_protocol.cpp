@@ -39,7 +39,8 @@ std::unique_ptr<Responder> tokenize(const Call& call) {
                with_pieces](size_t i) {
     return with_pieces ? token_with_piece(vocabulary, (*tokens)[i]) : JsonText((*tokens)[i]);
   };
-  return respond_json(JsonText::object({{"tokens", JsonText::lazy_list(count, std::move(item))}}));
+  return respond_json(JsonText::object(
+      {{"tokens", JsonText::lazy_list(count, std::move(item), count * sizeof(Token))}}));
 }
 
 std::unique_ptr<Responder> detokenize(const Call& call) {

@@ -16,12 +16,6 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
 
-size_t bytes_of(std::span<const GeneratedToken> tokens) {
-  size_t bytes = tokens.size_bytes();
-  for (const GeneratedToken& token : tokens) bytes += std::span(token.top).size_bytes();
-  return bytes;
-}
-
 struct ChoiceSource {
   /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
   /// take far more room as text.
@@ -94,7 +88,7 @@ class ReplyResponder final : public Responder {
   }
 
   size_t held_bytes() const override {
-    size_t bytes = choice_bytes_;
+    size_t bytes = choice_bytes_ + (whole_ ? whole_->held_bytes() : 0);
     for (const ChoiceSource& source : sources_) bytes += source.backlog ? source.backlog_bytes : 0;
     return bytes;
   }
@@ -193,6 +187,8 @@ class JsonResponder final : public Responder {
     return ResponsePart{.data = parts_.next(), .last = parts_.done()};
   }
 
+  size_t held_bytes() const override { return parts_.held_bytes(); }
+
  private:
   JsonParts parts_;
 };
@@ -233,6 +229,12 @@ std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, 
                                           std::unique_ptr<ReplyFormat> format, Fanout fanout) {
   return std::make_unique<ReplyResponder>(call, std::move(prompt), stream, std::move(format),
                                           std::move(fanout));
+}
+
+size_t bytes_of(std::span<const GeneratedToken> tokens) {
+  size_t bytes = tokens.size_bytes();
+  for (const GeneratedToken& token : tokens) bytes += std::span(token.top).size_bytes();
+  return bytes;
 }
 
 std::string new_reply_id(std::string_view prefix) {

@@ -80,6 +80,9 @@ struct ReplyPrompt {
 std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, bool stream,
                                           std::unique_ptr<ReplyFormat> format, Fanout fanout = {});
 
+/// The memory that they take, with their alternatives.
+size_t bytes_of(std::span<const GeneratedToken> tokens);
+
 /// `prefix` and 24 random hexadecimal digits.
 std::string new_reply_id(std::string_view prefix);
 

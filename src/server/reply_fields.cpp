@@ -122,7 +122,8 @@ JsonText logprob_columns(const Vocabulary& vocabulary, const Echo& echo, const C
 
 JsonText token_list(std::vector<Token> tokens) {
   const auto kept = std::make_shared<const std::vector<Token>>(std::move(tokens));
-  return JsonText::lazy_list(kept->size(), [kept](size_t i) { return (*kept)[i]; });
+  return JsonText::lazy_list(
+      kept->size(), [kept](size_t i) { return (*kept)[i]; }, std::span(*kept).size_bytes());
 }
 
 }  // namespace suri::server

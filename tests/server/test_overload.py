@@ -136,13 +136,36 @@ def test_unread_replies_to_small_requests_stay_within_the_limit(serve, model, tm
     assert server.peak_mib() - before < 1.5 * 256
 
 
-@pytest.mark.slow  # the sanitizers need all the address space
-def test_running_out_of_memory_is_said_in_words(serve, model):
-    server = serve(model())
+def test_embeddings_on_order_count_as_unread_replies(serve, model):
+    server = serve(model(), "-c", 65536, "-np", 1, "--pooling", "none")
+    width = len(server.ask("/embedding", content=[300])[0]["embedding"][0])
+    request = post_bytes("/embedding", content=[[1] * 512] * (2**23 // width // 512))
+    with ExitStack() as stack:
+        stack.enter_context(sent(server, post_bytes("/completion", **ENDLESS)))
+        wait_until(lambda: server.metrics()[RUNNING] == 1)
+        waiting = [stack.enter_context(sent(server, request)) for _ in range(8)]  # of 32 MiB each
+        (refused,) = select.select(waiting, [], [], 60)[0]
+        assert response_from(refused).status == 429
+
+
+def limit_growth(server, mib):
     server.complete("a", 1)
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     size = int(status.split("VmSize:")[1].split()[0]) << 10
-    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (size + (64 << 20), -1))
+    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (size + (mib << 20), -1))
+
+
+@pytest.mark.slow  # the sanitizers need all the address space
+def test_letting_go_of_a_body_takes_no_memory(serve, model):
+    server = serve(model())
+    limit_growth(server, 340)  # enough to parse it
+    assert server.post("/tokenize", data=b'{"x":[' + b"0," * 8_000_000 + b"0]}").ok
+
+
+@pytest.mark.slow  # the sanitizers need all the address space
+def test_running_out_of_memory_is_said_in_words(serve, model):
+    server = serve(model())
+    limit_growth(server, 64)
     reply = server.post("/completion", {"prompt": "a1" * 7_000_000})
     assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
     assert "ran out of memory" in reply.json()["error"]["message"]
