@@ -34,9 +34,9 @@ struct Shares {
       : logprobs(all_logprobs), bytes(all_bytes) {}
 
   void hold_bytes(int64_t count) {
-    if (count > kMaxPreparedBytes) {
+    if (const int64_t limit = bytes.allowance().limit(); count > limit) {
       throw Error(concat("the request's prompts and choices would take ", count >> 20,
-                         " MiB, and the limit is ", kMaxPreparedBytes >> 20, " MiB"));
+                         " MiB, and the limit is ", limit >> 20, " MiB"));
     }
     if (!bytes.try_resize(count)) {
       throw HttpError(429, "the requests in progress hold too much memory; try again shortly");
