@@ -62,6 +62,9 @@ struct LoadOptions {
   /// A smaller model with the same vocabulary, to make the guesses. Without one they are looked up
   /// in the sequence so far.
   std::string draft_model;
+
+  /// `overrides` is meant for several models, so it may hold keys of other architectures.
+  bool overrides_are_shared = false;
 };
 
 struct DeviceInfo {

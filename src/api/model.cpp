@@ -24,7 +24,7 @@ struct Model::State {
                setup.network.causal, make_guesser(setup, deployment, options)) {}
 
   Deployment load(const Gguf& file, const LoadOptions& options) {
-    refuse_unread_overrides(file);
+    refuse_unread_overrides(file, options);
     return setup.load(options.profile ? &profiler : nullptr);
   }
 

@@ -5,8 +5,6 @@
 #include "base/output_file.h"
 #include "base/watched_file.h"
 #include "convert/convert.h"
-#include "convert/sentence_transformers.h"
-#include "convert/tokenizer_import.h"
 #include "hub/hub.h"
 #include "models/network.h"
 #include "text/tokenizer.h"
@@ -31,18 +29,6 @@ void convert_unchanged(const fs::path& source, const fs::path& output, std::stri
     files.check_unchanged();  // the cause, if the weights seemed damaged
     throw;
   }
-}
-
-/// Reads what a checkpoint has beside its weights as a conversion would, for the errors.
-void check_settings(const fs::path& folder) {
-  const Config file = Config::read(folder / "config.json");
-  const Config config = file.has("text_config") ? file.object("text_config") : file;
-  if (!config.has("vocab_size")) return;
-  SourceModel model;
-  const ModelKeys keys(model, "any");
-  keys.count("context_length", 1);
-  import_tokenizer(folder, config.count("vocab_size"), model.metadata);
-  import_sentence_transformers(folder, keys);
 }
 
 Converter converter(const Progress& progress) {
@@ -103,12 +89,16 @@ Gguf open_model_to_load(const std::string& source, const LoadOptions& options) {
   return file;
 }
 
-void refuse_unread_overrides(const Gguf& file) {
+void refuse_unread_overrides(const Gguf& file, const LoadOptions& options,
+                             std::string_view prefix) {
+  const std::optional<std::string_view> own = file.metadata.text("general.architecture");
   for (const std::string_view key : file.metadata.unread_additions()) {
-    // Building has judged the model's own keys, and a server's flags may be meant for another
-    // model.
-    if (is_architecture(key.substr(0, key.find('.')))) continue;
-    fail("the override of {} adds a key that nothing reads; check its spelling", printable(key));
+    const std::string_view family = key.substr(0, key.find('.'));
+    // Building judges the architecture's own keys.
+    if (!key.starts_with(prefix) || family == own) continue;
+    if (options.overrides_are_shared && is_architecture(family)) continue;
+    fail("the override of {} adds a key that nothing reads in this model; check its spelling",
+         printable(key));
   }
 }
 

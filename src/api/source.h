@@ -12,8 +12,10 @@ namespace suri {
 Gguf open_model(const std::string& source, const LoadOptions& options);
 /// The same, but an outdated conversion is redone first, if its source is there.
 Gguf open_model_to_load(const std::string& source, const LoadOptions& options);
-/// Throws for a key that an override added in vain. All that reads the file must have done so.
-void refuse_unread_overrides(const Gguf& file);
+/// Throws for a key with this prefix that an override added in vain. All that reads such keys must
+/// have done so.
+void refuse_unread_overrides(const Gguf& file, const LoadOptions& options,
+                             std::string_view prefix = "");
 
 /// Returns `work()`, putting the file's name before any error that it throws. It also throws if the
 /// file is overwritten meanwhile.

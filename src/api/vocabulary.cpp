@@ -40,7 +40,10 @@ const chat::Dialect& Vocabulary::State::dialect(bool has_tools) const {
 Vocabulary::Vocabulary(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 Vocabulary Vocabulary::load(const std::string& source, const LoadOptions& options) {
-  return Vocabulary(std::make_shared<State>(open_model(source, options), options));
+  const Gguf file = open_model(source, options);
+  Vocabulary vocabulary(std::make_shared<State>(file, options));
+  refuse_unread_overrides(file, options, "tokenizer.");
+  return vocabulary;
 }
 
 int Vocabulary::size() const { return state_->tokenizer.size(); }

@@ -16,6 +16,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/watched_file.h"
 #include "suri/cancel.h"
 
 namespace suri {
@@ -45,9 +46,11 @@ void check_written(bool succeeded, const fs::path& target) {
 /// Goes by the name, so that an earlier output beside the checkpoint can still be replaced.
 bool is_checkpoint_part(const fs::path& file) {
   const fs::path extension = file.extension();
-  if (extension == ".safetensors" || extension == ".model" || extension == ".jinja") return true;
   const std::string name = file.filename().string();
-  const auto words = {"config", "token", "vocab", "template", "modules", "safetensors"};
+  if (name.find(".safetensors") != name.npos || extension == ".model" || extension == ".jinja") {
+    return true;
+  }
+  const auto words = {"config", "token", "vocab", "template", "modules"};
   return (extension == ".json" || extension == ".txt") &&
          (name == "merges.txt" || std::any_of(words.begin(), words.end(), [&](const char* word) {
             return name.find(word) != std::string::npos;
@@ -92,6 +95,8 @@ bool is_cached_blob(const fs::path& file) {
 fs::path checked_destination(const fs::path& target, const InputFiles& inputs) {
   if (target.empty()) fail("the name of the file to write is empty");
   refuse_input_as_output(target, inputs);
+  // What only reading reveals, such as the shards that an index names.
+  refuse_input_as_output(target, FileWatch::watched_paths());
   struct stat status {};
   const bool exists = stat(target.c_str(), &status) == 0;
   check_written(exists || errno == ENOENT, target);  // which also refuses a loop of links

@@ -90,4 +90,12 @@ void FileWatch::check_unchanged() const {
   for (const auto& file : files_) file->check_unchanged();
 }
 
+std::vector<std::filesystem::path> FileWatch::watched_paths() {
+  std::vector<std::filesystem::path> paths;
+  for (const FileWatch* watch = innermost_watch; watch != nullptr; watch = watch->outer_) {
+    for (const auto& file : watch->files_) paths.push_back(file->path());
+  }
+  return paths;
+}
+
 }  // namespace suri

@@ -21,6 +21,7 @@ class WatchedFile {
   WatchedFile& operator=(const WatchedFile&) = delete;
   ~WatchedFile();
 
+  const std::filesystem::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   size_t size() const { return opened_.st_size; }
   /// For whoever reads the file to set, if a read fails.
@@ -57,6 +58,8 @@ class FileWatch {
   ~FileWatch();
 
   void check_unchanged() const;
+  /// Every file that a watch of this thread has.
+  static std::vector<std::filesystem::path> watched_paths();
 
  private:
   friend class WatchedFile;

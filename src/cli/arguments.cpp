@@ -298,6 +298,11 @@ class Parser {
   std::map<std::string, std::pair<std::string, std::string>> claims_;
 };
 
+/// A source may be a path, or a folder with ":TYPE" after it.
+void add_model_input(const std::string& source, InputFiles& inputs) {
+  inputs.insert(inputs.end(), {source, source.substr(0, source.rfind(':'))});
+}
+
 /// Completes each model's source, and checks how many there are.
 void settle_models(const Command& command, Arguments& arguments) {
   std::vector<ModelArgument>& models = arguments.models;
@@ -313,7 +318,7 @@ void settle_models(const Command& command, Arguments& arguments) {
   }
   for (ModelArgument& model : models) {
     if (model.source.empty()) throw UsageError("give one -a and one -hff for each model");
-    arguments.inputs.emplace_back(model.source);
+    add_model_input(model.source, arguments.inputs);
     if (!model.hub_file.empty()) model.source += ":" + model.hub_file;
   }
   if (command.function == serve_command || command.function == devices_command) return;
@@ -360,7 +365,8 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
     settle_models(command, arguments);
-    arguments.inputs.insert(arguments.inputs.end(), {arguments.load.draft_model, "/dev/stdin"});
+    add_model_input(arguments.load.draft_model, arguments.inputs);
+    arguments.inputs.emplace_back("/dev/stdin");
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
       throw UsageError("give either a grammar or a JSON Schema, not both");
     }

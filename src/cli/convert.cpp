@@ -28,11 +28,16 @@ std::string output_type(const Arguments& arguments) {
                word, word));
   }
   if (arguments.type) return *arguments.type;
-  std::smatch match;
-  const std::regex ending(format("(?:^|[-_./])(%s)(?:\\.GGUF)?$", kTypePattern));
-  if (std::regex_search(name, match, ending) && !match.str(1).starts_with("Q8")) {
+  const std::string file = std::filesystem::path(name).filename();
+  const auto find_word = [&](const char* pattern) {
+    std::smatch match;
+    std::regex_search(file, match, std::regex(format("(?:^|[-_.])(%s)(?:[-.]|$)", pattern)));
+    return match.str(1);
+  };
+  if (const std::string type = find_word(kTypePattern);
+      !type.empty() && find_word("Q8(?:_0)?").empty()) {
     throw UsageError(format("the output's name says %s, but the default type is %s; add --type",
-                            match.str(1).c_str(), kDefaultType));
+                            type.c_str(), kDefaultType));
   }
   return kDefaultType;
 }

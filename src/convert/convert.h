@@ -23,5 +23,7 @@ std::string conversion_type(std::string_view type);
 /// Throws if a checkpoint's config.json shows that it cannot be converted, so that its weights need
 /// not be downloaded to find that out.
 void check_convertible(const std::filesystem::path& config_json);
+/// The same for its tokenizer and other settings, in a folder that need not have the weights.
+void check_settings(const std::filesystem::path& folder);
 
 }  // namespace suri

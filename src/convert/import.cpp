@@ -97,6 +97,25 @@ std::string model_name(const std::filesystem::path& folder) {
   return repository.substr(repository.rfind("--") + 2);
 }
 
+void refuse_adapter(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  if (const auto adapter = folder / "adapter_config.json"; exists(adapter, unreadable)) {
+    fail("{} describes an adapter, which is not supported; merge it into the weights first",
+         adapter.string());
+  }
+}
+
+/// All that a checkpoint has beside its configuration and its weights.
+void import_settings(const std::filesystem::path& folder, const Architecture& architecture,
+                     int64_t vocabulary_rows, SourceModel& model) {
+  import_tokenizer(folder, vocabulary_rows, model.metadata);
+  const ModelKeys keys(model, architecture.name);
+  import_sentence_transformers(folder, keys);
+  if (model.metadata.flag(keys.full("attention.causal")).value_or(true)) {
+    import_generation_config(folder, vocabulary_rows, model.metadata);
+  }
+}
+
 bool same_values(const Tensor& a, const Tensor& b) {
   return a.type == b.type && a.shape == b.shape &&
          std::memcmp(a.data.data(), b.data.data(), a.data.size()) == 0;
@@ -119,27 +138,24 @@ void take_output(const Config& config, const Tensor& embedding, Checkpoint& chec
 
 void check_convertible(const std::filesystem::path& config_json) { describe(config_json); }
 
+void check_settings(const std::filesystem::path& folder) {
+  auto [architecture, config, model] = describe(folder / "config.json");
+  refuse_adapter(folder);
+  // Only the weights give the table's rows for certain, so a model that does not state them waits.
+  if (config.has("vocab_size"))
+    import_settings(folder, architecture, config.count("vocab_size"), model);
+}
+
 SourceModel import_folder(const std::filesystem::path& folder) {
   auto [architecture, config, model] = describe(folder / "config.json");
   model.metadata.set_text("general.type", "model");
   model.metadata.set_text("general.name", model_name(folder));
-  std::error_code unreadable;
-  if (const auto adapter = folder / "adapter_config.json"; exists(adapter, unreadable)) {
-    fail("{} describes an adapter, which is not supported; merge it into the weights first",
-         adapter.string());
-  }
+  refuse_adapter(folder);
 
   Checkpoint checkpoint(folder, model);
   architecture.take_weights(config, checkpoint);
   checkpoint.finish();
-
-  const int64_t vocabulary_rows = model.find("token_embd.weight")->rows();
-  import_tokenizer(folder, vocabulary_rows, model.metadata);
-  const ModelKeys keys(model, architecture.name);
-  import_sentence_transformers(folder, keys);
-  if (model.metadata.flag(keys.full("attention.causal")).value_or(true)) {
-    import_generation_config(folder, vocabulary_rows, model.metadata);
-  }
+  import_settings(folder, architecture, model.find("token_embd.weight")->rows(), model);
   return std::move(model);
 }
 

@@ -48,7 +48,8 @@ std::optional<GgufModel> choose(const Job& job, const Files& files) {
   // A GGUF file beside a local checkpoint may be from before the checkpoint last changed.
   if (may_use_checkpoint && (is_folder || !job.converts())) return std::nullopt;
 
-  const std::vector<GgufModel> models = find_gguf_models(files, source.tag, job.preference);
+  const std::vector<GgufModel> models =
+      find_gguf_models(files, source.location, source.tag, job.preference);
   if (!models.empty()) {
     const GgufModel& best = models.front();
     if (is_glob(source.tag) && models.size() > 1) {
@@ -69,7 +70,7 @@ std::optional<GgufModel> choose(const Job& job, const Files& files) {
   }
   if (may_use_checkpoint) return std::nullopt;
 
-  const std::string tags = list_tags(find_gguf_models(files, "", job.preference));
+  const std::string tags = list_tags(find_gguf_models(files, source.location, "", job.preference));
   if (!tags.empty()) fail("{} has no {}; it has {}", source.location, source.tag, tags);
   if (has_checkpoint(files)) {
     fail("{} is a safetensors checkpoint and has no {}; leave that out", source.location,
@@ -163,6 +164,7 @@ class RepositoryJob {
       } catch (const Error&) {
         continue;
       }
+      snapshot.warn_of_unknown_prompts();
       return slot().fill(repository_version(commit, files), snapshot.folder(), job_.converter);
     }
     return slot().find_any_version().value_or(outdated);
@@ -196,7 +198,10 @@ class RepositoryJob {
         }
         wants_checkpoint = true;
         snapshot.require_whole_checkpoint(slot());
-        return [=, this] { return from_checkpoint(commit, files); };
+        return [=, this] {
+          snapshot.warn_of_unknown_prompts();
+          return from_checkpoint(commit, files);
+        };
       } catch (const Error& error) {
         if (wants_checkpoint && lack.empty()) lack = format("; {}", error.what());
       }

@@ -26,7 +26,8 @@ void add_downloads(const std::string& key, Inventory& found) {
   std::vector<GgufModel> models;
   for (const std::string& commit : cache.has_refs() ? cache.commits_of_main() : cache.commits()) {
     const Snapshot snapshot(cache, commit);
-    for (GgufModel& model : find_gguf_models(snapshot.files(""), "", Preference::for_running)) {
+    for (GgufModel& model :
+         find_gguf_models(snapshot.files(""), *repository, "", Preference::for_running)) {
       const std::string& file = model.parts.front();
       if (model.is_whole() && newest.emplace(file, snapshot.folder() / file).second) {
         models.push_back(std::move(model));

@@ -29,7 +29,8 @@ const Words kUnreadableQuants = {"Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0",
 
 /// A name that opens with one of these is a head that guesses tokens for another model.
 const Words kDraftHeads = {"MTP", "DFLASH", "DSPARK", "EAGLE3"};
-/// Words that mark a file as a helper of the model, unless they are in the model's own name.
+/// Words that mark a file as a helper of the model, unless they are in the model's own name. Those
+/// for drafts come first.
 const Words kHelperWords = {"MTP",        "DFLASH",    "DSPARK",  "EAGLE",  "EAGLE2",
                             "EAGLE3",     "MEDUSA",    "DRAFT",   "DRAFTS", "DRAFTER",
                             "SPECULATOR", "LORA",      "LORAS",   "QLORA",  "ADAPTER",
@@ -132,6 +133,30 @@ bool is_draft_head(const GgufModel& model) {
   return !words.empty() && is_one_of(kDraftHeads, words.front());
 }
 
+/// The bits of `helper_words_in` that stand for a draft.
+uint64_t draft_words() { return (uint64_t{1} << index_in(kHelperWords, "LORA")) - 1; }
+
+/// A rough count from the size and the quant, or zero if the name has none.
+double parameters_of(const GgufModel& model) {
+  const size_t digit = model.quant.find_first_of("0123456789");
+  if (digit == std::string::npos) return 0;
+  const double scales = is_one_of(kUnquantized, model.quant) ? 0 : 0.5;
+  return 8 * static_cast<double>(model.bytes) / (std::stoi(model.quant.substr(digit)) + scales);
+}
+
+/// Whether `marked` must be a quantized copy of one of the `plain` models, which all lack one.
+bool is_missing_quant(const GgufModel& marked, const std::vector<const GgufModel*>& plain) {
+  const auto is_quantized = [](const GgufModel* model) {
+    return !is_one_of(kUnquantized, model->quant);
+  };
+  const auto is_as_large = [&](const GgufModel* model) {
+    const double ratio = parameters_of(marked) / parameters_of(*model);
+    return ratio > 0.85 && ratio < 1.5;  // small models keep much of their weight in more bits
+  };
+  return !is_draft_head(marked) && std::none_of(plain.begin(), plain.end(), is_quantized) &&
+         std::any_of(plain.begin(), plain.end(), is_as_large);
+}
+
 /// Near four bits first, then more bits, then fewer, then names that do not say, then unquantized.
 size_t width_rank(const GgufModel& model) {
   constexpr std::string_view kBits = "4568321";
@@ -147,16 +172,19 @@ size_t width_rank(const GgufModel& model) {
   return digit == std::string::npos ? kBits.size() : kBits.find(model.quant[digit]);
 }
 
-/// The lowest is the best.
-auto rank(const GgufModel& model, Preference preference) {
+/// The lowest is the best. `most_parameters` is that of the largest model on offer.
+auto rank(const GgufModel& model, Preference preference, double most_parameters) {
   const bool converts = preference == Preference::for_converting;
   const size_t width = converts ? index_in(kUnquantized, model.quant) : width_rank(model);
   // Where the name does not show the precision, the size does.
   const bool is_usual = is_one_of(kUsualQuants, model.quant);
   const auto bytes = static_cast<int64_t>(model.bytes);
   const int64_t size = converts ? -bytes : (is_usual ? 0 : bytes);
+  // A helper under a name that does not say so.
+  const bool is_dwarf =
+      !converts && !model.quant.empty() && 5 * parameters_of(model) < most_parameters;
   // Among equals, a longer name is likelier to be something special.
-  return std::tuple(!model.is_whole(), is_one_of(kUnreadableQuants, model.quant), width,
+  return std::tuple(!model.is_whole(), is_one_of(kUnreadableQuants, model.quant), is_dwarf, width,
                     converts ? 0 : index_in(kUsualQuants, model.quant), size, model.name.size(),
                     model.expected_parts);
 }
@@ -183,8 +211,8 @@ bool is_gguf_name(const std::string& file) { return upper_case(file).ends_with("
 
 bool is_glob(const std::string& tag) { return tag.find_first_of("*?[") != tag.npos; }
 
-std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& tag,
-                                        Preference preference) {
+std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& owner,
+                                        const std::string& tag, Preference preference) {
   // Keyed on the path's own letters, since parts are found by name.
   std::map<std::pair<std::string, size_t>, GgufModel> grouped;
   for (const auto& [file, size] : files) {
@@ -202,17 +230,32 @@ std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& t
   for (const auto& [key, model] : grouped) {
     if (!is_draft_head(model)) own_words &= helper_words_in(model.name);
   }
-  const std::string wanted = parse_part(upper_case(tag)).model;
+  own_words |= helper_words_in(upper_case(base_name(owner)));
+  const auto marks_of = [&](const GgufModel& model) {
+    return helper_words_in(model.name) & ~(is_draft_head(model) ? 0 : own_words);
+  };
+  std::vector<const GgufModel*> plain;
+  for (const auto& [key, model] : grouped) {
+    if (marks_of(model) == 0) plain.push_back(&model);
+  }
+  const uint64_t spelled_out = helper_words_in(upper_case(tag));
   std::vector<GgufModel> models;
-  for (auto& [key, model] : grouped) {
-    const uint64_t marks = helper_words_in(model.name) & ~(is_draft_head(model) ? 0 : own_words);
-    const bool is_spelled_out = (marks & ~helper_words_in(wanted)) == 0;
-    if (is_spelled_out && (tag.empty() || matches(model, tag))) models.push_back(std::move(model));
+  double most_parameters = 0;
+  for (const auto& [key, model] : grouped) {
+    if ((marks_of(model) & ~spelled_out) != 0 && !is_missing_quant(model, plain)) continue;
+    if (!tag.empty() && !matches(model, tag)) continue;
+    models.push_back(model);
+    most_parameters = std::max(most_parameters, parameters_of(model));
   }
   std::stable_sort(models.begin(), models.end(), [&](const GgufModel& a, const GgufModel& b) {
-    return rank(a, preference) < rank(b, preference);
+    return rank(a, preference, most_parameters) < rank(b, preference, most_parameters);
   });
   return models;
+}
+
+bool may_be_draft(const GgufModel& model, const std::string& owner, const std::string& tag) {
+  const std::string expected = upper_case(std::string(base_name(owner)) + ' ' + tag);
+  return (helper_words_in(model.name) & draft_words() & ~helper_words_in(expected)) != 0;
 }
 
 bool are_variants(const GgufModel& a, const GgufModel& b) {

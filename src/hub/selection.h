@@ -34,9 +34,13 @@ bool is_glob(const std::string& tag);
 /// The models that `tag` names, or all of them if it is empty, best first. A tag is a quant, the
 /// end of a file's name or a glob, in any letter case, or else a slash and an exact path.
 /// Projectors and importance matrices are not models. Drafts, adapters and their like count only if
-/// the tag spells them out.
-std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& tag,
-                                        Preference preference);
+/// the tag spells them out. `owner` is the repository or folder, whose name tells of the model's.
+std::vector<GgufModel> find_gguf_models(const Files& files, const std::string& owner,
+                                        const std::string& tag, Preference preference);
+
+/// Whether a model's name has a draft's word that neither `owner` nor `tag` has. That is all there
+/// is to go by when the other files are not known.
+bool may_be_draft(const GgufModel& model, const std::string& owner, const std::string& tag);
 
 /// Whether two models differ in no more than their quants.
 bool are_variants(const GgufModel& a, const GgufModel& b);

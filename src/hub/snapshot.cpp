@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "hub/checkpoint_files.h"
 #include "hub/documents.h"
 #include "hub/selection.h"
@@ -33,13 +34,14 @@ Snapshot::Snapshot(const RepositoryCache& cache, const std::string& commit)
 }
 
 Files Snapshot::files(const std::string& tag) const {
-  // A draft is told by how its name differs from the others'. With no list of those, the
-  // repository's name stands for them.
-  Files all = listed_.value_or(Files{{cache_.repository() + ".gguf", 0}});
+  // A helper is told by how its name differs from the others'.
+  Files all = listed_.value_or(Files());
   all.insert(present_.begin(), present_.end());
+  const std::string& owner = cache_.repository();
   std::set<std::string> parts;
-  for (const GgufModel& model : find_gguf_models(all, tag, Preference::for_running)) {
-    parts.insert(model.parts.begin(), model.parts.end());
+  for (const GgufModel& model : find_gguf_models(all, owner, tag, Preference::for_running)) {
+    if (listed_ || !may_be_draft(model, owner, tag))
+      parts.insert(model.parts.begin(), model.parts.end());
   }
   Files files = present_;
   std::erase_if(files, [&](const auto& file) {
@@ -61,6 +63,17 @@ void Snapshot::require_whole_checkpoint(const ConversionSlot& slot) const {
   } else {
     require_customary_files();
   }
+}
+
+void Snapshot::warn_of_unknown_prompts() const {
+  if (listed_ || !present_.contains(kModules) || present_.contains(kSentenceConfig) ||
+      cache_.is_known_absent(commit_, kSentenceConfig)) {
+    return;
+  }
+  warn(
+      "{} has no {}, so any prompts that the model has are left out; run `suri pull {}` with the "
+      "network",
+      kSnapshotName, kSentenceConfig, cache_.repository());
 }
 
 std::optional<Files> Snapshot::lost_since_conversion(const ConversionSlot& slot) const {

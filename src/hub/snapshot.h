@@ -23,6 +23,9 @@ class Snapshot {
 
   /// Throws, naming a missing file, if its checkpoint may convert to another model than the hub's.
   void require_whole_checkpoint(const ConversionSlot& slot) const;
+  /// What the earlier converter fetched counts as whole, so that its conversions can be redone. But
+  /// it did not fetch an embedding model's prompts.
+  void warn_of_unknown_prompts() const;
 
  private:
   /// What a conversion in `slot` had of this commit that is not here. Nothing if there is no

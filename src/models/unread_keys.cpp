@@ -26,6 +26,8 @@ constexpr std::string_view kHarmlessKeys[] = {
     "rope.freq_base", "rope.dimension_count", "rope.scale_linear", "rope.scaling.type",
     "rope.scaling.factor", "rope.scaling.attn_factor", "rope.scaling.original_context_length",
     "rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow", "rope.scaling.finetuned",
+    // Copied from a field that neither transformers nor llama.cpp applies to these architectures.
+    "rope.scaling.yarn_attn_factor",
     // For images and sound. A text's tokens have the same position on every axis.
     "vision.", "audio.", "mm.", "deepstack_mapping", "n_deepstack_layers",
     "rope.dimension_sections", "rope.mrope_section",
@@ -47,7 +49,6 @@ constexpr std::pair<std::string_view, std::string_view> kNeutralValues[] = {
     {"expert_gating_func", "1"},  // softmax
     {"expert_group_count", "1"},
     {"expert_group_used_count", "1"},
-    {"rope.scaling.yarn_attn_factor", "1"},
     {"rope.scaling.beta_fast", "32"},
     {"rope.scaling.beta_slow", "1"},
     {"use_parallel_residual", "false"},

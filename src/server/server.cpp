@@ -100,7 +100,8 @@ void Server::open(const std::vector<ModelSource>& sources, const LoadOptions& op
     CancelScope::check();
     host_.progress(task, done, total);
   };
-  const LoadOptions settled = with_local_draft(options, progress);
+  LoadOptions settled = with_local_draft(options, progress);
+  settled.overrides_are_shared = sources.size() != 1;
   if (sources.size() == 1) {
     LoadOptions first = settled;
     first.progress = progress;

@@ -63,7 +63,27 @@ def test_a_checkpoint_is_spared_before_it_is_read(write, tmp_path):
         path = tmp_path / "checkpoint" / name
         path.parent.mkdir(exist_ok=True)
         path.write_text("precious")
-        assert_spared(write, path, source=tmp_path / "checkpoint")
+        for source in ("checkpoint", "checkpoint:Q8_0"):
+            assert_spared(write, path, source=tmp_path / source)
+
+
+@pytest.mark.slow
+def test_a_shard_is_spared_whatever_its_name(suri, tmp_path):
+    from checkpoints import save_checkpoint
+
+    save_checkpoint("llama", tmp_path, shard_size="200KB")
+    shard = next(tmp_path.glob("model-00001-*"))
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace(shard.name, "first"))
+    before = shard.rename(tmp_path / "first").read_bytes()
+    done = suri("convert", tmp_path, tmp_path / "first", check=False)
+    assert "is the input file" in done.stderr and (tmp_path / "first").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["m-Q4_K_M.gguf", "m-q4_k_m-imat.gguf", "m.f16.bin"])
+def test_an_output_whose_name_says_another_type_is_refused(suri, encoder, tmp_path, name):
+    assert "add --type" in suri("convert", encoder, tmp_path / name, check=False).stderr
+    suri("convert", encoder, tmp_path / "from-f16-q8_0.gguf")
 
 
 @pytest.mark.parametrize("flag", ["-f", "--grammar-file", "-md"])

@@ -132,7 +132,7 @@ def test_flags_that_change_the_answer(answer, flags):
 
 
 @pytest.mark.parametrize(
-    "key", ["llama.rope.freq_bsae", "lama.rope.freq_bsae", "tokenizer.freq_bsae"]
+    "key", ["llama.rope.freq_bsae", "qwen2.rope.freq_bsae", "tokenizer.freq_bsae"]
 )
 def test_a_mistyped_override_is_refused_by_name(suri, model, key):
     overrides = f"llama.rope.freq_base=float:100,{key}=float:100"

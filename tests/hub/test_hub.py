@@ -142,6 +142,19 @@ def test_sizes_decide_where_names_do_not(resolve, hub):
     assert resolve(mode="original").path.name == "m.gguf"
 
 
+def test_sizes_tell_a_model_from_a_helper_where_names_mislead(resolve, hub):
+    hub.files = {"m-Q8_0.gguf": bytes(8500), "m-assistant-Q4_K_M.gguf": bytes(200)}
+    assert resolve().path.name == "m-Q8_0.gguf"
+    hub.files = {"m-BF16.gguf": bytes(16000), "m-MTP-Q4_K_M.gguf": bytes(4900)}
+    hub.files["m-draft-Q4_K_M.gguf"] = bytes(1500)
+    assert resolve().path.name == resolve(REPO + ":Q4_K_M").path.name == "m-MTP-Q4_K_M.gguf"
+
+
+def test_a_word_of_the_repositorys_name_marks_no_helper(resolve, hub):
+    hub.files = CHECKPOINT | named("tiny-lora-merged.Q4_K_M.gguf")
+    assert resolve("acme/tiny-lora-merged").path.name == "tiny-lora-merged.Q4_K_M.gguf"
+
+
 def test_a_side_file_is_not_taken_for_want_of_a_model(resolve, hub):
     hub.files = named("m-Q8_0.gguf", "mtp-m-Q4_0.gguf")
     resolve(REPO + ":Q4_0", error="has no Q4_0; it has Q8_0\n")

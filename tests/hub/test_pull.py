@@ -109,6 +109,8 @@ def test_a_checkpoints_settings_are_judged_before_its_weights_are_fetched(suri, 
     modules = [{"path": "1_LSTM", "type": "sentence_transformers.models.LSTM"}]
     for name, document, cause in [
         ("modules.json", modules, "LSTM"),
+        ("generation_config.json", {"num_beams": 4}, "num_beams"),
+        ("adapter_config.json", {}, "adapter"),
         ("tokenizer.json", {"model": {"type": "WordLevel"}}, "tokenizer.json"),
     ]:
         hub.files = files | {name: json.dumps(document).encode()}
