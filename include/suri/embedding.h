@@ -32,6 +32,8 @@ struct EmbeddingRequest {
   /// Which of the model's prompts, such as "query", goes before each text. Unset is the model's
   /// default one, if it has one, and empty is none.
   std::optional<std::string> prompt_name;
+  /// See `Request`. Nothing is cached, but namespaces take turns.
+  std::string cache_namespace;
 };
 
 struct RerankRequest {
@@ -39,6 +41,8 @@ struct RerankRequest {
   std::vector<std::string> documents;
   /// Cut a document that does not fit in the context beside the query, instead of refusing it.
   bool truncate = false;
+  /// As for embeddings.
+  std::string cache_namespace;
 };
 
 struct Embedding {

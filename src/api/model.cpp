@@ -33,7 +33,9 @@ struct Model::State {
   template <class AnyRequest>
   PendingEmbeddings submit(const AnyRequest& request, std::function<void()> on_ready) {
     const auto results = std::make_shared<EmbeddingResults>(std::move(on_ready));
-    engine.submit(EmbeddingTasks{setup.network, tokenizer(), limits, results}.make(request));
+    auto tasks = EmbeddingTasks{setup.network, tokenizer(), limits, results}.make(request);
+    for (const std::unique_ptr<Task>& task : tasks) task->cache_namespace = request.cache_namespace;
+    engine.submit(std::move(tasks));
     return PendingEmbeddings(results);
   }
 

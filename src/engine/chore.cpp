@@ -30,10 +30,13 @@ ChoreThread::~ChoreThread() {
   thread_.join();
 }
 
-void ChoreThread::add(std::weak_ptr<Chore> chore) {
+void ChoreThread::add(std::weak_ptr<Chore> chore, double expected_seconds) {
+  constexpr double kPatience = 32;  // in lengths of the chore itself
+  const DueTime due =
+      std::chrono::steady_clock::now() + DueTime::duration(kPatience * expected_seconds);
   {
     const std::lock_guard lock(mutex_);
-    queue_.push_back(std::move(chore));
+    queue_.emplace(due, std::move(chore));
   }
   wake_.notify_one();
 }
@@ -43,8 +46,7 @@ void ChoreThread::serve() {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
-    const std::shared_ptr<Chore> chore = queue_.front().lock();
-    queue_.pop_front();
+    const std::shared_ptr<Chore> chore = queue_.extract(queue_.begin()).mapped().lock();
     lock.unlock();
     if (chore) chore->run();
   }

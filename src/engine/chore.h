@@ -1,10 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -34,7 +35,7 @@ class Chore {
   std::exception_ptr error_;
 };
 
-/// Does chores in turn while the model runs. There is one thread, so that however many sequences
+/// Does chores while the model runs. There is one thread, so that however many sequences
 /// have costly chores, they take at most one core from the model.
 class ChoreThread {
  public:
@@ -43,15 +44,17 @@ class ChoreThread {
   ChoreThread& operator=(const ChoreThread&) = delete;
   ~ChoreThread();
 
-  /// A chore whose owner drops it first is not done.
-  void add(std::weak_ptr<Chore> chore);
+  /// Short chores go before long ones that have not waited long. A chore whose owner drops it
+  /// first is not done.
+  void add(std::weak_ptr<Chore> chore, double expected_seconds);
 
  private:
   void serve();
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::deque<std::weak_ptr<Chore>> queue_;
+  using DueTime = std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>>;
+  std::multimap<DueTime, std::weak_ptr<Chore>> queue_;
   bool stopping_ = false;
   std::thread thread_{[this] { serve(); }};
 };

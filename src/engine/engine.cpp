@@ -148,7 +148,9 @@ void Engine::step() {
     } else if (is_done) {
       retire(entry)->complete();
     } else {
-      if (const std::shared_ptr<Chore> chore = entry.task->chore()) chores_.add(chore);
+      if (const std::shared_ptr<Chore> chore = entry.task->chore()) {
+        chores_.add(chore, entry.task->chore_seconds());
+      }
       if (!reports_late) entry.task->report();
     }
   }

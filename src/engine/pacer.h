@@ -12,7 +12,7 @@ namespace suri {
 ///
 /// A sequence *lags* while it has a chore that would outlast a step. It *rests* after it has taken
 /// much of the engine's own thread, for so long that all such sequences together get at most a
-/// third of the time.
+/// third of the time, in equal parts. Only sequences that cost far more than another rest for it.
 class Pacer {
  public:
   /// Sets each entry's `sits_out` and `may_guess`. At least one entry does not sit out.
@@ -23,15 +23,12 @@ class Pacer {
   void end_step(double seconds);
 
  private:
-  bool has_slow_chores(const Scheduler::Entry& entry) const;
-  bool lags(const Scheduler::Entry& entry) const;
-  bool rests(const Scheduler::Entry& entry) const { return entry.rests_until > clock_; }
-
   /// The model's time so far.
   double clock_ = 0;
-  /// When, by that clock, all that has been charged is paid for.
-  double paid_at_ = 0;
   double last_step_seconds_ = 0;
+  /// The sequences that were charged for their last turn.
+  int costly_ = 0;
+  double charged_in_step_ = 0;
 };
 
 }  // namespace suri

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <string_view>
 
 namespace suri {
@@ -81,12 +82,7 @@ Scheduler::Scheduler(const Plan& plan, bool causal, PageCache& cache, double row
           std::round(std::min<double>(plan.batch_tokens, kMostStall / row_cost)))) {}
 
 void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
-  uint64_t turn = turn_;
-  ++requests_;
-  for (std::unique_ptr<Task>& task : tasks) {
-    task->request = requests_;
-    waiting_.emplace(++turn, std::move(task));
-  }
+  waiting_.add(std::move(tasks));
   is_fair_ = false;
 }
 
@@ -99,7 +95,7 @@ std::unique_ptr<Task> Scheduler::retire(Entry& entry) {
 
 void Scheduler::requeue(Entry& entry) {
   entry.task->report();
-  waiting_.emplace_hint(waiting_.begin(), turn_, retire(entry));
+  waiting_.put_first(retire(entry));
 }
 
 void Scheduler::pause(Entry& entry) {
@@ -109,22 +105,20 @@ void Scheduler::pause(Entry& entry) {
 
 bool Scheduler::share_places() {
   const Places places(running_);
-  for (auto waiter = waiting_.begin(); waiter != waiting_.end(); ++waiter) {
-    Entry* const giver = places.owed_to(*waiter->second);
-    if (giver == nullptr) continue;
-    pause(*giver);
+  auto owed = waiting_.take([&](const Task& task) { return places.owed_to(task) != nullptr; }, 1);
+  if (owed.empty()) return false;
+  if (owed.front().get() == turned_away_) {
+    pause(*places.owed_to(*turned_away_));
     drop_retired();
-    waiting_.emplace_hint(waiting_.begin(), turn_, std::move(waiter->second));
-    waiting_.erase(waiter);
-    return true;
   }
-  return false;
+  waiting_.put_first(std::move(owed.front()));
+  return true;
 }
 
 Activity Scheduler::activity() const {
   Activity now = totals_;
   for (const Entry& entry : running_) now.running += entry.task ? 1 : 0;
-  now.waiting = static_cast<int>(waiting_.size());
+  now.waiting = waiting_.size();
   now.pages_in_use = cache_.pages_in_use();
   return now;
 }
@@ -134,16 +128,12 @@ void Scheduler::drop_retired() {
 }
 
 std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
-  std::vector<std::unique_ptr<Task>> taken;
+  const auto is_taken = [all](const Task& task) { return all || task.cancelled(); };
+  std::vector<std::unique_ptr<Task>> taken = waiting_.take(is_taken);
   for (Entry& entry : running_) {
-    if (entry.task && (all || entry.task->cancelled())) taken.push_back(retire(entry));
+    if (entry.task && is_taken(*entry.task)) taken.push_back(retire(entry));
   }
   drop_retired();
-  for (auto& [turn, task] : waiting_) {
-    if (all || task->cancelled()) taken.push_back(std::move(task));
-  }
-  if (taken.empty()) return taken;
-  std::erase_if(waiting_, [](const auto& queued) { return queued.second == nullptr; });
   return taken;
 }
 
@@ -152,7 +142,7 @@ Scheduler::Load Scheduler::plan_step() {
     if (entry.task && !cache_.suits(entry.lease, entry.task->tokens.size())) requeue(entry);
   }
   drop_retired();
-  if (is_full_ && !is_fair_) is_fair_ = !share_places();
+  if (turned_away_ != nullptr && !is_fair_) is_fair_ = !share_places();
   const auto decoding =
       static_cast<int>(std::count_if(running_.begin(), running_.end(), is_decoding));
   Budget budget{std::min(plan_.batch_tokens, plan_.capacity.rows - decoding),
@@ -177,7 +167,8 @@ Scheduler::Load Scheduler::plan_step() {
     budget.extra_logits -= std::max(0, entry.results - 1);
   }
   // An encoder's tasks leave after one step, so they need not be made to.
-  is_full_ = causal_ && !waiting_.empty() && budget.prompt_rows > 0;
+  const bool is_full = causal_ && !waiting_.empty() && budget.prompt_rows > 0;
+  turned_away_ = is_full ? &waiting_.front() : nullptr;
   return {all_rows,
           std::min(plan_.capacity.rows - all_rows, plan_.capacity.scored_rows - scored_rows)};
 }
@@ -218,8 +209,7 @@ bool Scheduler::admit(Budget& budget) {
       std::ssize(running_) >= plan_.parallel) {
     return false;
   }
-  const auto next = waiting_.begin();
-  const Task& task = *next->second;
+  const Task& task = waiting_.front();
   const auto length = static_cast<int>(task.tokens.size());
   // An encoder's input is computed whole, so one that is longer than a step gets a step of its own.
   if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
@@ -231,10 +221,8 @@ bool Scheduler::admit(Budget& budget) {
   // A page for each running task to grow into keeps a newcomer from being paused at once.
   const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
   if (!cache_.attach(lease, task.tokens, reusable, spare)) return false;
-  running_.push_back({std::move(next->second), std::move(lease)});
+  running_.push_back({waiting_.take_front(), std::move(lease)});
   --budget.extra_logits;
-  turn_ = next->first;
-  waiting_.erase(next);
   is_fair_ = false;
   running_.back().task->start(running_.back().lease.length);
   return true;
@@ -248,7 +236,7 @@ bool Scheduler::holds_up_a_short_prompt(size_t index) const {
     if (!is_decoding(later) && is_short(rows_left(later))) return true;
   }
   if (waiting_.empty() || std::ssize(running_) >= plan_.parallel) return false;
-  const Task& next = *waiting_.begin()->second;
+  const Task& next = waiting_.front();
   return is_short(std::ssize(next.tokens) -
                   (next.uses_cache ? cache_.cached_length(next.tokens, next.cache_namespace) : 0));
 }

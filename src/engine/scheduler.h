@@ -1,11 +1,11 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <vector>
 
 #include "engine/page_cache.h"
 #include "engine/task.h"
+#include "engine/waiting_line.h"
 #include "runtime/plan.h"
 #include "suri/generation.h"
 
@@ -18,7 +18,7 @@ struct GuessNotes {
 
 /// Decides which rows of which tasks make up each step.
 ///
-/// Tasks are served in the order of their arrival. Every decoding task gets its row, and prompts
+/// Tasks are served in the order of `WaitingLine`. Every decoding task gets its row, and prompts
 /// share the rest of the step; a long one leaves half of that to much shorter ones behind it. When
 /// pages run out the newest task is paused, and later starts again from whatever of it is still
 /// cached. The oldest can always go on, so every task finishes. Guesses get only what is left:
@@ -43,6 +43,7 @@ class Scheduler {
     /// `Pacer` sets these.
     bool sits_out = false;
     bool may_guess = true;
+    double excess_seconds = 0;
     double rests_until = 0;
   };
 
@@ -87,7 +88,8 @@ class Scheduler {
   /// Sends a running task to the front of the queue.
   void requeue(Entry& entry);
   void pause(Entry& entry);
-  /// Makes room for one waiting task that has less than its share. False if there is none.
+  /// Brings a waiting task that has less than its share to the front, and pauses another if it has
+  /// been turned away there. False if there is none.
   bool share_places();
   bool admit(Budget& budget);
   void give_rows(Entry& entry, int rows) const;
@@ -100,13 +102,9 @@ class Scheduler {
   PageCache& cache_;
   int prompt_rows_beside_streams_;
   std::vector<Entry> running_;  // oldest first
-  /// By turn. A request's tasks take consecutive turns from the current one, so a large request
-  /// alternates with later ones.
-  std::multimap<uint64_t, std::unique_ptr<Task>> waiting_;
-  uint64_t turn_ = 0;
-  uint64_t requests_ = 0;
-  /// The last step had rows to spare, but no place or pages for the next task.
-  bool is_full_ = false;
+  WaitingLine waiting_;
+  /// The task that the last step had rows for, but no place or pages. It is only compared.
+  const Task* turned_away_ = nullptr;
   /// No task has come or gone since the places were found to be shared evenly.
   bool is_fair_ = true;
   Activity totals_;

@@ -1,7 +1,6 @@
 #include "program/program.h"
 
 #include <algorithm>
-
 #include <array>
 
 namespace suri {

@@ -80,11 +80,13 @@ std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const 
   return generations;
 }
 
-PendingEmbeddings Call::embed(const EmbeddingRequest& wanted) const {
+PendingEmbeddings Call::embed(EmbeddingRequest wanted) const {
+  wanted.cache_namespace = client;
   return model.embed(wanted, wake);
 }
 
-PendingEmbeddings Call::rerank(const RerankRequest& wanted) const {
+PendingEmbeddings Call::rerank(RerankRequest wanted) const {
+  wanted.cache_namespace = client;
   return model.rerank(wanted, wake);
 }
 

@@ -71,8 +71,8 @@ struct Call {
   /// keeps within the limits on log-probabilities and memory, and uses the client's own cache.
   Generation generate(Request wanted) const;
   std::vector<Generation> generate_all(Request wanted, Fanout fanout) const;
-  PendingEmbeddings embed(const EmbeddingRequest& wanted) const;
-  PendingEmbeddings rerank(const RerankRequest& wanted) const;
+  PendingEmbeddings embed(EmbeddingRequest wanted) const;
+  PendingEmbeddings rerank(RerankRequest wanted) const;
 };
 
 using Route = std::unique_ptr<Responder> (*)(const Call& call);

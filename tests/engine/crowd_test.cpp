@@ -109,13 +109,18 @@ struct EndlessTask final : Task {
   double usual_chore_seconds = 0;
 };
 
+/// Its tasks all have this token.
+std::vector<std::unique_ptr<Task>> endless_request(int count, Token token,
+                                                   const std::string& client) {
+  std::vector<std::unique_ptr<Task>> tasks(count);
+  for (auto& task : tasks) task = std::make_unique<EndlessTask>(token, client);
+  return tasks;
+}
+
 class Sharing : public ::testing::Test {
  protected:
-  /// Queues a request whose tasks all have this token.
   void add(int count, Token token, const std::string& client = "") {
-    std::vector<std::unique_ptr<Task>> tasks(count);
-    for (auto& task : tasks) task = std::make_unique<EndlessTask>(token, client);
-    scheduler_.add(std::move(tasks));
+    scheduler_.add(endless_request(count, token, client));
   }
 
   /// The rows of each token in a step, once the places have settled.
@@ -130,7 +135,6 @@ class Sharing : public ::testing::Test {
     return counts;
   }
 
- private:
   Plan plan_{.capacity = {256, 8, 1000, {100, 0}}, .parallel = 8, .batch_tokens = 256};
   PageCache cache_{plan_.capacity.pages, 100, 0, {}};
   Scheduler scheduler_{plan_, true, cache_, 0.2};
@@ -154,6 +158,27 @@ TEST_F(Sharing, OneClientsRequestsWaitTheirTurnButAnothersDoNot) {
   EXPECT_EQ(rows(), (Rows{{1, 8}}));
   for (int i = 0; i < 9; ++i) add(1, 3, "bob");
   EXPECT_EQ(rows(), (Rows{{1, 4}, {3, 4}}));
+}
+
+TEST(WaitingLine, ClientsTakeTurnsAndSoDoLargeRequests) {
+  WaitingLine line;
+  line.add(endless_request(3, 1, "alice"));
+  line.add(endless_request(1, 2, "alice"));
+  line.add(endless_request(1, 3, "alice"));
+  line.add(endless_request(2, 9, "bob"));
+  Tokens order;
+  while (!line.empty()) order.push_back(line.take_front()->tokens[0]);
+  EXPECT_EQ(order, (Tokens{1, 9, 2, 9, 3, 1, 1}));
+}
+
+TEST_F(Sharing, NobodyIsPausedForATaskThatOnlyStandsBehindOneThatCannotFit) {
+  auto tasks = endless_request(3, 1, "");
+  tasks.back()->tokens.resize(size_t{98} * kPageTokens, 1);
+  scheduler_.add(std::move(tasks));
+  EXPECT_EQ(rows(), (Rows{{1, 2}}));
+  add(1, 2);
+  EXPECT_EQ(rows(), (Rows{{1, 2}, {2, 1}}));
+  EXPECT_EQ(scheduler_.activity().pauses, 0);
 }
 
 std::vector<Scheduler::Entry> endless_entries(int count) {
@@ -189,6 +214,23 @@ TEST(Pacer, CostlySequencesTogetherGetAThirdOfTheTime) {
   const auto costly = std::span(entries).subspan(1);
   pacer.choose(costly);
   for (const Scheduler::Entry& entry : costly) EXPECT_FALSE(entry.sits_out);
+}
+
+TEST(Pacer, AMildCostDoesNotWaitForGreatOnes) {
+  std::vector<Scheduler::Entry> entries = endless_entries(12);
+  std::vector<int> turns(entries.size());
+  Pacer pacer;
+  for (int step = 0; step < 1000; ++step) {
+    pacer.choose(entries);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (entries[i].sits_out) continue;
+      ++turns[i];
+      pacer.charge(entries[i], i == 0 ? 0.001 : 0.02);
+    }
+    pacer.end_step(0.002);
+  }
+  EXPECT_EQ(turns[0], 1000);
+  for (size_t i = 1; i < turns.size(); ++i) EXPECT_NEAR(turns[i], 5, 2);
 }
 
 TEST(Pacer, ASequenceSitsOutWhileAChoreLongerThanAStepIsUnderWay) {
