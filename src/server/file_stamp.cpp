@@ -18,6 +18,11 @@ FileStamp FileStamp::of(const std::filesystem::path& path) {
           nanoseconds(file.st_ctim)};
 }
 
+bool FileStamp::has_contents_of(const FileStamp& other) const {
+  return device == other.device && inode == other.inode && bytes == other.bytes &&
+         modified == other.modified;
+}
+
 FileStamps stamp_again(const FileStamps& stamps) {
   FileStamps now;
   for (const FileStamp& stamp : stamps) now.push_back(FileStamp::of(stamp.path));
@@ -27,8 +32,7 @@ FileStamps stamp_again(const FileStamps& stamps) {
 bool any_overwritten(const FileStamps& stamps) {
   return std::any_of(stamps.begin(), stamps.end(), [](const FileStamp& old) {
     const FileStamp now = FileStamp::of(old.path);
-    return now.device == old.device && now.inode == old.inode &&
-           (now.bytes != old.bytes || now.modified != old.modified);
+    return now.device == old.device && now.inode == old.inode && !now.has_contents_of(old);
   });
 }
 

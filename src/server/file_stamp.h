@@ -20,6 +20,8 @@ struct FileStamp {
   int64_t changed = 0;
 
   bool operator==(const FileStamp&) const = default;
+  /// Equal but for `changed`, which new permissions and links move too.
+  bool has_contents_of(const FileStamp& other) const;
 };
 
 using FileStamps = std::vector<FileStamp>;

@@ -1,7 +1,9 @@
 #include "server/model_catalog.h"
 
 #include <algorithm>
+#include <chrono>
 #include <iterator>
+#include <thread>
 
 #include "server/concat.h"
 #include "server/http.h"
@@ -9,6 +11,9 @@
 
 namespace suri::server {
 namespace {
+
+/// How long a file that was written in place must be left alone to count as finished.
+constexpr std::chrono::milliseconds kQuietTime{250};
 
 using ModelHandles = std::vector<ModelHandle>;
 
@@ -73,6 +78,8 @@ ServedModel served_file(const std::filesystem::path& file, const std::string& al
 void add_facts(ServedModel& model, ModelInfo info, MemoryPlan plan) {
   model.info = std::move(info);
   model.plan = std::move(plan);
+  model.last_sound_parts.assign(model.stamps.begin(),
+                                model.stamps.begin() + std::ssize(model.info.files));
   model.purpose = Purpose::text;
   // A decoder that names a pooling has been trained to embed.
   const std::string_view pooling = model.metadata(model.info.architecture + ".pooling_type");
@@ -98,12 +105,21 @@ ModelInfo inspect_and_stamp(ServedModel& model) {
   return Model::inspect(model.path, model.options);
 }
 
-/// Whether `now` shows some parts of a split model changed and some not, as when new ones are being
-/// downloaded one by one. Together they may be no model at all.
-bool is_partly_replaced(const ServedModel& model, const FileStamps& now) {
-  size_t changed = 0;
-  for (size_t i = 0; i < model.info.files.size(); ++i) changed += now.at(i) != model.stamps.at(i);
-  return changed > 0 && changed < model.info.files.size();
+/// Throws if the files that `model` has just stamped may hold pieces of two versions.
+void refuse_a_mixture(const ServedModel& model) {
+  const FileStamps& before = model.last_sound_parts;
+  size_t same = 0;
+  for (size_t i = 0; i < std::min(before.size(), model.stamps.size()); ++i) {
+    same += model.stamps[i].has_contents_of(before[i]) ? 1 : 0;
+  }
+  if (same > 0 && same < before.size()) {
+    throw Error(
+        "only some parts have changed; replace the others, or touch them if they are right");
+  }
+  // A writer that does not truncate the file leaves it valid all along.
+  if (!any_overwritten(before)) return;
+  std::this_thread::sleep_for(kQuietTime);
+  if (!are_current(model.stamps)) throw Error("its file is still being written");
 }
 
 }  // namespace
@@ -235,6 +251,7 @@ ServedModel ModelCatalog::examine(ServedModel model) const {
   model.options.context = options_.context;
   try {
     ModelInfo info = inspect_and_stamp(model);
+    refuse_a_mixture(model);
     MemoryPlan plan = Model::plan(model.path, model.options);
     if (!is_lone_ && model.options.context == 0 && plan.context > kSharedContext) {
       model.options.context = kSharedContext;
@@ -275,14 +292,15 @@ ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
   if (is_settled(*old)) return old;
   const bool may_go_on = outlasts_its_files(*old);
   const FileStamps found = stamp_again(old->stamps);
-  if (may_go_on && passed_over_[old->path] == found) return old;
+  // A loaded model finds out for itself if it has been overwritten with the same size and time.
+  const bool looks_the_same = std::ranges::equal(found, old->stamps, &FileStamp::has_contents_of);
+  if (may_go_on && (looks_the_same || passed_over_[old->path] == found)) return old;
   const auto go_on = [&](std::string_view reason) {
     if (std::exchange(passed_over_[old->path], found).empty()) {
       note_(concat("suri: warning: ", old->name, " stays as it was loaded: ", reason));
     }
     return old;
   };
-  if (may_go_on && is_partly_replaced(*old, found)) return go_on("only some parts have changed");
 
   ServedModel next = examine(*old);
   if (may_go_on && !next.problem.empty()) return go_on(next.problem);

@@ -41,6 +41,8 @@ struct ServedModel {
   LoadOptions options;
   /// Of each of its files and its draft model's, as they were when it was examined.
   FileStamps stamps;
+  /// Of its own files, when it last could be loaded.
+  FileStamps last_sound_parts;
   /// Why it cannot be loaded. If there is a reason, the rest is blank or an earlier version's.
   std::string problem;
 

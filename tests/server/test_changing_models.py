@@ -165,7 +165,17 @@ def test_every_part_of_a_split_model_is_followed(serve, files, llama_cpp, tmp_pa
     os.truncate(old[-1], 100)
     assert server.get("/health").status_code == 503 and old[-1].name in ask(server).text
     shutil.copyfile(new[-1], old[-1])
+    assert "only some parts have changed" in ask(server).text
+    for part in old[:-1]:
+        part.touch()
     assert said(server) == "Bea!"
+
+
+def test_new_permissions_cost_nothing(serve, model, served):
+    server = serve(shutil.copy(model(), served))
+    server.complete(tokens(200), 1)
+    served.chmod(0o600)
+    assert server.complete(tokens(200), 1)["timings"]["cache_n"] == 199
 
 
 def test_the_draft_model_is_followed(serve, model, served):
