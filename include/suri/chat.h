@@ -40,7 +40,8 @@ enum class ToolChoice { automatic, none, required, named };
 struct ChatRequest {
   std::vector<Message> messages;
   /// Each is JSON text: {"type": "function", "function": {"name", "description", "parameters"}},
-  /// or only the inner object. The template sees the keys in the order given.
+  /// or only the inner object. The template sees the keys in the order given. With
+  /// "strict": true, every call of the tool satisfies its parameters.
   std::vector<std::string> tools;
   ToolChoice tool_choice = ToolChoice::automatic;
   /// The tool to call under `ToolChoice::named`.

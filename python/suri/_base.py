@@ -177,7 +177,8 @@ class LlamaBase:
 
     @chat_format.setter
     def chat_format(self, chat_format: str | None) -> None:
-        self._chatting = self._loaded.chatting(read_chat_format(chat_format))
+        if hasattr(self, "_loaded"):  # a subclass may set it before it calls the constructor
+            self._chatting = self._loaded.chatting(read_chat_format(chat_format))
         self._chat_format = chat_format
 
     def n_ctx(self) -> int:

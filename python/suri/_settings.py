@@ -83,6 +83,8 @@ def _stop_strings(given: Any) -> list[str]:
 def with_presets(arguments: Arguments, constructor: Arguments) -> Arguments:
     """What a call leaves out takes the value that was given to the constructor, if any."""
     presets = {"temp": constructor.get("temperature"), **constructor}
+    if arguments.get("response_format") is not None:
+        presets.pop("grammar", None)
     return {
         name: presets.get(name) if value is None and name in _PRESETS else value
         for name, value in arguments.items()

@@ -57,7 +57,8 @@ std::string read_anthropic_tool(const Field& tool) {
   for (const Field& example : tool["input_examples"]) {
     append_text_part(description, "Example input: " + example.object_text());
   }
-  return function_tool(tool["name"].text(), description, read_tool_schema(tool["input_schema"]));
+  return function_tool(tool["name"].text(), description, read_tool_schema(tool["input_schema"]),
+                       tool["strict"].flag_or(false));
 }
 
 void read_anthropic_tools(const Field& body, ChatRequest& conversation) {
@@ -225,7 +226,7 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
     if (!stop.text().empty()) settings.stop.emplace_back(stop.text());
   }
   const Field output = body["output_config"]["format"];
-  read_output_format(output ? output : body["output_format"], settings);
+  read_output_format(body, output ? output : body["output_format"], settings);
   Chat chat = prepare_chat(call, read_anthropic_conversation(body), std::move(settings));
 
   const auto tokens = static_cast<int>(chat.request.prompt.size());

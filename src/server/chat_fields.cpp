@@ -47,9 +47,15 @@ void read_chat_tools(const Field& body, ChatRequest& conversation) {
     conversation.tools.push_back(tool.object_text());
   }
   conversation.parallel_tool_calls = !legacy && body["parallel_tool_calls"].flag_or(true);
-  read_tool_choice(legacy ? body.either("function_call", "tool_choice")
-                          : body.either("tool_choice", "function_call"),
-                   conversation);
+  const auto is_stated = [](const Field& choice) {
+    return choice && !(choice.is_text() && choice.text() == "auto");
+  };
+  const Field older = body["function_call"];
+  const Field newer = body["tool_choice"];
+  if (is_stated(older) && is_stated(newer) && dump(older.json()) != dump(newer.json())) {
+    throw Error(R"(send either "tool_choice" or "function_call", not both)");
+  }
+  read_tool_choice(is_stated(older) ? older : newer, conversation);
 }
 
 }  // namespace
@@ -57,6 +63,10 @@ void read_chat_tools(const Field& body, ChatRequest& conversation) {
 Request read_settings(const Call& call, const Field& body, Api api) {
   refuse_unsupported(body, api);
   Request request = call.defaults;
+  // KoboldCpp's name, which it takes on these routes too.
+  if (api == kChatApi || api == kCompletionsApi) {
+    request.max_tokens = body["max_length"].whole_or(request.max_tokens);
+  }
   read_sampling_fields(body.json(), call.model.vocabulary(), request);
   request.max_tokens = body["max_output_tokens"].whole_or(request.max_tokens);
   return request;
@@ -108,11 +118,12 @@ ToolCall read_tool_call(const Field& call) {
   return read_function_call(call["function"].required(), call["id"].text_or(""));
 }
 
-std::string function_tool(std::string_view name, std::string_view description, std::string schema) {
-  const JsonText function =
-      JsonText::object({{"name", name},
-                        {"description", description},
-                        {"parameters", JsonText::verbatim(std::move(schema))}});
+std::string function_tool(std::string_view name, std::string_view description, std::string schema,
+                          bool is_strict) {
+  JsonText function = JsonText::object({{"name", name},
+                                        {"description", description},
+                                        {"parameters", JsonText::verbatim(std::move(schema))}});
+  if (is_strict) function.set("strict", true);
   return JsonText::object({{"type", "function"}, {"function", function}}).str();
 }
 
@@ -147,14 +158,21 @@ void read_tool_choice(const Field& choice, ChatRequest& conversation) {
   }
 }
 
-void read_output_format(const Field& format, Request& settings) {
+void read_output_format(const Field& body, const Field& format, Request& settings) {
   const std::string_view type = format["type"].text_or("text");
   if (type == "text") return;
   if (type != "json_object" && type != "json_schema") {
     format["type"].reject(R"("text", "json_object" or "json_schema")");
   }
   const Field schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
+  if (const Field grammar = body.either("grammar", "grammar_string"); !grammar.is_blank()) {
+    refuse(grammar, concat("\"", format.path(), "\" asks for JSON; send one of the two"));
+  }
   if (schema || type == "json_schema") {
+    const Field other = body["json_schema"];
+    if (!other.is_blank() && other.object_text() != schema.object_text()) {
+      refuse(other, concat("\"", format.path(), "\" has another schema"));
+    }
     settings.json_schema = schema.object_text();
   } else if (settings.json_schema.empty() && settings.grammar.empty()) {
     settings.json_schema = R"({"type":"object"})";
@@ -170,6 +188,7 @@ std::string read_template_variables(const Field& body, const Field& effort,
   } else if (effort && !given["reasoning_effort"]) {
     variables.set("reasoning_effort", effort.text());
   }
+  if (body["reasoning_budget"].whole_or(-1) == 0) thinking = false;
   if (thinking && !given["enable_thinking"]) variables.set("enable_thinking", *thinking);
   if (verbosity && !given["verbosity"]) variables.set("verbosity", verbosity.text());
   return variables.str();

@@ -36,7 +36,8 @@ std::string read_content(const Field& content);
 ToolCall read_tool_call(const Field& call);
 
 /// A tool in the form that chat templates expect.
-std::string function_tool(std::string_view name, std::string_view description, std::string schema);
+std::string function_tool(std::string_view name, std::string_view description, std::string schema,
+                          bool is_strict);
 
 /// The schema of a tool's arguments, or one with no properties if it is absent.
 std::string read_tool_schema(const Field& schema);
@@ -49,7 +50,7 @@ void check_hosted_tools(std::span<const Field> hosted, size_t own_tools);
 void read_tool_choice(const Field& choice, ChatRequest& conversation);
 
 /// Puts the schema that `format` asks for, if any, in `settings`.
-void read_output_format(const Field& format, Request& settings);
+void read_output_format(const Field& body, const Field& format, Request& settings);
 
 /// `chat_template_kwargs`, with `reasoning_effort`, `enable_thinking` and `verbosity` unless it
 /// sets them. An effort of "none" turns thinking off.

@@ -144,7 +144,8 @@ void check_ollama_context(const Call& call, const EmbeddingRequest& request) {
 std::unique_ptr<Responder> run_embedding(const Call& call, EmbeddingRequest request,
                                          EmbeddingResponder::Write write) {
   const Field asked = call.body["embd_normalize"];
-  const int norm = asked.whole_or(request.normalize ? kEuclidean : kUnscaled);
+  const int norm =
+      asked.whole_or(call.body["normalize"].flag_or(request.normalize) ? kEuclidean : kUnscaled);
   if (norm < kUnscaled || asked.number_or(norm) != norm) asked.reject("a whole number from -1 up");
   request.normalize = norm == kEuclidean;
   size_t vectors = 0;
@@ -157,7 +158,7 @@ std::unique_ptr<Responder> run_embedding(const Call& call, EmbeddingRequest requ
     throw Error(concat("the reply would hold ", vectors, " vectors of ", width,
                        " numbers, and the limit is ", kMaxEmbeddingNumbers, " numbers; send less"));
   }
-  return std::make_unique<EmbeddingResponder>(call.embed(request), vectors * width, norm,
+  return std::make_unique<EmbeddingResponder>(call.embed(std::move(request)), vectors * width, norm,
                                               std::move(write));
 }
 
@@ -356,8 +357,9 @@ std::unique_ptr<Responder> rerank(const Call& call) {
   if (body.either("return_documents", "return_text").flag_or(false)) {
     form.documents = request.documents;
   }
+  const size_t scores = request.documents.size();
   return std::make_unique<EmbeddingResponder>(
-      call.rerank(request), request.documents.size(), kUnscaled,
+      call.rerank(std::move(request)), scores, kUnscaled,
       [form = std::move(form)](const Embeddings& logits) { return write_ranking(form, logits); });
 }
 

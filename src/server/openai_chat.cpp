@@ -105,7 +105,7 @@ class ChatFormat final : public ChoicesFormat {
 std::unique_ptr<Responder> openai_chat(const Call& call) {
   const Field& body = call.body;
   Request settings = read_settings(call, body, kChatApi);
-  read_output_format(body["response_format"], settings);
+  read_output_format(body, body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
   Chat chat = prepare_chat(call, read_chat_conversation(body), std::move(settings));
   const size_t count = read_choice_count(call, body, chat.request, 1);

@@ -73,7 +73,7 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
   const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
   Request settings = read_settings(call, body, kCompletionsApi);
-  read_output_format(body["response_format"], settings);
+  read_output_format(body, body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
   const bool stream = body["stream"].flag_or(false);
   const bool echo = body["echo"].flag_or(false);

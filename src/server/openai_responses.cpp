@@ -253,7 +253,7 @@ class ResponsesFormat final : public BlockFormat {
 std::unique_ptr<Responder> openai_responses(const Call& call) {
   const Field& body = call.body;
   Request settings = read_settings(call, body, kResponsesApi);
-  read_output_format(body["text"]["format"], settings);
+  read_output_format(body, body["text"]["format"], settings);
   ResponseTools tools(body);
   Chat chat = prepare_chat(call, read_response_conversation(body, tools), std::move(settings));
   JsonText header = response_header(call, body, chat.request, tools.listing());

@@ -65,9 +65,12 @@ std::string as_function(const OfferedTool& tool, std::string_view name) {
     description = concat("(In ", tool.space, tool.preface.empty() ? "" : ": ", tool.preface, ")");
   }
   append_text_part(description, definition["description"].text_or(""));
-  return function_tool(name, description,
-                       is_custom_tool(definition) ? custom_tool_schema(definition["format"])
-                                                  : read_tool_schema(definition["parameters"]));
+  if (is_custom_tool(definition)) {
+    return function_tool(name, description, custom_tool_schema(definition["format"]),
+                         definition["format"]["syntax"].text_or("") == "regex");
+  }
+  return function_tool(name, description, read_tool_schema(definition["parameters"]),
+                       definition["strict"].flag_or(false));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace {
 constexpr unsigned kLlamaApis = kLlamaApi | kInfillApi;
 constexpr unsigned kTextApis = kLlamaApis | kChatApi | kCompletionsApi | kResponsesApi |
                                kAnthropicApi | kKoboldApi | kOllamaApi;
+constexpr unsigned kReasoningApis = kChatApi | kResponsesApi | kAnthropicApi;
 constexpr unsigned kChoiceApis = kChatApi | kCompletionsApi;
 
 /// Whether a field's value would have no effect, given the other members of its object.
@@ -31,6 +32,13 @@ bool if_absent(const Field& /*value*/, const Field& /*object*/) { return false; 
 
 bool if_off(const Field& value, const Field& /*object*/) {
   return value.is_blank() || value.is_false();
+}
+
+bool if_on(const Field& value, const Field& /*object*/) { return !value.is_false(); }
+
+/// Clients that turn it on send the same setting as "dynatemp_range" too.
+bool if_range_is_given(const Field& value, const Field& object) {
+  return if_off(value, object) || object["dynatemp_range"].is_number();
 }
 
 template <int Neutral>
@@ -86,8 +94,9 @@ bool if_no_logprobs(const Field& included, const Field& /*object*/) {
   return !lists_word(included, "message.output_text.logprobs");
 }
 
-bool if_reasoning_is_apart(const Field& format, const Field& /*object*/) {
-  return is_word(format, {"", "auto", "deepseek"});
+bool if_reasoning_is_apart(const Field& format, const Field& object) {
+  return is_word(format, {"", "auto", "deepseek"}) ||
+         object["chat_template_kwargs"]["enable_thinking"].is_false();
 }
 
 /// KoboldCpp turns these levels into a share of the reply's length.
@@ -105,6 +114,7 @@ constexpr std::string_view kNoGuidance = "there is no classifier-free guidance";
 constexpr std::string_view kNoBudget = "reasoning cannot be given a budget";
 constexpr std::string_view kNoState = "it needs stored state, and this server keeps none";
 constexpr std::string_view kNoHostedTools = "this server runs no tools itself";
+constexpr std::string_view kNoStopText = "a reply ends before its stop string";
 constexpr std::string_view kNoFormatting = "the reply is not tidied";
 constexpr std::string_view kOneChoice =
     "only /v1/completions and /v1/chat/completions give several choices";
@@ -134,8 +144,10 @@ constexpr UnsupportedField kUnsupportedFields[] = {
      "probabilities are the model's own, before any sampler"},
     {"grammar_lazy", kTextApis, if_no_grammar, "a grammar governs the whole reply"},
     {"image_data", kTextApis | kEmbeddingApi, if_off, kOnlyText},
-    {"reasoning_format", kTextApis, if_reasoning_is_apart, "reasoning always comes back apart"},
-    {"reasoning_budget", kTextApis, if_at_most<-1>, kNoBudget},
+    {"reasoning_format", kReasoningApis, if_reasoning_is_apart,
+     "reasoning always comes back apart"},
+    {"reasoning_budget", kReasoningApis, if_at_most<0>, kNoBudget},
+    {"reasoning_budget", kTextApis & ~kReasoningApis, if_at_most<-1>, kNoBudget},
     {"reasoning_budget_tokens", kTextApis, if_at_most<-1>, kNoBudget},
     {"thinking_budget_tokens", kTextApis, if_at_most<-1>, kNoBudget},
 
@@ -146,6 +158,7 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"negative_prompt", kTextApis, if_unguided, kNoGuidance},
     {"smoothing_curve", kTextApis, if_unsmoothed, "smoothing is always quadratic"},
     {"grammar_retain_state", kTextApis, if_no_grammar, kNoState},
+    {"trim_stop", kTextApis & ~kKoboldApi, if_on, kNoStopText},
     {"memory", kCompletionsApi, if_off, "only Kobold's routes take it"},
     {"reasoning_effort", kKoboldApi, if_effort_is_unlimited, kNoBudget},
     {"use_story", kKoboldApi, if_off, kNoState},
@@ -191,6 +204,10 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"eta_cutoff", kTextApis, if_at_most<0>, kNoSampler},
     {"skew", kTextApis, if_equals<0>, kNoSampler},
     {"stop_token_ids", kTextApis, if_off, R"(use "stop")"},
+    {"include_stop_str_in_output", kTextApis, if_off, kNoStopText},
+    {"allowed_token_ids", kTextApis, if_off, R"(use "logit_bias" or "grammar")"},
+    {"do_sample", kTextApis, if_on, R"(send a "temperature" of 0)"},
+    {"dynamic_temperature", kTextApis, if_range_is_given, R"(use "dynatemp_range")"},
     {"guided_json", kTextApis, if_off, kUseSchema},
     {"guided_regex", kTextApis, if_off, kUseSchema},
     {"guided_choice", kTextApis, if_off, kUseSchema},

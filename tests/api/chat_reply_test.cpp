@@ -280,6 +280,39 @@ TEST(ChatGrammar, DemandsValidCallsInEachFormat) {
   }
 }
 
+TEST(ChatGrammar, HoldsOnlyAStrictToolsCallsToItsSchema) {
+  const std::string odd_wait = R"({"name": "wait", "arguments": {"x": 1}})";
+  const Case cases[] = {
+      {kHermes, tagged(kBrewJson) + "\n" + tagged(odd_wait)},
+      {kMayThink, "<think>Hm.</think>" + tagged(kBrewJson) + tagged(odd_wait) + "\n"},
+      {kCoder, xml({{"cups", "2"}}) +
+                   "\n<function=wait>\n<parameter=x>\n1\n</parameter>\n</function></tool_call>"},
+      {kLlama, kLlamaJson + R"(; {"name": "wait", "parameters": {"x": 1}})"},
+      {kNemo, "[TOOL_CALLS][" + kBrewJson + ", " + odd_wait + "]"},
+      {kSmall, R"([TOOL_CALLS]brew[ARGS]{"cups": 2}[TOOL_CALLS]wait[ARGS]{"x": 1})"},
+      {kGranite, "<|tool_call|>[" + kBrewJson + ", " + odd_wait + "]"},
+  };
+  const std::string prose = "If 1 <2, <tool_cal [TOOL_ <function {x} <|tool.";
+  for (const Case& test : cases) {
+    SCOPED_TRACE(test.reply);
+    const Vocabulary vocabulary = load(test.chat_template);
+    ChatRequest request = with_tools();
+    EXPECT_EQ(vocabulary.chat(request).request.grammar, "");
+    request.tools[0].insert(request.tools[0].find("\"name\""), R"("strict": true, )");
+    const Chat chat = vocabulary.chat(request);
+    EXPECT_TRUE(allows(chat, prose));
+    EXPECT_EQ(parse(chat.parser, prose).content, prose);
+    EXPECT_TRUE(allows(chat, test.reply));
+    EXPECT_EQ(parse(chat.parser, test.reply).tool_calls.size(), 2);
+    const std::string too_many = std::string(test.reply).insert(test.reply.find('2'), "1");
+    EXPECT_FALSE(allows(chat, too_many));
+    if (test.chat_template != kHermes) continue;
+    EXPECT_TRUE(allows(chat, prose + test.reply));
+    EXPECT_EQ(parse(chat.parser, prose + test.reply).tool_calls.size(), 2);
+    EXPECT_FALSE(allows(chat, prose + too_many));
+  }
+}
+
 TEST(ChatGrammar, DemandsTheNamedTool) {
   ChatRequest request = with_tools();
   request.tool_choice = ToolChoice::named;

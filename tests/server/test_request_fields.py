@@ -36,7 +36,9 @@ REFUSED_EVERYWHERE = [
     {"best_of": 2},
     {"min_tokens": 5},
     {"thinking_budget_tokens": 0},
-    {"reasoning_format": "none"},
+    {"do_sample": False},
+    {"include_stop_str_in_output": True},
+    {"dynamic_temperature": True},
     {"top_a": "high"},
 ]
 ASKS_FOR_NOTHING = {
@@ -55,6 +57,8 @@ ASKS_FOR_NOTHING = {
     "min_tokens": 0,
     "thinking_budget_tokens": -1,
     "reasoning_format": "auto",
+    "do_sample": True,
+    "trim_stop": True,
     "modalities": ["text"],
     "include": ["reasoning.encrypted_content"],
     "use_story": False,
@@ -89,7 +93,11 @@ def test_fields_of_one_protocol(server):
         ("/completion", {"n": 2}),
         ("/completion", {"n_cmpl": 2}),
         (TEXT, {"n_indent": 2}),
+        (TEXT, {"trim_stop": False}),
         (CHAT, {"echo": True}),
+        (CHAT, {"reasoning_format": "none"}),
+        (CHAT, {**GRAMMAR, "response_format": {"type": "json_object"}}),
+        (CHAT, {"tool_choice": "required", "function_call": "none"}),
         (CHAT, {"modalities": ["text", "audio"]}),
         (CHAT, {"web_search_options": {}}),
         (RESPONSES, {"top_logprobs": 2}),
@@ -183,3 +191,17 @@ def test_short_ids_cannot_order_a_huge_text(scripted):
         reply = server.post(route, body)
         assert reply.status_code == 400 and "16 MiB" in reply.text
     assert server.ask("/detokenize", tokens=ids[:3])["content"] == "z" * 3 * 4096
+
+
+def test_a_strict_tools_schema_is_enforced_or_refused_on_each_api(server):
+    schema = {"type": "object", "properties": {"x": {"pattern": "(a)\\1"}}}
+    for strict in (False, True):
+        tool = {"name": "brew", "strict": strict}
+        for route, given in [
+            (CHAT, {"type": "function", "function": tool | {"parameters": schema}}),
+            (RESPONSES, tool | {"type": "function", "parameters": schema}),
+            (MESSAGES, tool | {"input_schema": schema}),
+        ]:
+            reply = post(server, route, {"tools": [given]})
+            assert reply.status_code == (400 if strict else 200), reply.text
+            assert not strict or "pattern" in reply.text

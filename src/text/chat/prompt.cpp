@@ -67,7 +67,8 @@ Start start_after(const MarkedText& prompt, const ThoughtSyntax& thought) {
   return ending.ends_with(thought.closer) ? Start::at_answer : Start::may_think;
 }
 
-ReplySyntax reply_syntax(const ChatRequest& request, const Traits& traits, const MarkedText& text) {
+ReplySyntax reply_syntax(const ChatRequest& request, const Tools& tools, const Traits& traits,
+                         const MarkedText& text) {
   ReplySyntax reply{
       .thought = traits.thought.value_or(kThink),
       .call = traits.call.value_or(kHermes),
@@ -87,6 +88,10 @@ ReplySyntax reply_syntax(const ChatRequest& request, const Traits& traits, const
   }
   if (reply.start == Start::in_answer && !request.json_schema.empty() && !demands_call(request)) {
     fail("a JSON schema cannot be enforced on a message that has already begun");
+  }
+  const auto is_strict = [](const auto& named) { return named.second.is_strict; };
+  if (!reply.is_constrained && std::any_of(tools.by_name.begin(), tools.by_name.end(), is_strict)) {
+    reply.is_constrained = reply.has_free_content = true;
   }
   return reply;
 }
@@ -111,7 +116,7 @@ Prompt make_prompt(const Dialect& dialect, const ChatRequest& request) {
 
   Prompt prompt{dialect.render(messages, options)};
   if (request.continue_final_message) cut_at_continuation(prompt.text);
-  prompt.reply = reply_syntax(request, traits, prompt.text);
+  prompt.reply = reply_syntax(request, tools, traits, prompt.text);
   if (!tools.by_name.empty()) prompt.reply.tools = std::make_shared<const Tools>(std::move(tools));
   return prompt;
 }

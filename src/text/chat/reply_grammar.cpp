@@ -1,6 +1,8 @@
 #include "text/chat/reply_grammar.h"
 
 #include <algorithm>
+#include <map>
+#include <vector>
 
 #include "base/error.h"
 
@@ -45,6 +47,35 @@ void add_alternative(std::string& alternatives, std::string_view alternative) {
   alternatives += alternative;
 }
 
+std::string class_member(char byte) { return format("\\x{:02x}", static_cast<int>(byte)); }
+
+/// Text with no `first` in it that does not begin with any of `rests`, none of which is empty.
+std::string short_of(const std::vector<std::string_view>& rests, const std::string& first) {
+  std::map<char, std::vector<std::string_view>> by_next;
+  for (const std::string_view rest : rests) by_next[rest.front()].push_back(rest.substr(1));
+  std::string nexts;
+  std::string longer;
+  for (const auto& [next, later] : by_next) {
+    nexts += class_member(next);
+    if (std::find(later.begin(), later.end(), "") != later.end()) continue;
+    longer += format(" | [{}] {}", class_member(next), short_of(later, first));
+  }
+  return format("([^{0}{1}] [^{0}]*{2})?", first, nexts, longer);
+}
+
+/// Any text without `markers`. They start with one character, which does not recur in them. The
+/// text's first character that is not a space may be limited further, by `barred_start`.
+std::string text_without(std::vector<std::string_view> markers,
+                         std::string_view barred_start = "") {
+  const std::string first = class_member(markers.front().front());
+  for (std::string_view& marker : markers) marker.remove_prefix(1);
+  const std::string start =
+      barred_start.empty()
+          ? format("[^{}]*", first)
+          : format(R"([ \t\r\n]* ([^ \t\r\n{0}{1}] [^{0}]*)?)", first, barred_start);
+  return format("{} ([{}] {})*", start, first, short_of(markers, first));
+}
+
 /// Each method returns an expression, and adds the rules that it refers to.
 class Composer {
  public:
@@ -54,12 +85,16 @@ class Composer {
   std::string grammar() {
     // The client's rules come first, so that errors give its own line numbers.
     std::string answer;
-    if (request_.tool_choice != ToolChoice::required && request_.tool_choice != ToolChoice::named) {
+    if (syntax_.has_free_content) {
+      answer = format("{} ({} suri-space)?", free_content(), calls());
+    } else if (request_.tool_choice != ToolChoice::required &&
+               request_.tool_choice != ToolChoice::named) {
       rules_ = request_.grammar.empty() ? writers_.schema_rules(request_.json_schema, kContentRule)
                                         : with_root_renamed(request_.grammar);
       answer = kContentRule;
     }
-    if (syntax_.tools) add_alternative(answer, "suri-space " + calls());
+    if (syntax_.tools && !syntax_.has_free_content)
+      add_alternative(answer, "suri-space " + calls());
     define("root", with_thought(define("suri-answer", answer)));
     // Bounded, or a model that wants to write something else could write spaces for ever.
     define("suri-space", R"([ \t\n]{0,4})");
@@ -84,16 +119,14 @@ class Composer {
 
   /// Any text, up to and including the first `marker`, whose first character must not recur.
   std::string until(std::string_view marker) const {
-    const auto escaped = [](char byte) { return format("\\x{:02x}", static_cast<int>(byte)); };
-    const std::string first = escaped(marker[0]);
-    // What may follow the first character: less than the rest of the marker.
-    std::string shortfall;
-    for (size_t at = marker.size() - 1; at > 0; --at) {
-      const std::string next = escaped(marker[at]);
-      shortfall = format("([^{0}{1}] [^{0}]*{2})?", first, next,
-                         shortfall.empty() ? "" : format(" | [{}] {}", next, shortfall));
-    }
-    return format("[^{0}]* ([{0}] {1})* {2}", first, shortfall, literal(marker));
+    return format("{} {}", text_without({marker}), literal(marker));
+  }
+
+  /// Text in which the reply's reader finds no call.
+  std::string free_content() const {
+    const CallSyntax& call = syntax_.call;
+    if (call.body == CallBody::xml) return text_without({call.opener, kFunctionOpener});
+    return text_without({call.opener}, call.body == CallBody::bare_json ? "{" : "");
   }
 
   std::string with_thought(const std::string& answer) const {
@@ -129,7 +162,10 @@ class Composer {
     const std::string opener = literal(call.opener);
     if (call.body == CallBody::name_then_json) return list(opener + ' ' + body, "");
     if (call.separator.empty()) {
-      return list(format("{} suri-space {} suri-space {}", opener, body, literal(call.closer)),
+      // Left free, Qwen3-Coder often leaves out the outer tag.
+      const char* may_lack = call.body == CallBody::xml && syntax_.has_free_content ? "?" : "";
+      return list(format("({} suri-space){} {} suri-space {}", opener, may_lack, body,
+                         literal(call.closer)),
                   "suri-space");
     }
     const std::string separated = list(body, literal(call.separator) + " suri-space");
@@ -139,12 +175,14 @@ class Composer {
 
   std::string call_body(const std::string& name, const Tool& tool) {
     const CallBody body = syntax_.call.body;
+    const bool is_enforced = tool.is_strict || !syntax_.has_free_content;
     if (body == CallBody::xml) {
       return format("{} {} {}", literal(format("{}{}>\n", kFunctionOpener, name)),
-                    xml_parameters(tool), literal(kFunctionCloser));
+                    is_enforced ? xml_parameters(tool) : any_xml_parameters(),
+                    literal(kFunctionCloser));
     }
     constexpr std::string_view kId = "[a-zA-Z0-9]{9}";
-    const std::string arguments = json(tool.schema);
+    const std::string arguments = is_enforced ? json(tool.schema) : any_object();
     if (body == CallBody::name_then_json) {
       return format("{} ({} {})? {} {}", literal(name), literal(kCallIdMarker), kId,
                     literal(kArgumentsMarker), arguments);
@@ -156,16 +194,30 @@ class Composer {
     return format(R"({} {} {} "}}")", literal(head), arguments, id);
   }
 
+  const std::string& any_object() {
+    if (object_rule_.empty()) object_rule_ = json(R"({"type": "object"})");
+    return object_rule_;
+  }
+
+  /// A parameter's value and its closing tag.
+  const std::string& any_xml_value() {
+    if (text_rule_.empty()) text_rule_ = define(new_name(), until(kParameterCloser));
+    return text_rule_;
+  }
+
+  std::string any_xml_parameters() {
+    return format(R"(({} [^<>\n]+ ">" {} suri-space)*)", literal(kParameterOpener),
+                  any_xml_value());
+  }
+
   std::string xml_parameters(const Tool& tool) {
     std::string sequence;
     for (const ParameterSchema& parameter : split_schema(tool)) {
       std::string value = parameter.schema.empty() ? "" : json(parameter.schema);
       for (const std::string& choice : parameter.choices) add_alternative(value, literal(choice));
-      if (value.empty() && text_rule_.empty()) {
-        text_rule_ = define(new_name(), until(kParameterCloser));
-      }
-      const std::string rest =
-          value.empty() ? text_rule_ : format(R"(({}) "\n" {})", value, literal(kParameterCloser));
+      const std::string rest = value.empty()
+                                   ? any_xml_value()
+                                   : format(R"(({}) "\n" {})", value, literal(kParameterCloser));
       sequence +=
           format(R"(({} {} "\n"){} )", literal(format("{}{}>\n", kParameterOpener, parameter.name)),
                  rest, parameter.is_required ? "" : "?");
@@ -179,6 +231,7 @@ class Composer {
   std::string rules_;
   int rule_count_ = 0;
   std::string text_rule_;
+  std::string object_rule_;
 };
 
 }  // namespace

@@ -50,11 +50,12 @@ void ReplyReader::enter(State state) {
 
   const CallSyntax& call = syntax_.call;
   // Under a grammar, a marker in the content is part of what the client asked for.
-  if (state == State::in_answer && syntax_.is_constrained && !syntax_.is_continuation) return;
+  const bool shapes_content = syntax_.is_constrained && !syntax_.has_free_content;
+  if (state == State::in_answer && shapes_content && !syntax_.is_continuation) return;
   add(call.opener, Action::open_call);
   // Qwen3-Coder often leaves out the outer tag.
   if (call.body == CallBody::xml) add(kFunctionOpener, Action::begin_call);
-  if (call.body == CallBody::bare_json && (state != State::in_answer || syntax_.is_constrained)) {
+  if (call.body == CallBody::bare_json && (state != State::in_answer || shapes_content)) {
     add("{", Action::begin_call);
   }
   if (state == State::after_call) {

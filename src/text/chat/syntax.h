@@ -76,6 +76,8 @@ struct ReplySyntax {
   bool allows_parallel_calls = true;
   /// Whether a grammar governs the reply.
   bool is_constrained = false;
+  /// Whether that grammar is there only for the calls of strict tools.
+  bool has_free_content = false;
   /// Whether call ids must be nine letters and digits.
   bool has_short_ids = false;
 };

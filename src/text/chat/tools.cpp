@@ -169,7 +169,9 @@ Tools read_tools(std::span<const std::string> definitions) {
     }
     const Json& schema = member(function, "parameters");
     if (!schema.is_null() && !schema.is_object()) fail("{}: parameters must be an object", what);
-    if (!tools.by_name.emplace(name, read_tool(schema)).second) {
+    Tool tool = read_tool(schema);
+    tool.is_strict = member(function, "strict") == true;
+    if (!tools.by_name.emplace(name, std::move(tool)).second) {
       fail("{} repeats the name \"{}\"", what, name);
     }
 

@@ -26,6 +26,8 @@ struct Tool {
   /// For the arguments.
   std::string schema;
   std::map<std::string, Parameter, std::less<>> parameters;
+  /// Its calls must satisfy the schema even when the model is free not to call it.
+  bool is_strict = false;
 };
 
 struct Tools {
