@@ -15,7 +15,8 @@ FileStamp FileStamp::of(const std::filesystem::path& path) {
           file.st_ino,
           file.st_size,
           nanoseconds(file.st_mtim),
-          nanoseconds(file.st_ctim)};
+          nanoseconds(file.st_ctim),
+          {file.st_mode, file.st_uid, file.st_gid, file.st_nlink}};
 }
 
 bool FileStamp::has_contents_of(const FileStamp& other) const {

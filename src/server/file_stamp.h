@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <vector>
@@ -18,10 +19,17 @@ struct FileStamp {
   /// In Unix nanoseconds. A writer can set the first back, as `cp -p` does, but not the second.
   int64_t modified = 0;
   int64_t changed = 0;
+  /// Permissions, owner, group and number of links.
+  std::array<uint64_t, 4> attributes{};
 
   bool operator==(const FileStamp&) const = default;
-  /// Equal but for `changed`, which new permissions and links move too.
+  /// Equal but for `attributes`, and for `changed`, which they move too.
   bool has_contents_of(const FileStamp& other) const;
+  /// Whether new attributes account for all that differs from `earlier`.
+  bool is_only_relabelled(const FileStamp& earlier) const {
+    return has_contents_of(earlier) &&
+           (changed == earlier.changed || attributes != earlier.attributes);
+  }
 };
 
 using FileStamps = std::vector<FileStamp>;

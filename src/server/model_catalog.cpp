@@ -292,11 +292,14 @@ ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
   if (is_settled(*old)) return old;
   const bool may_go_on = outlasts_its_files(*old);
   const FileStamps found = stamp_again(old->stamps);
-  // A loaded model finds out for itself if it has been overwritten with the same size and time.
-  const bool looks_the_same = std::ranges::equal(found, old->stamps, &FileStamp::has_contents_of);
-  if (may_go_on && (looks_the_same || passed_over_[old->path] == found)) return old;
+  FileStamps& passed_over = passed_over_[old->path];
+  const FileStamps& last_seen = passed_over.empty() ? old->stamps : passed_over;
+  if (may_go_on && std::ranges::equal(found, last_seen, &FileStamp::is_only_relabelled)) {
+    passed_over = found;
+    return old;
+  }
   const auto go_on = [&](std::string_view reason) {
-    if (std::exchange(passed_over_[old->path], found).empty()) {
+    if (std::exchange(passed_over, found).empty()) {
       note_(concat("suri: warning: ", old->name, " stays as it was loaded: ", reason));
     }
     return old;

@@ -120,7 +120,8 @@ class ModelCatalog {
   LoadOptions options_;
   /// Held while files are read, which `mutex_` never is.
   std::mutex reading_;
-  /// By a model's path, files that cannot take the place of its loaded version. Under `reading_`.
+  /// By a model's path, files that cannot or need not take the place of its loaded version. Under
+  /// `reading_`.
   std::map<std::filesystem::path, FileStamps> passed_over_;
   mutable std::mutex mutex_;
   std::vector<ModelHandle> models_;
