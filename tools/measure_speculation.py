@@ -14,11 +14,12 @@ import shlex
 import statistics
 import sys
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import soak
+from soak_cases import chat_fields
 
 REPORT = """\
 The harbour at Vesterholm froze on the ninth of January, two weeks earlier than in any year since \
@@ -60,13 +61,8 @@ TASKS = {
 
 
 def ask(server: soak.Server, temperature: float, prompt: str, seed: int) -> Any:
-    body = soak.chat_fields(prompt, 128) | {"temperature": temperature, "seed": seed}
-    with closing(server.connect()) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(body))
-        response = connection.getresponse()
-        if response.status != 200:
-            sys.exit(f"status {response.status}: {response.read().decode()}")
-        return json.load(response)
+    body = chat_fields(prompt, 128) | {"temperature": temperature, "seed": seed}
+    return json.loads(server.ask("/v1/chat/completions", body))
 
 
 def measure(task: str, off: soak.Server, on: soak.Server, rounds: int) -> None:
