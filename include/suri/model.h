@@ -105,7 +105,7 @@ class Model {
   /// Queues a request, or throws if it is invalid. `on_update` is called, on the engine's thread,
   /// whenever there is an update to take; it must return quickly and must not use the generation.
   /// It is not called once the generation is destroyed.
-  Generation generate(Request request, std::function<void()> on_update = {});
+  Generation generate(Request request, const std::function<void()>& on_update = {});
   /// Queues several replies as one request, and returns the choices of each prompt in turn. They
   /// share what is compiled from `request`, and take turns with the requests that come later.
   std::vector<Generation> generate_all(Request request, Fanout fanout,

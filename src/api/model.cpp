@@ -90,7 +90,7 @@ int Model::embedding_width() const {
   return program.values[program.hidden.value()].width;
 }
 
-Generation Model::generate(Request request, std::function<void()> on_update) {
+Generation Model::generate(Request request, const std::function<void()>& on_update) {
   return std::move(generate_all(std::move(request), {}, on_update).front());
 }
 

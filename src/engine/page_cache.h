@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "engine/page_pool.h"
@@ -21,7 +22,9 @@ struct Lineage {
   /// See `SequenceRows`.
   bool is_long = false;
 
-  auto operator<=>(const Lineage&) const = default;
+  bool operator<(const Lineage& other) const {
+    return std::tie(cache_namespace, is_long) < std::tie(other.cache_namespace, other.is_long);
+  }
 };
 
 /// The pages of one running sequence.

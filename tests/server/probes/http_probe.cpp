@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 #include <span>
 #include <thread>
 
@@ -57,7 +58,7 @@ std::unique_ptr<Responder> handle(const HttpRequest& request, const Wake& /*wake
 
 }  // namespace
 
-int main(int count, char** arguments) {
+int main(int count, char** arguments) try {
   std::signal(SIGPIPE, SIG_IGN);
   const std::span<char*> words(arguments, count);
   const int keys = std::stoi(words[1]);
@@ -72,4 +73,7 @@ int main(int count, char** arguments) {
   HttpServer({"127.0.0.1", std::stoi(*port), std::chrono::seconds(600), {}, keys > 1},
              {screen, handle})
       .wait();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }
