@@ -113,7 +113,7 @@ const GpuKind& gpu_kind(const DeviceName& name, const std::string& spelling) {
   if (spelling.find(',') != std::string::npos) {
     fail("\"{}\" names several devices, but a model runs on one GPU at most", spelling);
   }
-  fail("there is no device \"{}\"; use auto, {}cpu, cpu:portable or reference", spelling, known);
+  fail("there is no device \"{}\"; use auto, {}cpu[:NAME] or reference", spelling, known);
 }
 
 }  // namespace
@@ -123,11 +123,14 @@ OpenDevices::OpenDevices(const LoadOptions& options)
   const DeviceName name = DeviceName::parse(options.device);
   const auto is = [&](std::string_view word) { return name.kind == word && !name.index; };
   automatic = is("auto");
-  const bool portable = is("cpu:portable");
+  // The name of an instruction set may end in digits, which are not an index.
+  constexpr std::string_view kCpuPrefix = "cpu:";
+  const std::string kernels =
+      name.kind.starts_with(kCpuPrefix) ? options.device.substr(kCpuPrefix.size()) : "";
   const bool wants_gpu = options.gpu_layers != 0;
   if (automatic) {
     if (wants_gpu) gpu = open_automatic_gpu(options);
-  } else if (!portable && !is("cpu") && !is("none") && !is("reference")) {
+  } else if (kernels.empty() && !is("cpu") && !is("none") && !is("reference")) {
     const GpuKind& kind = gpu_kind(name, options.device);
     if (wants_gpu) {
       // If none is usable, opening the first says why.
@@ -137,7 +140,7 @@ OpenDevices::OpenDevices(const LoadOptions& options)
     }
   }
   cpu = is("reference") ? make_reference_backend(threads)
-                        : make_cpu_backend({threads, portable, options.mmap, options.mlock});
+                        : make_cpu_backend({threads, kernels, options.mmap, options.mlock});
 }
 
 std::vector<DeviceInfo> devices() {

@@ -433,7 +433,7 @@ constexpr std::array kDevices = {
     Device{"cpu", [](int threads, bool) { return make_cpu_backend({.threads = threads}); }},
     Device{"portable",
            [](int threads, bool) {
-             return make_cpu_backend({.threads = threads, .portable = true, .mmap = false});
+             return make_cpu_backend({.threads = threads, .kernels = "portable", .mmap = false});
            }},
 #ifdef SURI_WITH_VULKAN
     Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>, false},

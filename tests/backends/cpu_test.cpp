@@ -16,7 +16,7 @@ TEST(Cpu, UsesTheKernelsOfItsProcessor) {
   if (expected != nullptr) {
     EXPECT_EQ(name, std::string("cpu (") + expected + ")");
   }
-  EXPECT_EQ(make_cpu_backend({.portable = true})->name(), "cpu (portable)");
+  EXPECT_EQ(make_cpu_backend({.kernels = "portable"})->name(), "cpu (portable)");
 }
 
 TEST(Cpu, EveryTileGivesARowTheSameBitsInEveryFormat) {

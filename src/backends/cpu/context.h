@@ -21,7 +21,7 @@ struct Rows {
   /// Rows whose length is a multiple of 1 KiB would fight over a few cache sets.
   static size_t stride_for(int width) {
     const size_t padded = padded_width(width);
-    return padded % 256 == 0 ? padded + kStripRows : padded;
+    return padded % 256 == 0 ? padded + kCacheLineFloats : padded;
   }
 
   float* operator[](int64_t row) const { return data + row * stride; }

@@ -325,17 +325,10 @@ class CpuSegment final : public Segment {
   const Batch* batch_ = nullptr;
 };
 
-const Kernels& best_kernels(bool portable) {
-  for (const Kernels* tuned : {avx2_kernels(), neon_kernels()}) {
-    if (tuned != nullptr && !portable) return *tuned;
-  }
-  return portable_kernels();
-}
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : threads_(options.threads), context_{options, best_kernels(options.portable), threads_} {}
+      : threads_(options.threads), context_{options, choose_kernels(options.kernels), threads_} {}
 
   std::string name() const override { return format("cpu ({})", context_.kernels.name); }
   uint64_t free_bytes() const override { return available_memory(); }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "program/backend.h"
 
@@ -8,12 +10,15 @@ namespace suri {
 
 struct CpuOptions {
   int threads = 1;
-  /// Use the plain kernels even where the processor has better ones.
-  bool portable = false;
+  /// One of `cpu_kernel_names()`, in any letter case. Empty takes the fastest.
+  std::string kernels;
   /// See `LoadOptions`.
   bool mmap = true;
   bool mlock = false;
 };
+
+/// The instruction sets that have kernels and that this processor can run, the fastest first.
+std::vector<std::string> cpu_kernel_names();
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options);
 

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "program/batch.h"
 #include "program/operations.h"
@@ -17,14 +18,16 @@
 
 namespace suri::cpu {
 
-/// A matrix is cut into strips of this many rows. A strip interleaves its rows, so that each has
-/// its own vector lane and no product needs a horizontal sum.
-inline constexpr int kStripRows = 16;
+/// A matrix is cut into strips of `Kernels::strip_rows` rows, which divides this. A strip
+/// interleaves its rows, so that each has its own vector lane and no product needs a horizontal
+/// sum.
+inline constexpr int kMostStripRows = 32;
+inline constexpr int kCacheLineFloats = 16;
 
 /// The kernels of one weight format.
 struct MatrixKernels {
   size_t (*strip_bytes)(int columns);
-  /// Makes a strip from up to `kStripRows` rows in the file's layout.
+  /// Makes a strip from up to a strip's rows in the file's layout.
   void (*pack)(const std::byte* rows, int row_count, int columns, std::byte* strip);
   void (*read_row)(const std::byte* strip, int columns, int row, float* values);
 
@@ -60,8 +63,8 @@ inline constexpr int kSpanPages = 4;
 inline constexpr int kSpanTokens = kSpanPages * kPageTokens;
 
 /// One KV head's pages in one span. Both are strips of halves:
-///   keys    [kPageTokens / kStripRows][head size][kStripRows tokens]
-///   values  [padded head size / kStripRows][kPageTokens][kStripRows channels]
+///   keys    [strip of tokens][head size][token in the strip]
+///   values  [strip of channels][kPageTokens][channel in the strip]
 struct SpanPages {
   std::array<const Half*, kSpanPages> keys{};
   std::array<const Half*, kSpanPages> values{};
@@ -70,11 +73,11 @@ struct SpanPages {
 };
 
 /// Attention over some spans, not yet divided by its total. It is a float array: the weighted sum
-/// of values, padded to whole strips, and then a strip that starts with these two numbers.
+/// of values, padded to whole strips, and then a cache line that starts with these two numbers.
 enum PartialField { kLargestScore, kTotal };
 
-constexpr int padded_width(int width) { return round_up(width, kStripRows); }
-constexpr int partial_floats(int head_size) { return padded_width(head_size) + kStripRows; }
+constexpr int padded_width(int width) { return round_up(width, kMostStripRows); }
+constexpr int partial_floats(int head_size) { return padded_width(head_size) + kCacheLineFloats; }
 
 struct SpanQueries {
   const float* queries;    // [count][head_size], already scaled
@@ -86,6 +89,7 @@ struct SpanQueries {
 
 struct Kernels {
   const char* name;
+  int strip_rows;
   MatrixKernels (*matrix)(WeightType type);
   void (*finish)(const Epilogue& epilogue, const float* sums, const float* gate_sums, int tokens);
   /// out = normalizer(in) + residual, which may be null. `out` may be `in`.
@@ -109,10 +113,13 @@ struct Kernels {
   void (*merge)(float* partials, const float* later, int count, int head_size);
 };
 
-const Kernels& portable_kernels();
-/// Null where the processor lacks AVX2, FMA or F16C.
+// Each of these gives null where the processor lacks the instructions.
 const Kernels* avx2_kernels();
-/// Null where the processor lacks NEON's dot products.
 const Kernels* neon_kernels();
+const Kernels* portable_kernels();
+
+/// The set with this name, in any letter case, or for no name the fastest. Throws if this processor
+/// has none such.
+const Kernels& choose_kernels(std::string_view name);
 
 }  // namespace suri::cpu

@@ -10,16 +10,6 @@ namespace {
 
 constexpr Half kNotANumber{0x7E00};
 
-/// Where a channel of a slot lies among a head's keys, and among its values.
-size_t key_index(int slot, int channel, int head_size) {
-  return (static_cast<size_t>(slot / kStripRows) * head_size + channel) * kStripRows +
-         slot % kStripRows;
-}
-size_t value_index(int slot, int channel) {
-  return (static_cast<size_t>(channel / kStripRows) * kPageTokens + slot) * kStripRows +
-         channel % kStripRows;
-}
-
 /// Quantizes a head block by block. `put(channel, level)` places a level, and `scales` is the
 /// slot's first. Returns false if the head holds a NaN, which is stored as zero.
 template <class Put>
@@ -50,6 +40,18 @@ KvCache::KvCache(const Kernels& kernels, const State& state)
       key_bytes_(bytes_for(state.key_type)),
       value_bytes_(bytes_for(state.value_type)) {}
 
+// A strip's height is a power of two, and a mask is far quicker than a division.
+
+size_t KvCache::key_index(int slot, int channel) const {
+  const size_t lane = slot & (kernels_.strip_rows - 1);
+  return (slot - lane) * state_.head_size + channel * kernels_.strip_rows + lane;
+}
+
+size_t KvCache::value_index(int slot, int channel) const {
+  const size_t lane = channel & (kernels_.strip_rows - 1);
+  return (channel - lane) * kPageTokens + slot * kernels_.strip_rows + lane;
+}
+
 size_t KvCache::bytes_for(WeightType type) const {
   return type == WeightType::F16 ? sizeof(Half) * levels()
                                  : levels() + sizeof(Half) * blocks() * kPageTokens;
@@ -69,6 +71,7 @@ void KvCache::copy_page(int from, int to) const {
 void KvCache::store(int page, int slot, int head, const float* key, const float* value,
                     Half* scratch) const {
   const int size = state_.head_size;
+  const int strip_rows = kernels_.strip_rows;
   const auto scales = [&](std::byte* strips) {
     return reinterpret_cast<Half*>(strips + levels()) + slot;
   };
@@ -77,8 +80,8 @@ void KvCache::store(int page, int slot, int head, const float* key, const float*
   std::byte* const value_strips = values(page, head);
   if (state_.value_type == WeightType::F16) {
     clean = kernels_.to_halves(value, size, scratch);
-    for (int channel = 0; channel < size; channel += kStripRows) {
-      std::copy_n(scratch + channel, std::min(kStripRows, size - channel),
+    for (int channel = 0; channel < size; channel += strip_rows) {
+      std::copy_n(scratch + channel, std::min(strip_rows, size - channel),
                   reinterpret_cast<Half*>(value_strips) + value_index(slot, channel));
     }
   } else {
@@ -92,12 +95,12 @@ void KvCache::store(int page, int slot, int head, const float* key, const float*
   std::byte* const key_strips = keys(page, head);
   if (state_.key_type == WeightType::F16) {
     if (!kernels_.to_halves(key, size, scratch) || !clean) scratch[0] = kNotANumber;
-    Half* lane = reinterpret_cast<Half*>(key_strips) + key_index(slot, 0, size);
+    Half* lane = reinterpret_cast<Half*>(key_strips) + key_index(slot, 0);
     for (int64_t channel = 0; channel < size; ++channel)
-      lane[channel * kStripRows] = scratch[channel];
+      lane[channel * strip_rows] = scratch[channel];
   } else {
     clean &= quantize_head(key, size, scales(key_strips), [&](int channel, int8_t level) {
-      key_strips[key_index(slot, channel, size)] = static_cast<std::byte>(level);
+      key_strips[key_index(slot, channel)] = static_cast<std::byte>(level);
     });
     if (!clean) *scales(key_strips) = kNotANumber;
   }
@@ -106,6 +109,7 @@ void KvCache::store(int page, int slot, int head, const float* key, const float*
 SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible wanted,
                               Half* scratch) const {
   const int size = state_.head_size;
+  const int strip_rows = kernels_.strip_rows;
   const auto decode = [&](const std::byte* strips, size_t first, int channel, int slot,
                           bool scale_per_line, int lines) {
     const Half* scales = reinterpret_cast<const Half*>(strips + levels()) +
@@ -123,9 +127,9 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
     const std::byte* strips = keys(pages[i], head);
     found.keys[i] = reinterpret_cast<const Half*>(strips);
     if (state_.key_type != WeightType::F16) {
-      for (int slot = 0; slot < kPageTokens; slot += kStripRows) {
+      for (int slot = 0; slot < kPageTokens; slot += strip_rows) {
         for (int channel = 0; channel < size; channel += State::kBlockValues) {
-          decode(strips, key_index(slot, channel, size), channel, slot, false,
+          decode(strips, key_index(slot, channel), channel, slot, false,
                  std::min(State::kBlockValues, size - channel));
         }
       }
@@ -135,7 +139,7 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
     strips = values(pages[i], head);
     found.values[i] = reinterpret_cast<const Half*>(strips);
     if (state_.value_type != WeightType::F16) {
-      for (int channel = 0; channel < size; channel += kStripRows) {
+      for (int channel = 0; channel < size; channel += strip_rows) {
         decode(strips, value_index(0, channel), channel, 0, true, kPageTokens);
       }
       found.values[i] = std::exchange(scratch, scratch + levels());

@@ -22,7 +22,7 @@ class KvCache {
              Half* scratch) const;
 
   /// The halves that `span_pages` may need as scratch.
-  size_t decoded_halves() const { return size_t{2} * kSpanTokens * padded_width(state_.head_size); }
+  size_t decoded_halves() const { return size_t{2} * kSpanPages * levels(); }
   /// One head's pages for the positions `wanted` of a span. Q8_0 pages are decoded into `scratch`.
   SpanPages span_pages(std::span<const int> pages, int head, Visible wanted, Half* scratch) const;
 
@@ -31,7 +31,12 @@ class KvCache {
     return memory_.data() + page * page_bytes() + head * (key_bytes_ + value_bytes_);
   }
   std::byte* values(int page, int head) const { return keys(page, head) + key_bytes_; }
-  size_t levels() const { return size_t{kPageTokens} * padded_width(state_.head_size); }
+  size_t levels() const {
+    return size_t{kPageTokens} * round_up(state_.head_size, kernels_.strip_rows);
+  }
+  /// Where a channel of a slot lies among a head's keys, and among its values.
+  size_t key_index(int slot, int channel) const;
+  size_t value_index(int slot, int channel) const;
   int blocks() const { return ceil_div(state_.head_size, State::kBlockValues); }
   size_t bytes_for(WeightType type) const;
 

@@ -91,7 +91,8 @@ void Multiplier::run(std::span<const Product> products) {
         input.reader->kernels.prepare(row, columns, token, product.tokens, input.prepared);
       });
 
-  const int64_t strip_work = int64_t{kStripRows} * columns * products.front().tokens;
+  const int64_t strip_work =
+      int64_t{context_.kernels.strip_rows} * columns * products.front().tokens;
   share_out(
       context_.threads, jobs_, ceil_div(kGrainMultiplyAdds, strip_work),
       [](const Job& job) { return job.product->weight->strips; },
@@ -105,18 +106,19 @@ void Multiplier::multiply(const Job& job, int strip, int thread) const {
     matrix.kernels.multiply(matrix.strip(product.stacked, strip, scratch), matrix.source->columns,
                             input, product.tokens, sums);
   };
-  alignas(64) std::array<float, kMaxTokens * kStripRows> sums;
-  alignas(64) std::array<float, kMaxTokens * kStripRows> gate_sums;
+  alignas(64) std::array<float, kMaxTokens * kMostStripRows> sums;
+  alignas(64) std::array<float, kMaxTokens * kMostStripRows> gate_sums;
   if (product.gate != nullptr) sum_up(*product.gate, job.gate_input, gate_sums.data());
   sum_up(*product.weight, job.input, sums.data());
 
   Epilogue epilogue = product.epilogue;
-  const int channel = strip * kStripRows;
+  const int strip_rows = context_.kernels.strip_rows;
+  const int channel = strip * strip_rows;
   for (const float** pointer : {&epilogue.bias, &epilogue.gate_bias, &epilogue.residual}) {
     if (*pointer != nullptr) *pointer += channel;
   }
   epilogue.out += channel;
-  epilogue.channels = std::min(kStripRows, product.weight->source->rows - channel);
+  epilogue.channels = std::min(strip_rows, product.weight->source->rows - channel);
   context_.kernels.finish(epilogue, sums.data(),
                           product.gate != nullptr ? gate_sums.data() : nullptr, product.tokens);
 }

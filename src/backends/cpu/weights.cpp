@@ -17,12 +17,12 @@ constexpr size_t kSliceBytes = size_t{4} << 20;
 }  // namespace
 
 size_t Matrix::row_offset(int64_t strip) const {
-  return (strip / strips * source->rows + strip % strips * kStripRows) * source->row_bytes();
+  return (strip / strips * source->rows + strip % strips * strip_rows) * source->row_bytes();
 }
 
 void Matrix::pack(int64_t strip, std::byte* to) const {
-  const int left = source->rows - static_cast<int>(strip % strips) * kStripRows;
-  kernels.pack(rows + row_offset(strip), std::min(kStripRows, left), source->columns, to);
+  const int left = source->rows - static_cast<int>(strip % strips) * strip_rows;
+  kernels.pack(rows + row_offset(strip), std::min(strip_rows, left), source->columns, to);
 }
 
 const std::byte* Matrix::strip(int stacked, int index, std::byte* scratch) const {
@@ -33,8 +33,8 @@ const std::byte* Matrix::strip(int stacked, int index, std::byte* scratch) const
 }
 
 void Matrix::read_row(int row, float* values) const {
-  if (row / kStripRows < packed_strips) {
-    kernels.read_row(packed + row / kStripRows * strip_bytes, source->columns, row % kStripRows,
+  if (row / strip_rows < packed_strips) {
+    kernels.read_row(packed + row / strip_rows * strip_bytes, source->columns, row % strip_rows,
                      values);
   } else {
     dequantize(source->type, rows + row * source->row_bytes(),
@@ -52,7 +52,8 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
     Matrix& matrix = matrices_[id];
     matrix.source = &program.weights[id];
     matrix.kernels = context.kernels.matrix(matrix.source->type);
-    matrix.strips = ceil_div(matrix.source->rows, kStripRows);
+    matrix.strip_rows = context.kernels.strip_rows;
+    matrix.strips = ceil_div(matrix.source->rows, matrix.strip_rows);
     matrix.strip_bytes = matrix.kernels.strip_bytes(matrix.source->columns);
     matrix.rows = matrix.source->data;
     return matrix;
@@ -62,7 +63,7 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
     for (const WeightId id : used.tables) describe(id);
     for (const WeightId id : used.matrices) {
       Matrix& matrix = describe(id);
-      if (matrix.strip_bytes <= kStripRows * matrix.source->row_bytes()) {
+      if (matrix.strip_bytes <= matrix.strip_rows * matrix.source->row_bytes()) {
         matrix.packed_strips = resident(matrix.all_strips());
       }
     }
@@ -110,8 +111,9 @@ void Weights::fill(Matrix& matrix, std::byte* memory) const {
   const bool repack = matrix.packed_strips > 0;
   const int64_t strips = repack ? matrix.packed_strips : matrix.all_strips();
   // Threads that share a huge page would each clear one for it, so their slices lie well apart.
-  const int64_t slice = std::min(ceil_div<int64_t>(kSliceBytes, kStripRows * source.row_bytes()),
-                                 ceil_div<int64_t>(strips, context_.threads.size()));
+  const int64_t slice =
+      std::min(ceil_div<int64_t>(kSliceBytes, matrix.strip_rows * source.row_bytes()),
+               ceil_div<int64_t>(strips, context_.threads.size()));
   context_.threads.for_ranges(strips, slice, [&](int64_t begin, int64_t end, int) {
     for (int64_t first = begin; first < end; first += slice) {
       const int64_t last = std::min(end, first + slice);

@@ -20,6 +20,7 @@ struct Matrix {
 
   const Weight* source = nullptr;
   MatrixKernels kernels{};
+  int strip_rows = 0;
   int strips = 0;  // in one of the stacked matrices
   size_t strip_bytes = 0;
   int64_t packed_strips = 0;

@@ -72,10 +72,10 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
     }
     for (int at = seen.begin; at < seen.end;) {
       const int tokens = std::min(kPageTokens - at % kPageTokens, seen.end - at);
-      for (size_t channel = 0; channel < padded; channel += kStripRows) {
-        const void* next = channel + kStripRows < padded ? values_at(at, channel + kStripRows)
-                           : at + tokens < seen.end      ? values_at(at + tokens, 0)
-                                                         : pages.next_keys;
+      for (size_t channel = 0; channel < head_size; channel += kStripRows) {
+        const void* next = channel + kStripRows < head_size ? values_at(at, channel + kStripRows)
+                           : at + tokens < seen.end         ? values_at(at + tokens, 0)
+                                                            : pages.next_keys;
         multiply_floats(FloatProduct<Half>{values_at(at, channel), tokens, next, &scores[at],
                                            kScoreStride, out + channel, stride, at == seen.begin},
                         count);
@@ -99,7 +99,7 @@ inline void merge(float* partials, const float* later, int count, int head_size)
     const float largest = std::max(fields[kLargestScore], later_fields[kLargestScore]);
     const Floats shares =
         exponential(Floats{fields[kLargestScore], later_fields[kLargestScore]} - largest);
-    for (int i = 0; i < padded; i += kLanes) {
+    for (int i = 0; i < head_size; i += kLanes) {
       store(partials + i, multiply_add(load<Floats>(later + i), splat(shares[1]),
                                        load<Floats>(partials + i) * shares[0]));
     }

@@ -3,4 +3,4 @@
 #include "backends/cpu/kernels/byte_pairs.h"
 #include "backends/cpu/kernels/table.h"
 
-const suri::cpu::Kernels& suri::cpu::portable_kernels() { return portable::kKernels; }
+const suri::cpu::Kernels* suri::cpu::portable_kernels() { return &portable::kKernels; }

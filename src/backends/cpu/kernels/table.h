@@ -24,8 +24,8 @@ MatrixKernels find_matrix_kernels(WeightType type, BlockList<Blocks...> /*list*/
 
 inline MatrixKernels matrix(WeightType type) { return find_matrix_kernels(type, AllBlocks{}); }
 
-inline constexpr Kernels kKernels = {kName,        matrix,  finish, normalize,
-                                     add_scaled,   softmax, rotate, to_halves,
-                                     decode_strip, attend,  merge};
+inline constexpr Kernels kKernels = {kName,     kStripRows,   matrix,  finish,
+                                     normalize, add_scaled,   softmax, rotate,
+                                     to_halves, decode_strip, attend,  merge};
 
 }  // namespace suri::cpu::SURI_ISA

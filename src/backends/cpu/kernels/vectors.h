@@ -15,6 +15,8 @@ using SignedShorts = int16_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
 using Bytes = uint8_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
 
 inline constexpr int kLanes = sizeof(Floats) / sizeof(float);
+/// Two vectors or more, so that each input that is loaded serves two products.
+inline constexpr int kStripRows = std::max(16, 2 * kLanes);
 /// A part of a strip is the rows that one vector spans.
 inline constexpr int kParts = kStripRows / kLanes;
 
