@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/elementary.h"
 #include "base/format.h"
 #include "formats/bytes.h"
 #include "formats/own_keys.h"
@@ -34,7 +35,7 @@ std::vector<float> llama3_factors(const Config& config, const Config& rope, doub
   std::vector<float> factors;
   for (int64_t i = 0; i < dimensions; i += 2) {
     const double frequency =
-        std::pow(base, -static_cast<double>(i) / static_cast<double>(dimensions));
+        elementary::pow(base, -static_cast<double>(i) / static_cast<double>(dimensions));
     const double turns = context * frequency / (2 * std::numbers::pi);
     double kept = turns >= many_turns ? 1 : 0;
     if (turns > few_turns && turns < many_turns)
@@ -53,7 +54,9 @@ void describe_yarn(const Config& config, const Config& rope, const ModelKeys& ke
   keys.count("rope.scaling.original_context_length", original_context(config, rope));
 
   // Readers apply the usual magnitude themselves, and multiply it by this key.
-  const auto magnitude = [factor](double weight) { return 1 + 0.1 * weight * std::log(factor); };
+  const auto magnitude = [factor](double weight) {
+    return 1 + 0.1 * weight * elementary::log(factor);
+  };
   double wanted = magnitude(1);
   if (rope.has("mscale") && rope.has("mscale_all_dim")) {
     wanted = magnitude(rope.positive("mscale")) / magnitude(rope.positive("mscale_all_dim"));
@@ -74,8 +77,8 @@ void describe_longrope(const Config& config, const Config& rope, int64_t dimensi
         SourceWeight::of(suri::format("rope_factors_{}.weight", length), factors));
   }
   const int64_t context = original_context(config, rope);
-  const double growth = std::log(std::max(1.0, extension(config, rope))) /
-                        std::log(static_cast<double>(std::max<int64_t>(context, 2)));
+  const double growth = elementary::log(std::max(1.0, extension(config, rope))) /
+                        elementary::log(static_cast<double>(std::max<int64_t>(context, 2)));
   keys.count("rope.scaling.original_context_length", context);
   keys.real("rope.scaling.attn_factor",
             rope.positive_or("attention_factor", std::sqrt(1 + growth)));

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/elementary.h"
 #include "base/error.h"
 
 namespace suri::models {
@@ -18,7 +19,8 @@ void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotat
       stated > 0 ? stated : keys.size("rope.scaling.original_context_length", model.context());
   const auto pairs = static_cast<double>(rotation.frequencies.size());
   const auto pair_that_turns = [&](double times) {
-    return pairs * std::log(context / (times * 2 * std::numbers::pi)) / std::log(base);
+    return pairs * elementary::log(context / (times * 2 * std::numbers::pi)) /
+           elementary::log(base);
   };
   const double first =
       std::max(0.0, std::floor(pair_that_turns(keys.positive("rope.scaling.yarn_beta_fast", 32))));
@@ -29,7 +31,7 @@ void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotat
         std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
     rotation.frequencies[i] *= static_cast<float>(1 - slowed + slowed / stretch);
   }
-  if (stretch > 1) rotation.scale *= 1 + 0.1F * std::log(stretch);
+  if (stretch > 1) rotation.scale *= 1 + 0.1F * static_cast<float>(elementary::log(stretch));
 }
 
 }  // namespace
@@ -48,7 +50,8 @@ Rotation plain_rotation(const Builder& model, Rotation::Pairing pairing, float b
   Rotation rotation{.pairing = pairing, .frequencies = std::vector<float>(rotary_pairs(model))};
   const auto pairs = static_cast<double>(rotation.frequencies.size());
   for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
-    rotation.frequencies[i] = static_cast<float>(std::pow(base, -static_cast<double>(i) / pairs));
+    rotation.frequencies[i] =
+        static_cast<float>(elementary::pow(base, -static_cast<double>(i) / pairs));
   }
   return rotation;
 }
