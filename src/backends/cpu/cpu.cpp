@@ -1,12 +1,12 @@
 #include "backends/cpu/cpu.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "backends/cpu/attender.h"
 #include "backends/cpu/experts.h"
 #include "backends/cpu/multiplier.h"
+#include "base/elementary.h"
 #include "base/format.h"
 #include "base/machine.h"
 #include "base/stopwatch.h"
@@ -176,16 +176,21 @@ class CpuSegment final : public Segment {
   void fill_turns(const Rotation& rotation, Rows turns) const {
     const size_t pairs = rotation.frequencies.size();
     const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
-    for_rows(batch_->rows(RowSet::tokens), [&](int row, int) {
+    for_rows(batch_->rows(RowSet::tokens), [&](int row, int thread) {
       const std::vector<float>& frequencies = rotation.frequencies_for(batch_->is_long(row));
+      float* pair_sines = scratch_[thread];
+      float* pair_cosines = pair_sines + pairs;
+      for (size_t i = 0; i < pairs; ++i) {
+        pair_sines[i] = static_cast<float>(batch_->positions[row]) * frequencies[i];
+      }
+      elementary::sines_and_cosines({pair_sines, pairs}, pair_sines, pair_cosines);
       float* cosines = turns[row];
       float* sines = cosines + 2 * pairs;
       for (size_t i = 0; i < pairs; ++i) {
-        const float angle = static_cast<float>(batch_->positions[row]) * frequencies[i];
         const size_t first = adjacent ? 2 * i : i;
         const size_t second = adjacent ? 2 * i + 1 : i + pairs;
-        cosines[first] = cosines[second] = rotation.scale * std::cos(angle);
-        sines[second] = rotation.scale * std::sin(angle);
+        cosines[first] = cosines[second] = rotation.scale * pair_cosines[i];
+        sines[second] = rotation.scale * pair_sines[i];
         sines[first] = -sines[second];
       }
     });
