@@ -33,6 +33,10 @@ struct Geometry {
   /// The file stores indices of whole vectors, far smaller than their codes. The levels then lie
   /// within plus and minus `zero`.
   bool has_codebook = false;
+  /// The file packs five codes, each 0 to 2, in a byte.
+  bool has_trits = false;
+  /// `d` is an array, with a number for each group.
+  bool has_group_d = false;
 
   constexpr int groups() const { return values / group; }
   constexpr int level(int code) const { return has_table ? table[code] : code - zero; }

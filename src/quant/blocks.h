@@ -6,6 +6,7 @@
 
 #include "quant/blocks_codebook.h"
 #include "quant/blocks_k.h"
+#include "quant/blocks_low_bit.h"
 #include "quant/blocks_small.h"
 
 namespace suri {
@@ -19,7 +20,8 @@ struct BlockList {};
 using AllBlocks =
     BlockList<BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ8_0, BlockIQ4_NL, BlockMXFP4,
               BlockQ2_K, BlockQ3_K, BlockQ4_K, BlockQ5_K, BlockQ6_K, BlockIQ4_XS, BlockIQ2_XXS,
-              BlockIQ2_XS, BlockIQ2_S, BlockIQ3_XXS, BlockIQ3_S, BlockIQ1_S, BlockIQ1_M>;
+              BlockIQ2_XS, BlockIQ2_S, BlockIQ3_XXS, BlockIQ3_S, BlockIQ1_S, BlockIQ1_M, BlockTQ1_0,
+              BlockTQ2_0, BlockQ1_0, BlockQ2_0, BlockNVFP4>;
 
 /// Reads element `index` of an array that may lie at any alignment.
 template <class T>
@@ -33,9 +35,13 @@ T read_unaligned(const std::byte* array, int64_t index) {
 template <class Block>
 void decode_unpacked(const typename Block::Plain& plain, float* __restrict values) {
   static constexpr Geometry kGeometry = Block::kGeometry;
-  const float d = kGeometry.unit * plain.d.value();
   for (int g = 0; g < kGeometry.groups(); ++g) {
-    float step = d;
+    float step = kGeometry.unit;
+    if constexpr (kGeometry.has_group_d) {
+      step *= plain.d[g].value();
+    } else {
+      step *= plain.d.value();
+    }
     float offset = kGeometry.has_min ? plain.dmin.value() : 0;
     if constexpr (kGeometry.scale_bits > 0) {
       step *= static_cast<float>(plain.scales[g] - kGeometry.scale_zero);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Formats with 32 weights a block and no integer scales.
+// Formats with 32 or 64 weights a block, four bits or more each, and no integer scales.
 
 #include <cstring>
 
@@ -122,17 +122,19 @@ struct BlockIQ4_NL {
   }
 };
 
+/// The E2M1 floats, doubled to make them integers.
+inline constexpr std::array<int8_t, 16> kDoubledFloat4Levels = {0, 1,  2,  3,  4,  6,  8,  12,
+                                                                0, -1, -2, -3, -4, -6, -8, -12};
+
 struct BlockMXFP4 {
   static constexpr WeightType kType = WeightType::MXFP4;
   static constexpr std::string_view kName = "MXFP4";
-  // The E2M1 floats, doubled to make them integers.
-  static constexpr Geometry kGeometry{
-      .values = 32,
-      .group = 32,
-      .bits = 4,
-      .has_table = true,
-      .table = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
-      .unit = 0.5F};
+  static constexpr Geometry kGeometry{.values = 32,
+                                      .group = 32,
+                                      .bits = 4,
+                                      .has_table = true,
+                                      .table = kDoubledFloat4Levels,
+                                      .unit = 0.5F};
   using Plain = Unpacked<32, 1, PowerOfTwo>;
 
   PowerOfTwo d;
@@ -141,6 +143,30 @@ struct BlockMXFP4 {
   void unpack(Plain& out) const {
     out.d = d;
     take_nibbles<16>(nibbles.data(), out.codes.data());
+  }
+};
+
+struct BlockNVFP4 {
+  static constexpr WeightType kType = WeightType::NVFP4;
+  static constexpr std::string_view kName = "NVFP4";
+  static constexpr Geometry kGeometry{.values = 64,
+                                      .group = 16,
+                                      .bits = 4,
+                                      .has_table = true,
+                                      .table = kDoubledFloat4Levels,
+                                      .unit = 0.5F,
+                                      .has_group_d = true};
+  using Plain = Unpacked<64, 4, std::array<Float8, 4>>;
+
+  std::array<Float8, 4> d;
+  std::array<uint8_t, 32> nibbles;
+
+  void unpack(Plain& __restrict out) const {
+    for (int g = 0; g < 4; ++g) {
+      // These scales are unsigned, and NaN stands for zero.
+      out.d[g].bits = d[g].is_nan() ? 0 : d[g].bits & 0x7F;
+      take_nibbles<8>(&nibbles[8 * g], &out.codes[16 * g]);
+    }
   }
 };
 

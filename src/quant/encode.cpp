@@ -132,6 +132,7 @@ void encode(const float* values, BlockQ6_K& block) {
 void encode(const float* value, float& target) { target = *value; }
 void encode(const float* value, Half& target) { target = Half::from(*value); }
 void encode(const float* value, BrainFloat& target) { target = BrainFloat::from(*value); }
+void encode(const float* value, Float8& target) { target = Float8::from(*value); }
 
 template <class Block, size_t Values>
 void encode_all(std::span<const float> values, std::byte* target) {
@@ -146,6 +147,7 @@ void encode_all(std::span<const float> values, std::byte* target) {
 
 float largest_encodable(WeightType type) {
   if (type == WeightType::F32) return std::numeric_limits<float>::max();
+  if (type == WeightType::F8_E4M3) return Float8::kMax;
   // The other formats keep their scales and offsets in halves.
   return type == WeightType::BF16 ? BrainFloat{0x7F7F}.value() : Half::kMax;
 }
@@ -158,6 +160,8 @@ void quantize(WeightType type, std::span<const float> values, std::byte* target)
       return encode_all<Half, 1>(values, target);
     case WeightType::BF16:
       return encode_all<BrainFloat, 1>(values, target);
+    case WeightType::F8_E4M3:
+      return encode_all<Float8, 1>(values, target);
     case WeightType::Q4_0:
       return encode_all<BlockQ4_0, 32>(values, target);
     case WeightType::Q5_0:

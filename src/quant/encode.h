@@ -11,7 +11,7 @@ namespace suri {
 float largest_encodable(WeightType type);
 
 /// Writes `values`, whole blocks of numbers no larger than `largest_encodable`, to `target` at any
-/// alignment. `type` is F32, F16, BF16, Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K or Q6_K.
+/// alignment. `type` is F32, F16, BF16, F8_E4M3, Q4_0, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K or Q6_K.
 void quantize(WeightType type, std::span<const float> values, std::byte* target);
 
 }  // namespace suri

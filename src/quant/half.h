@@ -51,6 +51,33 @@ struct BrainFloat {
   float value() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+/// E4M3: a sign, four bits of exponent biased by 7, and three of fraction. It has no infinities.
+struct Float8 {
+  uint8_t bits;
+
+  static constexpr float kMax = 448;
+
+  /// Rounds to nearest, ties to even. `value` lies within `kMax` of zero.
+  static Float8 from(float value) {
+    const auto all = std::bit_cast<uint32_t>(value);
+    const uint32_t magnitude = all & 0x7FFFFFFF;
+    // Floats near 2^14 are 2^-9 apart, as the subnormals are.
+    const uint32_t rounded =
+        magnitude < 0x3C800000
+            ? std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) - 0x46800000
+            : (magnitude - 0x3C000000 + 0x7FFFF + ((magnitude >> 20) & 1)) >> 20;
+    return {static_cast<uint8_t>(((all >> 24) & 0x80) | rounded)};
+  }
+
+  bool is_nan() const { return (bits & 0x7F) == 0x7F; }
+
+  float value() const {
+    // Its fields, moved into a half's, give a number 256 times too small, subnormals included.
+    const int magnitude = is_nan() ? 0x7E00 : (bits & 0x7F) << 7;
+    return Half{static_cast<uint16_t>((bits & 0x80) << 8 | magnitude)}.value() * 256;
+  }
+};
+
 /// E8M0: two to the power of `bits - 127`.
 struct PowerOfTwo {
   uint8_t bits;

@@ -31,6 +31,7 @@ constexpr auto describe(BlockList<Blocks...> /*list*/) {
   return std::array{TypeInfo{WeightType::F32, "F32", 1, 4, decode_floats},
                     TypeInfo{WeightType::F16, "F16", 1, 2, decode_narrow<Half>},
                     TypeInfo{WeightType::BF16, "BF16", 1, 2, decode_narrow<BrainFloat>},
+                    TypeInfo{WeightType::F8_E4M3, "F8_E4M3", 1, 1, decode_narrow<Float8>},
                     TypeInfo{Blocks::kType, Blocks::kName, Blocks::kGeometry.values, sizeof(Blocks),
                              decode_blocks<Blocks>}...};
 }

@@ -31,7 +31,13 @@ enum class WeightType : uint32_t {
   IQ4_XS = 23,
   IQ1_M = 29,
   BF16 = 30,
+  TQ1_0 = 34,
+  TQ2_0 = 35,
   MXFP4 = 39,
+  NVFP4 = 40,
+  Q1_0 = 41,
+  Q2_0 = 42,
+  F8_E4M3 = 43,
 };
 
 struct TypeInfo {
