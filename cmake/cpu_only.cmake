@@ -1,5 +1,5 @@
-# With SURI_CPU_ONLY, the one target is backends_test for the CPU and reference back ends. It links
-# no system library, so it can be cross-compiled and run under an emulator.
+# With SURI_CPU_ONLY, the only programs are the tests of the CPU and reference back ends. They link
+# no system library, so they can be cross-compiled and run under an emulator.
 set(SURI_GTEST_SOURCE /usr/src/googletest/googletest CACHE PATH "GoogleTest's source")
 
 file(GLOB_RECURSE library CONFIGURE_DEPENDS src/base/*.cpp src/quant/*.cpp src/program/*.cpp
@@ -19,3 +19,8 @@ list(FILTER tests EXCLUDE REGEX "vulkan|cuda")
 add_executable(backends_test ${tests})
 target_include_directories(backends_test PRIVATE tests)
 target_link_libraries(backends_test PRIVATE cpu_backends gtest Threads::Threads)
+
+add_executable(logit_digests tests/backends/probes/logit_digests.cpp)
+target_include_directories(logit_digests PRIVATE tests)
+target_compile_options(logit_digests PRIVATE -O0)
+target_link_libraries(logit_digests PRIVATE cpu_backends Threads::Threads)

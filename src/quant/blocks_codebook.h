@@ -1,7 +1,7 @@
 #pragma once
 
-// Formats with 256 weights a block, stored as indices of vectors in a fixed codebook. Eight codes
-// at a time are worked out in the bytes of one integer; no byte ever carries into its neighbour.
+// Formats with 256 weights a block, stored as indices of vectors in a fixed codebook. Each has a
+// `split` into the fields of `Indexed`, from which its `unpack` and the CPU's layout are made.
 
 #include <bit>
 #include <cstring>
@@ -11,62 +11,64 @@
 
 namespace suri {
 
-inline constexpr uint64_t kEveryByte = 0x0101010101010101;
+/// What a format does to the numbers that it finds in its codebook.
+enum class Marks {
+  /// They are magnitudes, and each has a sign bit.
+  signs,
+  /// The same, and each eight have an even number of negative signs, so the file stores seven.
+  even_signs,
+  /// They are -1, 0 or 1, and each eight move up or down by an eighth.
+  moves,
+  /// The same, and a group moves as one.
+  group_moves,
+};
 
-/// Byte masks for eight sign bits.
-inline constexpr std::array<uint64_t, 256> kSignMasks = [] {
-  std::array<uint64_t, 256> masks{};
-  for (size_t bits = 0; bits < masks.size(); ++bits) masks[bits] = kBitsAsBytes[bits] * 0xFF;
-  return masks;
-}();
+template <int Vectors, int Groups>
+struct Indexed {
+  std::array<uint16_t, Vectors> indices;
+  /// For each eight weights: a bit for each negative one, or 1 if they move down.
+  std::array<uint8_t, 32> marks;
+  /// A group's scale is twice this, plus one.
+  std::array<uint8_t, Groups> halved_scales;
+  Half d;
+};
 
-/// Byte masks for seven sign bits; the eighth makes the number of negative weights even.
-inline constexpr std::array<uint64_t, 128> kEvenSignMasks = [] {
-  std::array<uint64_t, 128> masks{};
-  for (unsigned bits = 0; bits < masks.size(); ++bits) {
-    masks[bits] = kSignMasks[bits | (std::popcount(bits) % 2) << 7];
+/// Eight codes at a time are worked out in one integer; no byte ever carries into its neighbour.
+template <class Block>
+void unpack_indexed(const Block& block, typename Block::Plain& __restrict out) {
+  constexpr uint64_t kEveryByte = 0x0101010101010101;
+  typename Block::Fields fields;
+  block.split(fields);
+  out.d = fields.d;
+  for (size_t g = 0; g < out.scales.size(); ++g) out.scales[g] = 2 * fields.halved_scales[g] + 1;
+  for (size_t i = 0; i < fields.marks.size(); ++i) {
+    const auto entry = [&](size_t at) -> uint64_t { return Block::kCodebook[fields.indices[at]]; };
+    uint64_t eight = fields.indices.size() == 32 ? entry(i) : entry(2 * i) | entry(2 * i + 1) << 32;
+    if constexpr (Block::kMarks == Marks::moves || Block::kMarks == Marks::group_moves) {
+      eight += 2 * kEveryByte * (1 - fields.marks[i]);
+    } else {
+      const uint64_t negative = eight & (kBitsAsBytes[fields.marks[i]] * 0xFF);
+      eight += Block::kGeometry.zero * kEveryByte - 2 * negative;
+    }
+    std::memcpy(&out.codes[8 * i], &eight, sizeof eight);
   }
-  return masks;
+}
+
+/// Seven sign bits, with the eighth that makes the number of negative weights even.
+inline constexpr std::array<uint8_t, 128> kEvenSigns = [] {
+  std::array<uint8_t, 128> signs{};
+  for (unsigned bits = 0; bits < signs.size(); ++bits) {
+    signs[bits] = bits | (std::popcount(bits) % 2) << 7;
+  }
+  return signs;
 }();
 
-/// 32 codes. Left to itself, a compiler vectorises the indices too, which costs more than it saves.
-using FourVectors = uint64_t __attribute__((vector_size(32)));
-
-/// Writes 32 codes, each `zero` plus or minus its magnitude. The functions take 0 to 3, and give
-/// eight magnitudes and the mask of the negative ones.
-template <class Magnitudes, class Negative>
-void put_signed(int zero, uint8_t* codes, const Magnitudes& magnitudes, const Negative& negative) {
-  const FourVectors sizes = {magnitudes(0), magnitudes(1), magnitudes(2), magnitudes(3)};
-  const FourVectors masks = {negative(0), negative(1), negative(2), negative(3)};
-  const FourVectors all = zero * kEveryByte + sizes - 2 * (sizes & masks);
-  std::memcpy(codes, &all, sizeof all);
-}
-
-/// Writes 32 codes of an IQ1 format, whose weights are -1, 0 or 1, all moved by an eighth. The
-/// functions take 0 to 3, and give an index and whether that vector moves down.
-template <class Index, class Down>
-void put_ternary(uint8_t* codes, const Index& index, const Down& down) {
-  const auto eight = [&](int i) {
-    return kCodebookIq1[index(i)] + ((uint64_t{down(i)} - 1) & (2 * kEveryByte));
-  };
-  const FourVectors all = {eight(0), eight(1), eight(2), eight(3)};
-  std::memcpy(codes, &all, sizeof all);
-}
-
-/// Every integer scale of these formats is an odd number, stored halved.
-inline uint8_t odd_scale(uint32_t halved) { return static_cast<uint8_t>(2 * halved + 1); }
-
-template <size_t Groups>
-void take_odd_scales(const std::array<uint8_t, Groups / 2>& nibbles,
-                     std::array<uint8_t, Groups>& scales) {
-#pragma GCC unroll 2
-  for (size_t first = 0; first < Groups; first += 8) {
-    uint32_t packed = 0;
-    std::memcpy(&packed, &nibbles[first / 2], sizeof packed);
-    uint64_t eight = (packed | uint64_t{packed} << 16) & 0x0000FFFF0000FFFF;
-    eight = (eight | eight << 8) & 0x00FF00FF00FF00FF;
-    eight = 2 * ((eight | eight << 4) & 15 * kEveryByte) + kEveryByte;
-    std::memcpy(&scales[first], &eight, sizeof eight);
+template <size_t Count>
+void take_adjacent_nibbles(const std::array<uint8_t, Count / 2>& bytes,
+                           std::array<uint8_t, Count>& nibbles) {
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    nibbles[2 * i] = bytes[i] & 15;
+    nibbles[2 * i + 1] = bytes[i] >> 4;
   }
 }
 
@@ -81,13 +83,26 @@ constexpr Geometry codebook_geometry(int group, int largest_level, float unit) {
 }
 
 /// Four runs of seven sign bits, and a halved scale in the top four bits.
-using SignsAndScale = std::array<uint8_t, 4>;
+struct SignsAndScale {
+  std::array<uint8_t, 4> bytes;
+
+  template <class Fields>
+  void split(int group, Fields& out) const {
+    const auto word = std::bit_cast<uint32_t>(bytes);
+    out.halved_scales[group] = word >> 28;
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) out.marks[4 * group + i] = kEvenSigns[(word >> (7 * i)) & 127];
+  }
+};
 
 struct BlockIQ2_XXS {
   static constexpr WeightType kType = WeightType::IQ2_XXS;
   static constexpr std::string_view kName = "IQ2_XXS";
   static constexpr Geometry kGeometry = codebook_geometry(32, 43, 0.125F);
+  static constexpr const auto& kCodebook = kCodebookIq2Xxs;
+  static constexpr Marks kMarks = Marks::even_signs;
   using Plain = Unpacked<256, 8>;
+  using Fields = Indexed<32, 8>;
 
   struct Group {
     std::array<uint8_t, 4> indices;
@@ -96,48 +111,46 @@ struct BlockIQ2_XXS {
   Half d;
   std::array<Group, 8> groups;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-#pragma GCC unroll 8
     for (int g = 0; g < 8; ++g) {
-      const auto word = std::bit_cast<uint32_t>(groups[g].signs_and_scale);
-      out.scales[g] = odd_scale(word >> 28);
-      put_signed(
-          kGeometry.zero, &out.codes[32 * g],
-          [&](int i) { return kCodebookIq2Xxs[groups[g].indices[i]]; },
-          [&](int i) { return kEvenSignMasks[(word >> (7 * i)) & 127]; });
+      std::copy_n(groups[g].indices.begin(), 4, &out.indices[4 * g]);
+      groups[g].signs_and_scale.split(g, out);
     }
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ2_XS {
   static constexpr WeightType kType = WeightType::IQ2_XS;
   static constexpr std::string_view kName = "IQ2_XS";
   static constexpr Geometry kGeometry = codebook_geometry(16, 43, 0.125F);
+  static constexpr const auto& kCodebook = kCodebookIq2Xs;
+  static constexpr Marks kMarks = Marks::even_signs;
   using Plain = Unpacked<256, 16>;
+  using Fields = Indexed<32, 16>;
 
   Half d;
   std::array<uint16_t, 32> indices_and_signs;
   std::array<uint8_t, 8> scales;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-    take_odd_scales(scales, out.scales);
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const uint16_t* words = &indices_and_signs[4 * g];
-      put_signed(
-          kGeometry.zero, &out.codes[32 * g], [&](int i) { return kCodebookIq2Xs[words[i] & 511]; },
-          [&](int i) { return kEvenSignMasks[words[i] >> 9]; });
-    }
+    take_adjacent_nibbles(scales, out.halved_scales);
+    for (int i = 0; i < 32; ++i) out.indices[i] = indices_and_signs[i] & 511;
+    for (int i = 0; i < 32; ++i) out.marks[i] = kEvenSigns[indices_and_signs[i] >> 9];
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ2_S {
   static constexpr WeightType kType = WeightType::IQ2_S;
   static constexpr std::string_view kName = "IQ2_S";
   static constexpr Geometry kGeometry = codebook_geometry(16, 43, 0.125F);
+  static constexpr const auto& kCodebook = kCodebookIq2S;
+  static constexpr Marks kMarks = Marks::signs;
   using Plain = Unpacked<256, 16>;
+  using Fields = Indexed<32, 16>;
 
   Half d;
   std::array<uint8_t, 32> indices;
@@ -145,50 +158,47 @@ struct BlockIQ2_S {
   std::array<uint8_t, 8> indices_high;
   std::array<uint8_t, 8> scales;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-    take_odd_scales(scales, out.scales);
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const auto vector = [&](int i) {
-        return kCodebookIq2S[indices[4 * g + i] | ((indices_high[g] >> (2 * i)) & 3) << 8];
-      };
-      put_signed(kGeometry.zero, &out.codes[32 * g], vector,
-                 [&](int i) { return kSignMasks[signs[4 * g + i]]; });
+    out.marks = signs;
+    take_adjacent_nibbles(scales, out.halved_scales);
+#pragma GCC unroll 32
+    for (int i = 0; i < 32; ++i) {
+      out.indices[i] = indices[i] | ((indices_high[i / 4] >> (i % 4 * 2)) & 3) << 8;
     }
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ3_XXS {
   static constexpr WeightType kType = WeightType::IQ3_XXS;
   static constexpr std::string_view kName = "IQ3_XXS";
   static constexpr Geometry kGeometry = codebook_geometry(32, 62, 0.25F);
+  static constexpr const auto& kCodebook = kCodebookIq3Xxs;
+  static constexpr Marks kMarks = Marks::even_signs;
   using Plain = Unpacked<256, 8>;
+  using Fields = Indexed<64, 8>;
 
   Half d;
   std::array<uint8_t, 64> indices;
   std::array<SignsAndScale, 8> signs_and_scales;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const auto word = std::bit_cast<uint32_t>(signs_and_scales[g]);
-      const auto four = [&](int i) -> uint64_t { return kCodebookIq3Xxs[indices[8 * g + i]]; };
-      out.scales[g] = odd_scale(word >> 28);
-      put_signed(
-          kGeometry.zero, &out.codes[32 * g],
-          [&](int i) { return four(2 * i) | four(2 * i + 1) << 32; },
-          [&](int i) { return kEvenSignMasks[(word >> (7 * i)) & 127]; });
-    }
+    for (int i = 0; i < 64; ++i) out.indices[i] = indices[i];
+    for (int g = 0; g < 8; ++g) signs_and_scales[g].split(g, out);
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ3_S {
   static constexpr WeightType kType = WeightType::IQ3_S;
   static constexpr std::string_view kName = "IQ3_S";
   static constexpr Geometry kGeometry = codebook_geometry(32, 15, 1);
+  static constexpr const auto& kCodebook = kCodebookIq3S;
+  static constexpr Marks kMarks = Marks::signs;
   using Plain = Unpacked<256, 8>;
+  using Fields = Indexed<64, 8>;
 
   Half d;
   std::array<uint8_t, 64> indices;
@@ -196,52 +206,51 @@ struct BlockIQ3_S {
   std::array<uint8_t, 32> signs;
   std::array<uint8_t, 4> scales;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-    take_odd_scales(scales, out.scales);
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const auto four = [&](int i) -> uint64_t {
-        return kCodebookIq3S[indices[8 * g + i] | ((indices_high[g] >> i) & 1) << 8];
-      };
-      put_signed(
-          kGeometry.zero, &out.codes[32 * g],
-          [&](int i) { return four(2 * i) | four(2 * i + 1) << 32; },
-          [&](int i) { return kSignMasks[signs[4 * g + i]]; });
-    }
+    out.marks = signs;
+    take_adjacent_nibbles(scales, out.halved_scales);
+    std::array<uint8_t, 64> high;
+    for (int g = 0; g < 8; ++g) std::memcpy(&high[8 * g], &kBitsAsBytes[indices_high[g]], 8);
+    for (int i = 0; i < 64; ++i) out.indices[i] = indices[i] | high[i] << 8;
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ1_S {
   static constexpr WeightType kType = WeightType::IQ1_S;
   static constexpr std::string_view kName = "IQ1_S";
   static constexpr Geometry kGeometry = codebook_geometry(32, 9, 0.125F);
+  static constexpr const auto& kCodebook = kCodebookIq1;
+  static constexpr Marks kMarks = Marks::group_moves;
   using Plain = Unpacked<256, 8>;
+  using Fields = Indexed<32, 8>;
 
   Half d;
   std::array<uint8_t, 32> indices;
   /// Three more bits for each of four indices, three of scale, and the direction of the move.
   std::array<uint16_t, 8> groups;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d = d;
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const uint16_t word = groups[g];
-      out.scales[g] = odd_scale((word >> 12) & 7);
-      put_ternary(
-          &out.codes[32 * g],
-          [&](int i) { return indices[4 * g + i] | ((word >> (3 * i)) & 7) << 8; },
-          [&](int /*i*/) { return (word >> 15) != 0; });
+    for (int g = 0; g < 8; ++g) out.halved_scales[g] = (groups[g] >> 12) & 7;
+#pragma GCC unroll 32
+    for (int i = 0; i < 32; ++i) {
+      out.indices[i] = indices[i] | ((groups[i / 4] >> (i % 4 * 3)) & 7) << 8;
+      out.marks[i] = groups[i / 4] >> 15;
     }
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 struct BlockIQ1_M {
   static constexpr WeightType kType = WeightType::IQ1_M;
   static constexpr std::string_view kName = "IQ1_M";
   static constexpr Geometry kGeometry = codebook_geometry(16, 9, 0.125F);
+  static constexpr const auto& kCodebook = kCodebookIq1;
+  static constexpr Marks kMarks = Marks::moves;
   using Plain = Unpacked<256, 16>;
+  using Fields = Indexed<32, 16>;
 
   std::array<uint8_t, 32> indices;
   /// A nibble a vector: three more bits of its index, and the direction of the move.
@@ -249,20 +258,19 @@ struct BlockIQ1_M {
   /// Four scales of three bits, and a nibble of the block's `d`.
   std::array<uint16_t, 4> scales;
 
-  void unpack(Plain& __restrict out) const {
+  void split(Fields& __restrict out) const {
     out.d.bits = 0;
     for (int i = 0; i < 4; ++i) out.d.bits |= scales[i] >> 12 << (4 * i);
-#pragma GCC unroll 8
-    for (int g = 0; g < 8; ++g) {
-      const int two_scales = scales[g / 2] >> (g % 2 * 6);
-      out.scales[2 * g] = odd_scale(two_scales & 7);
-      out.scales[2 * g + 1] = odd_scale((two_scales >> 3) & 7);
-      const auto nibble = [&](int i) { return indices_high[2 * g + i / 2] >> (i % 2 * 4); };
-      put_ternary(
-          &out.codes[32 * g], [&](int i) { return indices[4 * g + i] | (nibble(i) & 7) << 8; },
-          [&](int i) { return (nibble(i) & 8) != 0; });
+#pragma GCC unroll 16
+    for (int g = 0; g < 16; ++g) out.halved_scales[g] = (scales[g / 4] >> (g % 4 * 3)) & 7;
+    std::array<uint8_t, 32> nibbles;
+    take_adjacent_nibbles(indices_high, nibbles);
+    for (int i = 0; i < 32; ++i) {
+      out.indices[i] = indices[i] | (nibbles[i] & 7) << 8;
+      out.marks[i] = nibbles[i] >> 3;
     }
   }
+  void unpack(Plain& out) const { unpack_indexed(*this, out); }
 };
 
 }  // namespace suri

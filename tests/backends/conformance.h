@@ -16,6 +16,8 @@ inline constexpr double kFloatError = 1e-5;
 inline constexpr double kByteInputError = 0.03;
 /// Inputs rounded to halves are off by 2^-11 at most, and so are weights.
 inline constexpr double kHalfInputError = 1e-3;
+/// Inputs rounded to BF16 are off by 2^-8 at most, and by a third of that on the whole.
+inline constexpr double kBrainInputError = 5e-3;
 /// A key or value that is an ulp off may round to the neighbouring half, or the neighbouring byte.
 inline constexpr double kCacheError = 1e-3;
 
@@ -24,6 +26,8 @@ struct Device {
   /// Null if the device is missing.
   std::unique_ptr<Backend> (*make)(int threads, bool deterministic);
   bool is_cpu = true;
+  /// Whether products with BF16 weights take their input as BF16 too.
+  bool rounds_to_brain_floats = false;
 };
 
 inline void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
@@ -89,6 +93,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
   }
 
   static double tolerance_for(const TypeInfo& type) {
+    if (type.type == WeightType::BF16 && GetParam().rounds_to_brain_floats) return kBrainInputError;
     return type.block_values > 1 ? kByteInputError : kFloatError;
   }
 

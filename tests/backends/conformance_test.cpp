@@ -3,7 +3,7 @@
 
 #include "backends/conformance.h"
 
-#include "backends/cpu/cpu.h"
+#include "backends/cpu_setups.h"
 #include "backends/cuda_setups.h"
 #include "backends/vulkan_setups.h"
 
@@ -429,12 +429,25 @@ std::unique_ptr<Backend> make_vulkan(int /*threads*/, bool deterministic) {
 }
 #endif
 
+/// Null if this processor lacks the instructions.
+template <size_t Set>
+std::unique_ptr<Backend> make_cpu(int threads, bool /*deterministic*/) {
+  const std::string name = kCpuKernels[Set];
+  if (!has_cpu_kernels(name)) return nullptr;
+  return make_cpu_backend({.threads = threads, .kernels = name, .mmap = name != "portable"});
+}
+
 constexpr std::array kDevices = {
-    Device{"cpu", [](int threads, bool) { return make_cpu_backend({.threads = threads}); }},
-    Device{"portable",
-           [](int threads, bool) {
-             return make_cpu_backend({.threads = threads, .kernels = "portable", .mmap = false});
-           }},
+    Device{"portable", make_cpu<0>},
+#if defined(__x86_64__)
+    Device{"cpu_avx2", make_cpu<1>},
+    Device{"cpu_avx_vnni", make_cpu<2>},
+    Device{"cpu_avx512", make_cpu<3>},
+    Device{.name = "cpu_avx512_bf16", .make = make_cpu<4>, .rounds_to_brain_floats = true},
+#elif defined(__aarch64__)
+    Device{"cpu_neon", make_cpu<1>},
+    Device{"cpu_i8mm", make_cpu<2>},
+#endif
 #ifdef SURI_WITH_VULKAN
     Device{"vulkan", make_vulkan<VulkanSetup::as_it_is>, false},
     Device{"vulkan_small", make_vulkan<VulkanSetup::small>, false},

@@ -5,50 +5,161 @@
 
 #include <gtest/gtest.h>
 
-#include "support/random_program.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu_setups.h"
+#include "backends/logit_digests.h"
+#include "base/error.h"
 
 namespace suri::testing {
 namespace {
 
-TEST(Cpu, UsesTheKernelsOfItsProcessor) {
-  const char* expected = std::getenv("SURI_EXPECTED_KERNELS");
-  const std::string name = make_cpu_backend({})->name();
-  if (expected != nullptr) {
-    EXPECT_EQ(name, std::string("cpu (") + expected + ")");
+TEST(Cpu, UsesTheFastestKernelsOrThoseThatAreNamed) {
+  const std::vector<std::string> names = cpu_kernel_names();
+  if (const char* expected = std::getenv("SURI_EXPECTED_KERNELS")) {
+    EXPECT_EQ(names.front(), expected);
   }
-  EXPECT_EQ(make_cpu_backend({.kernels = "portable"})->name(), "cpu (portable)");
+  EXPECT_EQ(names.back(), "portable");
+  EXPECT_EQ(make_cpu_backend({})->name(), "cpu (" + names.front() + ")");
+  for (const std::string& name : names) {
+    EXPECT_EQ(std::count(kCpuKernels.begin(), kCpuKernels.end(), name), 1) << "is not tested";
+    EXPECT_EQ(make_cpu_backend({.kernels = name})->name(), "cpu (" + name + ")");
+  }
+  EXPECT_EQ(make_cpu_backend({.kernels = "Port_able"})->name(), "cpu (portable)");
+  for (const std::string name : kCpuKernels) {
+    if (has_cpu_kernels(name)) continue;
+    EXPECT_THROW(make_cpu_backend({.kernels = name}), Error);
+  }
 }
 
-TEST(Cpu, EveryTileGivesARowTheSameBitsInEveryFormat) {
-  constexpr int kMostRows = 13;  // every first tile, alone and before others
-  constexpr size_t kOutputs = 17;
-  const auto backend = make_cpu_backend({});
+TEST(Cpu, RepackingTakesNoMoreMemoryThanTheFile) {
+  for (const std::string& name : cpu_kernel_names()) {
+    const cpu::Kernels& kernels = cpu::choose_kernels(name);
+    for (const TypeInfo& type : all_types()) {
+      EXPECT_EQ(kernels.matrix(type.type).strip_bytes(512), kernels.strip_rows * type.bytes(512))
+          << name << ", " << type.name;
+    }
+  }
+}
+
+TEST(Cpu, PortableMultiplyAddsRoundOnce) {
+  const auto check = [](float a, float b, float sum) {
+    const float wanted = std::fma(a, b, sum);
+    cpu::choose_kernels("portable").add_scaled(&sum, a, &b, 1);
+    ASSERT_EQ(sum, wanted) << a << " * " << b;
+  };
+  // These products are just under half an ulp of an odd sum, and a double rounds them up to a tie.
+  check(1 + 0x1p-23F, 0x1p-24F - 0x1p-47F, 1 + 0x1p-23F);
+  check(0x1p-75F + 0x1p-98F, 0x1p-75F - 0x1p-98F, 0x1p-130F + 0x1p-149F);
+  RandomProgram p;
+  for (int i = 0; i < 20'000; ++i) {
+    const auto any = [&](int least_exponent) {
+      return std::ldexp(static_cast<float>(p.between(-4099, 4099)), p.between(least_exponent, 0));
+    };
+    check(any(-90), any(-90), any(-149));
+  }
+}
+
+class CpuKernels : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    if (!has_cpu_kernels(GetParam())) GTEST_SKIP() << "this processor lacks " << GetParam();
+    backend_ = make_cpu_backend({.kernels = GetParam()});
+  }
+
+  static bool rounds_input(WeightType type) {
+    return type == WeightType::BF16 && std::string_view(GetParam()).ends_with("BF16");
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Backend> portable_ = make_cpu_backend({.kernels = "portable"});
+};
+
+TEST_P(CpuKernels, EveryTileGivesARowThePortableBitsInEveryFormat) {
+  constexpr int kMostRows = 15;  // every tile, alone and before others
+  constexpr size_t kOutputs = 37;
   for (const TypeInfo& type : all_types()) {
     RandomProgram p;
-    const int columns = round_up(300, type.block_values);  // ends inside a panel where it can
+    const int columns = round_up(301, type.block_values);  // ends inside a panel where it can
     const Linear op{p.value(columns),
                     {{{p.weight(type.type, kOutputs, columns)}, p.value(kOutputs)}}};
     p.add(op);
     p.program.hidden = op.parts[0].out;
-    const auto segment = backend->compile(p.program, whole(p.program), {.rows = kMostRows}, {});
+    const auto compile = [&](Backend& backend) {
+      return backend.compile(p.program, whole(p.program), {.rows = kMostRows}, {});
+    };
+    const auto tested = compile(*backend_);
+    const auto standard = compile(rounds_input(type.type) ? *backend_ : *portable_);
     const Floats inputs = p.normal(size_t{kMostRows} * columns);
-    const auto multiply = [&](size_t first, size_t rows) {
+    const auto multiply = [&](Segment& segment, size_t first, size_t rows) {
       Batch batch;
       batch.add(std::vector<Token>(rows), 0, {});
-      segment->write(op.in, std::span(inputs).subspan(first * columns, rows * columns));
-      segment->run(batch, {});
+      segment.write(op.in, std::span(inputs).subspan(first * columns, rows * columns));
+      segment.run(batch, {});
       Floats outputs(rows * kOutputs);
-      segment->read(op.parts[0].out, 0, outputs);
+      segment.read(op.parts[0].out, 0, outputs);
       return outputs;
     };
     Floats alone;
     for (int rows = 1; rows <= kMostRows; ++rows) {
-      const Floats last = multiply(rows - 1, 1);
+      const Floats last = multiply(*standard, rows - 1, 1);
       alone.insert(alone.end(), last.begin(), last.end());
-      EXPECT_TRUE(multiply(0, rows) == alone) << type.name << ", " << rows << " rows";
+      EXPECT_TRUE(multiply(*tested, 0, rows) == alone) << type.name << ", " << rows << " rows";
     }
   }
 }
+
+TEST_P(CpuKernels, StripsHoldEveryByteThatAFileCan) {
+  const cpu::Kernels& kernels = cpu::choose_kernels(GetParam());
+  constexpr int kColumns = 1024;
+  RandomProgram p;
+  for (const TypeInfo& type : all_types()) {
+    const cpu::MatrixKernels matrix = kernels.matrix(type.type);
+    std::vector<std::byte> rows(kernels.strip_rows * type.bytes(kColumns));
+    for (std::byte& byte : rows) byte = static_cast<std::byte>(p.random());
+    std::vector<std::byte> strip(matrix.strip_bytes(kColumns));
+    matrix.pack(rows.data(), kernels.strip_rows, kColumns, strip.data());
+    for (int row = 0; row < kernels.strip_rows; ++row) {
+      Floats wanted(kColumns);
+      Floats got(kColumns);
+      dequantize(type.type, &rows[row * type.bytes(kColumns)], wanted);
+      matrix.read_row(strip.data(), kColumns, row, got.data());
+      const auto same = [](float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+      ASSERT_TRUE(std::equal(got.begin(), got.end(), wanted.begin(), same)) << type.name;
+    }
+  }
+}
+
+TEST_P(CpuKernels, EverySmallFloatIsMultipliedAsItself) {
+  std::array<uint8_t, 256> all{};
+  std::iota(all.begin(), all.end(), 0);
+  RandomProgram p;
+  p.program.weights.push_back(
+      {WeightType::F8_E4M3, 1, 256, 1, reinterpret_cast<const std::byte*>(all.data())});
+  const Linear op{p.value(1), {{{0}, p.value(256)}}};
+  p.add(op);
+  p.program.hidden = op.parts[0].out;
+  const auto segment = backend_->compile(p.program, whole(p.program), {.rows = 1}, {});
+  Batch batch;
+  batch.add(std::vector<Token>(1), 0, {});
+  segment->write(op.in, Floats{1});
+  segment->run(batch, {});
+  Floats got(256);
+  segment->read(op.parts[0].out, 0, got);
+  for (const uint8_t bits : all) {
+    const Float8 weight{bits};
+    EXPECT_TRUE(weight.is_nan() ? std::isnan(got[bits]) : got[bits] == weight.value()) << +bits;
+  }
+}
+
+TEST_P(CpuKernels, ModelsGiveThePortableLogits) {
+  EXPECT_EQ(logit_digests(*backend_), logit_digests(*portable_));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, ::testing::ValuesIn(kCpuKernels), [](const auto& set) {
+  std::string name = set.param;
+  std::replace(name.begin(), name.end(), '-', '_');
+  return name;
+});
 
 TEST(Cpu, WeightsLeftInTheFileSaveMemoryAndChangeNoBit) {
   const auto backend = make_cpu_backend({.threads = 2});

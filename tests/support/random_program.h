@@ -34,9 +34,16 @@ class RandomProgram {
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random); }
 
   Floats normal(size_t count, float deviation = 1, float mean = 0) {
-    std::normal_distribution<float> distribution(mean, deviation);
+    // The sum of twelve uniform numbers needs no logarithm, so it is the same on every processor.
     Floats values(count);
-    for (float& value : values) value = distribution(random);
+    for (float& value : values) {
+      int sum = 0;
+      for (int i = 0; i < 6; ++i) {
+        const auto two = static_cast<uint32_t>(random());
+        sum += static_cast<int>((two & 0xFFFF) + (two >> 16)) - 0xFFFF;
+      }
+      value = mean + deviation * static_cast<float>(sum) / 0x10000;
+    }
     return values;
   }
 
@@ -87,8 +94,8 @@ class RandomProgram {
   }
 
   RotationId rotation(Rotation::Pairing pairing, int pairs, float scale = 1) {
-    Floats frequencies(pairs);
-    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(0.7F, static_cast<float>(i));
+    Floats frequencies(pairs, 1);
+    for (int i = 1; i < pairs; ++i) frequencies[i] = 0.7F * frequencies[i - 1];
     program.rotations.push_back({pairing, frequencies, scale});
     return static_cast<RotationId>(program.rotations.size()) - 1;
   }

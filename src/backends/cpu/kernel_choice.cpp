@@ -12,8 +12,11 @@ namespace {
 
 /// The fastest first.
 std::vector<const Kernels*> usable_kernels() {
-  std::vector usable = {avx2_kernels(), neon_kernels(), portable_kernels()};
-  std::erase(usable, nullptr);
+  std::vector<const Kernels*> usable;
+  for (const auto& sets :
+       {avx512_kernels(), avx_vnni_kernels(), avx2_kernels(), neon_kernels(), portable_kernels()}) {
+    usable.insert(usable.end(), sets.begin(), sets.end());
+  }
   return usable;
 }
 

@@ -3,13 +3,14 @@
 // The CPU's inner loops, as a table of functions. They are written once, in `kernels/`, over a few
 // vector primitives, and compiled once for each instruction set.
 //
-// Every kernel gives a row the same bits whatever other rows it is given, and whichever thread
-// calls it. See "The same answer" in docs/architecture.md.
+// Every kernel gives a row the same bits whatever other rows it is given, whichever thread calls
+// it, and on every instruction set. See "The same answer" in docs/architecture.md.
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "program/batch.h"
 #include "program/operations.h"
@@ -35,7 +36,8 @@ struct MatrixKernels {
   size_t (*input_bytes)(int columns);
   /// Quantizes or copies the input of one of `tokens` tokens into their shared buffer.
   void (*prepare)(const float* x, int columns, int token, int tokens, std::byte* inputs);
-  /// sums[token][row] = the product of the strip's row and the token's input.
+  /// sums[token][row] = the product of the strip's row and the token's input. `sums` starts on a
+  /// cache line.
   void (*multiply)(const std::byte* strip, int columns, const std::byte* inputs, int tokens,
                    float* sums);
 };
@@ -111,12 +113,22 @@ struct Kernels {
   void (*attend)(const SpanQueries& queries, const SpanPages& pages, float* partials);
   /// Adds to each of `count` partials the one from the span to its right.
   void (*merge)(float* partials, const float* later, int count, int head_size);
+
+  /// A set that differs from this one only in its products with weights.
+  constexpr Kernels with(const char* other_name, MatrixKernels (*other_matrix)(WeightType)) const {
+    Kernels other = *this;
+    other.name = other_name;
+    other.matrix = other_matrix;
+    return other;
+  }
 };
 
-// Each of these gives null where the processor lacks the instructions.
-const Kernels* avx2_kernels();
-const Kernels* neon_kernels();
-const Kernels* portable_kernels();
+// Each of these gives its sets that this processor can run, the fastest first.
+std::vector<const Kernels*> avx512_kernels();
+std::vector<const Kernels*> avx_vnni_kernels();
+std::vector<const Kernels*> avx2_kernels();
+std::vector<const Kernels*> neon_kernels();
+std::vector<const Kernels*> portable_kernels();
 
 /// The set with this name, in any letter case, or for no name the fastest. Throws if this processor
 /// has none such.

@@ -31,7 +31,7 @@ SURI_INLINE void weigh(float* scores, int begin, int end, Visible visible, float
 }
 
 inline void attend(const SpanQueries& span, const SpanPages& pages, float* partials) {
-  constexpr size_t kScoreStride = kSpanTokens + kStripRows;
+  constexpr size_t kScoreStride = kSpanTokens + kCacheLineFloats;
   const size_t head_size = span.head_size;
   const size_t padded = padded_width(span.head_size);
   const size_t stride = partial_floats(span.head_size);

@@ -5,35 +5,25 @@
 #include <cpuid.h>
 #include <immintrin.h>
 
-#if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
-#else
-#pragma GCC push_options
-#pragma GCC target("avx2,fma,f16c")
-#endif
-
+SURI_PUSH_TARGET("avx2,fma,f16c")
 #include "backends/cpu/kernels/primitives_avx2.h"
 // The primitives come first.
 #include "backends/cpu/kernels/byte_pairs.h"
 #include "backends/cpu/kernels/table.h"
+SURI_POP_TARGET
 
-#if defined(__clang__)
-#pragma clang attribute pop
-#else
-#pragma GCC pop_options
-#endif
-
-const suri::cpu::Kernels* suri::cpu::avx2_kernels() {
+std::vector<const suri::cpu::Kernels*> suri::cpu::avx2_kernels() {
   // Clang's __builtin_cpu_supports does not know F16C.
-  std::array<unsigned, 4> features{};
-  __cpuid(1, features[0], features[1], features[2], features[3]);
-  const bool has_f16c = (features[2] & bit_F16C) != 0;
-  const bool usable = has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  return usable ? &avx2::kKernels : nullptr;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  if ((ecx & bit_F16C) == 0 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+    return {};
+  }
+  return {&avx2::kKernels};
 }
 
 #else
 
-const suri::cpu::Kernels* suri::cpu::avx2_kernels() { return nullptr; }
+std::vector<const suri::cpu::Kernels*> suri::cpu::avx2_kernels() { return {}; }
 
 #endif

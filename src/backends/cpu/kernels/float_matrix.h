@@ -22,6 +22,16 @@ struct FloatProduct {
   bool fresh = true;
 };
 
+/// How one column of a part is loaded, and its products with an input are added.
+template <class Element>
+struct Column {
+  SURI_INLINE static Floats weights(const Element* from) { return load_floats(from); }
+
+  SURI_INLINE static Floats add(Floats sums, Floats weights, const float* input) {
+    return multiply_add(weights, splat(*input), sums);
+  }
+};
+
 template <int Tokens, class Element>
 [[gnu::noinline]] void multiply_float_tile(const FloatProduct<Element>& p, int first_token) {
   const float* inputs = p.inputs + first_token * p.input_stride;
@@ -37,12 +47,12 @@ template <int Tokens, class Element>
     std::array<Floats, kParts> weights;
     SURI_UNROLL
     for (int part = 0; part < kParts; ++part) {
-      weights[part] = load_floats(p.strip + column * kStripRows + part * kLanes);
+      weights[part] = Column<Element>::weights(p.strip + column * kStripRows + part * kLanes);
     }
     SURI_UNROLL
     for (int i = 0; i < Tokens * kParts; ++i) {
-      const Floats x = splat(inputs[i / kParts * p.input_stride + column]);
-      totals[i] = multiply_add(weights[i % kParts], x, totals[i]);
+      totals[i] = Column<Element>::add(totals[i], weights[i % kParts],
+                                       &inputs[i / kParts * p.input_stride + column]);
       pin(totals[i]);
     }
   };
@@ -65,33 +75,67 @@ SURI_INLINE void multiply_floats(const FloatProduct<Element>& product, int token
   if constexpr (Tile > 1) multiply_floats<Tile - 1>(product, tokens, first);
 }
 
-template <class Element>
-struct FloatMatrix {
-  static size_t strip_bytes(int columns) { return sizeof(Element) * kStripRows * columns; }
+/// A strip in which each row has `Run` columns together. Missing rows and columns are zeros.
+template <class Element, int Run = 1>
+struct FloatLayout {
+  static size_t strip_bytes(int columns) {
+    return sizeof(Element) * kStripRows * round_up(columns, Run);
+  }
 
   static void pack(const std::byte* rows, int row_count, int columns, std::byte* strip) {
     auto* out = reinterpret_cast<Element*>(strip);
-    if (row_count < kStripRows) std::memset(strip, 0, strip_bytes(columns));
+    if (row_count < kStripRows || columns % Run != 0) std::memset(strip, 0, strip_bytes(columns));
     constexpr int kColumnsAtOnce = 64;  // what is written stays in the first-level cache
-    for (int first = 0; first < columns; first += kColumnsAtOnce) {
-      const int last = std::min(columns, first + kColumnsAtOnce);
+    for (size_t first = 0; first < static_cast<size_t>(columns); first += kColumnsAtOnce) {
+      const size_t last = std::min<size_t>(columns, first + kColumnsAtOnce);
       for (int64_t row = 0; row < row_count; ++row) {
-        for (int64_t column = first; column < last; ++column) {
-          out[column * kStripRows + row] = read_unaligned<Element>(rows, row * columns + column);
+        const std::byte* from = rows + sizeof(Element) * row * columns;
+        size_t column = first;
+        for (; column + Run <= last; column += Run) {
+          std::memcpy(&out[column * kStripRows + row * Run], from + sizeof(Element) * column,
+                      sizeof(Element) * Run);
+        }
+        for (; column < last; ++column) {
+          out[place(row, column)] = read_unaligned<Element>(from, column);
         }
       }
     }
   }
 
   static void read_row(const std::byte* strip, int columns, int row, float* values) {
-    const auto* part = reinterpret_cast<const Element*>(strip) + row / kLanes * kLanes;
-    for (int64_t column = 0; column < columns; ++column) {
-      values[column] = load_floats(part + column * kStripRows)[row % kLanes];
+    for (int column = 0; column < columns; ++column) {
+      const auto element = read_unaligned<Element>(strip, place(row, column));
+      if constexpr (std::is_same_v<Element, float>) {
+        values[column] = element;
+      } else {
+        values[column] = element.value();
+      }
     }
   }
 
-  /// The padding keeps the rows of a tile out of each other's cache sets.
-  static size_t input_stride(int columns) { return padded_width(columns) + kStripRows; }
+ private:
+  static size_t place(size_t row, size_t column) {
+    return (column / Run * kStripRows + row) * Run + column % Run;
+  }
+};
+
+/// In floats. The padding keeps the rows of a tile out of each other's cache sets.
+inline size_t input_stride(int columns) { return padded_width(columns) + kCacheLineFloats; }
+
+inline constexpr size_t kFloatPrefetchBytes = 128 * kStripRows;
+
+template <class Element>
+SURI_INLINE void multiply_strip(const std::byte* strip, int columns, const std::byte* inputs,
+                                int tokens, float* sums) {
+  multiply_floats(
+      FloatProduct<Element>{reinterpret_cast<const Element*>(strip), columns,
+                            strip + kFloatPrefetchBytes, reinterpret_cast<const float*>(inputs),
+                            input_stride(columns), sums, kStripRows},
+      tokens);
+}
+
+template <class Element>
+struct FloatMatrix {
   static size_t input_bytes(int columns) { return sizeof(float) * input_stride(columns); }
 
   static void prepare(const float* x, int columns, int token, int /*tokens*/, std::byte* inputs) {
@@ -100,12 +144,7 @@ struct FloatMatrix {
 
   static void multiply(const std::byte* strip, int columns, const std::byte* inputs, int tokens,
                        float* sums) {
-    constexpr size_t kPrefetchDistance = 2048;
-    multiply_floats(
-        FloatProduct<Element>{reinterpret_cast<const Element*>(strip), columns,
-                              strip + kPrefetchDistance, reinterpret_cast<const float*>(inputs),
-                              input_stride(columns), sums, kStripRows},
-        tokens);
+    multiply_strip<Element>(strip, columns, inputs, tokens, sums);
   }
 };
 

@@ -16,6 +16,12 @@ SURI_INLINE Floats load_floats(const PowerOfTwo* from) {
   constexpr int32_t kSmallest = 0x00400000;  // 2^-127 is subnormal
   return as<Floats>(Larger()(widen(&from->bits) << 23, Ints{} + kSmallest));
 }
+/// Only for scales, which are neither negative nor NaN.
+SURI_INLINE Floats load_floats(const Float8* from) {
+  const auto if_normal = as<Floats>((widen(&from->bits) << 20) + ((127 - 7) << 23));
+  const Floats if_subnormal = if_normal + if_normal - 0x1p-6F;
+  return if_subnormal < if_normal ? if_subnormal : if_normal;
+}
 
 SURI_INLINE Floats absolute(Floats x) { return as<Floats>(as<Ints>(x) & 0x7FFFFFFF); }
 

@@ -3,4 +3,6 @@
 #include "backends/cpu/kernels/byte_pairs.h"
 #include "backends/cpu/kernels/table.h"
 
-const suri::cpu::Kernels* suri::cpu::portable_kernels() { return &portable::kKernels; }
+std::vector<const suri::cpu::Kernels*> suri::cpu::portable_kernels() {
+  return {&portable::kKernels};
+}

@@ -1,17 +1,21 @@
 #pragma once
 
-// The primitives of primitives_portable.h, with AVX2, FMA and F16C.
+// The primitives of primitives_portable.h, with AVX2, FMA and F16C. With SURI_AVX_VNNI defined, the
+// products of bytes are those of AVX-VNNI.
 
 #include <immintrin.h>
 
+#if defined(SURI_AVX_VNNI)
+#define SURI_ISA avx_vnni
+#else
 #define SURI_ISA avx2
+#endif
 #define SURI_VECTOR_BYTES 32
 #include "backends/cpu/kernels/vectors.h"
 
 namespace suri::cpu::SURI_ISA {
 
-inline constexpr const char* kName = "AVX2";
-inline constexpr int kIntegerTile = 4;
+inline constexpr int kRegisters = 16;
 inline constexpr int kFloatTile = 6;
 
 template <class Vector>
@@ -23,13 +27,38 @@ SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fm
 
 SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
+#if defined(SURI_AVX_VNNI)
+
+inline constexpr const char* kName = "AVX-VNNI";
+/// Twelve sums hide the instruction's latency of five cycles.
+inline constexpr int kIntegerTile = 6;
+inline constexpr bool kUnpacksInTiles = false;
+inline constexpr bool kUnsignedWeights = true;
+
+SURI_INLINE Ints add_quads(Ints sums, Bytes weights, const int8_t* levels, int step) {
+  return as<Ints>(_mm256_dpbusd_avx_epi32(as<__m256i>(sums), as<__m256i>(weights),
+                                          splat_word<__m256i>(levels + 4 * step)));
+}
+
+SURI_INLINE Ints add_pairs(Ints sums, Shorts a, Shorts b) {
+  return as<Ints>(_mm256_dpwssd_avx_epi32(as<__m256i>(sums), as<__m256i>(a), as<__m256i>(b)));
+}
+
+#else
+
+inline constexpr const char* kName = "AVX2";
+inline constexpr int kIntegerTile = 4;
+inline constexpr bool kUnpacksInTiles = true;
+
 SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
   return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b)));
 }
 
-SURI_INLINE Ints dot_pairs(Shorts a, Shorts b) {
-  return as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+SURI_INLINE Ints add_pairs(Ints sums, Shorts a, Shorts b) {
+  return sums + as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
 }
+
+#endif
 
 SURI_INLINE Bytes with_sign(Bytes x, Bytes sign) {
   return as<Bytes>(_mm256_sign_epi8(as<__m256i>(x), as<__m256i>(sign)));
@@ -37,26 +66,43 @@ SURI_INLINE Bytes with_sign(Bytes x, Bytes sign) {
 
 SURI_INLINE Bytes magnitude(Bytes x) { return as<Bytes>(_mm256_abs_epi8(as<__m256i>(x))); }
 
+SURI_INLINE Bytes negate_where(Bytes x, Bytes marks, int bit) {
+  return with_sign(x, as<Bytes>(as<Shorts>(marks) << (7 - bit)) | 1);
+}
+
 SURI_INLINE Bytes look_up(Bytes table, Bytes indices) {
   return as<Bytes>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices)));
 }
 
+/// Broadcasts and blends, which are quicker than inserts or the gather instruction on most cores.
+template <class Entry, int First = 0, int Count = sizeof(Bytes) / sizeof(Entry), class EntryOf>
+SURI_INLINE Bytes gather(const EntryOf& entry_of) {
+  if constexpr (Count == 1) {
+    auto all = as<Bytes>(VectorOf<Entry>{} + entry_of(First));
+    pin(all);
+    return all;
+  } else {
+    constexpr int kHalf = Count / 2;
+    constexpr int kWords = sizeof(Entry) / 4;
+    constexpr int kSecondHalf = ((1 << (kHalf * kWords)) - 1) << ((First + kHalf) * kWords);
+    const auto first = as<__m256i>(gather<Entry, First, kHalf>(entry_of));
+    const auto second = as<__m256i>(gather<Entry, First + kHalf, kHalf>(entry_of));
+    return as<Bytes>(_mm256_blend_epi32(first, second, kSecondHalf));
+  }
+}
+
 SURI_INLINE Shorts pick_bytes(Bytes x, int first, int second) {
-  constexpr int32_t kLane = 0x00040004;
-  constexpr Ints kLaneStarts = {0, kLane, 2 * kLane, 3 * kLane, 0, kLane, 2 * kLane, 3 * kLane};
-  // An index with its top bit set gives zero.
-  const auto picks = static_cast<int32_t>(0x80008000U | first | second << 16);
-  return as<Shorts>(look_up(x, as<Bytes>(kLaneStarts + picks)));
+  return as<Shorts>(look_up(x, byte_picks(first, second)));
 }
 
 SURI_INLINE Ints round_to_ints(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
 
-SURI_INLINE Bytes narrow(const std::array<Ints, 4>& ints) {
+SURI_INLINE void store_bytes(int8_t* to, const std::array<Ints, 4>& ints) {
   const __m256i low = _mm256_packs_epi32(as<__m256i>(ints[0]), as<__m256i>(ints[1]));
   const __m256i high = _mm256_packs_epi32(as<__m256i>(ints[2]), as<__m256i>(ints[3]));
   // Packing works within each 128 bits, which leaves the words interleaved.
   const auto words = as<Ints>(_mm256_packs_epi16(low, high));
-  return as<Bytes>(__builtin_shufflevector(words, words, 0, 4, 1, 5, 2, 6, 3, 7));
+  store(to, __builtin_shufflevector(words, words, 0, 4, 1, 5, 2, 6, 3, 7));
 }
 
 SURI_INLINE Ints widen(const int8_t* from) {

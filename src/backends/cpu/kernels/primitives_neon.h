@@ -11,7 +11,9 @@
 namespace suri::cpu::SURI_ISA {
 
 inline constexpr const char* kName = "NEON";
+inline constexpr int kRegisters = 32;
 inline constexpr int kIntegerTile = 4;
+inline constexpr bool kUnpacksInTiles = true;
 inline constexpr int kFloatTile = 6;
 
 template <class Vector>
@@ -23,10 +25,12 @@ SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32
 
 SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return a > b ? a : b; }
 
-/// Adds to each int the products of its lane's four signed bytes with those in lane `lane` of `b`.
-SURI_INLINE Ints add_quads(Ints sums, Bytes a, Bytes b, int lane) {
-  const auto x = as<int8x16_t>(a);
-  const auto y = as<int8x16_t>(b);
+inline constexpr bool kUnsignedWeights = false;
+
+SURI_INLINE Ints add_quads(Ints sums, Bytes weights, const int8_t* levels, int step) {
+  const auto x = as<int8x16_t>(weights);
+  const auto y = load<int8x16_t>(levels + step / kLanes * sizeof(Bytes));
+  const int lane = step % kLanes;
   // The lane is part of the instruction. Inlining makes it a constant.
   if (lane == 0) return vdotq_laneq_s32(sums, x, y, 0);
   if (lane == 1) return vdotq_laneq_s32(sums, x, y, 1);
@@ -34,33 +38,39 @@ SURI_INLINE Ints add_quads(Ints sums, Bytes a, Bytes b, int lane) {
   return vdotq_laneq_s32(sums, x, y, 3);
 }
 
-SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
-  const auto low = as<Shorts>(as<SignedShorts>(as<Shorts>(b) << 8) >> 8);
-  const auto high = as<Shorts>(as<SignedShorts>(b) >> 8);
-  return vmlaq_u16((as<Shorts>(a) & 0xFF) * low, as<Shorts>(a) >> 8, high);
-}
-
-SURI_INLINE Ints dot_pairs(Shorts a, Shorts b) {
+SURI_INLINE Ints add_pairs(Ints sums, Shorts a, Shorts b) {
   const auto x = as<int16x8_t>(a);
   const auto y = as<int16x8_t>(b);
-  return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+  return sums + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+SURI_INLINE Bytes negate_where(Bytes x, Bytes marks, int bit) {
+  return vbslq_u8(vtstq_u8(marks, vdupq_n_u8(1 << bit)), -x, x);
 }
 
 SURI_INLINE Bytes look_up(Bytes table, Bytes indices) { return vqtbl1q_u8(table, indices); }
 
+template <class Entry, class EntryOf>
+SURI_INLINE Bytes gather(const EntryOf& entry_of) {
+  VectorOf<Entry> entries{};
+  SURI_UNROLL
+  for (int i = 0; i < int{sizeof(Bytes) / sizeof(Entry)}; ++i) entries[i] = entry_of(i);
+  return as<Bytes>(entries);
+}
+
 SURI_INLINE Shorts pick_bytes(Bytes x, int first, int second) {
-  constexpr int32_t kLane = 0x00040004;
-  // An index beyond the vector gives zero.
-  const auto picks = static_cast<int32_t>(0x80008000U | first | second << 16);
-  return as<Shorts>(look_up(x, as<Bytes>(Ints{0, kLane, 2 * kLane, 3 * kLane} + picks)));
+  return as<Shorts>(look_up(x, byte_picks(first, second)));
 }
 
 SURI_INLINE Ints round_to_ints(Floats x) { return vcvtnq_s32_f32(x); }
 
-SURI_INLINE Bytes narrow(const std::array<Ints, 4>& ints) {
-  const int16x8_t low = vuzp1q_s16(as<int16x8_t>(ints[0]), as<int16x8_t>(ints[1]));
-  const int16x8_t high = vuzp1q_s16(as<int16x8_t>(ints[2]), as<int16x8_t>(ints[3]));
-  return vuzp1q_u8(as<Bytes>(low), as<Bytes>(high));
+SURI_INLINE void store_bytes(int8_t* to, const std::array<Ints, 8>& ints) {
+  SURI_UNROLL
+  for (int i = 0; i < 8; i += 4) {
+    const int16x8_t low = vuzp1q_s16(as<int16x8_t>(ints[i]), as<int16x8_t>(ints[i + 1]));
+    const int16x8_t high = vuzp1q_s16(as<int16x8_t>(ints[i + 2]), as<int16x8_t>(ints[i + 3]));
+    store(to + i * kLanes, vuzp1q_u8(as<Bytes>(low), as<Bytes>(high)));
+  }
 }
 
 SURI_INLINE Ints widen(const int8_t* from) {

@@ -9,16 +9,43 @@
 namespace suri::cpu::SURI_ISA {
 
 inline constexpr const char* kName = "portable";
+inline constexpr int kRegisters = 16;
 /// The tokens that share one pass over a strip, as the registers allow.
 inline constexpr int kIntegerTile = 1;
 inline constexpr int kFloatTile = 2;
+/// Whether a tile of several tokens has registers and time to spare for unpacking its weights.
+inline constexpr bool kUnpacksInTiles = false;
 
 /// Stops the compiler from reordering the sum that `x` holds, which would spill registers.
 template <class Vector>
 SURI_INLINE void pin(Vector& /*x*/) {}
 
-/// a * b + c, fused where that is the faster.
-SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+SURI_INLINE Floats fuse_each(Floats a, Floats b, Floats c) {
+  return Floats{std::fma(a[0], b[0], c[0]), std::fma(a[1], b[1], c[1]), std::fma(a[2], b[2], c[2]),
+                std::fma(a[3], b[3], c[3])};
+}
+
+/// a * b + c, rounded once.
+SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__aarch64__) || defined(__FMA__)
+  return fuse_each(a, b, c);
+#else
+  // Without the instruction, `std::fma` is very slow. The product of floats is exact in a double,
+  // and rounding the sum twice does harm only if it first lands halfway between two floats.
+  using Doubles = double __attribute__((vector_size(2 * sizeof(Floats))));
+  const auto doubles = [](Floats x) { return __builtin_convertvector(x, Doubles); };
+  const Doubles sums = doubles(a) * doubles(b) + doubles(c);
+  const auto rounded = __builtin_convertvector(sums, Floats);
+  const auto words = as<std::array<Ints, 2> >(sums);
+  const Ints lost = __builtin_shufflevector(words[0], words[1], 0, 2, 4, 6) & 0x1FFFFFFF;
+  // A subnormal float has its halfway points elsewhere.
+  const Ints size = as<Ints>(rounded) & 0x7FFFFFFF;
+  const auto doubts = as<Longs>((lost == 0x10000000) | ((size > 0) & (size <= 0x00800000)));
+  if ((doubts[0] | doubts[1]) != 0) [[unlikely]]
+    return fuse_each(a, b, c);
+  return rounded;
+#endif
+}
 
 /// `b` if either is NaN.
 SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return a > b ? a : b; }
@@ -31,9 +58,9 @@ SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
   return (as<Shorts>(a) & 0xFF) * low + (as<Shorts>(a) >> 8) * high;
 }
 
-/// Each int is the sum of two neighbouring products of signed shorts.
-SURI_INLINE Ints dot_pairs(Shorts a, Shorts b) {
-  return (as<Ints>(a) << 16 >> 16) * (as<Ints>(b) << 16 >> 16) +
+/// Adds to each int two neighbouring products of signed shorts.
+SURI_INLINE Ints add_pairs(Ints sums, Shorts a, Shorts b) {
+  return sums + (as<Ints>(a) << 16 >> 16) * (as<Ints>(b) << 16 >> 16) +
          (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
 }
 
@@ -45,11 +72,25 @@ SURI_INLINE Bytes with_sign(Bytes x, Bytes sign) {
 
 SURI_INLINE Bytes magnitude(Bytes x) { return with_sign(x, x); }
 
+/// `x`, negated where `marks` has bit `bit` set.
+SURI_INLINE Bytes negate_where(Bytes x, Bytes marks, int bit) {
+  return with_sign(x, as<Bytes>(as<Shorts>(marks) << (7 - bit)));
+}
+
 /// table[index], for indices below 16. `table` repeats every 16 bytes.
 SURI_INLINE Bytes look_up(Bytes table, Bytes indices) {
   Bytes found;
   for (size_t i = 0; i < sizeof found; ++i) found[i] = table[indices[i]];
   return found;
+}
+
+/// `entry_of(0)`, `entry_of(1)` and so on, which have four or eight bytes each.
+template <class Entry, class EntryOf>
+SURI_INLINE Bytes gather(const EntryOf& entry_of) {
+  VectorOf<Entry> entries{};
+  SURI_UNROLL
+  for (int i = 0; i < int{sizeof(Bytes) / sizeof(Entry)}; ++i) entries[i] = entry_of(i);
+  return as<Bytes>(entries);
 }
 
 /// In each lane, byte `first` of the lane and byte `second`, as two shorts.
@@ -64,12 +105,9 @@ SURI_INLINE Ints round_to_ints(Floats x) {
   return (as<Ints>(x + kShifter) & 0x7FFFFF) - 0x400000;
 }
 
-/// Four vectors of ints that fit in signed bytes, in order.
-SURI_INLINE Bytes narrow(const std::array<Ints, 4>& ints) {
-  Bytes bytes;
-  for (int i = 0; i < 4 * kLanes; ++i)
-    bytes[i] = static_cast<uint8_t>(ints[i / kLanes][i % kLanes]);
-  return bytes;
+/// 32 ints that fit in signed bytes.
+SURI_INLINE void store_bytes(int8_t* to, const std::array<Ints, 8>& ints) {
+  for (int i = 0; i < 8 * kLanes; ++i) to[i] = static_cast<int8_t>(ints[i / kLanes][i % kLanes]);
 }
 
 template <class Narrow>
@@ -77,10 +115,13 @@ SURI_INLINE Ints widen(const Narrow* from) {
   return Ints{from[0], from[1], from[2], from[3]};
 }
 
+/// As `Half::value`.
 SURI_INLINE Floats load_floats(const Half* from) {
-  Floats floats;
-  for (int i = 0; i < kLanes; ++i) floats[i] = from[i].value();
-  return floats;
+  using Halves = uint16_t __attribute__((vector_size(sizeof(Half) * kLanes)));
+  const auto bits = __builtin_convertvector(load<Halves>(from), Ints);
+  const Ints shifted = (bits & 0x7FFF) << 13;
+  const Ints special = (shifted >= 0x0F800000) & 0x7F800000;
+  return as<Floats>(as<Ints>(as<Floats>(shifted) * 0x1p112F) | special | (bits & 0x8000) << 16);
 }
 
 SURI_INLINE void store_halves(Half* to, Floats x) {

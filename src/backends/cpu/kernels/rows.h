@@ -30,18 +30,16 @@ inline void normalize(const Normalizer& norm, const float* in, const float* resi
   const auto width = static_cast<int>(norm.gain.size());
   float mean = 0;
   if (norm.kind == Normalizer::Kind::layer) {
-    Floats sums{};
-    for_vectors(width,
-                [&](int i, int lanes) SURI_INLINE_LAMBDA { sums += load_some(in + i, lanes); });
-    mean = reduce(sums, Add()) / static_cast<float>(width);
+    const float total = ordered_sum(width, [&](Floats sum, int i, int lanes) SURI_INLINE_LAMBDA {
+      return sum + load_some(in + i, lanes);
+    });
+    mean = total / static_cast<float>(width);
   }
-  Floats squares{};
-  for_vectors(width, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+  const float squares = ordered_sum(width, [&](Floats sum, int i, int lanes) SURI_INLINE_LAMBDA {
     const Floats x = load_some(in + i, lanes, mean) - mean;
-    squares = multiply_add(x, x, squares);
+    return multiply_add(x, x, sum);
   });
-  const float inverse =
-      1 / std::sqrt(reduce(squares, Add()) / static_cast<float>(width) + norm.epsilon);
+  const float inverse = 1 / std::sqrt(squares / static_cast<float>(width) + norm.epsilon);
   const float* gain = norm.gain.data();
   const float* bias = norm.bias.empty() ? nullptr : norm.bias.data();
   for_vectors(width, [&](int i, int lanes) SURI_INLINE_LAMBDA {
@@ -71,18 +69,19 @@ SURI_INLINE Exponentials exponentiate(float* scores, int count) {
     maxima = larger_or_second(load_some(scores + i, lanes, -kInfinity), maxima);
   });
   const float largest = reduce(maxima, Larger());
-  Floats totals{};
-  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+  const float total = ordered_sum(count, [&](Floats sum, int i, int lanes) SURI_INLINE_LAMBDA {
     const Floats weights = bounded_exponential(load_some(scores + i, lanes, -kInfinity) - largest);
     store_some(scores + i, lanes, weights);
-    totals += weights;
+    return sum + weights;
   });
-  return {largest, reduce(totals, Add())};
+  return {largest, total};
 }
 
 inline void softmax(float* scores, int count) {
   const float total = exponentiate(scores, count).total;
-  for (int i = 0; i < count; ++i) scores[i] /= total;
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    store_some(scores + i, lanes, load_some(scores + i, lanes) / total);
+  });
 }
 
 inline void rotate(Rotation::Pairing pairing, const float* turns, int pairs, float* head) {

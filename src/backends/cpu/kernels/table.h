@@ -6,26 +6,43 @@
 #include "backends/cpu/kernels/float_matrix.h"
 #include "backends/cpu/kernels/integer_matrix.h"
 #include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/small_float_matrix.h"
 
 namespace suri::cpu::SURI_ISA {
 
-template <class Matrix>
-constexpr MatrixKernels kMatrixKernels = {Matrix::strip_bytes, Matrix::pack,    Matrix::read_row,
-                                          Matrix::input_bytes, Matrix::prepare, Matrix::multiply};
+template <class Layout, class Product>
+constexpr MatrixKernels kMatrixKernels = {Layout::strip_bytes, Layout::pack,
+                                          Layout::read_row,    Product::input_bytes,
+                                          Product::prepare,    Product::multiply};
 
-template <class... Blocks>
-MatrixKernels find_matrix_kernels(WeightType type, BlockList<Blocks...> /*list*/) {
-  if (type == WeightType::F16) return kMatrixKernels<FloatMatrix<Half>>;
-  if (type == WeightType::BF16) return kMatrixKernels<FloatMatrix<BrainFloat>>;
-  MatrixKernels found = kMatrixKernels<FloatMatrix<float>>;
-  ((found = type == Blocks::kType ? kMatrixKernels<IntegerMatrix<Blocks>> : found), ...);
+template <template <class> class Schedule, class... Blocks>
+MatrixKernels integer_kernels(WeightType type, BlockList<Blocks...> /*list*/) {
+  MatrixKernels found{};
+  ((found = type == Blocks::kType
+                ? kMatrixKernels<IntegerLayout<Blocks>, IntegerMatrix<Blocks, Schedule>>
+                : found),
+   ...);
   return found;
 }
 
-inline MatrixKernels matrix(WeightType type) { return find_matrix_kernels(type, AllBlocks{}); }
+template <template <class> class Schedule = LaneSchedule>
+MatrixKernels matrix(WeightType type) {
+  switch (type) {
+    case WeightType::F32:
+      return kMatrixKernels<FloatLayout<float>, FloatMatrix<float>>;
+    case WeightType::F16:
+      return kMatrixKernels<FloatLayout<Half>, FloatMatrix<Half>>;
+    case WeightType::BF16:
+      return kMatrixKernels<FloatLayout<BrainFloat>, FloatMatrix<BrainFloat>>;
+    case WeightType::F8_E4M3:
+      return kMatrixKernels<SmallFloatMatrix::Layout, SmallFloatMatrix>;
+    default:
+      return integer_kernels<Schedule>(type, AllBlocks{});
+  }
+}
 
-inline constexpr Kernels kKernels = {kName,     kStripRows,   matrix,  finish,
-                                     normalize, add_scaled,   softmax, rotate,
-                                     to_halves, decode_strip, attend,  merge};
+inline constexpr Kernels kKernels = {kName,     kStripRows,   matrix<>, finish,
+                                     normalize, add_scaled,   softmax,  rotate,
+                                     to_halves, decode_strip, attend,   merge};
 
 }  // namespace suri::cpu::SURI_ISA

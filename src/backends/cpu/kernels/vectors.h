@@ -1,18 +1,23 @@
 #pragma once
 
 // Vector helpers for every instruction set. The includer defines SURI_ISA, the namespace of that
-// set's kernels, and SURI_VECTOR_BYTES, the size of its registers: 16 or 32.
+// set's kernels, and SURI_VECTOR_BYTES, the size of its registers: 16, 32 or 64.
 
 #include "backends/cpu/kernels/prelude.h"
 
 namespace suri::cpu::SURI_ISA {
 
-// One register, seen five ways. Sums of shorts wrap, so they are mostly unsigned.
+// One register, seen several ways. Sums of shorts wrap, so they are mostly unsigned.
 using Floats = float __attribute__((vector_size(SURI_VECTOR_BYTES)));
 using Ints = int32_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using Words = uint32_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using Longs = uint64_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
 using Shorts = uint16_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
 using SignedShorts = int16_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
 using Bytes = uint8_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+using SignedBytes = int8_t __attribute__((vector_size(SURI_VECTOR_BYTES)));
+template <class Entry>
+using VectorOf = std::conditional_t<sizeof(Entry) == sizeof(uint32_t), Words, Longs>;
 
 inline constexpr int kLanes = sizeof(Floats) / sizeof(float);
 /// Two vectors or more, so that each input that is loaded serves two products.
@@ -119,8 +124,30 @@ struct Larger {
   }
 };
 
+/// A sum of floats whose order is the same for every width of vector. Term `i` joins running sum
+/// `i % 16`, and those are then folded in halves.
+/// `add(sum, first, lanes)` returns `sum` with a vector's worth of the `count` terms added.
+template <class AddTerms>
+SURI_INLINE float ordered_sum(int count, const AddTerms& add) {
+  constexpr int kSums = 16;
+  constexpr int kVectors = kSums / kLanes;
+  std::array<Floats, kVectors> sums{};
+  int first = 0;
+  for (; first + kSums <= count; first += kSums) {
+    SURI_UNROLL
+    for (int i = 0; i < kVectors; ++i) sums[i] = add(sums[i], first + i * kLanes, kLanes);
+  }
+  SURI_UNROLL
+  for (int i = 0; i < kVectors; ++i, first += kLanes) {
+    if (first < count) sums[i] = add(sums[i], first, count - first);
+  }
+  SURI_UNROLL
+  for (int i = kVectors - 1; i > 0; --i) sums[i - std::bit_floor<unsigned>(i)] += sums[i];
+  return reduce(sums[0], Add());
+}
+
 /// Takes runs of `Run` lanes from two vectors in turn, out of the first or the second half of each
-/// four lanes or, for runs of four, of the whole. Every instruction set does that in one step.
+/// four lanes or, for runs of four, of each eight. Every instruction set does that in one step.
 template <int Run, int Half>
 constexpr int interleaved_lane(int lane) {
   constexpr int kWithin = std::max(4, 2 * Run);
@@ -129,20 +156,46 @@ constexpr int interleaved_lane(int lane) {
          lane % Run;
 }
 
-/// Row `i`, lane `j` goes to row `j`, lane `i`.
+/// The lanes that are transposed together. The widest vectors hold two such squares side by side.
+inline constexpr int kSquareSide = std::min(kLanes, 8);
+
+/// Fills each square's lanes from `address_for(its first lane)`.
+template <class AddressFor>
+SURI_INLINE Ints load_squares(const AddressFor& address_for) {
+#if SURI_VECTOR_BYTES == 64
+  using Side = int32_t __attribute__((vector_size(32)));
+  return __builtin_shufflevector(load<Side>(address_for(0)), load<Side>(address_for(kSquareSide)),
+                                 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+#else
+  return load<Ints>(address_for(0));
+#endif
+}
+
+/// In each square, row `i`, lane `j` goes to row `j`, lane `i`.
 template <int Run = 1>
-SURI_INLINE void transpose(std::array<Ints, kLanes>& rows) {
+SURI_INLINE void transpose(std::array<Ints, kSquareSide>& rows) {
   constexpr int kApart = Run < 4 ? 1 : 4;  // the two rows that a pair becomes
-  std::array<Ints, kLanes> mixed;
+  std::array<Ints, kSquareSide> mixed;
   SURI_UNROLL
-  for (int pair = 0; pair < kLanes / 2; ++pair) {
+  for (int pair = 0; pair < kSquareSide / 2; ++pair) {
     const int from = pair / Run * 2 * Run + pair % Run;
     const int to = Run < 4 ? 2 * pair : pair;
     mixed[to] = shuffle<interleaved_lane<Run, 0>>(rows[from], rows[from + Run]);
     mixed[to + kApart] = shuffle<interleaved_lane<Run, 1>>(rows[from], rows[from + Run]);
   }
   rows = mixed;
-  if constexpr (2 * Run < kLanes) transpose<2 * Run>(rows);
+  if constexpr (2 * Run < kSquareSide) transpose<2 * Run>(rows);
+}
+
+/// Indices that make a look-up give bytes `first` and `second` of each lane, as two shorts.
+SURI_INLINE Bytes byte_picks(int first, int second) {
+  constexpr auto kLaneStarts = [] {
+    std::array<uint32_t, kLanes> starts{};
+    for (int lane = 0; lane < kLanes; ++lane) starts[lane] = lane % 4 * 0x00040004;
+    return starts;
+  }();
+  // An index with its top bit set gives zero.
+  return as<Bytes>(as<Words>(kLaneStarts) + (0x80008000U | first | second << 16));
 }
 
 inline constexpr size_t kCacheLine = 64;

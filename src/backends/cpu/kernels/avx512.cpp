@@ -1,0 +1,53 @@
+#include "backends/cpu/kernels/prelude.h"
+
+#if defined(__x86_64__)
+
+// GCC 12 warns about the operands that its own intrinsics leave undefined (its bug 105593).
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+// A compiler emits BF16 instructions only where they are asked for, so both sets share the rest.
+SURI_PUSH_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
+#include "backends/cpu/kernels/primitives_avx512.h"
+// The primitives come first.
+#include "backends/cpu/kernels/brain_pairs.h"
+#include "backends/cpu/kernels/byte_quads.h"
+#include "backends/cpu/kernels/table.h"
+SURI_POP_TARGET
+
+namespace suri::cpu {
+namespace {
+
+MatrixKernels matrix_with_brain_pairs(WeightType type) {
+  if (type == WeightType::BF16)
+    return avx512::kMatrixKernels<avx512::BrainPairMatrix::Layout, avx512::BrainPairMatrix>;
+  return avx512::matrix(type);
+}
+
+constexpr Kernels kWithBrainPairs = avx512::kKernels.with("AVX-512-BF16", matrix_with_brain_pairs);
+
+}  // namespace
+
+std::vector<const Kernels*> avx512_kernels() {
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni")) {
+    return {};
+  }
+  if (!__builtin_cpu_supports("avx512bf16")) return {&avx512::kKernels};
+  // Intel's cores take longer over a pair of BF16 products than over two float ones.
+  if (__builtin_cpu_is("intel")) return {&avx512::kKernels, &kWithBrainPairs};
+  return {&kWithBrainPairs, &avx512::kKernels};
+}
+
+}  // namespace suri::cpu
+
+#else
+
+std::vector<const suri::cpu::Kernels*> suri::cpu::avx512_kernels() { return {}; }
+
+#endif
