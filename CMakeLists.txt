@@ -112,7 +112,7 @@ endif()
 
 if(SURI_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_executable(machine_limits EXCLUDE_FROM_ALL tools/machine_limits.cpp)
-  target_compile_options(machine_limits PRIVATE -O2 -mavx2 -mfma)
+  target_compile_options(machine_limits PRIVATE -O2 -march=native -ffp-contract=fast)
   target_link_libraries(machine_limits PRIVATE Threads::Threads)
 endif()
 

@@ -8,11 +8,13 @@ PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 CXX_FILES = $(shell find examples include python src tests tools -name '*.cpp' -o -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
 SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
-# The conformance tests that run under the emulator, as a GoogleTest filter.
-ARM64_FILTER ?= Cpu*:*/cpu
+# The tests that run under each emulator, as GoogleTest filters. Bochs rounds halves wrongly at a
+# tie, so it cannot compare the bits of whole models.
+ARM64_FILTER ?= Cpu*:*/cpu_i8mm-*/portable:*Repacking*:*WeightsLeft*:*LogitsDoNot*
+AVX512_FILTER ?= Cpu.Uses*:*.Every*/AVX_512:*Attention*/cpu_avx512:*Norm*/cpu_avx512:*Activations*/cpu_avx512
 PACKAGE_TESTS ?= package
 
-.PHONY: build run install package test test-arm64 test-package sanitize lint format clean
+.PHONY: build run install package test test-arm64 test-avx512 test-package sanitize lint format clean
 # Steps that .ci/run overlaps.
 .PHONY: test-setup test-configure test-build sanitize-build
 
@@ -49,12 +51,21 @@ test: test-build
 	ctest --test-dir build -j $(JOBS) --output-on-failure
 	$(PYTEST)
 
-test-arm64:
-	@scripts/install-packages build arm64
+test-arm64: test-build
+	@scripts/install-packages arm64
 	cmake --preset arm64 --log-level=WARNING
 	cmake --build build/arm64 -j $(JOBS)
-	SURI_EXPECTED_KERNELS=NEON qemu-aarch64 build/arm64/backends_test --gtest_brief=1 \
+	SURI_EXPECTED_KERNELS=i8mm qemu-aarch64 build/arm64/backends_test --gtest_brief=1 \
 	  --gtest_filter='$(ARM64_FILTER)'
+	SURI_EXPECTED_KERNELS=NEON qemu-aarch64 -cpu neoverse-n1 build/arm64/backends_test \
+	  --gtest_brief=1 --gtest_filter='Cpu.Uses*'
+	build/logit_digests >build/arm64/host_digests.txt
+	qemu-aarch64 build/arm64/logit_digests | diff build/arm64/host_digests.txt -
+
+test-avx512: test-build
+	@scripts/install-packages avx512
+	SURI_EXPECTED_KERNELS=AVX-512 scripts/run-on-avx512 build/backends_test --gtest_brief=1 \
+	  --gtest_filter='$(AVX512_FILTER)'
 
 test-package: test-setup package
 	$(VENV)/pytest tests/packaging -m '$(PACKAGE_TESTS)'

@@ -1,5 +1,6 @@
-// Prints, as JSON, what an AVX2 machine can do at best with a given number of threads: bytes read
-// from memory, and multiply-adds on values that are already in registers, each a second.
+// Prints, as JSON, what an x86-64 machine can do at best with a given number of threads: bytes read
+// from memory, and multiply-adds on values that are already in registers, each a second. It is
+// compiled for the machine that builds it, and uses the widest instructions that suri would.
 
 #include <immintrin.h>
 #include <sys/mman.h>
@@ -16,7 +17,13 @@
 
 namespace {
 
+#if defined(__AVX512VNNI__)
+using Vector = long long __attribute__((vector_size(64)));
+#else
 using Vector = long long __attribute__((vector_size(32)));
+#endif
+constexpr int kLanes = sizeof(Vector) / sizeof(float);
+using Floats = float __attribute__((vector_size(sizeof(Vector))));
 
 constexpr size_t kBytes = size_t{512} << 20;  // far more than any cache
 constexpr int kSteps = 20'000'000;
@@ -25,7 +32,7 @@ constexpr int kSums = 12;
 
 /// Makes the compiler compute `x` here, and forget its value.
 Vector kept(Vector x) {
-  asm volatile("" : "+x"(x));
+  asm volatile("" : "+v"(x));
   return x;
 }
 
@@ -46,11 +53,12 @@ double best_rate(int threads, const Work& work) {
 }
 
 double read_all(const Vector* begin, size_t count) {
-  constexpr int kAhead = 64;
+  constexpr int kAhead = 2048 / sizeof(Vector);
+  constexpr int kLine = 64 / sizeof(Vector);
   Vector sum{};
-  for (const Vector* line = begin; line < begin + count; line += 2) {
+  for (const Vector* line = begin; line < begin + count; line += kLine) {
     __builtin_prefetch(line + kAhead);
-    sum += line[0] ^ line[1];
+    for (int i = 0; i < kLine; ++i) sum ^= line[i];
   }
   kept(sum);
   return static_cast<double>(count * sizeof(Vector));
@@ -88,6 +96,19 @@ int main(int argc, char** argv) {
   const double bytes = best_rate(threads, [&](int thread) {
     return read_all(static_cast<const Vector*>(memory) + thread * share, share);
   });
+  const double floats = multiply_rate(threads, kLanes, [](Vector sum, Vector x) {
+    return Vector(Floats(x) * Floats(x) + Floats(sum));  // which the compiler fuses
+  });
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+  const double narrow = multiply_rate(threads, 4 * kLanes, [](Vector sum, Vector x) {
+#if defined(__AVX512VNNI__)
+    return _mm512_dpbusd_epi32(sum, x, x);
+#else
+    return _mm256_dpbusd_avx_epi32(sum, x, x);
+#endif
+  });
+  const double wide = narrow;
+#else
   // Products of narrow weights are summed in 16 bits. Those of 8-bit weights must be widened.
   const double narrow = multiply_rate(threads, 32, [](Vector sum, Vector x) {
     return _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, x));
@@ -95,10 +116,13 @@ int main(int argc, char** argv) {
   const double wide = multiply_rate(threads, 32, [](Vector sum, Vector x) {
     return _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), x));
   });
-  const double floats = multiply_rate(threads, 8, [](Vector sum, Vector x) {
-    const __m256 factor = _mm256_castsi256_ps(x);
-    return _mm256_castps_si256(_mm256_fmadd_ps(factor, factor, _mm256_castsi256_ps(sum)));
-  });
-  std::printf("{\"bytes\": %g, \"narrow\": %g, \"wide\": %g, \"float\": %g}\n", bytes, narrow, wide,
-              floats);
+#endif
+  double brain = floats;
+#if defined(__AVX512VNNI__) && defined(__AVX512BF16__)
+  brain = std::max(brain, multiply_rate(threads, 2 * kLanes, [](Vector sum, Vector x) {
+                     return Vector(_mm512_dpbf16_ps(Floats(sum), __m512bh(x), __m512bh(x)));
+                   }));
+#endif
+  std::printf("{\"bytes\": %g, \"narrow\": %g, \"wide\": %g, \"float\": %g, \"brain\": %g}\n",
+              bytes, narrow, wide, floats, brain);
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measures the table of docs/performance.md against ik_llama.cpp, and draws its chart.
+"""Measures the table of docs/performance.md against its two peers, and draws its chart.
 
-    speed_table.py FOLDER PATH/llama-bench
+    speed_table.py FOLDER IK/llama-bench LLAMA_CPP/llama-bench
 
 FOLDER keeps the synthetic models, about 15 GB, and each case's rounds as JSON. A case that has its
 rounds there is not measured again, so delete the JSON files after a change.
@@ -22,9 +22,10 @@ from speed_chart import Ratios, draw_chart
 
 TOOLS = Path(__file__).parent
 THREADS = "2"
-PEER_SETTINGS = ["-fa 1 -rtr 1", "-fa 1"]
+IK_SETTINGS = ["-fa 1 -rtr 1", "-fa 1"]
+LLAMA_CPP_SETTINGS = "-fa 1 --no-warmup"
 # The limit of machine_limits.cpp that a weight type's products have, if it is not "narrow".
-PRODUCT_LIMITS = {"Q8_0": "wide", "IQ4_XS": "wide", "F16": "float"}
+PRODUCT_LIMITS = {"Q8_0": "wide", "IQ4_XS": "wide", "BF16": "brain"}
 
 
 @dataclass
@@ -34,8 +35,10 @@ class Case:
     remark: str = ""
     synth_flags: str = ""
     flags: str = "-p 512 -n 32"
-    peer_flags: str = ""  # if they differ
-    # A round takes minutes, so only the peer's setting that wins the first goes on to the others.
+    # The peers' flags, if they differ.
+    ik_flags: str = ""
+    llama_cpp_flags: str = ""
+    # A round takes minutes, so only the setting of ik that wins the first goes on to the others.
     is_long: bool = False
 
     @property
@@ -43,14 +46,15 @@ class Case:
         return ", ".join(filter(None, [f"{self.shape} {self.weights}", self.remark]))
 
 
+EMBED = "-p 512 -n 0 -embd 1"
 CASES = [
     Case("llama3.2-1b", "Q4_K_M"),
     Case("llama3-8b", "Q4_K_M", flags="-p 128 -n 8"),
     Case("llama3.2-1b", "Q8_0"),
     Case("qwen2.5-0.5b", "Q4_K_M"),
-    Case("nomic-embed", "Q8_0", flags="-p 512 -n 0", peer_flags="-p 512 -n 0 -embd 1"),
-    *(Case("llama3.2-1b", weights) for weights in ["Q4_0", "Q5_1", "Q5_K_M", "IQ4_XS", "F16"]),
-    Case("llama3.2-1b", "IQ2_XS", flags="-p 128 -n 16"),
+    Case("nomic-embed", "Q8_0", flags="-p 512 -n 0", ik_flags=EMBED, llama_cpp_flags=EMBED),
+    Case("llama3.2-1b", "BF16", flags="-p 256 -n 16"),
+    *(Case("llama3.2-1b", kind, flags="-p 256 -n 32") for kind in ["IQ2_XS", "IQ3_S", "IQ4_XS"]),
     Case("qwen3-30b-a3b", "Q4_K_M", "4 layers", synth_flags="--set layers=4"),
     Case("llama3.2-1b", "Q4_K_M", "4,096-token prompt", flags="-p 4096 -n 0", is_long=True),
     Case(
@@ -58,7 +62,7 @@ CASES = [
         "Q4_K_M",
         "after 4,096 tokens",
         flags="-p 0 -n 32 -d 4096",
-        peer_flags="-p 0 -n 0 -gp 4096,32",
+        ik_flags="-p 0 -n 0 -gp 4096,32",
         is_long=True,
     ),
 ]
@@ -74,22 +78,27 @@ def model_for(case: Case, folder: Path) -> Path:
     return path
 
 
-def measure(case: Case, model: Path, build: Path, peer: str, count: int) -> list[dict[str, Any]]:
-    common = ["-m", str(model), "-t", THREADS, "-r", "1"]
-    # The peer warms up on one token, where suri would on the whole prompt.
-    ours = [str(build / "suri"), "bench", "--device", "cpu", "--no-warmup", "--profile"]
-    commands = [[*ours, *common, *shlex.split(case.flags)]] + [
-        [peer, *common, *shlex.split(f"{settings} {case.peer_flags or case.flags}")]
-        for settings in PEER_SETTINGS
+def measure(case: Case, model: Path, args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Each round's limits, and its reports: suri's, then ik's, and last llama.cpp's."""
+
+    def command(program: str, flags: str) -> list[str]:
+        return [program, *shlex.split(flags), "-m", str(model), "-t", THREADS, "-r", "1"]
+
+    # ik warms up on one token, where the others would on the whole prompt.
+    ours = f"bench --device {args.device} --no-warmup --profile {case.flags}"
+    commands = [
+        command(str(args.build / "suri"), ours),
+        *(command(args.ik, f"{flags} {case.ik_flags or case.flags}") for flags in IK_SETTINGS),
+        command(args.llama_cpp, f"{LLAMA_CPP_SETTINGS} {case.llama_cpp_flags or case.flags}"),
     ]
     rounds = []
-    for _ in range(count):
-        limits = json.loads(subprocess.check_output([build / "machine_limits", THREADS]))
+    for _ in range(args.rounds):
+        limits = json.loads(subprocess.check_output([args.build / "machine_limits", THREADS]))
         reports = [run_benchmark(command) for command in commands]
         if case.is_long:
             (phase,) = reports[0]
-            _, winner = ratio_to_best([reports], phase)
-            commands, reports = [commands[0], commands[winner]], [reports[0], reports[winner]]
+            kept = [0, ratio_to_best([reports[:-1]], phase)[1], -1]
+            commands, reports = [commands[i] for i in kept], [reports[i] for i in kept]
         rounds.append({"limits": limits, "reports": reports})
     return rounds
 
@@ -111,35 +120,45 @@ def share_of_limit(case: Case, row: dict[str, Any], limits: dict[str, float]) ->
 
 
 def summarize(case: Case, rounds: list[dict[str, Any]]) -> tuple[Ratios, str]:
-    """The case's ratios, and its line of the table."""
-    reports = [r["reports"] for r in rounds]
-    ratios = {phase: ratio_to_best(reports, phase)[0] for phase in reports[0][0]}
+    """The case's ratios over ik, and its line of the table."""
+    with_ik = [r["reports"][:-1] for r in rounds]
+    with_llama_cpp = [[r["reports"][0], r["reports"][-1]] for r in rounds]
+    ratios = {}
     cells = [case.name]
     for phase in ["prefill", "decode"]:
-        if phase not in ratios:
-            cells += ["", ""]
+        if phase not in with_ik[0][0]:
+            cells += ["", "", ""]
             continue
+        ratios[phase], best = ratio_to_best(with_ik, phase)
+        rate = statistics.median(reports[best][phase]["avg_ts"] for reports in with_ik)
         shares = [share_of_limit(case, r["reports"][0][phase], r["limits"]) for r in rounds]
-        cells += [f"{ratios[phase]:.2f}x", f"{statistics.median(shares):.0%}"]
+        cells += [
+            f"{ratios[phase]:.2f}x ({rate:.3g})",
+            f"{ratio_to_best(with_llama_cpp, phase)[0]:.2f}x",
+            f"{statistics.median(shares):.0%}",
+        ]
     return ratios, f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     p = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     p.add_argument("folder", type=Path)
-    p.add_argument("peer", help="ik_llama.cpp's llama-bench")
+    p.add_argument("ik", help="ik_llama.cpp's llama-bench")
+    p.add_argument("llama_cpp", help="llama.cpp's llama-bench")
+    p.add_argument("--device", default="cpu", help="such as cpu:avx2")
     p.add_argument("--build", type=Path, default=Path("build"))
     p.add_argument("--rounds", type=int, default=3)
     p.add_argument("--chart", type=Path, default=TOOLS.parent / "docs/speed.svg")
     args = p.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    print("| Model | Prefill | Of the limit | Decoding | Of the limit |\n|---|---|---|---|---|")
+    others = "Over llama.cpp | Of the limit"
+    print(f"| Model | Prefill, over ik | {others} | Decoding, over ik | {others} |")
+    print("|---" * 7 + "|")
     chart = {}
     for case in CASES:
         record = args.folder / f"{case.name}.json"
         if not record.exists():
-            model = model_for(case, args.folder)
-            rounds = measure(case, model, args.build, args.peer, args.rounds)
+            rounds = measure(case, model_for(case, args.folder), args)
             record.write_text(json.dumps(rounds))
         chart[case.name], line = summarize(case, json.loads(record.read_text()))
         print(line, flush=True)

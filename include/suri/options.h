@@ -11,7 +11,8 @@
 namespace suri {
 
 struct LoadOptions {
-  /// "auto", "cpu" (also "none"), "cpu:portable", "cuda[:N]", "vulkan[:N]" or "reference".
+  /// "auto", "cpu" (also "none"), "cpu:NAME" for one instruction set, "cuda[:N]", "vulkan[:N]" or
+  /// "reference".
   std::string device = "auto";
   /// Zero is the number of physical cores that this process may use.
   int threads = 0;

@@ -1,5 +1,6 @@
 """Choosing a device and capping memory, on a machine that needs no GPU."""
 
+import json
 import re
 from pathlib import Path
 
@@ -51,12 +52,26 @@ def test_the_cpu_needs_no_driver(suri, model, flags):
         ("Vulkan0,Vulkan1", "one GPU at most"),
         ("vulkan:", "there is no device"),
         ("cpu:1", "there is no device"),
+        ("cpu:", "there is no device"),
+        ("cpu:sse2", 'no device "cpu:sse2" on this processor, which has .*cpu:portable'),
         ("vulkan", "Vulkan"),
     ],
 )
 def test_a_device_that_is_not_there_is_named(suri, model, device, cause):
     done = suri("info", model(), "--device", device, env=NO_DRIVER, check=False)
     assert done.returncode == 1 and re.search(cause, done.stderr)
+
+
+def test_every_instruction_set_can_be_forced_and_gives_the_same_vectors(suri, model):
+    refusal = suri("info", model(), "--device", "cpu:other", check=False).stderr
+    names = re.findall(r"cpu:([\w-]+)", refusal.split("which has")[1])
+    assert f"cpu ({names[0]})" in suri("devices").stdout
+    vectors = set()
+    for name in names:
+        flags = [model("nomic-embed", "Q8_0"), "--device", f"CPU:{name.lower()}"]
+        assert f"cpu ({name})" in suri("info", *flags).stdout
+        vectors.add(suri("embed", *flags, input="the same on every processor").stdout)
+    assert len(vectors) == 1 and len(json.loads(vectors.pop())) > 1
 
 
 def test_sizes_have_units(suri, model):

@@ -30,6 +30,7 @@ struct Factors {
       SURI_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
         shares = add_pairs(shares, mins[pair][part], splat_word<Shorts>(&input.sums[2 * pair]));
+        pin(shares);
       }
       return multiply_add(to_floats(shares), dmin[part] * step, sum);
     } else if constexpr (S.has_min) {
