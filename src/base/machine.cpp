@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <fstream>
+#include <iterator>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "base/format.h"
+#include "base/numbers.h"
 
 namespace suri {
 namespace {
@@ -55,24 +58,96 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
   return folders;
 }
 
-int physical_cores_in_affinity(const fs::path& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-    return static_cast<int>(std::thread::hardware_concurrency());
+/// The numbers in a file such as "0-3,8".
+std::vector<int> listed_numbers(const fs::path& path) {
+  std::vector<int> numbers;
+  std::ifstream file(path);
+  for (int first = 0; file >> first; file.ignore()) {
+    int last = first;
+    if (file.peek() == '-') file.ignore() >> last;
+    for (int number = first; number <= last; ++number) numbers.push_back(number);
   }
+  return numbers;
+}
+
+int physical_cores(const fs::path& root, const std::vector<int>& cpus) {
   std::set<uint64_t> cores;  // each named by its first hardware thread
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : cpus) {
     const auto siblings = format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
     cores.insert(first_number(root / siblings).value_or(cpu));
   }
   return static_cast<int>(cores.size());
 }
 
+/// Containers usually forbid the system call that would say this.
+bool has_memory_policy(const fs::path& root) {
+  std::string address;
+  std::string policy;
+  std::ifstream file(root / "proc/thread-self/numa_maps");
+  return file >> address >> policy && policy != "default";
+}
+
 }  // namespace
 
-int usable_cores(const fs::path& root) {
-  uint64_t cores = physical_cores_in_affinity(root);
+std::vector<int> allowed_cpus() {
+  std::vector<int> cpus;
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+    }
+  } else {
+    cpus.resize(std::thread::hardware_concurrency());
+    std::iota(cpus.begin(), cpus.end(), 0);
+  }
+  return cpus;
+}
+
+void keep_thread_on(const std::vector<int>& cpus) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
+std::vector<NodeTeam> node_teams(int threads, const fs::path& root, const std::vector<int>& cpus) {
+  const fs::path folder = root / "sys/devices/system/node";
+  const std::vector<int> nodes = listed_numbers(folder / "online");
+  if (nodes.size() < 2 || has_memory_policy(root)) return {};
+
+  std::vector<std::vector<int>> cpus_by_node;
+  std::vector<int> cores_so_far;
+  int cores = 0;
+  for (const int node : nodes) {
+    const std::vector<int> listed = listed_numbers(folder / format("node{}/cpulist", node));
+    std::set_intersection(listed.begin(), listed.end(), cpus.begin(), cpus.end(),
+                          std::back_inserter(cpus_by_node.emplace_back()));
+    cores_so_far.push_back(cores += physical_cores(root, cpus_by_node.back()));
+  }
+  if (cores == 0) return {};
+
+  std::vector<NodeTeam> teams;
+  std::vector<size_t> places;  // of the teams' nodes among `nodes`
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const int end = ceil_div(threads * cores_so_far[i], cores);
+    if (end == (teams.empty() ? 0 : teams.back().end_thread)) continue;
+    teams.push_back({.node = nodes[i], .cpus = cpus_by_node[i], .end_thread = end});
+    places.push_back(i);
+  }
+  if (teams.size() < 2) return {};
+
+  for (NodeTeam& team : teams) {
+    std::ifstream file(folder / format("node{}/distance", team.node));
+    const std::vector<int> stated{std::istream_iterator<int>(file), {}};
+    for (const size_t i : places) {
+      const int guessed = nodes[i] == team.node ? 0 : 1;
+      team.distances.push_back(stated.size() == nodes.size() ? stated[i] : guessed);
+    }
+  }
+  return teams;
+}
+
+int usable_cores(const fs::path& root, const std::vector<int>& cpus) {
+  uint64_t cores = physical_cores(root, cpus);
   for (const fs::path& folder : cgroup_folders(root, "cpu")) {
     uint64_t quota = 0;
     uint64_t period = 0;

@@ -1,9 +1,12 @@
 #include "base/mapping.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <climits>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/fault_guard.h"
@@ -57,6 +60,16 @@ void Mapping::check_unchanged() const {
 
 void Mapping::prefer_huge_pages(size_t from) const {
   if (from < bytes_.size()) madvise(bytes_.data() + from, bytes_.size() - from, MADV_HUGEPAGE);
+}
+
+void Mapping::prefer_node(int node, size_t from, size_t size) const {
+  constexpr long kPreferred = 1;  // MPOL_PREFERRED, which only libnuma and the kernel name
+  constexpr size_t kWordBits = sizeof(unsigned long) * CHAR_BIT;
+  std::vector<unsigned long> mask(node / kWordBits + 1);
+  mask.back() = 1UL << node % kWordBits;
+  // The kernel reads one bit fewer than it is told to.
+  syscall(SYS_mbind, bytes_.data() + from, size, kPreferred, mask.data(),
+          mask.size() * kWordBits + 1, 0L);
 }
 
 void Mapping::preload(std::span<const std::byte> range) const {

@@ -36,6 +36,10 @@ class Mapping {
   /// pages.
   void prefer_huge_pages(size_t from = 0) const;
 
+  /// Asks that pages not yet written come from one memory node while it has room. If the system
+  /// refuses, each comes from the node that first writes it. `from` is a whole number of pages.
+  void prefer_node(int node, size_t from, size_t size) const;
+
   /// Maps the pages of a range of a file at once, which is quicker than a fault for each.
   void preload(std::span<const std::byte> range) const;
 

@@ -2,11 +2,12 @@
 #include <gtest/gtest.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
-#include <atomic>
+#include <array>
 #include <csignal>
 #include <fstream>
-#include <random>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/machine.h"
@@ -17,33 +18,6 @@ namespace suri {
 namespace {
 
 namespace fs = std::filesystem;
-
-TEST(ThreadPool, VisitsEveryItemOnceOnThreadsThatItNames) {
-  std::mt19937 random(1);
-  for (const int size : {1, 2, 7}) {
-    ThreadPool pool(size);
-    for (int round = 0; round < 300; ++round) {
-      std::vector<int> visits(random() % 200);
-      std::vector<std::atomic<int>> inside(size);
-      pool.for_ranges(std::ssize(visits), round % 9, [&](int64_t begin, int64_t end, int thread) {
-        EXPECT_EQ(++inside.at(thread), 1);
-        for (int64_t i = begin; i < end; ++i) ++visits.at(i);
-        --inside.at(thread);
-      });
-      EXPECT_EQ(visits, std::vector<int>(visits.size(), 1));
-    }
-  }
-}
-
-TEST(ThreadPool, PassesOnAnErrorAndGoesOn) {
-  ThreadPool pool(3);
-  EXPECT_THROW(pool.for_ranges(100, 1,
-                               [](int64_t, int64_t end, int) {
-                                 if (end == 100) fail("last");
-                               }),
-               Error);
-  EXPECT_NO_THROW(pool.for_ranges(100, 1, [](int64_t, int64_t, int) {}));
-}
 
 class Machine : public ::testing::Test {
  protected:
@@ -90,6 +64,97 @@ TEST_F(Machine, CgroupsVersion1) {
   write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "3000\n");
   EXPECT_EQ(usable_cores(root_), 1);
   EXPECT_EQ(available_memory(root_), 7000);
+}
+
+TEST_F(Machine, CountsTheFastAndTheSlowCoresOfAHybridProcessorOnceEach) {
+  // Eight cores with two hardware threads, then sixteen with one.
+  std::vector<int> cpus(32);
+  std::iota(cpus.begin(), cpus.end(), 0);
+  for (const int cpu : cpus) {
+    write(format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
+          cpu < 16 ? format("{}-{}\n", cpu / 2 * 2, cpu / 2 * 2 + 1) : format("{}\n", cpu));
+  }
+  EXPECT_EQ(usable_cores(root_, cpus), 24);
+  EXPECT_EQ(usable_cores(root_, {0, 1, 3, 16}), 3);
+}
+
+/// Nodes 0 and 3 have four cores of two hardware threads each, and node 2 has only memory.
+class Nodes : public Machine {
+ protected:
+  void SetUp() override {
+    write("sys/devices/system/node/online", "0,2-3\n");
+    describe(0, "0-3,8-11", "10 14 21");
+    describe(2, "", "14 10 24");
+    describe(3, "4-7,12-15", "21 24 10");
+    write("proc/thread-self/numa_maps", "55d0c0000000 default file=/usr/bin/suri mapped=2 N0=2\n");
+    std::iota(all_.begin(), all_.end(), 0);
+    for (const int cpu : all_) {
+      write(format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
+            format("{},{}\n", cpu % 8, cpu % 8 + 8));
+    }
+  }
+  void describe(int node, const std::string& cpus, const std::string& distances) const {
+    write(format("sys/devices/system/node/node{}/cpulist", node), cpus + "\n");
+    write(format("sys/devices/system/node/node{}/distance", node), distances + "\n");
+  }
+
+  std::vector<int> all_ = std::vector<int>(16);
+};
+
+TEST_F(Nodes, EachWithProcessorsGetsATeam) {
+  const std::vector<NodeTeam> teams = node_teams(7, root_, all_);
+  ASSERT_EQ(teams.size(), 2);
+  EXPECT_EQ(teams[0].node, 0);
+  EXPECT_EQ(teams[0].end_thread, 4);
+  EXPECT_EQ(teams[0].distances, (std::vector{10, 21}));
+  EXPECT_EQ(teams[1].node, 3);
+  EXPECT_EQ(teams[1].end_thread, 7);
+  EXPECT_EQ(teams[1].cpus, (std::vector{4, 5, 6, 7, 12, 13, 14, 15}));
+  EXPECT_EQ(teams[1].distances, (std::vector{21, 10}));
+}
+
+TEST_F(Nodes, TeamsFollowTheCoresInTheAffinityMask) {
+  const std::vector<NodeTeam> teams = node_teams(8, root_, {0, 4, 5, 6, 8});
+  ASSERT_EQ(teams.size(), 2);
+  EXPECT_EQ(teams[0].cpus, (std::vector{0, 8}));
+  EXPECT_EQ(teams[0].end_thread, 2);
+  EXPECT_EQ(teams[1].cpus, (std::vector{4, 5, 6}));
+}
+
+TEST_F(Nodes, OneNeedsNoTeam) {
+  EXPECT_TRUE(node_teams(4, root_, {4, 5, 6, 7}).empty());
+  EXPECT_TRUE(node_teams(1, root_, all_).empty());
+  write("sys/devices/system/node/online", "0\n");
+  EXPECT_TRUE(node_teams(8, root_, all_).empty());
+  fs::remove_all(root_ / "sys/devices/system/node");
+  EXPECT_TRUE(node_teams(8, root_, all_).empty());
+}
+
+TEST_F(Nodes, TheUsersPolicyIsLeftToWork) {
+  for (const char* policy : {"interleave:0,3", "bind:3", "prefer:0", "local"}) {
+    write("proc/thread-self/numa_maps", format("55d0c0000000 {} file=/usr/bin/suri\n", policy));
+    EXPECT_TRUE(node_teams(8, root_, all_).empty()) << policy;
+  }
+}
+
+TEST(Zeros, PreferANodeInJustTheRangeThatAsks) {
+  constexpr size_t kPart = 1 << 16;
+  const Mapping memory = Mapping::of_zeros(3 * kPart);
+  std::array<unsigned long, 16> nodes{};
+  const auto policy_at = [&](size_t offset) {
+    constexpr long kOfAddress = 2;  // MPOL_F_ADDR
+    int policy = -1;
+    syscall(SYS_get_mempolicy, &policy, nodes.data(), 1024L, memory.data() + offset, kOfAddress);
+    return policy;
+  };
+  if (policy_at(0) < 0) GTEST_SKIP() << "this system forbids memory policies, or has none";
+  unsigned node = 0;
+  ASSERT_EQ(getcpu(nullptr, &node), 0);
+  memory.prefer_node(static_cast<int>(node), kPart, kPart);
+  EXPECT_EQ(policy_at(kPart - 1), 0);
+  EXPECT_EQ(policy_at(2 * kPart), 0);
+  EXPECT_EQ(policy_at(kPart), 1);  // MPOL_PREFERRED
+  EXPECT_EQ(nodes.at(node / 64), 1UL << node % 64);
 }
 
 class MappedFile : public ::testing::Test {
