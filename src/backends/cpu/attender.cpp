@@ -7,6 +7,7 @@ namespace suri::cpu {
 namespace {
 
 constexpr int kTileQueries = 48;
+constexpr int kFewestTileQueries = 12;
 
 }  // namespace
 
@@ -50,12 +51,10 @@ class Attender::Pass {
                    partials);
   }
 
-  void write(const Tile& tile, const float* totals) const {
-    for (int query = 0; query < tile.queries; ++query, totals += partial_floats(head_size)) {
-      float* head = head_of(out, tile, query);
-      std::fill_n(head, head_size, 0.0F);
-      kernels.add_scaled(head, 1 / totals[padded_width(head_size) + kTotal], totals, head_size);
-    }
+  void write(const Tile& tile, int query, const float* totals) const {
+    float* head = head_of(out, tile, query);
+    std::fill_n(head, head_size, 0.0F);
+    kernels.add_scaled(head, 1 / totals[padded_width(head_size) + kTotal], totals, head_size);
   }
 
  private:
@@ -88,66 +87,95 @@ void Attender::carve(Carver& carver) {
 void Attender::run(const Attention& op, const KvCache& cache, const Batch& batch, int heads,
                    Rows queries, Rows out) {
   const State& state = cache.state();
-  const Kernels& kernels = context_.kernels;
-  const Pass pass{kernels, op, cache, state.head_size, heads / state.heads, queries, out};
+  const Pass pass{context_.kernels, op, cache, state.head_size, heads / state.heads, queries, out};
+  if (plan(pass, batch)) {
+    run_by_spans(pass);
+  } else {
+    run_by_tiles(pass);
+  }
+}
 
+bool Attender::plan(const Pass& pass, const Batch& batch) {
+  const int threads = context_.threads.size();
+  const int64_t enough = threads == 1 ? 0 : int64_t{2} * threads;
+  int most_rows = 0;
+  for (const SequenceRows& sequence : batch.sequences)
+    most_rows = std::max(most_rows, sequence.rows);
+  for (int tile_queries = kTileQueries;; tile_queries /= 2) {
+    list_tiles(pass, batch, tile_queries);
+    const int64_t tiles = std::ssize(tiles_);
+    if (tiles >= enough) return false;
+    const bool share_spans = spans_.total() > tiles && partial_count_ <= shared_partial_count_;
+    // One row is limited by reading the cache, which each further tile would do again.
+    const bool can_halve = tile_queries > kFewestTileQueries && most_rows > 1;
+    if (!can_halve || (share_spans && spans_.total() >= enough)) return share_spans;
+  }
+}
+
+void Attender::list_tiles(const Pass& pass, const Batch& batch, int tile_queries) {
   tiles_.clear();
-  int64_t items = 0;
-  int64_t partials = 0;
+  spans_.clear();
+  queries_.clear();
+  partial_count_ = 0;
   for (const SequenceRows& sequence : batch.sequences) {
     const int count = sequence.rows * pass.group;
-    for (int kv_head = 0; kv_head < state.heads; ++kv_head) {
+    for (int kv_head = 0; kv_head < pass.cache.state().heads; ++kv_head) {
       // Later rows see more, and starting with them leaves the small tiles to even out the threads.
-      for (int first = (count - 1) / kTileQueries * kTileQueries; first >= 0;
-           first -= kTileQueries) {
-        Tile tile{&sequence, kv_head, first, std::min(kTileQueries, count - first),
-                  0,         0,       items, partials};
+      for (int first = (count - 1) / tile_queries * tile_queries; first >= 0;
+           first -= tile_queries) {
+        Tile tile{&sequence, kv_head, first,         std::min(tile_queries, count - first),
+                  0,         0,       partial_count_};
         tile.first_span = pass.visible(tile, 0).begin / kSpanTokens;
         tile.end_span = ceil_div(pass.visible(tile, tile.queries - 1).end, kSpanTokens);
-        items += tile.end_span - tile.first_span;
-        partials += int64_t{tile.queries} * (tile.end_span - tile.first_span);
         tiles_.push_back(tile);
+        spans_.add(tile.end_span - tile.first_span);
+        queries_.add(tile.queries);
+        partial_count_ += int64_t{tile.queries} * (tile.end_span - tile.first_span);
       }
     }
   }
+}
 
-  ThreadPool& threads = context_.threads;
-  const auto tiles = static_cast<int64_t>(tiles_.size());
-  const bool share_spans =
-      tiles < int64_t{2} * threads.size() && items > tiles && partials <= shared_partial_count_;
-  const auto shared_partials = [&](const Tile& tile, int span) {
-    const int64_t first = tile.first_partial + int64_t{tile.queries} * (span - tile.first_span);
-    return shared_partials_ + first * partial_floats(state.head_size);
-  };
-  if (share_spans) {
-    threads.for_ranges(items, 1, [&](int64_t begin, int64_t end, int thread) {
-      for (const Tile& tile : tiles_) {
-        const int64_t from = std::max<int64_t>(begin - tile.first_item, 0) + tile.first_span;
-        const int64_t to =
-            std::min<int64_t>(end - tile.first_item + tile.first_span, tile.end_span);
-        if (from < to) pass.gather_queries(tile, scratch_[thread]);
-        for (auto span = static_cast<int>(from); span < to; ++span) {
-          pass.attend(tile, span, scratch_[thread], shared_partials(tile, span));
-        }
-      }
-    });
-  }
-
-  threads.for_ranges(tiles, 1, [&](int64_t begin, int64_t end, int thread) {
+void Attender::run_by_tiles(const Pass& pass) {
+  const int64_t stride = partial_floats(pass.head_size);
+  context_.threads.for_ranges(std::ssize(tiles_), 1, [&](int64_t begin, int64_t end, int thread) {
     const Scratch& scratch = scratch_[thread];
     for (const Tile& tile : std::span(tiles_).subspan(begin, end - begin)) {
-      const auto partials_of = [&](int span, float* room) {
-        if (share_spans) return shared_partials(tile, span);
-        pass.attend(tile, span, scratch, room);
-        return room;
-      };
-      if (!share_spans) pass.gather_queries(tile, scratch);
-      float* totals = partials_of(tile.first_span, scratch.totals);
+      pass.gather_queries(tile, scratch);
+      pass.attend(tile, tile.first_span, scratch, scratch.totals);
       for (int span = tile.first_span + 1; span < tile.end_span; ++span) {
-        kernels.merge(totals, partials_of(span, scratch.partials), tile.queries, state.head_size);
+        pass.attend(tile, span, scratch, scratch.partials);
+        pass.kernels.merge(scratch.totals, scratch.partials, tile.queries, pass.head_size);
       }
-      pass.write(tile, totals);
+      for (int query = 0; query < tile.queries; ++query) {
+        pass.write(tile, query, scratch.totals + query * stride);
+      }
     }
+  });
+}
+
+void Attender::run_by_spans(const Pass& pass) {
+  const int64_t stride = partial_floats(pass.head_size);
+  const auto partial = [&](const Tile& tile, int nth_span, int query) {
+    return shared_partials_ +
+           (tile.first_partial + int64_t{nth_span} * tile.queries + query) * stride;
+  };
+  spans_.share_out(context_.threads, 1, [&](size_t run, int begin, int end, int thread) {
+    const Tile& tile = tiles_[run];
+    pass.gather_queries(tile, scratch_[thread]);
+    for (int nth = begin; nth < end; ++nth) {
+      pass.attend(tile, tile.first_span + nth, scratch_[thread], partial(tile, nth, 0));
+    }
+  });
+
+  const int64_t grain = grain_for(partial_count_ * stride / queries_.total());
+  queries_.share_out(context_.threads, grain, [&](size_t run, int begin, int end, int) {
+    const Tile& tile = tiles_[run];
+    for (int nth = 1; nth < tile.end_span - tile.first_span; ++nth) {
+      pass.kernels.merge(partial(tile, 0, begin), partial(tile, nth, begin), end - begin,
+                         pass.head_size);
+    }
+    for (int query = begin; query < end; ++query) pass.write(tile, query, partial(tile, 0, query));
   });
 }
 

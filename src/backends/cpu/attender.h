@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backends/cpu/kv_cache.h"
+#include "backends/cpu/runs.h"
 
 namespace suri::cpu {
 
@@ -10,7 +11,8 @@ namespace suri::cpu {
 ///
 /// A query is one head of one row. The queries that read the same KV head of a sequence are taken
 /// in tiles, so that its keys and values are read once for all of them. When there are too few
-/// tiles to keep the threads busy, as in decoding, the spans of each tile are shared out too.
+/// tiles to keep the threads busy, as in decoding, the spans of each tile are shared out too,
+/// and if that is not enough the tiles are made smaller.
 class Attender {
  public:
   Attender(const Context& context, const Capacity& capacity)
@@ -31,8 +33,7 @@ class Attender {
     int queries;
     int first_span;
     int end_span;
-    /// When spans are shared out: the tile's first item of work, and its first partial.
-    int64_t first_item;
+    /// When spans are shared out: where its partials start, which are by span and then by query.
     int64_t first_partial;
   };
   struct Scratch {
@@ -43,6 +44,12 @@ class Attender {
   };
   class Pass;
 
+  /// Lists the tiles. True if their spans should be shared out.
+  bool plan(const Pass& pass, const Batch& batch);
+  void list_tiles(const Pass& pass, const Batch& batch, int tile_queries);
+  void run_by_tiles(const Pass& pass);
+  void run_by_spans(const Pass& pass);
+
   const Context& context_;
   Capacity capacity_;
   int head_size_ = 0;
@@ -51,6 +58,9 @@ class Attender {
   float* shared_partials_ = nullptr;
   std::vector<Scratch> scratch_;  // by thread
   std::vector<Tile> tiles_;
+  int64_t partial_count_ = 0;  // that sharing their spans out would need
+  Runs spans_;                 // by tile
+  Runs queries_;               // by tile
 };
 
 }  // namespace suri::cpu

@@ -6,6 +6,7 @@
 #include "backends/cpu/attender.h"
 #include "backends/cpu/experts.h"
 #include "backends/cpu/multiplier.h"
+#include "backends/cpu/runs.h"
 #include "base/elementary.h"
 #include "base/format.h"
 #include "base/machine.h"
@@ -153,13 +154,14 @@ class CpuSegment final : public Segment {
 
   // Running.
 
-  /// Calls `visit(row, thread)`. A few rows stay on the calling thread, which saves a barrier.
+  /// Calls `visit(row, thread)`, which costs about as much as a simple pass over `values` floats.
   template <class Visit>
-  void for_rows(int count, const Visit& visit) const {
-    constexpr int kGrain = 16;
-    context_.threads.for_ranges(count, kGrain, [&](int64_t begin, int64_t end, int thread) {
-      for (auto row = static_cast<int>(begin); row < end; ++row) visit(row, thread);
-    });
+  void for_rows(int count, int64_t values, const Visit& visit) const {
+    context_.threads.for_ranges(count, grain_for(values),
+                                [&](int64_t begin, int64_t end, int thread) {
+                                  for (auto row = static_cast<int>(begin); row < end; ++row)
+                                    visit(row, thread);
+                                });
   }
 
   /// Calls `visit(first_row, rows)` on chunks of near-equal size that suit the multiplier.
@@ -176,7 +178,8 @@ class CpuSegment final : public Segment {
   void fill_turns(const Rotation& rotation, Rows turns) const {
     const size_t pairs = rotation.frequencies.size();
     const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
-    for_rows(batch_->rows(RowSet::tokens), [&](int row, int thread) {
+    constexpr int64_t kValuesPerAngle = 16;  // that a simple pass covers in the same time
+    for_rows(batch_->rows(RowSet::tokens), pairs * kValuesPerAngle, [&](int row, int thread) {
       const std::vector<float>& frequencies = rotation.frequencies_for(batch_->is_long(row));
       float* pair_sines = scratch_[thread];
       float* pair_cosines = pair_sines + pairs;
@@ -198,7 +201,7 @@ class CpuSegment final : public Segment {
 
   void execute(const Embed& op) {
     const int width = width_of(op.out);
-    for_rows(count_of(op.out), [&](int row, int thread) {
+    for_rows(count_of(op.out), width, [&](int row, int thread) {
       float* out = rows_of(op.out)[row];
       const auto add = [&](WeightId table, int index, float scale) {
         weights_[table].read_row(index, scratch_[thread]);
@@ -212,7 +215,7 @@ class CpuSegment final : public Segment {
   }
 
   void execute(const Norm& op) {
-    for_rows(count_of(op.out), [&](int row, int) {
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
       kernels_.normalize(op.normalizer, rows_of(op.in)[row], rows_of(op.residual)[row],
                          rows_of(op.out)[row]);
     });
@@ -262,7 +265,15 @@ class CpuSegment final : public Segment {
     const int size = cache.state().head_size;
     const Rotation* rotation = op.rotation ? &program_.rotations[*op.rotation] : nullptr;
     const Rows turns = op.rotation ? turns_.at(*op.rotation) : Rows{};
-    for_rows(count_of(op.out), [&](int row, int thread) {
+    const int rows = count_of(op.out);
+    const int heads = cache.state().heads;
+    const int group_width = width_of(op.out) / heads;  // of the queries that read one KV head
+    // Storing a key writes to a cache line for every channel or two, and few of those are at hand.
+    const int64_t values = group_width + int64_t{size} * kCacheLineFloats;
+    // Neighbouring rows of a head share those lines, so they go to the same thread.
+    for_rows(heads * rows, values, [&](int item, int thread) {
+      const int head = item / rows;
+      const int row = item % rows;
       const auto place = [&](const std::optional<Normalizer>& norm, const float* in, float* out) {
         if (norm) {
           kernels_.normalize(*norm, in, nullptr, out);
@@ -273,17 +284,16 @@ class CpuSegment final : public Segment {
         kernels_.rotate(rotation->pairing, turns[row],
                         static_cast<int>(rotation->frequencies.size()), out);
       };
-      for (int at = 0; at < width_of(op.out); at += size) {
+      for (int at = head * group_width; at < (head + 1) * group_width; at += size) {
         place(op.query_norm, rows_of(op.queries)[row] + at, rows_of(op.out)[row] + at);
       }
       const int position = batch_->positions[row];
       const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
       const int page = sequence.pages[cache.state().pool][position / kPageTokens];
-      for (int at = 0; at < width_of(op.keys); at += size) {
-        place(op.key_norm, rows_of(op.keys)[row] + at, scratch_[thread]);
-        cache.store(page, position % kPageTokens, at / size, scratch_[thread],
-                    rows_of(op.values)[row] + at, half_scratch_ + thread * scratch_.stride);
-      }
+      const int at = head * size;
+      place(op.key_norm, rows_of(op.keys)[row] + at, scratch_[thread]);
+      cache.store(page, position % kPageTokens, head, scratch_[thread],
+                  rows_of(op.values)[row] + at, half_scratch_ + thread * scratch_.stride);
     });
   }
 
@@ -294,7 +304,8 @@ class CpuSegment final : public Segment {
   }
 
   void execute(const Route& op) {
-    for_rows(count_of(op.scores), [&](int row, int thread) {
+    const int64_t comparisons = int64_t{width_of(op.scores)} * width_of(op.experts);
+    for_rows(count_of(op.scores), comparisons, [&](int row, int thread) {
       route_row(kernels_, op, rows_of(op.scores)[row], width_of(op.scores), width_of(op.experts),
                 scratch_[thread], rows_of(op.experts)[row], rows_of(op.shares)[row]);
     });
@@ -304,7 +315,7 @@ class CpuSegment final : public Segment {
 
   void execute(const Gather& op) {
     const std::vector<int>& selection = batch_->selection(program_.values[op.out].rows);
-    for_rows(count_of(op.out), [&](int row, int) {
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
       std::copy_n(rows_of(op.in)[selection[row]], width_of(op.out), rows_of(op.out)[row]);
     });
   }
@@ -333,7 +344,8 @@ class CpuSegment final : public Segment {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : threads_(options.threads), context_{options, choose_kernels(options.kernels), threads_} {}
+      : threads_(options.threads, options.teams ? *options.teams : node_teams(options.threads)),
+        context_{options, choose_kernels(options.kernels), threads_} {}
 
   std::string name() const override { return format("cpu ({})", context_.kernels.name); }
   uint64_t free_bytes() const override { return available_memory(); }

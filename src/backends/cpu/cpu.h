@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/machine.h"
 #include "program/backend.h"
 
 namespace suri {
@@ -15,6 +17,8 @@ struct CpuOptions {
   /// See `LoadOptions`.
   bool mmap = true;
   bool mlock = false;
+  /// How the threads and weights are divided among memory nodes. The default suits this machine.
+  std::optional<std::vector<NodeTeam>> teams;
 };
 
 /// The instruction sets that have kernels and that this processor can run, the fastest first.

@@ -15,9 +15,10 @@ void route_row(const Kernels& kernels, const Route& op, const float* scores, int
   float total = 0;
   for (int k = 0; k < used; ++k) {
     int best = 0;
+    float largest = scratch[0];
     for (int i = 1; i < count; ++i) {
       // Even among NaNs, no expert is chosen twice.
-      if (scratch[i] > scratch[best] || scratch[best] == kTaken) best = i;
+      if (scratch[i] > largest || largest == kTaken) largest = scratch[best = i];
     }
     experts[k] = static_cast<float>(best);
     shares[k] = std::exchange(scratch[best], kTaken);
@@ -54,17 +55,20 @@ void ExpertMixer::run(const Experts& op, const Operands& operands, int rows) {
 
 void ExpertMixer::run_chunk(const Experts& op, const Operands& operands, int first_row, int rows) {
   const int used = operands.used;
-  const auto expert_of = [&](int choice) {
-    return static_cast<int>(operands.experts[first_row + choice / used][choice % used]);
+  const auto for_choices = [&](const auto& visit) {
+    for (int row = first_row, choice = 0; row < first_row + rows; ++row) {
+      const float* experts = operands.experts[row];
+      for (int k = 0; k < used; ++k) visit(choice++, row, static_cast<int>(experts[k]));
+    }
   };
   // A counting sort. Each count becomes a start, which moves on to the end as choices are placed.
   ends_.assign(operands.up.source->count, 0);
-  for (int choice = 0; choice < rows * used; ++choice) ++ends_[expert_of(choice)];
+  for_choices([&](int /*choice*/, int /*row*/, int expert) { ++ends_[expert]; });
   std::exclusive_scan(ends_.begin(), ends_.end(), ends_.begin(), 0);
-  for (int choice = 0; choice < rows * used; ++choice) {
-    places_[choice] = ends_[expert_of(choice)]++;
-    sorted_rows_[places_[choice]] = first_row + choice / used;
-  }
+  for_choices([&](int choice, int row, int expert) {
+    places_[choice] = ends_[expert]++;
+    sorted_rows_[places_[choice]] = row;
+  });
 
   const auto multiply = [&](const auto& product_from) {
     products_.clear();
@@ -89,18 +93,31 @@ void ExpertMixer::run_chunk(const Experts& op, const Operands& operands, int fir
                    .in = {hidden_[begin], hidden_.stride},
                    .epilogue = {.out = results_[begin], .stride = results_.stride}};
   });
+  mix(op, operands, first_row, rows);
+}
 
+void ExpertMixer::mix(const Experts& op, const Operands& operands, int first_row, int rows) const {
+  constexpr int kBlock = 512;  // channels, so that one row can be shared out too
   const int width = operands.down.source->rows;
-  context_.threads.for_ranges(rows, 4, [&](int64_t begin, int64_t end, int) {
-    for (int64_t index = begin; index < end; ++index) {
-      const int64_t row = first_row + index;
-      float* sum = operands.out[row];
-      std::fill_n(sum, width, 0.0F);
-      for (int k = 0; k < used; ++k) {
-        context_.kernels.add_scaled(sum, op.scale * operands.shares[row][k],
-                                    results_[places_[index * used + k]], width);
-      }
-      if (op.residual) context_.kernels.add_scaled(sum, 1, operands.residual[row], width);
+  const int blocks = ceil_div(width, kBlock);
+  const int used = operands.used;
+  const auto mix_block = [&](int index, int channel) {
+    const int row = first_row + index;
+    const int channels = std::min(kBlock, width - channel);
+    float* sum = operands.out[row] + channel;
+    const auto add = [&](float scale, const float* term) {
+      context_.kernels.add_scaled(sum, scale, term + channel, channels);
+    };
+    std::fill_n(sum, channels, 0.0F);
+    for (int k = 0; k < used; ++k) {
+      add(op.scale * operands.shares[row][k], results_[places_[index * used + k]]);
+    }
+    if (op.residual) add(1, operands.residual[row]);
+  };
+  const int64_t grain = grain_for(int64_t{std::min(kBlock, width)} * used);
+  context_.threads.for_ranges(int64_t{rows} * blocks, grain, [&](int64_t begin, int64_t end, int) {
+    for (auto item = static_cast<int>(begin); item < end; ++item) {
+      mix_block(item / blocks, item % blocks * kBlock);
     }
   });
 }

@@ -35,6 +35,8 @@ class ExpertMixer {
 
  private:
   void run_chunk(const Experts& op, const Operands& operands, int first_row, int rows);
+  /// Sums each row's results, in the order of its choices.
+  void mix(const Experts& op, const Operands& operands, int first_row, int rows) const;
 
   const Context& context_;
   Multiplier& multiplier_;

@@ -7,37 +7,32 @@ namespace suri::cpu {
 namespace {
 
 // The least work that is worth handing to a thread.
-constexpr int64_t kGrainInputValues = 16 << 10;
 constexpr int64_t kGrainMultiplyAdds = 64 << 10;
+// With fewer strips than this for each thread, many would stand idle at the end of a product.
+constexpr int kStripsPerThread = 3;
+// A part of a product has a multiple of this many tokens, which repays unpacking a strip once more.
+// It is even, so the parts' inputs need no more padding than the whole's.
+constexpr int kPartTokens = 16;
 
-/// Calls `visit(item, index)` for the part [begin, end) of all items' indices laid end to end.
-template <class Item, class Count, class Visit>
-void visit_range(const std::vector<Item>& items, int64_t begin, int64_t end, const Count& count_of,
-                 const Visit& visit) {
-  for (const Item& item : items) {
-    const int64_t count = count_of(item);
-    for (int64_t index = std::max<int64_t>(begin, 0); index < std::min(end, count); ++index) {
-      visit(item, static_cast<int>(index));
-    }
-    begin -= count;
-    end -= count;
-    if (end <= 0) return;
-  }
-}
-
-/// Shares the indices of all items among the threads; `visit` also gets the thread's number.
-template <class Item, class Count, class Visit>
-void share_out(ThreadPool& threads, const std::vector<Item>& items, int64_t grain,
-               const Count& count_of, const Visit& visit) {
-  int64_t total = 0;
-  for (const Item& item : items) total += count_of(item);
-  threads.for_ranges(total, grain, [&](int64_t begin, int64_t end, int thread) {
-    visit_range(items, begin, end, count_of,
-                [&](const Item& item, int index) { visit(item, index, thread); });
-  });
+bool have_same_rows(const Product& a, const Product& b) {
+  if (a.tokens != b.tokens) return false;
+  return a.tokens == 1 ? a.row(0) == b.row(0) : a.in.data == b.in.data && a.rows == b.rows;
 }
 
 }  // namespace
+
+Product Product::part(int first, int count) const {
+  Product part = *this;
+  part.tokens = std::min(count, tokens - first);
+  if (rows != nullptr) {
+    part.rows += first;
+  } else {
+    part.in.data = in[first];
+  }
+  part.epilogue.out += first * epilogue.stride;
+  if (epilogue.residual != nullptr) part.epilogue.residual += first * epilogue.stride;
+  return part;
+}
 
 void Multiplier::expect(std::span<const Matrix* const> weights, int products, int64_t tokens) {
   constexpr uint64_t kAlignment = 64;
@@ -49,8 +44,11 @@ void Multiplier::expect(std::span<const Matrix* const> weights, int products, in
     }
   }
   input_bytes_ = std::max(input_bytes_, bytes);
-  inputs_.reserve(size_t{2} * products);
-  jobs_.reserve(products);
+  const size_t parts = products + weights.size() * tokens / kPartTokens;
+  parts_.reserve(parts);
+  inputs_.reserve(2 * parts);
+  jobs_.reserve(parts);
+  runs_.reserve(parts * std::max<size_t>(2, context_.threads.teams().size()));
 }
 
 void Multiplier::carve(Carver& carver) {
@@ -58,12 +56,32 @@ void Multiplier::carve(Carver& carver) {
   strip_memory_ = carver.take<std::byte>(strip_bytes_ * context_.threads.size());
 }
 
+std::span<const Product> Multiplier::cut_for_threads(std::span<const Product> products) {
+  int strips = 0;
+  int tokens = 0;
+  for (const Product& product : products) {
+    strips += product.weight->strips;
+    tokens = std::max(tokens, product.tokens);
+  }
+  const int threads = context_.threads.size();
+  const int parts = threads == 1 ? 1 : ceil_div(kStripsPerThread * threads, strips);
+  const int size = round_up(ceil_div(tokens, parts), kPartTokens);
+  if (size >= tokens) return products;
+  parts_.clear();
+  for (int first = 0; first < tokens; first += size) {
+    for (const Product& product : products) {
+      if (first < product.tokens) parts_.push_back(product.part(first, size));
+    }
+  }
+  return parts_;
+}
+
 const std::byte* Multiplier::input_for(const Product& product, const Matrix& reader,
                                        Carver& carver) {
   // Products that share their rows are neighbours.
   for (size_t i = inputs_.size(); i-- > 0;) {
     const Input& input = inputs_[i];
-    if (input.product->in.data != product.in.data || input.product->rows != product.rows) break;
+    if (!have_same_rows(*input.product, product)) break;
     if (input.reader->source->type == reader.source->type) return input.prepared;
   }
   const size_t bytes = reader.kernels.input_bytes(reader.source->columns) * product.tokens;
@@ -75,28 +93,44 @@ void Multiplier::run(std::span<const Product> products) {
   inputs_.clear();
   jobs_.clear();
   Carver carver(input_memory_);
-  for (const Product& product : products) {
+  for (const Product& product : cut_for_threads(products)) {
     jobs_.push_back(
         {&product, input_for(product, *product.weight, carver),
          product.gate != nullptr ? input_for(product, *product.gate, carver) : nullptr});
   }
   const int columns = products.front().weight->source->columns;
+  prepare_inputs(columns);
+  run_jobs(columns);
+}
 
-  share_out(
-      context_.threads, inputs_, std::max<int64_t>(4, kGrainInputValues / columns),
-      [](const Input& input) { return input.product->tokens; },
-      [&](const Input& input, int token, int /*thread*/) {
-        const Product& product = *input.product;
-        const float* row = product.in[product.rows != nullptr ? product.rows[token] : token];
-        input.reader->kernels.prepare(row, columns, token, product.tokens, input.prepared);
-      });
+void Multiplier::prepare_inputs(int columns) {
+  runs_.clear();
+  for (const Input& input : inputs_) runs_.add(input.product->tokens);
+  runs_.share_out(context_.threads, grain_for(columns), [&](size_t run, int begin, int end, int) {
+    const auto& [product, reader, prepared] = inputs_[run];
+    for (int token = begin; token < end; ++token) {
+      reader->kernels.prepare(product->row(token), columns, token, product->tokens, prepared);
+    }
+  });
+}
 
+void Multiplier::run_jobs(int columns) {
+  // Every job's first band comes first, and so on, so each node's threads get the strips it holds.
+  const size_t jobs = jobs_.size();
+  const size_t bands = jobs_.front().product->weight->bands.size();
+  runs_.clear();
+  for (size_t band = 0; band < bands; ++band) {
+    for (const Job& job : jobs_) runs_.add(job.product->weight->bands[band].strips);
+  }
   const int64_t strip_work =
-      int64_t{context_.kernels.strip_rows} * columns * products.front().tokens;
-  share_out(
-      context_.threads, jobs_, ceil_div(kGrainMultiplyAdds, strip_work),
-      [](const Job& job) { return job.product->weight->strips; },
-      [&](const Job& job, int strip, int thread) { multiply(job, strip, thread); });
+      int64_t{context_.kernels.strip_rows} * columns * jobs_.front().product->tokens;
+  runs_.share_out(context_.threads, ceil_div(kGrainMultiplyAdds, strip_work),
+                  [&](size_t run, int begin, int end, int thread) {
+                    const Job& job = jobs_[run % jobs];
+                    const int first = job.product->weight->bands[run / jobs].first;
+                    for (int strip = begin; strip < end; ++strip)
+                      multiply(job, first + strip, thread);
+                  });
 }
 
 void Multiplier::multiply(const Job& job, int strip, int thread) const {

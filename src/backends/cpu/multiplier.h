@@ -3,12 +3,17 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/runs.h"
 #include "backends/cpu/weights.h"
 
 namespace suri::cpu {
 
 /// One matrix, or a gate and its partner, applied to some rows.
 struct Product {
+  const float* row(int token) const { return in[rows != nullptr ? rows[token] : token]; }
+  /// The same product for up to `count` of its tokens.
+  Product part(int first, int count) const;
+
   const Matrix* weight = nullptr;
   const Matrix* gate = nullptr;
   int stacked = 0;  // which of the weights' matrices
@@ -21,6 +26,7 @@ struct Product {
 };
 
 /// Runs products on all threads: first their inputs are prepared, then the strips are shared out.
+/// If there are too few strips for the threads, the products are first cut into parts by token.
 class Multiplier {
  public:
   /// The most tokens in a product. Their sums and a panel then fit in the first-level cache.
@@ -48,7 +54,10 @@ class Multiplier {
     const std::byte* gate_input;
   };
 
+  std::span<const Product> cut_for_threads(std::span<const Product> products);
   const std::byte* input_for(const Product& product, const Matrix& reader, Carver& carver);
+  void prepare_inputs(int columns);
+  void run_jobs(int columns);
   void multiply(const Job& job, int strip, int thread) const;
 
   const Context& context_;
@@ -56,8 +65,10 @@ class Multiplier {
   uint64_t strip_bytes_ = 0;
   std::byte* input_memory_ = nullptr;
   std::byte* strip_memory_ = nullptr;  // a strip for each thread, for weights not repacked
+  std::vector<Product> parts_;
   std::vector<Input> inputs_;
   std::vector<Job> jobs_;
+  Runs runs_;
 };
 
 }  // namespace suri::cpu

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/runs.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -13,6 +14,20 @@ namespace {
 /// How much of a file a thread reads before it gives the pages back, so that a model is never held
 /// twice.
 constexpr size_t kSliceBytes = size_t{4} << 20;
+
+/// Divides strips as the pool divides a loop over them.
+std::vector<Matrix::Band> bands_for(int strips, const ThreadPool& threads) {
+  if (threads.teams().empty()) return {{.strips = strips}};
+  std::vector<Matrix::Band> bands;
+  int first = 0;
+  for (const NodeTeam& team : threads.teams()) {
+    const auto end =
+        static_cast<int>(ceil_div<int64_t>(int64_t{strips} * team.end_thread, threads.size()));
+    bands.push_back({.first = first, .strips = end - first});
+    first = end;
+  }
+  return bands;
+}
 
 }  // namespace
 
@@ -25,17 +40,27 @@ void Matrix::pack(int64_t strip, std::byte* to) const {
   kernels.pack(rows + row_offset(strip), std::min(strip_rows, left), source->columns, to);
 }
 
+int64_t Matrix::packed_strips_in(const Band& band) const {
+  return packed_strips / strips * band.strips +
+         std::clamp<int64_t>(packed_strips % strips - band.first, 0, band.strips);
+}
+
+std::byte* Matrix::packed_strip(int stacked, int index) const {
+  const Band* band = bands.data();
+  while (index >= band->first + band->strips) ++band;
+  return band->packed + (int64_t{stacked} * band->strips + index - band->first) * strip_bytes;
+}
+
 const std::byte* Matrix::strip(int stacked, int index, std::byte* scratch) const {
   const int64_t number = int64_t{stacked} * strips + index;
-  if (number < packed_strips) return packed + number * strip_bytes;
+  if (number < packed_strips) return packed_strip(stacked, index);
   pack(number, scratch);
   return scratch;
 }
 
 void Matrix::read_row(int row, float* values) const {
   if (row / strip_rows < packed_strips) {
-    kernels.read_row(packed + row / strip_rows * strip_bytes, source->columns, row % strip_rows,
-                     values);
+    kernels.read_row(packed_strip(0, row / strip_rows), source->columns, row % strip_rows, values);
   } else {
     dequantize(source->type, rows + row * source->row_bytes(),
                {values, static_cast<size_t>(source->columns)});
@@ -55,6 +80,7 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
     matrix.strip_rows = context.kernels.strip_rows;
     matrix.strips = ceil_div(matrix.source->rows, matrix.strip_rows);
     matrix.strip_bytes = matrix.kernels.strip_bytes(matrix.source->columns);
+    matrix.bands = bands_for(matrix.strips, context.threads);
     matrix.rows = matrix.source->data;
     return matrix;
   };
@@ -82,55 +108,112 @@ uint64_t Weights::own_bytes(const Matrix& matrix) const {
   return context_.options.mmap ? 0 : matrix.source->bytes();
 }
 
-void Weights::load(const Progress& progress) {
-  Carver plan;
-  for (const Matrix& matrix : matrices_) plan.take<std::byte>(own_bytes(matrix));
-  memory_ = Mapping::of_zeros(plan.used());
-  memory_.prefer_huge_pages();
+std::vector<std::span<std::byte>> Weights::carve(Matrix& matrix,
+                                                 std::vector<Carver>& regions) const {
+  std::vector<std::span<std::byte>> pieces;
+  const auto take = [&](Carver& region, uint64_t bytes) {
+    return pieces.emplace_back(region.take<std::byte>(bytes), bytes).data();
+  };
+  if (matrix.packed_strips > 0) {
+    for (size_t i = 0; i < matrix.bands.size(); ++i) {
+      Matrix::Band& band = matrix.bands[i];
+      band.packed = take(regions[i], matrix.packed_strips_in(band) * matrix.strip_bytes);
+    }
+  } else if (own_bytes(matrix) > 0) {
+    take(regions.back(), own_bytes(matrix));
+  }
+  return pieces;
+}
 
-  Carver carver(memory_.data());
-  bool lock = context_.options.mlock;
+/// A node's bands of all the matrices lie together. Huge pages then need not be split, even where
+/// an expert is smaller than one.
+std::vector<Carver> Weights::reserve_regions() {
+  constexpr uint64_t kLargestPage = 64 << 10;
+  const std::vector<NodeTeam>& teams = context_.threads.teams();
+  std::vector<Carver> regions(std::max<size_t>(teams.size(), 1) + 1);
+  for (Matrix& matrix : matrices_) carve(matrix, regions);
+  std::vector<uint64_t> starts = {0};
+  for (const Carver& plan : regions)
+    starts.push_back(starts.back() + round_up(plan.used(), kLargestPage));
+
+  memory_ = Mapping::of_zeros(starts.back());
+  memory_.prefer_huge_pages();
+  for (size_t i = 0; i < regions.size(); ++i) regions[i] = Carver(memory_.data() + starts[i]);
+  for (size_t i = 0; i < teams.size(); ++i) {
+    memory_.prefer_node(teams[i].node, starts[i], starts[i + 1] - starts[i]);
+  }
+  return regions;
+}
+
+void Weights::load(const Progress& progress) {
+  std::vector<Carver> regions = reserve_regions();
+  uint64_t total = 0;
+  for (const Matrix& matrix : matrices_) total += own_bytes(matrix);
+
+  bool may_lock = context_.options.mlock;
+  const auto lock = [&](std::span<const std::byte> bytes) {
+    if (!may_lock || mlock(bytes.data(), bytes.size()) == 0) return;
+    warn("cannot lock the weights in memory ({}); raise the limit with `ulimit -l`",
+         system_error_text());
+    may_lock = false;
+  };
+  uint64_t done = 0;
   for (Matrix& matrix : matrices_) {
     if (matrix.source == nullptr) continue;
-    const uint64_t own = own_bytes(matrix);
-    std::byte* copy = carver.take<std::byte>(own);
-    if (own > 0) {
-      fill(matrix, copy);
-      if (progress) progress("loading", carver.used(), plan.used());
+    const std::vector<std::span<std::byte>> pieces = carve(matrix, regions);
+    if (pieces.empty()) {
+      lock({matrix.rows, matrix.source->bytes()});
+      continue;
     }
-    if (lock && mlock(own > 0 ? copy : matrix.rows, own > 0 ? own : matrix.source->bytes()) != 0) {
-      warn("cannot lock the weights in memory ({}); raise the limit with `ulimit -l`",
-           system_error_text());
-      lock = false;
-    }
+    std::byte* copy = matrix.packed_strips > 0 ? nullptr : pieces.front().data();
+    fill(matrix, copy);
+    if (copy != nullptr) matrix.rows = copy;
+    done += own_bytes(matrix);
+    if (progress) progress("loading", done, total);
+    for (const std::span<std::byte> piece : pieces) lock(piece);
   }
 }
 
-void Weights::fill(Matrix& matrix, std::byte* memory) const {
+/// Repacks the strips or, given room for a `copy`, copies the rows. Each band is mostly written by
+/// the threads that will read it, which places its pages even where the system refuses requests.
+void Weights::fill(const Matrix& matrix, std::byte* copy) const {
   const Weight& source = *matrix.source;
-  const bool repack = matrix.packed_strips > 0;
-  const int64_t strips = repack ? matrix.packed_strips : matrix.all_strips();
+  const int64_t strips = copy == nullptr ? matrix.packed_strips : matrix.all_strips();
+  const auto file_rows = [&](int64_t first, int64_t end) {
+    return std::span(source.data + matrix.row_offset(first), source.data + matrix.row_offset(end));
+  };
+  const auto fill_slice = [&](int stacked, int begin, int end) {
+    const int64_t before = int64_t{stacked} * matrix.strips;
+    const std::span rows = file_rows(before + begin, before + end);
+    if (source.file) source.file->preload(rows);
+    if (copy == nullptr) {
+      for (int i = begin; i < end; ++i) matrix.pack(before + i, matrix.packed_strip(stacked, i));
+    } else {
+      std::copy(rows.begin(), rows.end(), copy + (rows.data() - source.data));
+    }
+    if (source.file) source.file->evict(rows);
+  };
+
+  Runs runs;
+  for (const Matrix::Band& band : matrix.bands) {
+    for (int64_t stacked = 0; stacked < source.count; ++stacked) {
+      const int64_t left = strips - stacked * matrix.strips - band.first;
+      runs.add(static_cast<int>(std::clamp<int64_t>(left, 0, band.strips)));
+    }
+  }
   // Threads that share a huge page would each clear one for it, so their slices lie well apart.
-  const int64_t slice =
+  const auto slice = static_cast<int>(
       std::min(ceil_div<int64_t>(kSliceBytes, matrix.strip_rows * source.row_bytes()),
-               ceil_div<int64_t>(strips, context_.threads.size()));
-  context_.threads.for_ranges(strips, slice, [&](int64_t begin, int64_t end, int) {
-    for (int64_t first = begin; first < end; first += slice) {
-      const int64_t last = std::min(end, first + slice);
-      const size_t offset = matrix.row_offset(first);
-      const std::span rows(source.data + offset, matrix.row_offset(last) - offset);
-      if (source.file) source.file->preload(rows);
-      if (repack) {
-        for (int64_t strip = first; strip < last; ++strip) {
-          matrix.pack(strip, memory + strip * matrix.strip_bytes);
-        }
-      } else {
-        std::copy(rows.begin(), rows.end(), memory + offset);
-      }
-      if (source.file) source.file->evict(rows);
+               ceil_div<int64_t>(strips, context_.threads.size())));
+  runs.share_out(context_.threads, slice, [&](size_t run, int begin, int end, int) {
+    const int first = matrix.bands[run / source.count].first;
+    for (; begin < end; begin += slice) {
+      fill_slice(static_cast<int>(run % source.count), first + begin,
+                 first + std::min(end, begin + slice));
     }
   });
-  (repack ? matrix.packed : matrix.rows) = memory;
+  // Reading a slice also maps some pages of its neighbours.
+  if (source.file) source.file->evict(file_rows(0, strips));
 }
 
 }  // namespace suri::cpu

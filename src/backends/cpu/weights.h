@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "backends/cpu/context.h"
@@ -10,10 +11,20 @@ namespace suri::cpu {
 /// A weight as the CPU holds it. Strips are numbered through all its stacked matrices; the first
 /// `packed_strips` are repacked, and the others are still rows in the file's layout.
 struct Matrix {
+  /// The strips of each stacked matrix that one memory node's threads read, and that it holds.
+  /// Whichever experts a step uses, every node then has its part of them.
+  struct Band {
+    int first = 0;
+    int strips = 0;
+    std::byte* packed = nullptr;  // [stacked][strips]
+  };
+
   int64_t all_strips() const { return int64_t{strips} * source->count; }
   /// Where a strip's first row lies in the file's layout, or with `all_strips()`, the end.
   size_t row_offset(int64_t strip) const;
   void pack(int64_t strip, std::byte* to) const;
+  int64_t packed_strips_in(const Band& band) const;
+  std::byte* packed_strip(int stacked, int index) const;
   /// A strip that is not repacked is packed into `scratch`.
   const std::byte* strip(int stacked, int index, std::byte* scratch) const;
   void read_row(int row, float* values) const;
@@ -24,7 +35,7 @@ struct Matrix {
   int strips = 0;  // in one of the stacked matrices
   size_t strip_bytes = 0;
   int64_t packed_strips = 0;
-  const std::byte* packed = nullptr;
+  std::vector<Band> bands;  // one for each team of threads, or just one
   const std::byte* rows = nullptr;
 };
 
@@ -48,7 +59,10 @@ class Weights {
 
  private:
   uint64_t own_bytes(const Matrix& matrix) const;
-  void fill(Matrix& matrix, std::byte* memory) const;
+  /// Takes a matrix's memory from each band's region, and from one more for a copy of its rows.
+  std::vector<std::span<std::byte>> carve(Matrix& matrix, std::vector<Carver>& regions) const;
+  std::vector<Carver> reserve_regions();
+  void fill(const Matrix& matrix, std::byte* copy) const;
 
   const Context& context_;
   std::vector<Matrix> matrices_;  // by `WeightId`; those of other cuts have no source
