@@ -39,9 +39,9 @@ std::vector<const Kernels*> avx512_kernels() {
     return {};
   }
   if (!__builtin_cpu_supports("avx512bf16")) return {&avx512::kKernels};
-  // Intel's cores take longer over a pair of BF16 products than over two float ones.
-  if (__builtin_cpu_is("intel")) return {&avx512::kKernels, &kWithBrainPairs};
-  return {&kWithBrainPairs, &avx512::kKernels};
+  // Rounding the input is known to buy speed only on AMD's cores.
+  if (__builtin_cpu_is("amd")) return {&kWithBrainPairs, &avx512::kKernels};
+  return {&avx512::kKernels, &kWithBrainPairs};
 }
 
 }  // namespace suri::cpu
