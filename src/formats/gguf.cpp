@@ -68,10 +68,8 @@ void check_version(uint32_t version) {
 
 std::string unsupported_type_name(uint32_t id) {
   constexpr std::pair<uint32_t, std::string_view> kNames[] = {
-      {4, "Q4_2"},   {5, "Q4_3"},      {9, "Q8_1"},      {15, "Q8_K"},
-      {24, "I8"},    {25, "I16"},      {26, "I32"},      {27, "I64"},
-      {28, "F64"},   {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"},
-      {34, "TQ1_0"}, {35, "TQ2_0"},    {40, "NVFP4"},    {41, "Q1_0"}};
+      {4, "Q4_2"}, {5, "Q4_3"}, {9, "Q8_1"}, {15, "Q8_K"},     {24, "I8"},       {25, "I16"},
+      {26, "I32"}, {27, "I64"}, {28, "F64"}, {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}};
   for (const auto& [known, name] : kNames) {
     if (known == id) return std::string(name);
   }

@@ -24,8 +24,7 @@ const Words kUsualQuants = {
     "IQ3_S",  "IQ3_XS", "IQ3_XXS",   "Q2_K",   "IQ2_M",   "F16",    "BF16",   "F32"};
 const Words kUnquantized = {"BF16", "F16", "F32"};
 /// These have weight types that suri cannot read.
-const Words kUnreadableQuants = {"Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0",
-                                 "TQ2_0",    "Q1_0",     "NVFP4"};
+const Words kUnreadableQuants = {"Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8"};
 
 /// A name that opens with one of these is a head that guesses tokens for another model.
 const Words kDraftHeads = {"MTP", "DFLASH", "DSPARK", "EAGLE3"};
@@ -58,13 +57,15 @@ std::vector<std::string_view> words_of(std::string_view name) {
 }
 
 bool starts_quant(std::string_view word) {
-  if (is_one_of({"F16", "BF16", "F32", "FP16", "FP32", "MXFP4", "NVFP4"}, word)) return true;
+  if (is_one_of({"F8", "F16", "BF16", "F32", "FP8", "FP16", "FP32", "MXFP4", "NVFP4"}, word))
+    return true;
   if (word.starts_with('I') || word.starts_with('T')) word.remove_prefix(1);
   return word.size() == 2 && word[0] == 'Q' && is_number(word.substr(1));
 }
 
 bool continues_quant(std::string_view word) {
-  return is_one_of({"0", "1", "4", "8", "K", "NL", "XXS", "XS", "S", "M", "L", "XL", "MOE"}, word);
+  return is_one_of({"0", "1", "4", "8", "K", "NL", "XXS", "XS", "S", "M", "L", "XL", "MOE", "E4M3"},
+                   word);
 }
 
 /// The last quant in an upper-case name, as long as it can be: Q4_K_M is never read as Q4_K.

@@ -138,6 +138,9 @@ def test_parts_that_are_missing_swapped_or_renamed(refusal, probe, tmp_path):
 def test_what_is_valid_but_not_supported(refusal, tmp_path):
     path = tmp_path / "m.gguf"
     assert "big-endian" in refusal(write(path, {}, endianess=gguf.GGUFEndian.BIG))
-    assert "TQ2_0" in refusal(write(path, {"t": (np.zeros((1, 66), np.uint8), Type.TQ2_0)}))
+    assert "Q8_K" in refusal(write(path, {"t": (np.zeros((1, 292), np.uint8), Type.Q8_K)}))
+    for number in (44, 142, 143):
+        unknown = write(path, {"t": (np.zeros((1, 256), np.float32), number)})
+        assert f"tensor t has type {number}, which is not supported" in refusal(unknown)
     nested = write(path, more=lambda writer: writer.add_array("nested", [[1], [2]]))
     assert "key nested: arrays of arrays" in refusal(nested)

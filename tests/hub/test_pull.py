@@ -58,10 +58,10 @@ def test_an_unknown_architecture(suri, hub, model, tmp_path, faults):
 
 
 def test_an_unknown_weight_type(suri, hub, model, tmp_path):
-    hub.files = {GGUF: with_tensor_type(model(), "output.weight", gguf.GGMLQuantizationType.TQ1_0)}
-    assert_refused_early(suri, hub, tmp_path, "TQ1_0")
+    hub.files = {GGUF: with_tensor_type(model(), "output.weight", gguf.GGMLQuantizationType.Q8_K)}
+    assert_refused_early(suri, hub, tmp_path, "Q8_K")
     convert = ("convert", REPO, tmp_path / "out.gguf", "--type", "Q8_0")
-    assert_refused_early(suri, hub, tmp_path, "TQ1_0", convert)
+    assert_refused_early(suri, hub, tmp_path, "Q8_K", convert)
 
 
 def test_an_override_counts(suri, hub, model, tmp_path):

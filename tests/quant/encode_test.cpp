@@ -75,8 +75,20 @@ TEST(Encode, ZerosStayZeros) {
   for (const Format& format : kFormats) EXPECT_EQ(round_trip(format.type, zeros), zeros);
 }
 
+TEST(Encode, SmallFloatsRoundToNearestAndTiesToEven) {
+  for (uint8_t bits = 0; bits < 0x7E; ++bits) {
+    const float low = Float8{bits}.value();
+    const float high = Float8{static_cast<uint8_t>(bits + 1)}.value();
+    const float tie = (low + high) / 2;
+    EXPECT_EQ(round_trip(WeightType::F8_E4M3,
+                         {low, -high, std::nextafter(tie, low), std::nextafter(tie, high), tie}),
+              (std::vector{low, -high, low, high, bits % 2 == 0 ? low : high}));
+  }
+}
+
 TEST(Encode, TheLargestEncodableFloatsAreExact) {
-  for (const WeightType type : {WeightType::F32, WeightType::F16, WeightType::BF16}) {
+  for (const WeightType type :
+       {WeightType::F32, WeightType::F16, WeightType::BF16, WeightType::F8_E4M3}) {
     const std::vector<float> values = {largest_encodable(type), -largest_encodable(type)};
     EXPECT_EQ(round_trip(type, values), values);
   }
