@@ -38,7 +38,10 @@ struct Weight {
   const std::byte* data = nullptr;
   /// Keeps `data` alive.
   std::shared_ptr<const Mapping> file;
+  /// None, or for each matrix a factor of all its numbers. Formats with a narrow range need it.
+  std::vector<float> scales;
 
+  float scale(int matrix) const { return scales.empty() ? 1 : scales[matrix]; }
   size_t row_bytes() const { return type_info(type).bytes(columns); }
   size_t bytes() const { return row_bytes() * rows * count; }
   const std::byte* row(int matrix, int index) const {

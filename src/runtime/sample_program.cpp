@@ -26,7 +26,8 @@ std::string signature_of(const Program& program, const Instruction& instruction)
     for (const ValueId id : *values) text += format(" {}", program.values[id].width);
   }
   for (const WeightId id : used.matrices) {
-    text += format(" {} {}", type_info(program.weights[id].type).name, program.weights[id].rows);
+    const Weight& weight = program.weights[id];
+    text += format(" {} {} {}", type_info(weight.type).name, weight.rows, weight.scales.size());
   }
   if (used.state) {
     const State& state = program.states[*used.state];
@@ -326,6 +327,10 @@ WeightId SampleProgram::weight(WeightId like, int rows, int columns, int count) 
     bytes.insert(bytes.end(), blocks.begin(), blocks.end());
   }
   weight.data = &bytes[skipped];
+  // Far enough from one, and from each other, for a missing or a wrong scale to show.
+  for (int i = 0; i < count && !model_.weights[like].scales.empty(); ++i) {
+    weight.scales.push_back((program_.weights.size() + i) % 2 == 0 ? 0.7F : 1.4F);
+  }
   program_.weights.push_back(weight);
   return static_cast<WeightId>(program_.weights.size()) - 1;
 }

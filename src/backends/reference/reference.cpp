@@ -143,6 +143,7 @@ class ReferenceSegment final : public Segment {
     const Weight& weight = program_.weights[id];
     Row row(weight.columns);
     dequantize(weight.type, weight.row(matrix, index), row);
+    for (float& x : row) x *= weight.scale(matrix);
     return row;
   }
 
