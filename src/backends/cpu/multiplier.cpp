@@ -139,6 +139,9 @@ void Multiplier::multiply(const Job& job, int strip, int thread) const {
     std::byte* scratch = strip_memory_ + thread * strip_bytes_;
     matrix.kernels.multiply(matrix.strip(product.stacked, strip, scratch), matrix.source->columns,
                             input, product.tokens, sums);
+    if (matrix.source->scales.empty()) return;
+    const float scale = matrix.source->scale(product.stacked);
+    for (int i = 0; i < product.tokens * context_.kernels.strip_rows; ++i) sums[i] *= scale;
   };
   alignas(64) std::array<float, kMaxTokens * kMostStripRows> sums;
   alignas(64) std::array<float, kMaxTokens * kMostStripRows> gate_sums;

@@ -65,6 +65,8 @@ void Matrix::read_row(int row, float* values) const {
     dequantize(source->type, rows + row * source->row_bytes(),
                {values, static_cast<size_t>(source->columns)});
   }
+  if (source->scales.empty()) return;
+  for (int i = 0; i < source->columns; ++i) values[i] *= source->scale(0);
 }
 
 Weights::Weights(const Context& context, const Program& program, const Cut& cut,
