@@ -6,6 +6,7 @@
 #include "backends/cpu_setups.h"
 #include "backends/cuda_setups.h"
 #include "backends/vulkan_setups.h"
+#include "quant/half.h"
 
 namespace suri::testing {
 namespace {
@@ -36,7 +37,8 @@ TEST_P(Conformance, LinearInEveryFormatAndAwkwardSize) {
 
 TEST_P(Conformance, LinearWithManyTokensOfAnyMagnitude) {
   for (const WeightType id :
-       {WeightType::F16, WeightType::Q8_0, WeightType::Q2_K, WeightType::MXFP4}) {
+       {WeightType::F16, WeightType::Q8_0, WeightType::Q2_K, WeightType::MXFP4, WeightType::NVFP4,
+        WeightType::Q1_0, WeightType::F8_E4M3}) {
     const TypeInfo& type = type_info(id);
     SCOPED_TRACE(type.name);
     RandomProgram p;
@@ -182,6 +184,66 @@ TEST_P(Conformance, Experts) {
     p.add(route);
     p.add(op);
     compare_rows(p, {1, width < 256 ? 259 : 9}, {op.out}, tolerance_for(info));
+  }
+}
+
+TEST_P(Conformance, ScalesOfWeightsComeBeforeBiasesAndActivations) {
+  for (const WeightType type : {WeightType::F8_E4M3, WeightType::NVFP4}) {
+    SCOPED_TRACE(type_info(type).name);
+    RandomProgram p;
+    const auto affine = [&] { return Affine{p.scaled_weight(type, 21, 64), p.normal(21)}; };
+    const Affine unscaled{p.weight(type, 21, 64)};
+    const Embed embed{
+        p.scaled_weight(type, 3, 64), 8, p.scaled_weight(type, 20, 64), {}, p.value(64)};
+    const Linear plain{p.value(64),
+                       {{affine(), p.value(21)}, {unscaled, p.value(21)}, {affine(), p.value(21)}},
+                       2,
+                       Activation::silu};
+    const GatedLinear gated{plain.in, affine(), affine(), Activation::silu, p.value(21)};
+    for (const Operation& op : std::vector<Operation>{embed, plain, gated}) p.add(op);
+    std::vector<ValueId> outputs = operands(plain).outputs;
+    outputs.insert(outputs.end(), {embed.out, gated.out});
+    compare_rows(p, {1, 20}, outputs,
+                 type == WeightType::NVFP4 ? kByteInputError : kHalfInputError);
+  }
+}
+
+TEST_P(Conformance, EachExpertHasItsOwnScales) {
+  RandomProgram p;
+  const Route route{p.value(5), true, p.value(2), p.value(2)};
+  const Experts op{.in = p.value(64),
+                   .experts = route.experts,
+                   .shares = route.shares,
+                   .gate = p.scaled_weight(WeightType::F8_E4M3, 64, 64, 5),
+                   .up = p.scaled_weight(WeightType::F8_E4M3, 64, 64, 5),
+                   // Over a megabyte, which the smallest Vulkan device holds in two pieces.
+                   .down = p.scaled_weight(WeightType::F32, 900, 64, 5),
+                   .out = p.value(900)};
+  p.add(route);
+  p.add(op);
+  compare_rows(p, {1, 5, 30}, {op.out}, kHalfInputError);
+}
+
+TEST_P(Conformance, EverySmallFloatIsReadExactly) {
+  RandomProgram p;
+  std::array<uint8_t, 256> numbers;
+  std::iota(numbers.begin(), numbers.end(), 0);
+  p.program.weights.push_back(
+      {WeightType::F8_E4M3, 1, 256, 1, std::as_bytes(std::span(numbers)).data()});
+  const Linear op{p.value(1), {{{0}, p.value(256)}}};
+  p.add(op);
+  p.program.hidden = op.parts[0].out;
+  const auto segment = device_->compile(p.program, whole(p.program), {.rows = 20}, {});
+  for (const int rows : {1, 20}) {
+    segment->write(op.in, Floats(rows, 1));
+    segment->run(rows_of_one_sequence(rows), {});
+    Floats got(256);
+    segment->read(op.parts[0].out, 0, got);
+    for (const uint8_t bits : numbers) {
+      const float wanted = Float8{bits}.value();
+      EXPECT_TRUE(std::isnan(wanted) ? std::isnan(got[bits]) : got[bits] == wanted)
+          << rows << " rows: " << got[bits] << " for " << wanted;
+    }
   }
 }
 

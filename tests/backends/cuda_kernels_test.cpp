@@ -160,7 +160,7 @@ TEST_P(CudaKernels, DeterministicRowsAreAlikeInStripsAndInTiles) {
   const auto backend = GetParam().make(1, true);
   for (const WeightType type :
        {WeightType::Q4_K, WeightType::Q6_K, WeightType::Q2_K, WeightType::Q5_0, WeightType::IQ4_NL,
-        WeightType::Q8_0, WeightType::F16}) {
+        WeightType::Q8_0, WeightType::TQ2_0, WeightType::NVFP4, WeightType::F16}) {
     RandomProgram p;
     // Slices of three chunks, which end within stages.
     const int columns = round_up(1120, type_info(type).block_values);

@@ -177,10 +177,12 @@ TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
       }
     }
     EXPECT_GE(by_name.size(), 13);
-    // Halves need no unpacking, so ptxas schedules their tiles differently.
-    by_name.emplace("a tile of F16", launches_of(LargeLayer(128, WeightType::F16).program, {chip},
-                                                 prompt_of(512, 1024))[1]
-                                         .kernel);
+    // Floats need little or no unpacking, so ptxas schedules their tiles differently.
+    for (const WeightType type : {WeightType::F16, WeightType::F8_E4M3}) {
+      by_name.emplace(
+          "a tile of " + std::string(type_info(type).name),
+          launches_of(LargeLayer(128, type).program, {chip}, prompt_of(512, 1024))[1].kernel);
+    }
     for (const auto& [name, kernel] : by_name) {
       SCOPED_TRACE(name + " for sm_" + std::to_string(chip.sm));
       const std::string printed = assemble(kernel, chip);

@@ -118,7 +118,8 @@ TEST(GpuLayout, IsNearTheSizeOfTheFile) {
     const double ratio = static_cast<double>(gpu::WeightLayout::of(type.type).strip_bytes(4096)) /
                          static_cast<double>(gpu::kStripRows * type.bytes(4096));
     const bool has_codebook = type.name.starts_with("IQ") && !type.name.starts_with("IQ4");
-    EXPECT_LE(ratio, !has_codebook                  ? 1.04
+    EXPECT_LE(ratio, type.type == WeightType::TQ1_0 ? 66.0 / 54  // the size of TQ2_0
+                     : !has_codebook                ? 1.04
                      : type.name.starts_with("IQ1") ? 2.15
                                                     : 1.65)
         << type.name;

@@ -163,6 +163,21 @@ TEST_F(Loading, TheProbePassesOtherArithmeticInEveryFormat) {
   }
 }
 
+TEST_F(Loading, TheProbeSeesAMissingScaleAndThatOfAnotherExpert) {
+  for (Weight& weight : model_.program.weights) weight.scales.assign(weight.count, 0.5F);
+  EXPECT_EQ(verdict(model_.program), "sound");
+  gpu_.spoil = [](Program& program) {
+    for (Weight& weight : program.weights) {
+      if (weight.type == WeightType::F16) weight.scales.clear();
+    }
+  };
+  EXPECT_THAT(verdict(model_.program), HasSubstr("project"));
+  gpu_.spoil = [](Program& program) {
+    for (Weight& weight : program.weights) weight.scales.assign(weight.count, weight.scale(0));
+  };
+  EXPECT_THAT(verdict(model_.program), HasSubstr("experts"));
+}
+
 TEST_F(Loading, TheProbeOfALargeModelIsSmallAndReadsNoWeight) {
   for (const int experts : {0, 128}) {
     gpu_.compiled_bytes = 0;

@@ -79,6 +79,15 @@ class RandomProgram {
     return static_cast<WeightId>(program.weights.size()) - 1;
   }
 
+  /// The same, with a scale for each matrix.
+  WeightId scaled_weight(WeightType type, int rows, int columns, int count = 1) {
+    const WeightId id = weight(type, rows, columns, count);
+    for (int i = 0; i < count; ++i) {
+      program.weights[id].scales.push_back(static_cast<float>(between(20, 90)) / 100);
+    }
+    return id;
+  }
+
   Normalizer normalizer(Normalizer::Kind kind, int width) {
     return {kind, 1e-3F, normal(width, 0.2F, 1),
             kind == Normalizer::Kind::layer ? normal(width, 0.2F) : Floats{}};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cassert>
 
 namespace suri::cuda {
 namespace {
@@ -10,19 +9,19 @@ namespace {
 void encode(const Step& step, const Embed& op) {
   using Index = EmbedParameters::Index;
   const int width = step.width(op.out);
-  const auto look_up = [&](Index index, WeightId id) {
+  const auto look_up = [&](Index index, WeightId id, float scale) {
     const Weight& weight = step.program.weights[id];
     Settings settings = layout_settings(weight.type);
     settings.insert(whole_quads({width}));
     step.add_for_rows(
         {"embed", settings},
         EmbedParameters{step.plan.table(), index, step.plan.weights.strips(id), strip_bytes(weight),
-                        pieces_in_row(weight), width, op.scale, step.value(op.out)},
+                        pieces_in_row(weight), width, scale * weight.scale(0), step.value(op.out)},
         step.rows(RowSet::tokens));
   };
-  look_up(Index::token, op.tokens);
-  if (op.positions) look_up(Index::position, *op.positions);
-  if (op.types) look_up(Index::token_type, *op.types);
+  look_up(Index::token, op.tokens, op.scale);
+  if (op.positions) look_up(Index::position, *op.positions, 1);
+  if (op.types) look_up(Index::token_type, *op.types, 1);
 }
 
 void encode(const Step& step, const Norm& op) {
@@ -97,7 +96,6 @@ std::vector<std::vector<Launch>> encode_lists(const Target& target, const Segmen
 
 Settings layout_settings(WeightType type) {
   const gpu::WeightLayout& layout = gpu::WeightLayout::of(type);
-  assert(layout.zero == 0 || layout.zero == 1 << (layout.low_bits + layout.high_bits - 1));
   const auto table = std::bit_cast<std::array<int, 4>>(layout.table);
   return {{"family", static_cast<int>(layout.family)},
           {"low_bits", layout.low_bits},

@@ -31,7 +31,8 @@ Form tile_form(const Target& target, const Weight& weight) {
 bool can_tile(const Target& target, const Weight& weight) {
   if (is_quantized(weight)) return true;
   return !target.deterministic &&
-         (weight.type == WeightType::F16 || (weight.type == WeightType::BF16 && weight.count == 1));
+         (weight.type == WeightType::F16 || weight.type == WeightType::F8_E4M3 ||
+          (weight.type == WeightType::BF16 && weight.count == 1));
 }
 
 /// The tokens in a tile, when about `rows` share a matrix. Up to eight go to the strip kernel.
@@ -53,8 +54,9 @@ int tile_tokens(const Step& step, const std::vector<WeightId>& weights, int rows
 /// The pieces that a thread of the strip kernel keeps on their way from memory. It has registers
 /// for about 100 bytes of them.
 int pieces_ahead(const Settings& layout) {
-  const int low_bits = layout.at("low_bits");
-  if (low_bits == 8 || low_bits == 32) return 2;
+  using Family = gpu::WeightLayout::Family;
+  const auto family = static_cast<Family>(layout.at("family"));
+  if (family == Family::bytes || family == Family::floats) return 2;
   return layout.at("high_bits") > 0 ? 3 : 4;
 }
 
@@ -87,6 +89,7 @@ class Multiplier {
       const Weight& own = step_.program.weights[factors[i].weight];
       const bool has_items = i == 0 || !p.gated;
       p.parts[i] = {step_.plan.weights.strips(factors[i].weight),
+                    step_.plan.weights.copy_of(own.scales),
                     factors[i].bias,
                     factors[i].out,
                     own.rows,

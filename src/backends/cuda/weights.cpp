@@ -28,6 +28,9 @@ std::vector<const std::vector<float>*> vectors_of(const Program& program,
       vectors.insert(vectors.end(), {&rotation.frequencies, &rotation.long_frequencies});
     }
   }
+  for (const WeightId id : operands(operation).matrices) {
+    vectors.push_back(&program.weights[id].scales);
+  }
   return vectors;
 }
 
@@ -64,9 +67,9 @@ uint32_t strip_bytes(const Weight& weight) {
 int strips_in_matrix(const Weight& weight) { return ceil_div(weight.rows, gpu::kStripRows); }
 
 int pieces_in_row(const Weight& weight) {
-  return ceil_div(weight.columns, gpu::WeightLayout::of(weight.type).is_quantized()
-                                      ? gpu::kChunkColumns
-                                      : kFloatPieceColumns);
+  const gpu::WeightLayout& layout = gpu::WeightLayout::of(weight.type);
+  return ceil_div(weight.columns, layout.is_quantized() ? gpu::kChunkColumns
+                                                        : float_piece_columns(layout.low_bits));
 }
 
 Weights::Weights(const Program& program, const Cut& cut) : program_(program) {

@@ -27,7 +27,11 @@ void unpack_any(const std::byte* source, AnyBlock& out) {
   typename Block::Plain plain;
   read_unaligned<Block>(source, 0).unpack(plain);
   std::copy(plain.codes.begin(), plain.codes.end(), out.codes.begin());
-  out.scale = plain.d.bits;
+  if constexpr (Block::kGeometry.has_group_d) {
+    for (size_t g = 0; g < plain.d.size(); ++g) out.scales[g] = plain.d[g].bits;
+  } else {
+    out.scale = plain.d.bits;
+  }
   if constexpr (Block::kGeometry.has_min) out.scale |= uint32_t{plain.dmin.bits} << 16;
   if constexpr (Block::kGeometry.scale_bits > 0) {
     std::copy(plain.scales.begin(), plain.scales.end(), out.scales.begin());
@@ -95,6 +99,10 @@ Packer derive_packer(const Geometry& geometry, int d_bytes,
   layout.block_chunks = geometry.values / kChunkColumns;
   layout.scale_bits = geometry.has_min ? 32 : 8 * d_bytes;
   layout.unit = geometry.unit;
+  if (geometry.has_group_d) {
+    layout.factor_bits = 8;
+    layout.scale_bits = 0;
+  }
   return packer;
 }
 
@@ -103,6 +111,7 @@ std::map<WeightType, Packer> all_packers(BlockList<Blocks...> /*list*/) {
   return {{WeightType::F32, {{.family = Family::floats, .low_bits = 32}}},
           {WeightType::F16, {{.family = Family::halves, .low_bits = 16}}},
           {WeightType::BF16, {{.family = Family::brain_floats, .low_bits = 16}}},
+          {WeightType::F8_E4M3, {{.family = Family::small_floats, .low_bits = 8}}},
           {Blocks::kType,
            derive_packer(Blocks::kGeometry, sizeof(Blocks::Plain::d), unpack_any<Blocks>)}...};
 }

@@ -3,7 +3,7 @@
 // How weights lie on a GPU: one parametrised layout, derived from each format's `Geometry`.
 //
 // A strip is 16 rows and a chunk is 32 columns of one row. A strip has up to four planes, one after
-// another: the codes' low bits, their high bits, the groups' integer factors and the blocks'
+// another: the codes' low bits, their high bits, the groups' factors and the blocks'
 // scales. Within a plane the rows alternate, at most 16 bytes at a time. So threads that take a row
 // each read neighbouring addresses, and need no sums across threads.
 
@@ -27,6 +27,7 @@ struct WeightLayout {
     halves,
     brain_floats,
     floats,
+    small_floats,  // E4M3
   };
 
   static const WeightLayout& of(WeightType type);
@@ -46,7 +47,8 @@ struct WeightLayout {
   bool has_min = false;
   int factor_bits = 0;
   int scale_zero = 0;
-  /// A block's scale is a power of two in 8 bits, a half in 16, or `d` and `dmin` in 32.
+  /// A block's scale is a power of two in 8 bits, a half in 16, or `d` and `dmin` in 32. Where
+  /// blocks have no scale, the factors are not integers but E4M3 floats.
   int block_chunks = 1;
   int scale_bits = 0;
   float unit = 1;

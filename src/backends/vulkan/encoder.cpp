@@ -10,13 +10,14 @@ void encode(const Task& task, const Embed& op) {
     const std::optional<WeightId> id = tables[index];
     if (!id) continue;
     const WeightType type = task.program.weights[*id].type;
+    const float scale = (index == 0 ? op.scale : 1) * task.program.weights[*id].scale(0);
     for (const Weights::Piece& piece : task.weights.pieces(*id)) {
       task.recording.add(
           {{Shader::embed, Weights::kernel_constants(type)},
            {task.table(), task.weights.range(piece)},
            {task.value(op.out)},
            {index, columns, gpu::WeightLayout::of(type).strip_bytes(columns) / sizeof(uint32_t),
-            piece.first_row, piece.rows, index == 0 ? op.scale : 1},
+            piece.first_row, piece.rows, scale},
            {ceil_div(columns, 4 * 64), task.rows(), 1}});
     }
   }

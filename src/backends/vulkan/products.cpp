@@ -78,19 +78,21 @@ class Multiplier {
     const InputForm form = form_for(weight);
     const Range input = prepared(form, weight.columns);
     const auto [kernel, group_channels] = choose_kernel(weight, form);
+    const std::optional<Range> scales = task_.weights.scales(id);
     const Range unused = task_.table();
     for (const Weights::Piece& piece : task_.weights.pieces(id)) {
-      task_.recording.add(
-          {kernel,
-           {task_.table(), task_.weights.range(piece), input, tiling_.groups.value_or(unused),
-            ending.bias.value_or(unused), ending.residual.value_or(unused)},
-           {output},
-           {task_.row_set, weight.columns, weight.rows,
-            layout.strip_bytes(weight.columns) / sizeof(uint32_t), piece.first_matrix,
-            piece.matrices, piece.first_row, piece.rows, pairs_per_input_, ending.bias.has_value(),
-            ending.inner_scale, ending.activation, ending.scale, ending.combine},
-           {ceil_div(piece.rows, group_channels), tiling_.tiles, 1},
-           static_cast<double>(group_channels) * tiling_.tokens * weight.columns});
+      task_.recording.add({kernel,
+                           {task_.table(), task_.weights.range(piece), input,
+                            tiling_.groups.value_or(unused), ending.bias.value_or(unused),
+                            ending.residual.value_or(unused), scales.value_or(unused)},
+                           {output},
+                           {task_.row_set, weight.columns, weight.rows,
+                            layout.strip_bytes(weight.columns) / sizeof(uint32_t),
+                            piece.first_matrix, piece.matrices, piece.first_row, piece.rows,
+                            pairs_per_input_, scales.has_value(), ending.bias.has_value(),
+                            ending.inner_scale, ending.activation, ending.scale, ending.combine},
+                           {ceil_div(piece.rows, group_channels), tiling_.tiles, 1},
+                           static_cast<double>(group_channels) * tiling_.tokens * weight.columns});
     }
   }
 

@@ -93,10 +93,22 @@ void Weights::plan_pieces(WeightId id) {
       pieces.push_back({matrix, matrices, row, rows, arena_.plan(bytes, "16 rows of a weight")});
     }
   }
+  if (!weight.scales.empty()) {
+    scales_[id] = arena_.plan(weight.scales.size() * sizeof(float), "a weight's scales");
+  }
+}
+
+std::optional<Range> Weights::scales(WeightId id) const {
+  if (!scales_.contains(id)) return {};
+  return arena_[scales_.at(id)];
 }
 
 void Weights::load(Context& context, const Progress& progress) {
   arena_.allocate(context.device);
+  for (const auto& [id, slot] : scales_) {
+    const Floats& scales = program_.weights[id].scales;
+    context.queue.upload(arena_[slot].part(0, scales.size() * sizeof(float)), scales.data());
+  }
   for (const auto& [operation, slots] : constants_) {
     const std::vector<Floats> vectors = constants_of(program_, *operation);
     for (size_t i = 0; i < slots.size(); ++i) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "backends/gpu/weight_layout.h"
@@ -28,6 +29,8 @@ class Weights {
 
   const std::vector<Piece>& pieces(WeightId id) const { return pieces_.at(id); }
   Range range(const Piece& piece) const { return arena_[piece.slot]; }
+  /// The copy of `Weight::scales`, if the weight has any.
+  std::optional<Range> scales(WeightId id) const;
   /// The gains, biases and frequencies of an operation in the cut, as its shader reads them: one
   /// vector for each of its matrices or, if it has none, just one.
   Range constants(const Operation& operation, size_t index = 0) const {
@@ -43,6 +46,7 @@ class Weights {
   const Program& program_;
   Arena arena_;
   std::map<WeightId, std::vector<Piece>> pieces_;
+  std::map<WeightId, Arena::Slot> scales_;
   std::map<const Operation*, std::vector<Arena::Slot>> constants_;
 };
 

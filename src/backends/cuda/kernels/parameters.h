@@ -37,8 +37,9 @@ struct DeviceNormalizer {
   bool centres = false;
 };
 
-/// A thread takes a row of weights a piece at a time: a chunk or, of floats, this many columns.
-inline constexpr int kFloatPieceColumns = 8;
+/// A thread takes a row of weights a piece at a time: a chunk or, of floats with so many bits, this
+/// many columns. That is at least 16 bytes.
+constexpr int float_piece_columns(int bits) { return bits == 8 ? 16 : 8; }
 
 struct EmbedParameters {
   const Table* table;
@@ -125,6 +126,8 @@ struct Meeting {
 struct ProductParameters {
   struct Part {
     const std::byte* weights;
+    /// Null, or one for each matrix.
+    const float* scales;
     const float* bias;
     float* out;
     int channels;

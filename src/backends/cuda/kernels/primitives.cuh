@@ -164,6 +164,16 @@ SURI_DEVICE float2 from_brain_floats(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
 }
 
+/// Two E4M3 floats of a word, the low `pair` or the high one, as halves. Their fields, moved into
+/// those of halves, give numbers 256 times too small; only NaN needs the top bit of the exponent.
+SURI_DEVICE uint32_t small_floats_to_halves(uint32_t word, int pair) {
+  const uint32_t tops = __byte_perm(word, 0, pair == 0 ? 0x1404 : 0x3424);
+  const uint32_t sizes = (tops & 0x7F007F00) >> 1;
+  uint32_t halves = (tops & 0x80008000) | sizes | ((sizes + 0x00800080) & 0x40004000);
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(halves) : "r"(0x5C005C00), "r"(0));
+  return halves;
+}
+
 /// (byte - zero) * step + offset for four unsigned bytes; `step` and `offset` are doubled halves. A
 /// byte under 0x64 is the half 1024 + byte, which saves a conversion.
 SURI_DEVICE uint2 bytes_to_halves(uint32_t bytes, int zero, uint32_t step, uint32_t offset) {

@@ -101,10 +101,12 @@ SURI_DEVICE float activate(float x) {
 /// Finishes four channels, for one row after another.
 class Finisher {
  public:
-  SURI_DEVICE Finisher(const Product& p, const Product::Part& part, int first)
+  SURI_DEVICE Finisher(const Product& p, const Product::Part& part, int matrix, int first)
       : p_(p),
         part_(part),
         first_(first),
+        scale_(part.scales != nullptr ? part.scales[matrix] : 1),
+        partner_scale_(p.gated && p.parts[1].scales != nullptr ? p.parts[1].scales[matrix] : 1),
         bias_(optional_quad(part.bias, 0)),
         partner_bias_(optional_quad(p.gated ? p.parts[1].bias : nullptr, 0)) {}
 
@@ -112,9 +114,9 @@ class Finisher {
   SURI_DEVICE float4 operand(int row) const { return optional_quad(p_.operand, row); }
 
   SURI_DEVICE void store(int row, float4 sums, float4 partner_sums, float4 operand) const {
-    float4 x =
-        each([](float y) { return activate(y); }, (sums + bias_) * p_.inner_scale) * p_.scale;
-    if (p_.gated) x = x * (partner_sums + partner_bias_);
+    float4 x = each([](float y) { return activate(y); }, (sums * scale_ + bias_) * p_.inner_scale) *
+               p_.scale;
+    if (p_.gated) x = x * (partner_sums * partner_scale_ + partner_bias_);
     store_quad(row_of(part_.out, row, part_.channels), first_, part_.channels,
                p_.multiplies ? x * operand : x + operand);
   }
@@ -128,6 +130,8 @@ class Finisher {
   const Product& p_;
   const Product::Part& part_;
   int first_;
+  float scale_;
+  float partner_scale_;
   float4 bias_;
   float4 partner_bias_;
 };

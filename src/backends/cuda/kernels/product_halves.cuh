@@ -10,6 +10,9 @@
 
 namespace suri::cuda {
 
+/// Each is 16 bytes.
+SURI_DEVICE int float_pieces_in_chunk() { return setting::low_bits() / 4; }
+
 /// A lane's chunk of one row.
 class HalfChunk {
  public:
@@ -20,12 +23,20 @@ class HalfChunk {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      floats_[i] = stream_16_bytes(strip + 16 * ((4 * chunk + i) * kStripRows + row));
+      if (i >= float_pieces_in_chunk()) break;
+      const int piece = float_pieces_in_chunk() * chunk + i;
+      floats_[i] = stream_16_bytes(strip + 16 * (piece * kStripRows + row));
     }
   }
 
   SURI_DEVICE uint2 quad(int index) const {
     if (is_quantized()) return unpack(index);
+    if (family() == Family::small_floats) {
+      const uint4 sixteen = floats_[index / 4];
+      const uint32_t words[4] = {sixteen.x, sixteen.y, sixteen.z, sixteen.w};
+      return {small_floats_to_halves(words[index % 4], 0),
+              small_floats_to_halves(words[index % 4], 1)};
+    }
     const uint4 eight = floats_[index / 2];
     const uint2 words = index % 2 == 0 ? uint2{eight.x, eight.y} : uint2{eight.z, eight.w};
     if (family() == Family::halves) return {times_one(words.x), times_one(words.y)};
@@ -64,7 +75,7 @@ SURI_DEVICE void multiply_in_halves(const Product& p) {
   if (tile.count() <= 0) return await_previous_kernel();
   const TileShare share(p);
   const std::byte* strip = share.item.strip(warp(), tile.matrix());
-  const int chunks = is_quantized() ? p.pieces : (p.pieces + 3) / 4;
+  const int chunks = (p.pieces * piece_columns() + kChunkColumns - 1) / kChunkColumns;
   HalfChunk next[2];
   const auto load = [&](int stage) {
     next[0].load(strip, fragment_row(), own_chunk(stage, chunks), chunks);

@@ -34,14 +34,11 @@ struct StripRows {
   }
 
   SURI_DEVICE void add_floats(const Piece& piece, int index) {
-    const float4 weights[2] = {quad_floats(piece, 0), quad_floats(piece, 1)};
-    for_tokens([&](int token) {
-#pragma unroll
-      for (int quad = 0; quad < 2; ++quad) {
-        const float4 w = weights[quad];
-        const float4 x = at<float4>(row(token) + 32 * index + 16 * quad);
+    for_float_quads(piece, index, [&](int column, float4 w) {
+      for_tokens([&](int token) {
+        const float4 x = at<float4>(row(token) + 4 * column);
         sums[token] = fmaf(w.w, x.w, fmaf(w.z, x.z, fmaf(w.y, x.y, fmaf(w.x, x.x, sums[token]))));
-      }
+      });
     });
   }
 
@@ -92,7 +89,7 @@ SURI_DEVICE void finish_strips(const Product& p, const Tile& tile, const StripIt
   if (token >= tile.count()) return;
   const int first = lane() / 4 * 4;
   const int row = tile.output_row(token);
-  const Finisher finisher(p, item.part(), item.first_channel() + first);
+  const Finisher finisher(p, item.part(), tile.matrix(), item.first_channel() + first);
   const float4 operand = finisher.operand(row);
 
   const float* own = slice_sums + token * kRowThreads + lane() / kStripRows * kSlices * kStripRows +

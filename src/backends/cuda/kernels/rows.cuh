@@ -18,14 +18,14 @@ SURI_KERNEL(kRowThreads) embed(const __grid_constant__ EmbedParameters p) {
   const std::byte* strip = p.weights + uint64_t{p.strip_bytes} * (index / kStripRows);
   float* out = row_of(p.out, blockIdx.x, p.width);
   const auto put = [&](int first, float4 quad) {
-    store_quad(out, first, p.width,
-               p.index == Index::token ? quad * p.scale : quad + load_quad(out, first, p.width));
+    store_quad(
+        out, first, p.width,
+        p.index == Index::token ? quad * p.scale : quad * p.scale + load_quad(out, first, p.width));
   };
   for (int i = threadIdx.x; i < p.pieces; i += kRowThreads) {
     const Piece piece = load_piece(strip, index % kStripRows, i, p.pieces);
     if (!is_quantized()) {
-      put(8 * i, quad_floats(piece, 0));
-      put(8 * i + 4, quad_floats(piece, 1));
+      for_float_quads(piece, i, put);
       continue;
     }
     const Factors factors = factors_of(piece, level_shift());

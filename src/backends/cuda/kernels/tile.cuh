@@ -146,8 +146,7 @@ SURI_DEVICE void prefetch_stages(const Product& p, const TileShare& share, const
                                  int stage) {
   constexpr int kStages = 4;
   if ((stage - share.begin) % kStages != 0 || lane() != 0) return;
-  const int stage_pieces =
-      is_quantized() ? kStageColumns / kChunkColumns : kStageColumns / kFloatPieceColumns;
+  const int stage_pieces = kStageColumns / piece_columns();
   const int first = stage == share.begin ? stage : stage + kStages;
   const int end = min(stage + 2 * kStages, share.end);
   prefetch_pieces(strip, first * stage_pieces, min(end * stage_pieces, p.pieces), p.pieces);
@@ -191,7 +190,8 @@ SURI_DEVICE void finish_tile(const Product& p, const Tile& tile, const TileShare
   const int quads = p.gated ? kTileChannels / 8 : kTileChannels / 4;
   const int stride = p.gated ? 8 * kTileThreads / kTileChannels : 4 * kTileThreads / kTileChannels;
   const int channel = 4 * (threadIdx.x & (quads - 1));
-  const Finisher finisher(p, share.item.part(), share.item.first_channel() + channel);
+  const Finisher finisher(p, share.item.part(), tile.matrix(),
+                          share.item.first_channel() + channel);
 #pragma unroll 1
   for (int first = threadIdx.x * stride / kTileThreads; first < tile.count();
        first += kTogether * stride) {

@@ -39,7 +39,9 @@ struct Piece {
   uint32_t scale;
 };
 
-SURI_DEVICE int piece_columns() { return is_quantized() ? kChunkColumns : kFloatPieceColumns; }
+SURI_DEVICE int piece_columns() {
+  return is_quantized() ? kChunkColumns : float_piece_columns(setting::low_bits());
+}
 
 /// The bytes that a whole strip has for each piece, in its first plane.
 SURI_DEVICE int low_plane_stride() {
@@ -153,16 +155,19 @@ SURI_DEVICE uint32_t look_up(uint32_t codes) {
   return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
-/// A `zero` is always half of the codes' range. Moving a code to the top of its byte and flipping
-/// the top bit then subtracts it for nothing, but leaves the level shifted by this much.
-SURI_DEVICE int level_shift() { return setting::zero() != 0 ? 8 - code_bits() : 0; }
+/// Most formats have a `zero` of half the codes' range. Moving a code to the top of its byte and
+/// flipping the top bit then subtracts it for nothing, but leaves the level shifted by this much.
+SURI_DEVICE int level_shift() {
+  return 2 * setting::zero() == 1 << code_bits() ? 8 - code_bits() : 0;
+}
 
 /// Columns `4 * quad` on, as signed bytes.
 SURI_DEVICE uint32_t quad_levels(const Piece& piece, int quad) {
   if (family() == Family::bytes) return piece.low[quad];
   const uint32_t codes = quad_codes(piece, quad, level_shift());
   if (family() == Family::table_codes) return look_up(codes);
-  return setting::zero() != 0 ? codes ^ 0x80808080 : codes;
+  if (setting::zero() == 0) return codes;
+  return (codes + 0x01010101U * (128 - (setting::zero() << level_shift()))) ^ 0x80808080;
 }
 
 /// A weight in half `h` of a chunk is `steps[h] * level + offsets[h]`. Both are exact.
@@ -176,6 +181,10 @@ SURI_DEVICE Factors factors_of(const Piece& piece, int shift) {
   const float2 block = setting::scale_bits() == 8 ? float2{__uint_as_float(piece.scale << 23), 0}
                                                   : from_halves(piece.scale);
   const float unit = __int_as_float(setting::unit() - (shift << 23));
+  if (setting::scale_bits() == 0) {
+    const float2 groups = from_halves(small_floats_to_halves(piece.factors, 0));
+    return {{unit * groups.x, unit * groups.y}, {}};
+  }
   const int bits = setting::factor_bits();
   const auto factor = [&](int index) {
     return bits == 0 ? 1 : static_cast<int>(piece.factors >> (index * bits) & ((1 << bits) - 1));
@@ -195,16 +204,30 @@ SURI_DEVICE Factors factors_of(const Piece& piece, int shift) {
 
 /// Columns `4 * quad` on, of a piece of floats.
 SURI_DEVICE float4 quad_floats(const Piece& piece, int quad) {
-  if (family() == Family::floats) {
+  // Only small floats have more than two quads, but the compiler cannot know the family.
+  if (family() == Family::floats && quad < 2) {
     float4 floats;
     memcpy(&floats, &piece.low[4 * quad], sizeof floats);
     return floats;
   }
   const auto pair = [&](int i) {
+    if (family() == Family::small_floats || quad >= 2) {
+      return from_halves(small_floats_to_halves(piece.low[quad], i));
+    }
     const uint32_t word = piece.low[2 * quad + i];
     return family() == Family::halves ? from_halves(word) : from_brain_floats(word);
   };
   return {pair(0).x, pair(0).y, pair(1).x, pair(1).y};
+}
+
+/// Calls `function(column, weights)` for each four columns of the piece of floats at `index`.
+template <class Function>
+SURI_DEVICE void for_float_quads(const Piece& piece, int index, Function function) {
+#pragma unroll
+  for (int quad = 0; quad < 4; ++quad) {
+    if (4 * quad >= piece_columns()) break;
+    function(index * piece_columns() + 4 * quad, quad_floats(piece, quad));
+  }
 }
 
 }  // namespace suri::cuda

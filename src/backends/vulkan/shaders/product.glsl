@@ -13,7 +13,8 @@ layout(binding = 2) readonly buffer Inputs4 { uvec4 inputs4[]; };
 layout(binding = 3) readonly buffer Groups { uint groups[]; };
 layout(binding = 4) readonly buffer Biases { float biases[]; };
 layout(binding = 5) readonly buffer Residuals { float residuals[]; };
-layout(binding = 6) buffer Outputs { float outputs[]; };
+layout(binding = 6) readonly buffer MatrixScales { float matrix_scales[]; };
+layout(binding = 7) buffer Outputs { float outputs[]; };
 
 PARAMETERS(
   uint row_set;
@@ -22,6 +23,7 @@ PARAMETERS(
   uint strip_words;
   uint first_matrix; uint matrices; uint first_channel; uint channels;  // of the piece
   uint pairs_per_input;
+  bool has_matrix_scales;
   bool has_bias;
   float inner_scale;
   uint activation;
@@ -86,7 +88,9 @@ float activate(float x) {
 void finish(Tile tile, uint token, uint channel, float sum) {
   if (token >= tile.rows || channel >= channels) return;
   uint at = output_row(tile, token) * width + first_channel + channel;
-  precise float result = has_bias ? sum + biases[first_channel + channel] : sum;
+  precise float result = sum;
+  if (has_matrix_scales) result *= matrix_scales[first_matrix + tile.matrix];
+  if (has_bias) result += biases[first_channel + channel];
   result = scale * activate(result * inner_scale);
   if (combine == 1) result += residuals[at];
   if (combine == 2) result *= outputs[at];

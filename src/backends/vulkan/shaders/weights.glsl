@@ -1,6 +1,7 @@
 // Reads weights, at binding 1, in the layout of backends/gpu/weight_layout.h.
 
 const uint kOffsetCodes = 0, kTableCodes = 1, kBytes = 2, kHalves = 3, kBrainFloats = 4;
+const uint kFloats = 5, kSmallFloats = 6;
 const uint kStripRows = 16;
 
 layout(constant_id = 0) const uint kFamily = 0;
@@ -26,11 +27,13 @@ layout(binding = 1) readonly buffer Weights1 { uint weights1[]; };
 layout(binding = 1) readonly buffer Weights2 { uvec2 weights2[]; };
 layout(binding = 1) readonly buffer Weights4 { uvec4 weights4[]; };
 
+// A table of two levels needs no memory.
+const bool kSharesTable = kFamily == kTableCodes && kLowBits > 1;
 shared uint level_table[16];
 
 // Call once, from the whole workgroup, which has at least 16 threads.
 void load_level_table() {
-  if (kFamily != kTableCodes) return;
+  if (!kSharesTable) return;
   if (THREAD < 16) {
     uint word = uvec4(kTable0, kTable1, kTable2, kTable3)[THREAD / 4];
     level_table[THREAD] = (word >> (THREAD % 4 * 8)) & 255;
@@ -55,6 +58,7 @@ uint load_field(uint plane, uint index, uint bits) {
 Chunk load_chunk(uint strip, uint row, uint chunk, uint chunks) {
   Chunk result;
   uint item = chunk * kStripRows + row;
+  if (kLowBits == 1) result.low[0] = uvec4(weights1[strip + item], 0, 0, 0);
   if (kLowBits == 2) result.low[0] = uvec4(weights2[strip / 2 + item], 0, 0);
   [[unroll]] for (uint i = 0; i < kLowBits / 4; ++i) {
     result.low[i] = weights4[strip / 4 + (chunk * (kLowBits / 4) + i) * kStripRows + row];
@@ -65,7 +69,7 @@ Chunk load_chunk(uint strip, uint row, uint chunk, uint chunks) {
   plane += chunks * kStripRows * kHighBits;
   if (kFactorBits > 0) result.factors = load_field(plane, item, kChunkFactorBits);
   plane += chunks * (kStripRows * kChunkFactorBits / 32);
-  if (kQuantized) {
+  if (kScaleBits > 0) {
     result.scale = load_field(plane, chunk / kBlockChunks * kStripRows + row, kScaleBits);
   }
   return result;
@@ -88,13 +92,25 @@ uint quad_levels(Chunk chunk, uint quad) {
     codes |= (high & (0x01010101 * ((1 << kHighBits) - 1))) << kLowBits;
   }
   if (kFamily == kOffsetCodes) return codes;
+  if (!kSharesTable) {
+    return (0x01010101 * (kTable0 & 255)) ^ (codes * ((kTable0 ^ (kTable0 >> 8)) & 255));
+  }
   return level_table[codes & 15] | level_table[(codes >> 8) & 15] << 8 |
          level_table[(codes >> 16) & 15] << 16 | level_table[codes >> 24] << 24;
+}
+
+// The two E4M3 floats at the bottom of a word. Their fields, moved into those of halves, give
+// numbers 256 times too small; only NaN needs the top bit of the exponent.
+vec2 unpack_small_floats(uint word) {
+  uint tops = (word & 0xFF) << 8 | (word & 0xFF00) << 16;
+  uint sizes = (tops & 0x7F007F00) >> 1;
+  return 256 * unpackHalf2x16((tops & 0x80008000) | sizes | ((sizes + 0x00800080) & 0x40004000));
 }
 
 // A weight in half `h` of the chunk is `result[h] * level + result[2 + h]`.
 vec4 chunk_factors(Chunk chunk) {
   if (!kQuantized) return vec4(1, 1, 0, 0);
+  if (kScaleBits == 0) return vec4(kUnit * unpack_small_floats(chunk.factors), 0, 0);
   vec2 block = kScaleBits == 8 ? vec2(uintBitsToFloat((chunk.scale & 255) << 23), 0)
                                : unpackHalf2x16(chunk.scale);
   precise vec2 steps = vec2(kUnit * block.x);
@@ -115,7 +131,11 @@ vec4 quad_weights(Chunk chunk, vec4 factors, uint quad) {
                                vec4(factors[quad / 4]), vec4(factors[2 + quad / 4]));
     return weights;
   }
-  if (kLowBits == 32) return uintBitsToFloat(low_vector(chunk, quad));
+  if (kFamily == kFloats) return uintBitsToFloat(low_vector(chunk, quad));
+  if (kFamily == kSmallFloats) {
+    uint word = low_vector(chunk, quad / 4)[quad % 4];
+    return vec4(unpack_small_floats(word), unpack_small_floats(word >> 16));
+  }
   uvec4 eight = low_vector(chunk, quad / 2);
   uvec2 words = quad % 2 == 0 ? eight.xy : eight.zw;
   if (kFamily == kHalves) return unpack_halves(words);
