@@ -13,11 +13,12 @@ Needs the `gguf` and `numpy` packages.
 
 import argparse
 import itertools
+import math
 import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import gguf
 import numpy as np
@@ -119,6 +120,13 @@ SCALE_FIELDS = {
     "IQ3_S": (0,),
     "IQ1_S": (0,),
 }
+# Formats whose levels are -1, 0 and 1: the offset of the float16 scale, and the levels' deviation.
+LOW_BIT = {"TQ1_0": (52, 0.82), "TQ2_0": (64, 0.71), "Q1_0": (0, 1.0), "Q2_0": (0, 0.71)}
+# Formats that fill their own range, and need a `.scale` tensor: their numbers' deviation.
+SCALED = {"NVFP4": 660.0, "F8_E4M3": 100.0}
+# A type's number in a file, and the values and bytes in a block. `gguf` lacks the newest.
+TYPES = {t.name: (t.value, *gguf.GGML_QUANT_SIZES[t]) for t in Type}
+TYPES |= {"Q2_0": (42, 64, 18), "F8_E4M3": (43, 1, 1)}
 MIXES = {"Q4_K_M": "Q4_K", "Q5_K_M": "Q5_K"}
 FOR_ODD_ROWS = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}  # rows not a multiple of 256
 CHATML = (
@@ -207,10 +215,12 @@ def tensors(s: Shape) -> Iterator[Tensor]:
             yield from linear("output", s.vocab, s.width, gain=2.0)
 
 
-def storage(t: Tensor, s: Shape, wanted: str) -> Type:
+def storage(t: Tensor, s: Shape, wanted: str) -> str:
     """The type of one tensor. The _M mixes keep the output and some layers in Q6_K."""
     if t.exact:
-        return Type.F32
+        return "F32"
+    if wanted in SCALED and t.name == "token_embd.weight":
+        return "BF16"  # llama.cpp reads no scale for it
     name = MIXES.get(wanted, wanted)
     if wanted in MIXES:
         if t.name == ("token_embd.weight" if s.tied else "output.weight"):
@@ -219,21 +229,36 @@ def storage(t: Tensor, s: Shape, wanted: str) -> Type:
             i, eighth = int(t.name.split(".")[1]), s.layers // 8
             if i < eighth or i >= 7 * s.layers // 8 or (i - eighth) % 3 == 2:
                 name = "Q6_K"
-    if t.dims[-1] % gguf.GGML_QUANT_SIZES[Type[name]][0]:
-        name = FOR_ODD_ROWS.get(name, "IQ4_NL")
-    return Type[name]
+    return FOR_ODD_ROWS.get(name, "IQ4_NL") if t.dims[-1] % TYPES[name][1] else name
+
+
+def stored_tensors(s: Shape, wanted: str) -> Iterator[tuple[Tensor, str]]:
+    """Each tensor with its type, and after it its scales if the type needs them."""
+    for t in tensors(s):
+        kind = storage(t, s, wanted)
+        yield t, kind
+        if kind in SCALED:
+            scale, matrices = t.std / SCALED[kind], t.dims[:-2] or (1,)
+            yield Tensor(t.name.replace(".weight", ".scale"), matrices, 0.2 * scale, scale), "F32"
+
+
+def random_bytes(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    raw = rng.bit_generator.random_raw(count * size // 8 + 1).view(np.uint8)
+    return raw[: count * size].reshape(count, size)
+
+
+def put_halves(blocks: np.ndarray, offset: int, values: np.ndarray) -> None:
+    blocks[:, offset : offset + 2] = values.astype(np.float16).reshape(-1, 1).view(np.uint8)
 
 
 def random_blocks(
     rng: np.random.Generator, kind: Type, count: int, scales: np.ndarray
 ) -> np.ndarray:
-    size = gguf.GGML_QUANT_SIZES[kind][1]
-    raw = rng.bit_generator.random_raw(count * size // 8 + 1).view(np.uint8)
-    blocks = raw[: count * size].reshape(count, size)
+    blocks = random_bytes(rng, count, gguf.GGML_QUANT_SIZES[kind][1])
     if kind == Type.Q8_0:
         blocks[blocks == 0x80] = 0x81  # no quantizer writes -128, and kernels may rely on that
     for offset, scale in zip(SCALE_FIELDS[kind.name], scales.T, strict=True):
-        blocks[:, offset : offset + 2] = scale.astype(np.float16).reshape(-1, 1).view(np.uint8)
+        put_halves(blocks, offset, scale)
     return blocks
 
 
@@ -251,12 +276,36 @@ def unit_scales(kind: Type) -> np.ndarray:
     return np.asarray(np.array(scales) / sample(scales).std())
 
 
-def weights(rng: np.random.Generator, t: Tensor, kind: Type) -> np.ndarray:
-    if kind.name not in SCALE_FIELDS:
-        return gguf.quantize(rng.standard_normal(t.dims, np.float32) * t.std + t.mean, kind)
-    count = int(np.prod(t.dims)) // gguf.GGML_QUANT_SIZES[kind][0]
-    scales = rng.uniform(0.7, 1.3, (count, 1)) * unit_scales(kind) * t.std
-    return random_blocks(rng, kind, count, scales)
+def low_bit_blocks(rng: np.random.Generator, kind: str, count: int, std: float) -> np.ndarray:
+    blocks = random_bytes(rng, count, TYPES[kind][2])
+    if kind in ("TQ2_0", "Q2_0"):
+        blocks &= ~((blocks & 0x55) << 1)  # code 3 becomes code 1, so the mean is 0
+    offset, deviation = LOW_BIT[kind]
+    put_halves(blocks, offset, rng.uniform(0.7, 1.3, count) * std / deviation)
+    return blocks
+
+
+def scaled_blocks(rng: np.random.Generator, kind: str, count: int) -> np.ndarray:
+    blocks = random_bytes(rng, count, TYPES[kind][2])
+    if kind == "NVFP4":
+        blocks[:, :4] = 0x6C + blocks[:, :4] % 18  # E4M3 scales from 96 to 416
+        return blocks
+    # Each random byte picks a sign, and one of 128 draws of a normal number's size.
+    sizes = np.abs(np.random.default_rng(0).standard_normal(128)) * SCALED[kind]
+    codes = np.rint(8 * (np.log2(sizes) + 7)).clip(0, 0x7E).astype(np.uint8)
+    return np.asarray(np.concatenate([codes, codes | 0x80])[blocks])
+
+
+def weights(rng: np.random.Generator, t: Tensor, kind: str) -> np.ndarray:
+    count = math.prod(t.dims) // TYPES[kind][1]
+    if kind in LOW_BIT:
+        return low_bit_blocks(rng, kind, count, t.std)
+    if kind in SCALED:
+        return scaled_blocks(rng, kind, count)
+    if kind in SCALE_FIELDS:
+        scales = rng.uniform(0.7, 1.3, (count, 1)) * unit_scales(Type[kind]) * t.std
+        return random_blocks(rng, Type[kind], count, scales)
+    return gguf.quantize(rng.standard_normal(t.dims, np.float32) * t.std + t.mean, Type[kind])
 
 
 def words() -> Iterator[str]:
@@ -351,10 +400,11 @@ def write(path: str, s: Shape, wanted: str, seed: int = 0, vocab: str | None = N
     else:
         (add_wordpiece if s.encoder else add_byte_bpe)(w, s.vocab)
     add_hyperparameters(w, s)
-    plan = [(t, storage(t, s, wanted)) for t in tensors(s)]
+    plan = list(stored_tensors(s, wanted))
     for t, kind in plan:
-        byte_dims = gguf.quant_shape_to_byte_shape(t.dims, kind)
-        w.add_tensor_info(t.name, byte_dims, np.dtype(np.uint8), int(np.prod(byte_dims)), kind)
+        number, block_values, block_bytes = TYPES[kind]
+        size = math.prod(t.dims) // block_values * block_bytes
+        w.add_tensor_info(t.name, t.dims, np.dtype(np.float32), size, cast(Type, number))
     w.write_header_to_file()
     w.write_kv_data_to_file()
     w.write_ti_data_to_file()
@@ -367,7 +417,7 @@ def write(path: str, s: Shape, wanted: str, seed: int = 0, vocab: str | None = N
 def main() -> None:
     p = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     p.add_argument("shape", choices=SHAPES)
-    p.add_argument("type", choices=["F32", "F16", "BF16", *MIXES, *SCALE_FIELDS])
+    p.add_argument("type", choices=["F32", "F16", "BF16", *MIXES, *SCALE_FIELDS, *LOW_BIT, *SCALED])
     p.add_argument("out")
     p.add_argument("--tiny", action="store_true", help="same architecture, a few megabytes")
     p.add_argument("--set", action="append", default=[], metavar="FIELD=INT", help="e.g. layers=2")

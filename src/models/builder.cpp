@@ -86,6 +86,9 @@ ValueId Builder::value_like(ValueId other, int channels) {
 WeightId Builder::weight(std::string_view tensor, int count, int rows, int columns) {
   std::vector<Weight>& weights = network_.program.weights;
   weights.push_back(tensors_.weight(full_name(tensor, "weight"), count, rows, columns));
+  weights.back().scales = tensors_.matrix_scales(full_name(tensor, "scale"), count);
+  // It is for engines that round the product's input to the weight's own narrow floats.
+  tensors_.skip(full_name(tensor, "input_scale"));
   return static_cast<WeightId>(weights.size()) - 1;
 }
 
@@ -105,7 +108,8 @@ std::vector<Affine> Builder::split_affine(std::string_view tensor, std::span<con
   int first = 0;
   for (const int count : rows) {
     Affine& part = parts.emplace_back(Affine{static_cast<WeightId>(weights.size())});
-    weights.push_back({source.type, 1, count, columns, source.row(0, first), source.file});
+    weights.push_back(
+        {source.type, 1, count, columns, source.row(0, first), source.file, source.scales});
     if (!whole.bias.empty()) {
       part.bias.assign(whole.bias.begin() + first, whole.bias.begin() + first + count);
     }
@@ -230,6 +234,9 @@ ValueId Builder::attention(ValueId in, const AttentionOptions& attention, Then t
                                                 : std::vector{affine("attn_q", rows[0], width),
                                                               affine("attn_k", rows[1], width),
                                                               affine("attn_v", rows[2], width)};
+  // These are for a cache of eight-bit floats, which suri does not have.
+  tensors_.skip(full_name("attn_k", "k_scale"));
+  tensors_.skip(full_name("attn_v", "v_scale"));
   Linear projection{.in = in};
   for (size_t i = 0; i < rows.size(); ++i) {
     projection.parts.push_back({std::move(affines[i]), value_like(in, rows.at(i))});
@@ -334,7 +341,8 @@ ValueId Builder::experts(ValueId in, Activation activation, const Then& then) {
 void Builder::predict_tokens(ValueId hidden, const Then& then) {
   network_.program.hidden = hidden;
   if (!network_.causal) {  // it cannot generate
-    for (const char* suffix : {"weight", "bias"}) tensors_.skip(full_name("output", suffix));
+    for (const char* suffix : {"weight", "bias", "scale", "input_scale"})
+      tensors_.skip(full_name("output", suffix));
     return;
   }
   Affine output =

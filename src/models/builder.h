@@ -37,8 +37,8 @@ struct Then {
 
 /// Writes a program from a file's tensors, one call an operation or a common group of them.
 ///
-/// Tensors are named as in the file, less ".weight" and, inside a layer, less "blk.N.". A bias is
-/// used wherever the file has one.
+/// Tensors are named as in the file, less ".weight" and, inside a layer, less "blk.N.". A bias, and
+/// a matrix's scale, are used wherever the file has one.
 class Builder {
  public:
   Builder(const Gguf& file, std::string_view architecture, const NetworkOptions& options);

@@ -73,6 +73,15 @@ std::vector<float> Tensors::optional_numbers(const std::string& name, int size) 
   return has(name) ? numbers(name, size) : std::vector<float>{};
 }
 
+std::vector<float> Tensors::matrix_scales(const std::string& name, int count) {
+  const Tensor* tensor = file_.find(name);
+  if (tensor != nullptr && shape_text(tensor->shape) != std::to_string(count)) {
+    fail("the tensor {} is {}, but only one scale for each {} is supported", name,
+         shape_text(tensor->shape), count == 1 ? "matrix" : format("of the {} experts", count));
+  }
+  return optional_numbers(name, count);
+}
+
 void Tensors::review_leftovers() const {
   int other_media = 0;
   for (const Tensor& tensor : file_.tensors) {

@@ -25,6 +25,8 @@ class Tensors {
   std::vector<float> numbers(const std::string& name, int size);
   /// Empty if there is no such tensor.
   std::vector<float> optional_numbers(const std::string& name, int size);
+  /// One number for each of `count` matrices, or empty if there is no such tensor.
+  std::vector<float> matrix_scales(const std::string& name, int count);
 
   /// Passes over a tensor, if there is one, that no result needs.
   void skip(const std::string& name) { taken_.insert(file_.find(name)); }

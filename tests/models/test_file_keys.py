@@ -10,7 +10,7 @@ def embed_with(suri, model, tmp_path):
     """embed_with(shape, keys, tensors) -> the finished `embed` of that model, with those added."""
 
     def run(shape, keys=None, tensors=()):
-        path = extended(model(shape), tmp_path / "odd.gguf", keys, tensors)
+        path = extended(model(shape), tmp_path / "odd.gguf", keys, dict.fromkeys(tensors, [1] * 32))
         return suri("embed", path, "-p", "ab cd", "-c", 64, check=False)
 
     return run

@@ -14,9 +14,9 @@ def answer(suri, path, *flags, check=True):
 
 
 def test_vision_tensors_are_skipped_with_a_notice(suri, model, tmp_path):
-    names = ["v.blk.0.attn_q.weight", "mm.mm_soft_emb_norm.weight"]
+    tensors = {"v.blk.0.attn_q.weight": [1] * 32, "mm.mm_soft_emb_norm.weight": [1] * 32}
     keys = {"gemma3.vision.block_count": 27, "gemma3.mm.tokens_per_image": 256}
-    done = answer(suri, extended(model("gemma3-4b"), tmp_path / "both.gguf", keys, names))
+    done = answer(suri, extended(model("gemma3-4b"), tmp_path / "both.gguf", keys, tensors))
     assert "skipping 2 vision" in done.stderr
     assert done.stdout == answer(suri, model("gemma3-4b")).stdout
 

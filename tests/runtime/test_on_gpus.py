@@ -61,6 +61,13 @@ def test_a_placement_agrees_with_the_cpu(gpu, serve, model, shape, flags, layers
     assert_like_the_cpu(serve, server, path)
 
 
+@pytest.mark.parametrize("kind", ["TQ1_0", "Q1_0", "NVFP4", "F8_E4M3"])
+def test_low_bit_and_scaled_types_pass_the_probe_and_the_check(gpu, suri, model, kind):
+    done = suri("check", model("qwen3-30b-a3b", kind, layers=1), *gpu)
+    assert f"checking 1 of 1 layers on {gpu[1]}" in done.stderr
+    assert "operations agree" in done.stdout
+
+
 def test_a_limit_moves_layers_and_a_full_context_still_runs(gpu, suri, serve, model):
     path = model("llama3-8b", "Q8_0", layers=6)
     flags = [*gpu, "-c", 256]
