@@ -37,22 +37,40 @@ def test_a_chat_model_answers(hub_snapshot, suri):
         assert "diverge" not in suri("check", source).stderr
 
 
-@pytest.mark.parametrize("repo", [CHAT_MODEL, "openai-community/gpt2"])
-def test_logits(published, repo):
-    tokenizer, model, server = published(repo, transformers.AutoModelForCausalLM)
+def divergence(server, tokenizer, model, places=2):
+    """The mean KL divergence of the next token from transformers', at some places in each text."""
     divergences = []
     for text in TEXTS:
         ids = server.ask("/tokenize", content=text)["tokens"]
         assert ids == tokenizer.encode(text, add_special_tokens=False)
         expected = model(torch.tensor([ids])).logits[0].double().log_softmax(-1).numpy()
-        for length in (len(ids) // 2, len(ids)):
+        for place in range(1, places + 1):
+            length = len(ids) * place // places
             truth = expected[length - 1]
             logprobs = server.logprobs(ids[:length], len(truth))
             got = np.array([logprobs[token] for token in range(len(truth))])
             got -= np.log(np.exp(got).sum())  # float32's rounding of the total would show here
             divergences.append(np.sum(np.exp(truth) * (truth - got)))
-    print(f"mean KL divergence {np.mean(divergences):.1e}")
-    assert np.mean(divergences) < 1e-4
+    return np.mean(divergences)
+
+
+@pytest.mark.parametrize("repo", [CHAT_MODEL, "openai-community/gpt2"])
+def test_logits(published, repo):
+    tokenizer, model, server = published(repo, transformers.AutoModelForCausalLM)
+    error = divergence(server, tokenizer, model)
+    print(f"mean KL divergence {error:.1e}")
+    assert error < 1e-4
+
+
+def test_bf16_is_as_accurate_as_in_llama_cpp(published, hub_snapshot, suri, oracle, tmp_path):
+    # This is a close contest only on a processor whose kernels round their inputs too.
+    tokenizer, model, server = published(CHAT_MODEL, transformers.AutoModelForCausalLM)
+    path = tmp_path / "model.gguf"
+    suri("convert", hub_snapshot(CHAT_MODEL), path, "--type", "BF16")
+    peer = oracle(path, "-c", 512, "-ub", 16)  # small batches keep it away from BLAS
+    ours, theirs = (divergence(one, tokenizer, model, places=4) for one in (server, peer))
+    print(f"mean KL divergence {ours:.1e}, and {theirs:.1e} in llama.cpp")
+    assert ours <= theirs
 
 
 @pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
