@@ -11,10 +11,10 @@ SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
 # The tests that run under each emulator, as GoogleTest filters. Bochs rounds halves wrongly at a
 # tie, so it cannot compare the bits of whole models.
 ARM64_FILTER ?= Cpu*:*/cpu_i8mm-*/portable:*Repacking*:*WeightsLeft*:*LogitsDoNot*
-AVX512_FILTER ?= Cpu.Uses*:*.Every*/AVX_512:*Attention*/cpu_avx512:*Norm*/cpu_avx512:*Activations*/cpu_avx512
+AVX512_FILTER ?= Cpu.Uses*:*.Every*/AVX_512:*.Strips*/AVX_512:*Attention*/cpu_avx512:*Norm*/cpu_avx512:*Activations*/cpu_avx512
 PACKAGE_TESTS ?= package
 
-.PHONY: build run install package test test-arm64 test-avx512 test-package sanitize lint format clean
+.PHONY: build run install package test test-arm64 test-x86 test-package sanitize lint format clean
 # Steps that .ci/run overlaps.
 .PHONY: test-setup test-configure test-build sanitize-build
 
@@ -62,8 +62,12 @@ test-arm64: test-build
 	build/logit_digests >build/arm64/host_digests.txt
 	qemu-aarch64 build/arm64/logit_digests | diff build/arm64/host_digests.txt -
 
-test-avx512: test-build
+test-x86: test-build
 	@scripts/install-packages avx512
+	SURI_EXPECTED_KERNELS=AVX2 qemu-x86_64 -cpu Dhyana build/backends_test --gtest_brief=1 \
+	  --gtest_filter='Cpu.Uses*'
+	SURI_EXPECTED_KERNELS=portable qemu-x86_64 -cpu Nehalem build/backends_test --gtest_brief=1 \
+	  --gtest_filter='Cpu.Uses*:*.Strips*/portable'
 	SURI_EXPECTED_KERNELS=AVX-512 scripts/run-on-avx512 build/backends_test --gtest_brief=1 \
 	  --gtest_filter='$(AVX512_FILTER)'
 

@@ -11,6 +11,8 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
+#include "backends/cpu/kernels/x86_features.h"
+
 // A compiler emits BF16 instructions only where they are asked for, so both sets share the rest.
 SURI_PUSH_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
 #include "backends/cpu/kernels/primitives_avx512.h"
@@ -34,13 +36,11 @@ constexpr Kernels kWithBrainPairs = avx512::kKernels.with("AVX-512-BF16", matrix
 }  // namespace
 
 std::vector<const Kernels*> avx512_kernels() {
-  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni")) {
-    return {};
-  }
-  if (!__builtin_cpu_supports("avx512bf16")) return {&avx512::kKernels};
+  const X86Features features;
+  if (!features.avx512_vnni) return {};
+  if (!features.avx512_bf16) return {&avx512::kKernels};
   // Rounding the input is known to buy speed only on AMD's cores.
-  if (__builtin_cpu_is("amd")) return {&kWithBrainPairs, &avx512::kKernels};
+  if (features.is_amd) return {&kWithBrainPairs, &avx512::kKernels};
   return {&avx512::kKernels, &kWithBrainPairs};
 }
 

@@ -176,19 +176,21 @@ class LaneSchedule {
       }
     } else {
       F::unpack(pass);
-      multiply_unpacked<kIntegerTile>(pass, tokens);
+      multiply_unpacked(pass, tokens, std::make_integer_sequence<int, kIntegerTile>());
     }
   }
 
  private:
-  template <int Tokens>
-  SURI_INLINE static void multiply_unpacked(Pass<kShape>& pass, int tokens) {
+  template <int... Less>
+  SURI_INLINE static void multiply_unpacked(Pass<kShape>& pass, int tokens,
+                                            std::integer_sequence<int, Less...> /*sizes*/) {
+    static constexpr std::array kTiles = {
+        LaneTile<kShape, Less + 1, FromPanel<kShape>>::multiply...};
+    for (; tokens > 2 * kIntegerTile; tokens -= kIntegerTile) kTiles.back()(pass);
     // A tile of very few tokens waits for its own sums, so the last two share what is left evenly.
-    for (; tokens >= Tokens && (Tokens <= 4 || tokens == Tokens || tokens > Tokens + 2);
-         tokens -= Tokens) {
-      LaneTile<kShape, Tokens, FromPanel<kShape>>::multiply(pass);
-    }
-    if constexpr (Tokens > 1) multiply_unpacked<Tokens - 1>(pass, tokens);
+    const int last = tokens > kIntegerTile ? tokens / 2 : 0;
+    kTiles[tokens - last - 1](pass);
+    if (last > 0) kTiles[last - 1](pass);
   }
 
   /// Takes as many tokens as leave whole tiles, and returns their number.
