@@ -89,5 +89,29 @@ TEST(CpuThreads, EachNodeHoldsItsTeamsPartOfEveryExpertInOneRange) {
   EXPECT_LT(std::ranges::max(by_team[0]), std::ranges::min(by_team[1]));
 }
 
+TEST(CpuWeights, StripsThatGainAColumnAreRepackedAndPlannedFor) {
+  RandomModel model({.type = WeightType::F8_E4M3, .width = 33});
+  const Program& program = model.program;
+  const WeightId output = operands(program.instructions.back().operation).matrices.front();
+  std::get<Embed>(model.program.instructions.front().operation).tokens = output;
+  ThreadPool threads(1);
+  const cpu::Context context{{}, cpu::choose_kernels(""), threads};
+  const cpu::Weights weights(context, program, whole(program), 1);
+  ASSERT_GT(weights[output].strip_bytes, weights[output].strip_rows * 33);
+
+  uint64_t repacked = 0;
+  for (const Instruction& instruction : program.instructions) {
+    for (const WeightId id : operands(instruction.operation).matrices) {
+      repacked += weights[id].all_strips() * weights[id].strip_bytes;
+    }
+  }
+  EXPECT_EQ(weights.resident_bytes(), repacked);
+  EXPECT_EQ(weights.streamed_bytes(), 0);
+
+  const auto tokens = model.tokens(20, RandomModel::kVocabulary);
+  EXPECT_TRUE(logits_in_steps(program, {.threads = 3}, 1, tokens, {19, 1}) ==
+              logits_in_steps(program, {}, 0, tokens, {19, 1}));
+}
+
 }  // namespace
 }  // namespace suri::testing

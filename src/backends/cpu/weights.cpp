@@ -91,9 +91,7 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
     for (const WeightId id : used.tables) describe(id);
     for (const WeightId id : used.matrices) {
       Matrix& matrix = describe(id);
-      if (matrix.strip_bytes <= matrix.strip_rows * matrix.source->row_bytes()) {
-        matrix.packed_strips = resident(matrix.all_strips());
-      }
+      matrix.packed_strips = resident(matrix.all_strips());
     }
   }
   for (const Matrix& matrix : matrices_) {

@@ -41,10 +41,9 @@ struct Matrix {
 
 /// The weights that one cut uses.
 ///
-/// Matrices are repacked, which leaves their size as it is. These keep the file's layout: tables
-/// that are only looked up in, of which most pages are never read; codebook formats, which would
-/// grow several times; and whatever lies beyond `resident_share` of each matrix. The last two are
-/// packed a strip at a time as they are used.
+/// Matrices are repacked, and grow only by the padding of their strips. Two things keep the file's
+/// layout: tables that are only looked up in, of which most pages are never read, and whatever lies
+/// beyond `resident_share` of each matrix, which is packed a strip at a time as it is used.
 class Weights {
  public:
   /// Takes no memory yet.
