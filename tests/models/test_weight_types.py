@@ -8,7 +8,7 @@ import pytest
 import synth_gguf
 from harness import SEED, extended, rewrite, tokens
 
-# The error's deviation over that of the logprobs. Inputs rounded to bytes give about 0.02.
+# The error's deviation over that of the logprobs. Inputs rounded to bytes give about 0.03.
 BYTE_INPUT_ERROR = 0.05
 FLOAT_ERROR = 0.002
 # Every expert is used, so that rounding cannot change the choice of them.
@@ -16,9 +16,12 @@ FIELDS = {"qwen3-30b-a3b": {"experts": 3, "experts_used": 3}}
 
 
 def relative_error(server, truth):
-    got, wanted = (side.logprobs(tokens(40), 1531) for side in (server, truth))
-    got, wanted = np.array([(got[token], wanted[token]) for token in wanted]).T
-    return (got - wanted).std() / wanted.std()
+    errors = []
+    for prompt in map(tokens, (1, 7, 20, 40)):
+        got, wanted = (side.logprobs(prompt, 1531) for side in (server, truth))
+        got, wanted = np.array([(got[token], wanted[token]) for token in wanted]).T
+        errors.append((got - wanted).std() / wanted.std())
+    return np.mean(errors)
 
 
 def fold_scales(path, plain, target):
