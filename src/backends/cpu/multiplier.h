@@ -29,7 +29,7 @@ struct Product {
 /// If there are too few strips for the threads, the products are first cut into parts by token.
 class Multiplier {
  public:
-  /// The most tokens in a product. Their sums and a panel then fit in the first-level cache.
+  /// The most tokens in a product. Their sums for one strip then take at most 32 KiB.
   static constexpr int kMaxTokens = 256;
 
   explicit Multiplier(const Context& context) : context_(context) {}

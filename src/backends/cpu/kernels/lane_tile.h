@@ -189,8 +189,9 @@ class LaneSchedule {
     for (; tokens > 2 * kIntegerTile; tokens -= kIntegerTile) kTiles.back()(pass);
     // A tile of very few tokens waits for its own sums, so the last two share what is left evenly.
     const int last = tokens > kIntegerTile ? tokens / 2 : 0;
-    kTiles[tokens - last - 1](pass);
-    if (last > 0) kTiles[last - 1](pass);
+    for (const int size : {tokens - last, last}) {
+      if (size > 0) kTiles[size - 1](pass);
+    }
   }
 
   /// Takes as many tokens as leave whole tiles, and returns their number.
