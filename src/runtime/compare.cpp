@@ -1,13 +1,13 @@
 #include "runtime/compare.h"
 
-#include <algorithm>
-
 namespace suri {
 namespace {
 
 /// Allows for inputs quantized to bytes. Their error is about 1% for normal values, and several
 /// times that beside the outliers of real models. Faulty kernels are off by tens of percent.
 constexpr double kQuantizedTolerance = 0.08;
+/// Allows for inputs rounded to BF16: about 0.2%, and again several times that beside outliers.
+constexpr double kBrainFloatTolerance = 0.03;
 /// Allows for half-precision inputs and caches.
 constexpr double kFloatTolerance = 0.01;
 
@@ -48,11 +48,13 @@ std::span<const float> residual_of(const Operation& operation, const KnownValues
 }
 
 double tolerance_of(const Program& program, const Operation& operation) {
-  const std::vector<WeightId> matrices = operands(operation).matrices;
-  const bool quantized = std::any_of(matrices.begin(), matrices.end(), [&](WeightId id) {
-    return type_info(program.weights[id].type).block_values > 1;
-  });
-  return quantized ? kQuantizedTolerance : kFloatTolerance;
+  double tolerance = kFloatTolerance;
+  for (const WeightId id : operands(operation).matrices) {
+    const WeightType type = program.weights[id].type;
+    if (type_info(type).block_values > 1) return kQuantizedTolerance;
+    if (type == WeightType::BF16) tolerance = kBrainFloatTolerance;
+  }
+  return tolerance;
 }
 
 Deviation Deviation::of(std::span<const float> got, std::span<const float> wanted,

@@ -35,7 +35,8 @@ TEST(Cpu, RepackingTakesNoMoreMemoryThanTheFile) {
   for (const std::string& name : cpu_kernel_names()) {
     const cpu::Kernels& kernels = cpu::choose_kernels(name);
     for (const TypeInfo& type : all_types()) {
-      EXPECT_EQ(kernels.matrix(type.type).strip_bytes(512), kernels.strip_rows * type.bytes(512))
+      EXPECT_EQ(kernels.matrix(type.type, false).strip_bytes(512),
+                kernels.strip_rows * type.bytes(512))
           << name << ", " << type.name;
     }
   }
@@ -113,7 +114,7 @@ TEST_P(CpuKernels, StripsHoldEveryByteThatAFileCan) {
   constexpr int kColumns = 1024;
   RandomProgram p;
   for (const TypeInfo& type : all_types()) {
-    const cpu::MatrixKernels matrix = kernels.matrix(type.type);
+    const cpu::MatrixKernels matrix = kernels.matrix(type.type, false);
     std::vector<std::byte> rows(kernels.strip_rows * type.bytes(kColumns));
     for (std::byte& byte : rows) byte = static_cast<std::byte>(p.random());
     std::vector<std::byte> strip(matrix.strip_bytes(kColumns));
@@ -149,6 +150,25 @@ TEST_P(CpuKernels, EverySmallFloatIsMultipliedAsItself) {
     const Float8 weight{bits};
     EXPECT_TRUE(weight.is_nan() ? std::isnan(got[bits]) : got[bits] == weight.value()) << +bits;
   }
+}
+
+TEST_P(CpuKernels, TheProductThatGivesLogitsNeverRoundsItsInput) {
+  RandomProgram p;
+  const Linear op{p.value(45), {{{p.weight(WeightType::BF16, 37, 45)}, p.value(37)}}};
+  p.add(op);
+  p.program.logits = op.parts[0].out;
+  const Floats input = p.normal(45);
+  const auto logits = [&](Backend& backend) {
+    const auto segment = backend.compile(p.program, whole(p.program), {.rows = 1}, {});
+    Batch batch;
+    batch.add(std::vector<Token>(1), 0, {});
+    segment->write(op.in, input);
+    segment->run(batch, {});
+    Floats got(37);
+    segment->read(op.parts[0].out, 0, got);
+    return got;
+  };
+  EXPECT_EQ(logits(*backend_), logits(*portable_));
 }
 
 TEST_P(CpuKernels, ModelsGiveThePortableLogits) {

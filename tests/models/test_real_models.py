@@ -18,13 +18,16 @@ TEXTS = [
 
 
 @pytest.fixture
-def published(hub_snapshot, serve):
+def published(hub_snapshot, serve, suri):
     """published(repo, model_class) -> transformers' tokenizer and model, and a server."""
+    # One set of kernels rounds the inputs of BF16 matrices. It has a test of its own.
+    device = "cpu:avx512" if "BF16" in suri("devices").stdout else "auto"
 
     def load(repo, model_class):
         folder = hub_snapshot(repo)
         model = model_class.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
-        return transformers.AutoTokenizer.from_pretrained(folder), model, serve(repo, "-c", 512)
+        server = serve(repo, "-c", 512, "--device", device)
+        return transformers.AutoTokenizer.from_pretrained(folder), model, server
 
     return load
 
@@ -37,38 +40,46 @@ def test_a_chat_model_answers(hub_snapshot, suri):
         assert "diverge" not in suri("check", source).stderr
 
 
-def divergence(server, tokenizer, model, places=2):
-    """The mean KL divergence of the next token from transformers', at some places in each text."""
+@pytest.mark.parametrize("repo", [CHAT_MODEL, "openai-community/gpt2"])
+def test_logits(published, repo):
+    tokenizer, model, server = published(repo, transformers.AutoModelForCausalLM)
     divergences = []
     for text in TEXTS:
         ids = server.ask("/tokenize", content=text)["tokens"]
         assert ids == tokenizer.encode(text, add_special_tokens=False)
         expected = model(torch.tensor([ids])).logits[0].double().log_softmax(-1).numpy()
-        for place in range(1, places + 1):
-            length = len(ids) * place // places
+        for length in (len(ids) // 2, len(ids)):
             truth = expected[length - 1]
             logprobs = server.logprobs(ids[:length], len(truth))
             got = np.array([logprobs[token] for token in range(len(truth))])
             got -= np.log(np.exp(got).sum())  # float32's rounding of the total would show here
             divergences.append(np.sum(np.exp(truth) * (truth - got)))
-    return np.mean(divergences)
+    print(f"mean KL divergence {np.mean(divergences):.1e}")
+    assert np.mean(divergences) < 1e-4
 
 
-@pytest.mark.parametrize("repo", [CHAT_MODEL, "openai-community/gpt2"])
-def test_logits(published, repo):
-    tokenizer, model, server = published(repo, transformers.AutoModelForCausalLM)
-    error = divergence(server, tokenizer, model)
-    print(f"mean KL divergence {error:.1e}")
-    assert error < 1e-4
+def test_bf16_is_as_accurate_as_in_llama_cpp(hub_snapshot, suri, serve, oracle, tmp_path):
+    folder, path = hub_snapshot(CHAT_MODEL), tmp_path / "model.gguf"
+    suri("convert", folder, path, "--type", "BF16")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    ids = tokenizer.encode(" ".join(TEXTS))[:128]
+    expected = model.requires_grad_(False)(torch.tensor([ids])).logits[0].log_softmax(-1).numpy()
+    # llama.cpp reports nothing if it writes part of a character, so "." is forced.
+    forced = [[tokenizer.convert_tokens_to_ids("."), 100]]
 
+    def divergence(server):
+        """The mean KL divergence among the hundred likeliest next tokens."""
+        divergences = []
+        for length, truth in enumerate(expected, 1):
+            top = server.logprobs(ids[:length], 100, logit_bias=forced)
+            pair = np.array([truth[list(top)], list(top.values())], dtype=np.float64)
+            wanted, got = pair - np.log(np.exp(pair).sum(axis=1, keepdims=True))
+            divergences.append(np.sum(np.exp(wanted) * (wanted - got)))
+        return np.mean(divergences)
 
-def test_bf16_is_as_accurate_as_in_llama_cpp(published, hub_snapshot, suri, oracle, tmp_path):
-    # This is a close contest only on a processor whose kernels round their inputs too.
-    tokenizer, model, server = published(CHAT_MODEL, transformers.AutoModelForCausalLM)
-    path = tmp_path / "model.gguf"
-    suri("convert", hub_snapshot(CHAT_MODEL), path, "--type", "BF16")
-    peer = oracle(path, "-c", 512, "-ub", 16)  # small batches keep it away from BLAS
-    ours, theirs = (divergence(one, tokenizer, model, places=4) for one in (server, peer))
+    ours = divergence(serve(path, "-c", 512, "--device", "cpu"))
+    theirs = divergence(oracle(path, "-c", 512))
     print(f"mean KL divergence {ours:.1e}, and {theirs:.1e} in llama.cpp")
     assert ours <= theirs
 

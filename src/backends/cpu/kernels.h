@@ -92,7 +92,8 @@ struct SpanQueries {
 struct Kernels {
   const char* name;
   int strip_rows;
-  MatrixKernels (*matrix)(WeightType type);
+  /// With `exact`, a matrix of floats takes its input unrounded, even if that is slower.
+  MatrixKernels (*matrix)(WeightType type, bool exact);
   void (*finish)(const Epilogue& epilogue, const float* sums, const float* gate_sums, int tokens);
   /// out = normalizer(in) + residual, which may be null. `out` may be `in`.
   void (*normalize)(const Normalizer& normalizer, const float* in, const float* residual,
@@ -115,7 +116,7 @@ struct Kernels {
   void (*merge)(float* partials, const float* later, int count, int head_size);
 
   /// A set that differs from this one only in its products with weights.
-  constexpr Kernels with(const char* other_name, MatrixKernels (*other_matrix)(WeightType)) const {
+  constexpr Kernels with(const char* other_name, decltype(matrix) other_matrix) const {
     Kernels other = *this;
     other.name = other_name;
     other.matrix = other_matrix;

@@ -75,10 +75,10 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
   const auto resident = [&](int64_t count) {
     return static_cast<int64_t>(resident_share * static_cast<double>(count));
   };
-  const auto describe = [&](WeightId id) -> Matrix& {
+  const auto describe = [&](WeightId id, bool exact) -> Matrix& {
     Matrix& matrix = matrices_[id];
     matrix.source = &program.weights[id];
-    matrix.kernels = context.kernels.matrix(matrix.source->type);
+    matrix.kernels = context.kernels.matrix(matrix.source->type, exact);
     matrix.strip_rows = context.kernels.strip_rows;
     matrix.strips = ceil_div(matrix.source->rows, matrix.strip_rows);
     matrix.strip_bytes = matrix.kernels.strip_bytes(matrix.source->columns);
@@ -88,9 +88,13 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
   };
   for (const Instruction& instruction : cut.instructions(program)) {
     const Operands used = operands(instruction.operation);
-    for (const WeightId id : used.tables) describe(id);
+    for (const WeightId id : used.tables) {
+      if (matrices_[id].source == nullptr) describe(id, true);
+    }
+    // Rounding the last product's input does the most harm, and a prompt needs it for one row.
+    const bool gives_logits = used.outputs.front() == program.logits;
     for (const WeightId id : used.matrices) {
-      Matrix& matrix = describe(id);
+      Matrix& matrix = describe(id, gives_logits);
       matrix.packed_strips = resident(matrix.all_strips());
     }
   }

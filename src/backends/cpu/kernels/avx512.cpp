@@ -25,10 +25,10 @@ SURI_POP_TARGET
 namespace suri::cpu {
 namespace {
 
-MatrixKernels matrix_with_brain_pairs(WeightType type) {
-  if (type == WeightType::BF16)
+MatrixKernels matrix_with_brain_pairs(WeightType type, bool exact) {
+  if (type == WeightType::BF16 && !exact)
     return avx512::kMatrixKernels<avx512::BrainPairMatrix::Layout, avx512::BrainPairMatrix>;
-  return avx512::matrix(type);
+  return avx512::matrix(type, exact);
 }
 
 constexpr Kernels kWithBrainPairs = avx512::kKernels.with("AVX-512-BF16", matrix_with_brain_pairs);

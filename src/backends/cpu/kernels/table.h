@@ -26,7 +26,7 @@ MatrixKernels integer_kernels(WeightType type, BlockList<Blocks...> /*list*/) {
 }
 
 template <template <class> class Schedule = LaneSchedule>
-MatrixKernels matrix(WeightType type) {
+MatrixKernels matrix(WeightType type, bool /*exact*/) {
   switch (type) {
     case WeightType::F32:
       return kMatrixKernels<FloatLayout<float>, FloatMatrix<float>>;
