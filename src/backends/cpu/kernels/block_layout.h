@@ -90,7 +90,8 @@ class TritCodes {
    private:
     /// -1 where the fraction is more than so many thirds.
     SURI_INLINE static Bytes passes(Bytes fraction, int thirds) {
-      return as<Bytes>(as<SignedBytes>(fraction) > static_cast<int8_t>(256 * thirds / 3 - 128));
+      const auto mark = static_cast<int8_t>(256 * thirds / 3 - 128);
+      return as<Bytes>(as<SignedBytes>(fraction) > mark);
     }
 
     std::array<std::array<Bytes, kVectors * kDigits>, kParts> codes_;
