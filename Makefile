@@ -76,7 +76,7 @@ test-package: test-setup package
 
 sanitize-build: test-setup
 	cmake --preset sanitize --log-level=WARNING
-	cmake --build build/sanitize -j $(JOBS) --target suri unit_tests
+	cmake --build build/sanitize -j $(JOBS) --target suri http_probe unit_tests
 
 sanitize: sanitize-build
 	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
