@@ -47,8 +47,8 @@ inline void add_remaining_options(RandomModel& model) {
   model.program.instructions.insert(model.program.instructions.end(), ending.begin(), ending.end());
 }
 
-/// A line for each model, with a hash of its logits. BF16 is left out, as one set of kernels rounds
-/// its input.
+/// A line for each model, with a hash of its logits. BF16 is left out, as two sets of kernels have
+/// their own arithmetic for it.
 inline std::string logit_digests(Backend& backend) {
   std::string lines;
   const auto add = [&](const ModelShape& shape, int tokens) {

@@ -4,7 +4,7 @@
 // vector primitives, and compiled once for each instruction set.
 //
 // Every kernel gives a row the same bits whatever other rows it is given, whichever thread calls
-// it, and on every instruction set. See "The same answer" in docs/architecture.md.
+// it, and but for BF16 on every instruction set. See "The same answer" in docs/architecture.md.
 
 #include <array>
 #include <cstddef>

@@ -1,7 +1,7 @@
 #pragma once
 
 // Products with BF16 strips for AVX-512 BF16, which multiplies two columns at once. It takes the
-// input as BF16 too, so these are the only kernels whose results differ from the others'.
+// input as BF16 too, so its results differ from those of the other sets.
 
 #include "backends/cpu/kernels/float_matrix.h"
 
