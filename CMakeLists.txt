@@ -27,7 +27,7 @@ endif()
 
 # In a unity build, these stay apart: each sets macros or an instruction set for its own includes.
 file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
-set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http.cpp
+set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http/http.cpp
                             src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # GCC's early scheduler hoists loads until the tile's sums no longer fit in registers.

@@ -1,5 +1,5 @@
 # Joins the files of src/server/page into one document, and writes it as a C++ literal for
-# src/server/page.cpp. CMake runs again whenever one of the files changes.
+# its page.cpp. CMake runs again whenever one of the files changes.
 
 function(suri_read_page_files variable)
   set(joined "")

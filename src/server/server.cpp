@@ -4,8 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "server/concat.h"
-#include "server/page.h"
+#include "server/http/concat.h"
+#include "server/page/page.h"
 
 namespace suri::server {
 namespace {

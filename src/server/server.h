@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/endpoints.h"
+#include "server/protocols/endpoints.h"
 
 namespace suri::server {
 

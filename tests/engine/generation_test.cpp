@@ -9,7 +9,7 @@
 #include "engine/phrase_guard.h"
 #include "engine/repeat_finder.h"
 #include "sampling/logits.h"
-#include "server/request_fields.h"
+#include "server/protocols/request_fields.h"
 #include "speaker.h"
 #include "text/reply_text.h"
 

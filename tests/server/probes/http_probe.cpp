@@ -15,7 +15,7 @@
 #include <span>
 #include <thread>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "suri/cancel.h"
 
 namespace {

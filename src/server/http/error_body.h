@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <string>
+#include <string_view>
+
+#include "server/http/http.h"
+
+namespace suri::server {
+
+class PromptTooLong : public HttpError {
+ public:
+  PromptTooLong(size_t tokens, int context)
+      : HttpError(400, "the prompt has " + std::to_string(tokens) +
+                           " tokens, which leaves no room in the context of " +
+                           std::to_string(context) +
+                           "; shorten it, or start the server with a larger -c"),
+        tokens(tokens),
+        context(context) {}
+
+  size_t tokens;
+  int context;
+};
+
+/// {"error": {"code", "message", "type"}}, where the type follows from the HTTP status.
+std::string error_body(int status, std::string_view message);
+
+/// Anthropic's shape: {"type": "error", "error": {"type", "message"}}.
+std::string anthropic_error_body(int status, std::string_view message);
+
+/// Ollama's shape: {"error": message}.
+std::string ollama_error_body(std::string_view message);
+
+/// Kobold's: {"detail": {"msg", "type"}}.
+std::string kobold_error_body(int status, std::string_view message);
+
+bool is_lack_of_memory(const std::exception& failure);
+
+/// What went wrong, in words.
+const char* cause_of(const std::exception& failure);
+
+/// The response to a request that failed, in the shape that clients of `path` expect. Its status is
+/// an `HttpError`'s own, 400 for any other `Error`, 503 for want of memory, and otherwise 500.
+ResponsePart refusal(std::string_view path, const std::exception& failure);
+
+}  // namespace suri::server

@@ -1,0 +1,353 @@
+#include "server/models/model_catalog.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+#include <thread>
+
+#include "server/http/concat.h"
+#include "server/http/http.h"
+#include "server/http/letter_case.h"
+
+namespace suri::server {
+namespace {
+
+/// How long a file that was written in place must be left alone to count as finished.
+constexpr std::chrono::milliseconds kQuietTime{250};
+
+using ModelHandles = std::vector<ModelHandle>;
+
+/// Without a stated context, each of several models gets at most this much. A model's own can be
+/// so long that its cache would leave no room for any other.
+constexpr int kSharedContext = 32768;
+
+/// Clients add these affixes to a name by themselves.
+std::string comparable_name(std::string_view name) {
+  const std::string lower = ascii_lower(name);
+  std::string_view core = lower;
+  if (core.starts_with("hf.co/")) core.remove_prefix(6);
+  for (const std::string_view suffix : {":latest", ".gguf"}) {
+    if (core.ends_with(suffix)) core.remove_suffix(suffix.size());
+  }
+  return std::string(core);
+}
+
+ModelHandle model_named(const ModelHandles& models, std::string_view name) {
+  const std::string wanted = comparable_name(name);
+  const auto is_wanted = [&](const std::string& known) { return comparable_name(known) == wanted; };
+  ModelHandles others;
+  for (const ModelHandle& model : models) {
+    if (is_wanted(model->name)) return model;
+    const auto& names = model->other_names;
+    if (std::any_of(names.begin(), names.end(), is_wanted)) others.push_back(model);
+  }
+  return others.size() == 1 ? others.front() : nullptr;
+}
+
+ModelHandles loadable(ModelHandles models) {
+  std::erase_if(models, [](const ModelHandle& model) { return !model->problem.empty(); });
+  return models;
+}
+
+/// A model that the user chose, or that has worked, keeps its place while it cannot be loaded, or
+/// another would answer in its stead.
+ModelHandle default_model(ModelHandles models, Purpose purpose, bool are_chosen) {
+  const auto is_unknown = [](const ModelHandle& model) { return model->info.architecture.empty(); };
+  if (!are_chosen) std::erase_if(models, is_unknown);
+  for (const ModelHandle& model : models) {
+    if (model->purpose == purpose || is_unknown(model)) return model;
+  }
+  return models.empty() ? nullptr : models.front();
+}
+
+std::string listed_names(const ModelHandles& models) {
+  std::string text;
+  for (const ModelHandle& model : loadable(models)) {
+    text += (text.empty() ? "" : ", ") + model->name;
+  }
+  return text;
+}
+
+ServedModel served_file(const std::filesystem::path& file, const std::string& alias,
+                        const LoadOptions& options) {
+  const std::string stem = file.stem().string();
+  const std::filesystem::path path = std::filesystem::absolute(file);
+  return {alias.empty() ? stem : alias, {stem}, path, options, {FileStamp::of(path)}};
+}
+
+void add_facts(ServedModel& model, ModelInfo info, MemoryPlan plan) {
+  model.info = std::move(info);
+  model.plan = std::move(plan);
+  model.last_sound_parts.assign(model.stamps.begin(),
+                                model.stamps.begin() + std::ssize(model.info.files));
+  model.purpose = Purpose::text;
+  // A decoder that names a pooling has been trained to embed.
+  const std::string_view pooling = model.metadata(model.info.architecture + ".pooling_type");
+  const bool is_encoder = model.plan.cache_tokens == 0;
+  if (is_encoder || (!pooling.empty() && pooling != "0")) model.purpose = Purpose::embedding;
+  const bool has_classes =
+      !model.metadata(model.info.architecture + ".classifier.output_labels").empty();
+  if (is_encoder && (pooling == "4" || has_classes)) model.purpose = Purpose::ranking;
+  model.modified = model.stamps.front().modified / 1'000'000'000;
+}
+
+/// Reads the header of `model`, and stamps its files as they were before that.
+ModelInfo inspect_and_stamp(ServedModel& model) {
+  const std::string& draft = model.options.draft_model;
+  model.stamps = stamp_again(model.stamps);
+  ModelInfo info = Model::inspect(model.path, model.options);
+  std::vector<std::filesystem::path> files = info.files;
+  if (!draft.empty()) std::ranges::copy(Model::inspect(draft).files, std::back_inserter(files));
+  if (std::ranges::equal(files, model.stamps, {}, {}, &FileStamp::path)) return info;
+  // Only a header tells of the other parts, so it is read again once they are stamped.
+  model.stamps.clear();
+  for (const std::filesystem::path& file : files) model.stamps.push_back(FileStamp::of(file));
+  return Model::inspect(model.path, model.options);
+}
+
+/// Throws if the files that `model` has just stamped may hold pieces of two versions.
+void refuse_a_mixture(const ServedModel& model) {
+  const FileStamps& before = model.last_sound_parts;
+  size_t same = 0;
+  for (size_t i = 0; i < std::min(before.size(), model.stamps.size()); ++i) {
+    same += model.stamps[i].has_contents_of(before[i]) ? 1 : 0;
+  }
+  if (same > 0 && same < before.size()) {
+    throw Error(
+        "only some parts have changed; replace the others, or touch them if they are right");
+  }
+  // A writer that does not truncate the file leaves it valid all along.
+  if (!any_overwritten(before)) return;
+  std::this_thread::sleep_for(kQuietTime);
+  if (!are_current(model.stamps)) throw Error("its file is still being written");
+}
+
+}  // namespace
+
+std::string_view ServedModel::metadata(std::string_view key) const {
+  for (const auto& [known, value] : info.metadata) {
+    if (known == key) return value;
+  }
+  return {};
+}
+
+LoadOptions with_local_draft(LoadOptions options, const Progress& progress) {
+  if (!options.draft_model.empty()) {
+    options.draft_model = std::filesystem::absolute(pull(options.draft_model, progress));
+  }
+  options.progress = nullptr;
+  return options;
+}
+
+std::pair<ModelHandle, Model> ModelCatalog::open_lone(
+    const ModelSource& source, const LoadOptions& options, const Progress& progress,
+    const std::function<Model(const std::filesystem::path&)>& load) {
+  is_lone_ = true;
+  options_ = options;
+  const std::filesystem::path file = pull(source.source, progress, options.overrides);
+  ServedModel served = served_file(file, source.alias, options);
+  // If a file changes during the load, these stamps are out of date for the first request.
+  ModelInfo info = inspect_and_stamp(served);
+  Model model = load(file);
+  if (model.info().path != file) {
+    // It was a later part of a split model, or an old conversion that has been redone.
+    served = served_file(model.info().path, source.alias, options);
+    info = inspect_and_stamp(served);
+  }
+  add_facts(served, std::move(info), model.memory());
+  models_.push_back(std::make_shared<const ServedModel>(std::move(served)));
+  return {models_.back(), std::move(model)};
+}
+
+void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const LoadOptions& options,
+                                const Progress& progress) {
+  options_ = options;
+  LoadOptions settings = options;
+  for (const ModelSource& source : sources) {
+    ServedModel model =
+        served_file(pull(source.source, progress, options.overrides), source.alias, settings);
+    model.other_names.push_back(source.source);
+    const auto namesake =
+        std::find_if(models_.begin(), models_.end(), [&](const ModelHandle& earlier) {
+          return comparable_name(earlier->name) == comparable_name(model.name);
+        });
+    if (namesake != models_.end()) {
+      if (std::error_code error; equivalent((*namesake)->path, model.path, error)) continue;
+      throw Error(concat((*namesake)->path.native(), " and ", model.path.native(),
+                         " are both named \"", model.name, "\"; give one another name with -a"));
+    }
+    models_.insert(models_.begin(), examine_new(std::move(model)));
+    // A draft model suits one vocabulary.
+    settings.draft_model.clear();
+  }
+  announce("none of the models can be loaded");
+}
+
+void ModelCatalog::open_cache(const LoadOptions& options) {
+  if (!options.draft_model.empty()) throw Error("a draft model needs a model to go with; add -m");
+  follows_cache_ = true;
+  options_ = options;
+  read_cache();
+  announce("no model was given, and the cache has none to serve; name one, or use `suri pull`");
+}
+
+void ModelCatalog::refresh() {
+  for (const ModelHandle& model : models()) current(model, Broken::stays);
+}
+
+std::optional<std::string> ModelCatalog::outage() {
+  if (!loadable(models()).empty()) return std::nullopt;
+  if (follows_cache_) read_cache();
+  std::string cause = "the cache has no model";
+  for (const ModelHandle& known : models()) {
+    const ModelHandle model = current(known, Broken::is_tried_again);
+    if (model->problem.empty()) return std::nullopt;
+    cause = concat("cannot load ", model->name, ": ", model->problem);
+  }
+  return cause;
+}
+
+std::vector<ModelHandle> ModelCatalog::list() {
+  if (follows_cache_) read_cache();
+  refresh();
+  ModelHandles offered = loadable(models());
+  std::stable_partition(offered.begin(), offered.end(),
+                        [](const ModelHandle& model) { return model->purpose == Purpose::text; });
+  return offered;
+}
+
+ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
+  const auto search = [&](const ModelHandles& all) {
+    return name.empty() ? default_model(all, purpose, !follows_cache_) : model_named(all, name);
+  };
+  // A new file may be made for another purpose.
+  if (name.empty()) refresh();
+  ModelHandle model = search(models());
+  if (std::error_code error; follows_cache_ && (!model || !exists(model->path, error))) {
+    read_cache();
+    model = search(models());
+  }
+  if (!model) {
+    const ModelHandles all = models();
+    if (all.size() != 1) {
+      throw HttpError(404, concat("model \"", name.substr(0, 200), "\" not found; this server has ",
+                                  loadable(all).empty() ? "none" : listed_names(all)));
+    }
+    model = all.front();
+  }
+  model = current(model, Broken::is_tried_again);
+  if (model->problem.empty()) return model;
+  throw HttpError(500, concat("cannot load ", model->name, ": ", model->problem));
+}
+
+std::vector<ModelHandle> ModelCatalog::models() const {
+  const std::lock_guard lock(mutex_);
+  return models_;
+}
+
+ServedModel ModelCatalog::examine(ServedModel model) const {
+  const bool is_new = model.info.architecture.empty() && model.problem.empty();
+  model.problem.clear();
+  model.options.context = options_.context;
+  try {
+    ModelInfo info = inspect_and_stamp(model);
+    refuse_a_mixture(model);
+    MemoryPlan plan = Model::plan(model.path, model.options);
+    if (!is_lone_ && model.options.context == 0 && plan.context > kSharedContext) {
+      model.options.context = kSharedContext;
+      plan = Model::plan(model.path, model.options);
+    }
+    // A file with a damaged tokenizer must not take the place of one that works.
+    if (!is_new) Vocabulary::load(model.path, model.options);
+    add_facts(model, std::move(info), std::move(plan));
+  } catch (const Error& error) {
+    CancelScope::check();
+    model.problem = error.what();
+  }
+  return model;
+}
+
+ModelHandle ModelCatalog::examine_new(ServedModel model) const {
+  model = examine(std::move(model));
+  if (!model.problem.empty()) {
+    note_(concat("suri: warning: cannot serve ", model.name, ": ", model.problem));
+  }
+  return std::make_shared<const ServedModel>(std::move(model));
+}
+
+ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
+  const auto is_settled = [broken](const ServedModel& version) {
+    // What was wrong may have been a lack of memory, which can pass.
+    return (version.problem.empty() || broken == Broken::stays) && are_current(version.stamps);
+  };
+  if (is_settled(*model)) return model;
+
+  const std::lock_guard reading(reading_);
+  ModelHandles all = models();
+  const auto entry = std::find_if(all.begin(), all.end(), [&](const ModelHandle& other) {
+    return other->path == model->path && other->name == model->name;
+  });
+  if (entry == all.end()) return model;
+  ModelHandle old = *entry;
+  if (is_settled(*old)) return old;
+  const bool may_go_on = outlasts_its_files(*old);
+  const FileStamps found = stamp_again(old->stamps);
+  FileStamps& passed_over = passed_over_[old->path];
+  const FileStamps& last_seen = passed_over.empty() ? old->stamps : passed_over;
+  if (may_go_on && std::ranges::equal(found, last_seen, &FileStamp::is_only_relabelled)) {
+    passed_over = found;
+    return old;
+  }
+  const auto go_on = [&](std::string_view reason) {
+    if (std::exchange(passed_over, found).empty()) {
+      note_(concat("suri: warning: ", old->name, " stays as it was loaded: ", reason));
+    }
+    return old;
+  };
+
+  ServedModel next = examine(*old);
+  if (may_go_on && !next.problem.empty()) return go_on(next.problem);
+  if (old->problem.empty() && !next.problem.empty()) {
+    note_(concat("suri: warning: cannot serve ", next.name, ": ", next.problem));
+  }
+  passed_over_.erase(old->path);
+  if (next.stamps != old->stamps) loaded_.retire(*old);
+  *entry = std::make_shared<const ServedModel>(std::move(next));
+  const std::lock_guard lock(mutex_);
+  models_ = all;
+  return *entry;
+}
+
+bool ModelCatalog::outlasts_its_files(const ServedModel& model) const {
+  return model.problem.empty() && !any_overwritten(model.stamps) && loaded_.has(model);
+}
+
+void ModelCatalog::read_cache() {
+  const std::lock_guard reading(reading_);
+  const std::vector<CachedModel> files = cached_models();
+  std::map<std::string, int> stems;
+  for (const CachedModel& file : files) ++stems[comparable_name(file.path.stem().native())];
+
+  const ModelHandles known = models();
+  ModelHandles found;
+  for (const CachedModel& file : files) {
+    const bool shares_stem = stems[comparable_name(file.path.stem().native())] > 1;
+    ServedModel model = served_file(file.path, shares_stem ? file.name : "", options_);
+    model.other_names.push_back(file.name);
+    model.other_names.push_back(file.name.substr(0, file.name.find(':')));
+    const auto same = std::find_if(known.begin(), known.end(), [&](const ModelHandle& old) {
+      return old->path == model.path && old->name == model.name;
+    });
+    found.push_back(same != known.end() ? *same : examine_new(std::move(model)));
+  }
+  const std::lock_guard lock(mutex_);
+  models_ = std::move(found);
+}
+
+void ModelCatalog::announce(std::string_view if_none) const {
+  const std::string names = listed_names(models_);
+  if (names.empty()) throw Error(std::string(if_none));
+  note_("models: " + names);
+}
+
+}  // namespace suri::server

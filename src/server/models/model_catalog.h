@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "server/models/file_stamp.h"
+#include "suri/model.h"
+
+namespace suri::server {
+
+/// Writes a line to the server's log, from any thread.
+using Note = std::function<void(std::string_view line)>;
+
+/// A model as the command line names it.
+struct ModelSource {
+  std::string source;
+  /// Empty for the stem of its file.
+  std::string alias;
+
+  bool operator==(const ModelSource&) const = default;
+};
+
+enum class Purpose { text, embedding, ranking };
+
+/// One version of a model that the server offers, whether or not it is loaded.
+struct ServedModel {
+  std::string name;
+  /// Each of these reaches it too, unless it is another model's name or other name.
+  std::vector<std::string> other_names;
+  /// Absolute, so that it can never be taken for a repository to download.
+  std::filesystem::path path;
+  LoadOptions options;
+  /// Of each of its files and its draft model's, as they were when it was examined.
+  FileStamps stamps;
+  /// Of its own files, when it last could be loaded.
+  FileStamps last_sound_parts;
+  /// Why it cannot be loaded. If there is a reason, the rest is blank or an earlier version's.
+  std::string problem;
+
+  ModelInfo info;
+  /// What it takes, with the memory that was free when it was found.
+  MemoryPlan plan;
+  Purpose purpose = Purpose::text;
+  /// Of its file, in Unix seconds.
+  int64_t modified = 0;
+
+  /// A value of `info.metadata`, or empty.
+  std::string_view metadata(std::string_view key) const;
+};
+
+using ModelHandle = std::shared_ptr<const ServedModel>;
+
+/// Returns `options` with any draft model downloaded, so that no later load can start a download.
+LoadOptions with_local_draft(LoadOptions options, const Progress& progress);
+
+/// What the catalog needs of whoever loads its models. Each may be called from any thread.
+struct LoadedModels {
+  /// Whether this version is loaded and works.
+  std::function<bool(const ServedModel&)> has;
+  /// Gives this version no more requests.
+  std::function<void(const ServedModel&)> retire;
+};
+
+/// The models that the server offers, and which of them a name means. A name from a request is only
+/// ever compared with theirs. It follows their files as they change, so its methods may be slow.
+/// Once it is opened, any thread may use it.
+class ModelCatalog {
+ public:
+  ModelCatalog(Note note, LoadedModels loaded)
+      : note_(std::move(note)), loaded_(std::move(loaded)) {}
+
+  /// Offers only the model that `load` returns for the source's file.
+  std::pair<ModelHandle, Model> open_lone(
+      const ModelSource& source, const LoadOptions& options, const Progress& progress,
+      const std::function<Model(const std::filesystem::path&)>& load);
+  /// Later sources come first, as a later flag overrides an earlier one. Throws if a source cannot
+  /// be found, if two have one name, or if none can be loaded.
+  void open_sources(const std::vector<ModelSource>& sources, const LoadOptions& options,
+                    const Progress& progress);
+  /// Follows the cache from now on. Throws if it holds nothing that can be loaded.
+  void open_cache(const LoadOptions& options);
+
+  /// Examines each model whose files have changed.
+  void refresh();
+  /// Why no model at all can be loaded, if that is so.
+  std::optional<std::string> outage();
+  /// Those that can be loaded. Clients take the first, so it is the one that `find` gives for text.
+  std::vector<ModelHandle> list();
+  /// With no name, the first that is made for `purpose`. Throws 404 for an unknown name, and 500
+  /// for a model that cannot be loaded.
+  ModelHandle find(std::string_view name, Purpose purpose = Purpose::text);
+
+ private:
+  /// What becomes of a model that cannot be loaded, and whose files are as they were.
+  enum class Broken { stays, is_tried_again };
+
+  std::vector<ModelHandle> models() const;
+  /// Reads the header and plans the memory.
+  ServedModel examine(ServedModel model) const;
+  ModelHandle examine_new(ServedModel model) const;
+  /// The version of `model` that a request should get now.
+  ModelHandle current(const ModelHandle& model, Broken broken);
+  bool outlasts_its_files(const ServedModel& model) const;
+  void read_cache();
+  void announce(std::string_view if_none) const;
+
+  Note note_;
+  LoadedModels loaded_;
+  bool is_lone_ = false;
+  bool follows_cache_ = false;
+  LoadOptions options_;
+  /// Held while files are read, which `mutex_` never is.
+  std::mutex reading_;
+  /// By a model's path, files that cannot or need not take the place of its loaded version. Under
+  /// `reading_`.
+  std::map<std::filesystem::path, FileStamps> passed_over_;
+  mutable std::mutex mutex_;
+  std::vector<ModelHandle> models_;
+};
+
+}  // namespace suri::server

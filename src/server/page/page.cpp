@@ -1,0 +1,41 @@
+#include "server/page/page.h"
+
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+
+#include <string>
+
+namespace suri::server {
+namespace {
+
+// Written by cmake/page.cmake from the files in page/.
+constexpr char kPageDocument[] =
+#include "page_document.inc"
+    ;
+
+/// How a policy names the content of the page's one element with this `tag`.
+std::string policy_hash_of(const std::string& tag) {
+  const std::string_view page = chat_page();
+  const size_t begin = page.find('>', page.find("<" + tag)) + 1;
+  const size_t end = page.find("</" + tag + ">", begin);
+  unsigned char digest[SHA256_DIGEST_LENGTH];
+  SHA256(reinterpret_cast<const unsigned char*>(page.data()) + begin, end - begin, digest);
+  unsigned char base64[2 * SHA256_DIGEST_LENGTH];
+  const int length = EVP_EncodeBlock(base64, digest, sizeof digest);
+  return "'sha256-" + std::string(base64, base64 + length) + "'";
+}
+
+}  // namespace
+
+std::string_view chat_page() { return {kPageDocument, sizeof kPageDocument - 1}; }
+
+std::string_view chat_page_policy() {
+  static const std::string policy =
+      "default-src 'none'; script-src " + policy_hash_of("script") + "; style-src " +
+      policy_hash_of("style") +
+      "; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+      "frame-ancestors 'none'; require-trusted-types-for 'script'";
+  return policy;
+}
+
+}  // namespace suri::server

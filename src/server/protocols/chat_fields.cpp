@@ -1,0 +1,222 @@
+#include "server/protocols/chat_fields.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/http/concat.h"
+#include "server/http/json_text.h"
+#include "server/protocols/request_fields.h"
+
+namespace suri::server {
+namespace {
+
+ToolCall read_function_call(const Field& function, std::string_view id) {
+  const Field arguments = function["arguments"];
+  return {std::string(id), std::string(function["name"].text()),
+          arguments.is_object() ? arguments.object_text() : std::string(arguments.text_or("{}"))};
+}
+
+Message read_chat_message(const Field& field) {
+  refuse_media(field);
+  Message message;
+  message.role = field["role"].text();
+  if (message.role == "function") {
+    message.role = "tool";
+  } else if (message.role != "assistant") {
+    field["content"].required();
+  }
+  message.content = read_content(field["content"]);
+  append_text_part(message.content, field["refusal"].text_or(""));
+  message.reasoning = field.either("reasoning_content", "reasoning").text_or("");
+  for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
+  // Some clients keep a copy of the first call in the older form.
+  if (const Field call = field["function_call"]; !call.is_blank() && message.tool_calls.empty()) {
+    message.tool_calls.push_back(read_function_call(call, ""));
+  }
+  message.tool_call_id = field["tool_call_id"].text_or("");
+  message.name = field["name"].text_or("");
+  return message;
+}
+
+void read_chat_tools(const Field& body, ChatRequest& conversation) {
+  const bool legacy = has_legacy_functions(body);
+  if (legacy && body["tools"].size() > 0) {
+    throw Error(R"(send either "tools" or "functions", not both)");
+  }
+  for (const Field& tool : body[legacy ? "functions" : "tools"]) {
+    conversation.tools.push_back(tool.object_text());
+  }
+  conversation.parallel_tool_calls = !legacy && body["parallel_tool_calls"].flag_or(true);
+  const auto is_stated = [](const Field& choice) {
+    return choice && !(choice.is_text() && choice.text() == "auto");
+  };
+  const Field older = body["function_call"];
+  const Field newer = body["tool_choice"];
+  if (is_stated(older) && is_stated(newer) && dump(older.json()) != dump(newer.json())) {
+    throw Error(R"(send either "tool_choice" or "function_call", not both)");
+  }
+  read_tool_choice(is_stated(older) ? older : newer, conversation);
+}
+
+}  // namespace
+
+Request read_settings(const Call& call, const Field& body, Api api) {
+  refuse_unsupported(body, api);
+  Request request = call.defaults;
+  // KoboldCpp's name, which it takes on these routes too.
+  if (api == kChatApi || api == kCompletionsApi) {
+    request.max_tokens = body["max_length"].whole_or(request.max_tokens);
+  }
+  read_sampling_fields(body.json(), call.model.vocabulary(), request);
+  request.max_tokens = body["max_output_tokens"].whole_or(request.max_tokens);
+  return request;
+}
+
+void apply_context_limit(const Field& body, size_t prompt_tokens, Request& request) {
+  const Field field = body.either("num_ctx", "truncation_length");
+  const int limit = field.whole_or(0);
+  if (limit <= 0) return;
+  if (prompt_tokens >= static_cast<size_t>(limit)) {
+    throw Error(concat("the prompt has ", prompt_tokens, " tokens, which leaves no room in the ",
+                       limit, " of \"", field.path(), "\""));
+  }
+  const int room = limit - static_cast<int>(prompt_tokens);
+  request.max_tokens = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
+}
+
+std::string_view read_text_part(const Field& part) {
+  if (part.is_text()) return part.text();
+  const std::string_view type = part["type"].text_or("text");
+  if (type == "refusal") return part["refusal"].text();
+  if (type != "text" && !type.ends_with("_text")) {
+    throw Error(concat("\"", part.path(), R"(" has the type ")", type.substr(0, 40),
+                       "\", but this server reads only text"));
+  }
+  return part["text"].text();
+}
+
+void refuse_media(const Field& message) {
+  for (const std::string_view key : {"images", "audio"}) {
+    if (!message[key].is_blank()) refuse(message[key], "this server reads only text");
+  }
+}
+
+void append_text_part(std::string& text, std::string_view part) {
+  if (!text.empty() && !part.empty()) text += '\n';
+  text += part;
+}
+
+std::string read_content(const Field& content) {
+  if (content.is_text()) return std::string(content.text());
+  if (content && !content.is_list()) content.reject("a string or a list of parts");
+  std::string text;
+  for (const Field& part : content) append_text_part(text, read_text_part(part));
+  return text;
+}
+
+ToolCall read_tool_call(const Field& call) {
+  return read_function_call(call["function"].required(), call["id"].text_or(""));
+}
+
+std::string function_tool(std::string_view name, std::string_view description, std::string schema,
+                          bool is_strict) {
+  JsonText function = JsonText::object({{"name", name},
+                                        {"description", description},
+                                        {"parameters", JsonText::verbatim(std::move(schema))}});
+  if (is_strict) function.set("strict", true);
+  return JsonText::object({{"type", "function"}, {"function", function}}).str();
+}
+
+std::string read_tool_schema(const Field& schema) {
+  return schema ? schema.object_text() : R"({"type":"object","properties":{}})";
+}
+
+void check_hosted_tools(std::span<const Field> hosted, size_t own_tools) {
+  for (const Field& tool : hosted) {
+    const std::string_view type = tool["type"].text();
+    // A search for tools has nothing to find, since the model is shown them all.
+    const bool is_usual = type.starts_with("web_search") || type.starts_with("tool_search") ||
+                          type == "image_generation";
+    if (!is_usual || own_tools == 0) {
+      refuse(tool, concat(R"(this server has no tool of the type ")", type.substr(0, 40), "\""));
+    }
+  }
+}
+
+void read_tool_choice(const Field& choice, ChatRequest& conversation) {
+  if (!choice) return;
+  const std::string_view word = choice.is_text() ? choice.text() : "";
+  if (word == "none") {
+    conversation.tool_choice = ToolChoice::none;
+  } else if (word == "required") {
+    conversation.tool_choice = ToolChoice::required;
+  } else if (choice.is_object() && choice["type"].text_or("function") == "function") {
+    conversation.tool_choice = ToolChoice::named;
+    conversation.tool_name = (choice["function"] ? choice["function"] : choice)["name"].text();
+  } else if (word != "auto") {
+    choice.reject(R"("auto", "none", "required" or one function)");
+  }
+}
+
+void read_output_format(const Field& body, const Field& format, Request& settings) {
+  const std::string_view type = format["type"].text_or("text");
+  if (type == "text") return;
+  if (type != "json_object" && type != "json_schema") {
+    format["type"].reject(R"("text", "json_object" or "json_schema")");
+  }
+  const Field schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
+  if (const Field grammar = body.either("grammar", "grammar_string"); !grammar.is_blank()) {
+    refuse(grammar, concat("\"", format.path(), "\" asks for JSON; send one of the two"));
+  }
+  if (schema || type == "json_schema") {
+    const Field other = body["json_schema"];
+    if (!other.is_blank() && other.object_text() != schema.object_text()) {
+      refuse(other, concat("\"", format.path(), "\" has another schema"));
+    }
+    settings.json_schema = schema.object_text();
+  } else if (settings.json_schema.empty() && settings.grammar.empty()) {
+    settings.json_schema = R"({"type":"object"})";
+  }
+}
+
+std::string read_template_variables(const Field& body, const Field& effort,
+                                    std::optional<bool> thinking, const Field& verbosity) {
+  const Field given = body["chat_template_kwargs"];
+  JsonText variables = JsonText::verbatim(given ? given.object_text() : "{}");
+  if (effort.text_or("") == "none") {
+    thinking = false;
+  } else if (effort && !given["reasoning_effort"]) {
+    variables.set("reasoning_effort", effort.text());
+  }
+  if (body["reasoning_budget"].whole_or(-1) == 0) thinking = false;
+  if (thinking && !given["enable_thinking"]) variables.set("enable_thinking", *thinking);
+  if (verbosity && !given["verbosity"]) variables.set("verbosity", verbosity.text());
+  return variables.str();
+}
+
+bool has_legacy_functions(const Field& body) { return body["functions"].size() > 0; }
+
+ChatRequest read_chat_conversation(const Field& body) {
+  ChatRequest conversation;
+  const Field messages = body["messages"].required();
+  for (const Field& message : messages) conversation.messages.push_back(read_chat_message(message));
+  read_chat_tools(body, conversation);
+  // Ollama's and OpenRouter's clients write the effort as /v1/responses does.
+  const bool nested = !body["reasoning_effort"] && body["reasoning"].is_object();
+  conversation.template_variables = read_template_variables(
+      body, nested ? body["reasoning"]["effort"] : body["reasoning_effort"], {}, body["verbosity"]);
+  conversation.continue_final_message = body["continue_final_message"].flag_or(false);
+  conversation.add_generation_prompt =
+      body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
+  return conversation;
+}
+
+Chat prepare_chat(const Call& call, ChatRequest conversation, Request settings) {
+  conversation.grammar = std::exchange(settings.grammar, {});
+  conversation.json_schema = std::exchange(settings.json_schema, {});
+  Chat chat = call.model.vocabulary().chat(conversation, std::move(settings));
+  apply_context_limit(call.body, chat.request.prompt.size(), chat.request);
+  return chat;
+}
+
+}  // namespace suri::server

@@ -1,0 +1,242 @@
+// Reading the requests of /api/chat and /api/generate.
+
+#include <algorithm>
+#include <bit>
+
+#include "server/http/concat.h"
+#include "server/http/letter_case.h"
+#include "server/protocols/chat_fields.h"
+#include "server/protocols/go_template.h"
+#include "server/protocols/ollama.h"
+#include "server/protocols/ollama_format.h"
+#include "server/protocols/request_fields.h"
+#include "server/protocols/story.h"
+
+namespace suri::server::ollama {
+namespace {
+
+Shape shape_of(const HttpRequest& request) {
+  return request.path.starts_with("/api/chat") ? Shape::message : Shape::response;
+}
+
+/// Such a request only loads or unloads its model.
+bool is_empty(Shape shape, const Field& body) {
+  if (shape == Shape::message) return body["messages"].size() == 0;
+  return body["prompt"].text_or("").empty() && body["suffix"].text_or("").empty();
+}
+
+std::unique_ptr<Responder> acknowledge(Shape shape, const Field& body, const std::string& name,
+                                       std::string_view reason) {
+  return respond({.data = reply_line(shape, reply_name(body, name), {}, reason).str() + '\n'});
+}
+
+Request read_options(const Call& call) {
+  const Field& body = call.body;
+  refuse_unsupported(body, kOllamaApi);
+  const Field options = body["options"];
+  if (options && !options.is_object()) options.reject("an object");
+  Request request = options ? read_settings(call, options, kOllamaApi) : call.defaults;
+
+  const Field format = body["format"];
+  if (format.is_object() || (format.is_text() && format.text() == "json")) {
+    if (!options["grammar"].is_blank() || !options["json_schema"].is_blank()) {
+      throw Error(R"(send either "format", or a grammar or schema in "options", not both)");
+    }
+    request.json_schema = format.is_object() ? format.object_text() : R"({"type":"object"})";
+    request.grammar.clear();
+  } else if (format && !(format.is_text() && format.text().empty())) {
+    format.reject(R"("json" or a JSON Schema)");
+  }
+
+  const Field alternatives = body["top_logprobs"];
+  if (alternatives.whole_or(0) < 0) alternatives.reject("at least 0");
+  if (body["logprobs"].flag_or(false)) request.top_logprobs = alternatives.whole_or(0);
+  return request;
+}
+
+/// `think` is a switch, or a level of effort.
+std::string read_thinking(const Field& body) {
+  const Field think = body["think"];
+  if (think.is_text()) return read_template_variables(body, think, true);
+  return read_template_variables(body, {},
+                                 think ? std::optional(think.flag_or(false)) : std::nullopt);
+}
+
+Message read_message(const Field& field) {
+  refuse_media(field);
+  Message message{ascii_lower(field["role"].text()), read_content(field["content"])};
+  message.reasoning = field["thinking"].text_or("");
+  for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
+  message.tool_call_id = field["tool_call_id"].text_or("");
+  message.name = field.either("tool_name", "name").text_or("");
+  return message;
+}
+
+/// The longest prompt that is not cut. Ollama's clients leave that to the server.
+size_t prompt_room(const Call& call, const Request& settings) {
+  const int context = wanted_context(call);
+  // A client that counts on more context than there is would lose text that it expects to be read.
+  if (!call.body["truncate"].flag_or(true) || context > call.model.memory().context)
+    return SIZE_MAX;
+  const int reply = settings.max_tokens < 0 ? context : settings.max_tokens;
+  return context - std::max(1, std::min(reply, context / 4));
+}
+
+/// Renders the conversation, less the oldest turns if they do not fit. System messages stay.
+Chat fitted_chat(const Call& call, const ChatRequest& whole, const Request& settings) {
+  const size_t room = prompt_room(call, settings);
+  Chat chat = prepare_chat(call, whole, settings);
+  if (chat.request.prompt.size() <= room) return chat;
+
+  // A turn starts with the user, so a tool's result is never parted from its call.
+  std::vector<size_t> turns;
+  for (size_t i = 0; i < whole.messages.size(); ++i) {
+    if (whole.messages[i].role == "user") turns.push_back(i);
+  }
+  if (turns.empty()) return chat;
+  const auto render_from = [&](size_t turn) {
+    CancelScope::check();
+    ChatRequest part = whole;
+    const auto first = part.messages.begin() + static_cast<ptrdiff_t>(turns[turn]);
+    const auto is_dropped = [](const Message& message) {
+      return message.role != "system" && message.role != "developer";
+    };
+    part.messages.erase(std::remove_if(part.messages.begin(), first, is_dropped), first);
+    return prepare_chat(call, std::move(part), settings);
+  };
+  // Doubling from the end first keeps the work in proportion to what fits.
+  size_t fitting = 1;
+  size_t too_many = turns.size() + 1;
+  while (too_many - fitting > 1) {
+    const size_t count = std::min(2 * fitting, (fitting + too_many) / 2);
+    const bool fits = render_from(turns.size() - count).request.prompt.size() <= room;
+    (fits ? fitting : too_many) = count;
+  }
+  // Turns go several at a time, so that the next requests start alike and find that in the cache.
+  const size_t step = std::bit_floor(std::max<size_t>(fitting / 2, 1));
+  return render_from((turns.size() - fitting + step - 1) / step * step);
+}
+
+std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with_context) {
+  Request& request = prompt.request;
+  const Field options = call.body["options"];
+  const int context = call.model.memory().context;
+  if (wanted_context(call) > context && std::ssize(request.prompt) >= context) {
+    refuse(options["num_ctx"],
+           concat("the prompt has ", request.prompt.size(), " tokens, and the context is ", context,
+                  "; lower it to have the prompt cut, or start the server with a larger -c"));
+  }
+  apply_context_limit(options, request.prompt.size(), request);
+  auto format =
+      std::make_unique<LinesFormat>(call, shape_of(call.request), request.top_logprobs.has_value(),
+                                    with_context ? std::optional(request.prompt) : std::nullopt);
+  return generate_reply(call, std::move(prompt), call.body["stream"].flag_or(true),
+                        std::move(format));
+}
+
+/// The prompt of /api/generate, but for its `context`.
+ReplyPrompt generation_prompt(const Call& call, Request settings) {
+  const Field& body = call.body;
+  const Vocabulary& vocabulary = call.model.vocabulary();
+  const TemplateValues given{.system = body["system"].text_or(""),
+                             .prompt = body["prompt"].text_or(""),
+                             .suffix = body["suffix"].text_or("")};
+  const std::string_view custom = body["template"].text_or("");
+  const bool raw = body["raw"].flag_or(false);
+  if (raw && (!custom.empty() || !given.system.empty() || !given.suffix.empty() ||
+              body["context"].size() > 0)) {
+    throw Error(R"("raw" cannot be used with "template", "system", "suffix" or "context")");
+  }
+  if (raw || !custom.empty()) {
+    settings.prompt = vocabulary.tokenize(raw ? given.prompt : render_go_template(custom, given),
+                                          {.add_special = true, .parse_special = true});
+    return {std::move(settings)};
+  }
+  if (!given.suffix.empty()) {
+    if (!given.system.empty())
+      refuse(body["system"], R"(a prompt with "suffix" has no place for it)");
+    const size_t room = prompt_room(call, settings);
+    settings.prompt = vocabulary.infill_prompt(
+        {.prefix = std::string(given.prompt),
+         .suffix = std::string(given.suffix),
+         .max_prompt_tokens = room == SIZE_MAX ? 0 : static_cast<int>(room)});
+    return {std::move(settings)};
+  }
+  ChatRequest conversation{.template_variables = read_thinking(body)};
+  if (!given.system.empty()) conversation.messages.push_back({"system", std::string(given.system)});
+  conversation.messages.push_back({"user", std::string(given.prompt)});
+  Chat chat = prepare_chat(call, std::move(conversation), std::move(settings));
+  return {std::move(chat.request), std::move(chat.parser)};
+}
+
+/// How many of its first tokens a text keeps when it is cut.
+size_t kept_tokens(const Field& body) {
+  const int kept = body["options"]["num_keep"].whole_or(0);
+  return kept < 0 ? SIZE_MAX : kept;
+}
+
+/// Puts the tokens of earlier turns before the prompt, as many as fit.
+void add_context(const Call& call, Request& request) {
+  const Field field = call.body["context"];
+  if (field.size() == 0) return;
+  const Vocabulary& vocabulary = call.model.vocabulary();
+  const std::vector<Token> earlier = read_tokens(field.json(), "context", vocabulary, {});
+  const auto turn =
+      std::span(request.prompt).subspan(leading_bos(request.prompt, vocabulary).size());
+  const size_t room = std::max(prompt_room(call, request), turn.size() + 1) - turn.size();
+  std::vector<Token> tokens = fit_text(earlier, kept_tokens(call.body), room, vocabulary);
+  tokens.insert(tokens.end(), turn.begin(), turn.end());
+  request.prompt = std::move(tokens);
+}
+
+}  // namespace
+
+std::unique_ptr<Responder> unload(const Inquiry& inquiry) {
+  const Shape shape = shape_of(inquiry.request);
+  if (read_keep_alive(inquiry.body) != ModelPool::Seconds(0) || !is_empty(shape, inquiry.body)) {
+    return nullptr;
+  }
+  const ModelHandle model = inquiry.catalog.find(inquiry.wanted);
+  inquiry.pool.expire(*model);
+  return acknowledge(shape, inquiry.body, model->name, "unload");
+}
+
+std::unique_ptr<Responder> chat(const Call& call) {
+  const Field& body = call.body;
+  keep_alive(call);
+  if (is_empty(Shape::message, body)) {
+    return acknowledge(Shape::message, body, call.model_name, "load");
+  }
+  ChatRequest conversation{.template_variables = read_thinking(body)};
+  for (const Field& message : body["messages"]) {
+    conversation.messages.push_back(read_message(message));
+  }
+  for (const Field& tool : body["tools"]) conversation.tools.push_back(tool.object_text());
+  // Ollama goes on with a last message that is the assistant's.
+  const Message& last = conversation.messages.back();
+  conversation.continue_final_message =
+      last.role == "assistant" && last.tool_calls.empty() && !last.content.empty();
+  conversation.add_generation_prompt = !conversation.continue_final_message;
+  Chat fitted = fitted_chat(call, conversation, read_options(call));
+  return reply(call, {std::move(fitted.request), std::move(fitted.parser)}, false);
+}
+
+std::unique_ptr<Responder> generate(const Call& call) {
+  const Field& body = call.body;
+  keep_alive(call);
+  refuse_media(body);
+  if (is_empty(Shape::response, body)) {
+    return acknowledge(Shape::response, body, call.model_name, "load");
+  }
+  ReplyPrompt prompt = generation_prompt(call, read_options(call));
+  Request& request = prompt.request;
+  const bool raw = body["raw"].flag_or(false);
+  if (raw) {
+    request.prompt = fit_text(request.prompt, kept_tokens(body), prompt_room(call, request),
+                              call.model.vocabulary());
+  }
+  add_context(call, request);
+  return reply(call, std::move(prompt), !raw);
+}
+
+}  // namespace suri::server::ollama

@@ -1,0 +1,168 @@
+// The routes that describe models. None of them loads one.
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdio>
+
+#include "server/http/concat.h"
+#include "server/protocols/ollama.h"
+#include "server/protocols/reply.h"
+
+namespace suri::server::ollama {
+namespace {
+
+/// "135M", "8.0B".
+std::string parameter_size(uint64_t count) {
+  const double millions = static_cast<double>(count) / 1e6;
+  char text[32];
+  if (millions < 1000) std::snprintf(text, sizeof text, "%.3gM", millions);
+  if (millions >= 999.5) std::snprintf(text, sizeof text, "%.1fB", millions / 1000);
+  return text;
+}
+
+JsonText model_details(const ModelInfo& info) {
+  return JsonText::object(
+      {{"parent_model", ""},
+       {"format", "gguf"},
+       {"family", info.architecture},
+       {"families", JsonText::list_of(info.architecture)},
+       {"parameter_size", parameter_size(info.parameters)},
+       {"quantization_level", info.weight_types.empty() ? "" : info.weight_types.front().first}});
+}
+
+/// Clients use it to tell models apart. Hashing the weights would take minutes.
+std::string identity_digest(const ServedModel& model) {
+  const std::string identity =
+      concat(model.path.native(), "\n", model.info.file_bytes, "\n", model.modified);
+  std::array<unsigned char, 32> hash{};
+  EVP_Digest(identity.data(), identity.size(), hash.data(), nullptr, EVP_sha256(), nullptr);
+  std::string digits;
+  for (const unsigned char byte : hash) {
+    digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  return digits;
+}
+
+JsonText listing(const ServedModel& model, uint64_t size) {
+  return JsonText::object({{"name", tagged(model.name)},
+                           {"model", tagged(model.name)},
+                           {"size", size},
+                           {"digest", identity_digest(model)},
+                           {"details", model_details(model.info)}});
+}
+
+template <class Number>
+std::optional<Number> whole_text_as(const std::string& text) {
+  Number number{};
+  const auto read = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (read.ec != std::errc() || *read.ptr != '\0') return std::nullopt;
+  return number;
+}
+
+/// `ModelInfo` has every value as text. As in Ollama, a list is null.
+JsonText metadata_value(const std::string& key, const std::string& text) {
+  if (text.starts_with('[')) return nullptr;
+  // The other general keys are names, which may look like numbers.
+  const bool is_name = key.starts_with("general.") && key != "general.file_type" &&
+                       key != "general.quantization_version" && key != "general.alignment";
+  if (is_name) return text;
+  if (text == "true" || text == "false") return text == "true";
+  if (const auto whole = whole_text_as<int64_t>(text)) return *whole;
+  if (const auto real = whole_text_as<float>(text)) return *real;
+  return text;
+}
+
+JsonText model_metadata(const ModelInfo& info) {
+  constexpr std::string_view kCountKey = "general.parameter_count";
+  JsonText keys = JsonText::object({{kCountKey, info.parameters}});
+  for (const auto& [key, text] : info.metadata) {
+    if (key == kCountKey || key.starts_with("tokenizer.chat_template")) continue;
+    keys.set(key, metadata_value(key, text));
+  }
+  return keys;
+}
+
+bool fills_in_the_middle(const Vocabulary& vocabulary) {
+  try {
+    vocabulary.infill_prompt({});
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+JsonText capabilities(const ServedModel& model, const Vocabulary& vocabulary, bool inserts) {
+  if (model.purpose != Purpose::text) return JsonText::list_of("embedding");
+  // A template with no tools of its own is told of them in the system message.
+  JsonText list = JsonText::list_of("completion").push("tools");
+  if (inserts) list.push("insert");
+  const std::string_view source = vocabulary.chat_template();
+  for (const char* sign : {"<think>", "[THINK]", "enable_thinking", "reasoning_effort"}) {
+    if (source.find(sign) != source.npos) return list.push("thinking");
+  }
+  return list;
+}
+
+}  // namespace
+
+std::unique_ptr<Responder> version(const Inquiry& /*inquiry*/) {
+  // Clients turn their features on by it.
+  return respond_json(JsonText::object({{"version", "0.12.11"}}));
+}
+
+std::unique_ptr<Responder> tags(const Inquiry& inquiry) {
+  JsonText models = JsonText::list();
+  for (const ModelHandle& model : inquiry.catalog.list()) {
+    models.push(listing(*model, model->info.file_bytes)
+                    .set("modified_at", timestamp(static_cast<double>(model->modified))));
+  }
+  return respond_json(JsonText::object({{"models", models}}));
+}
+
+std::unique_ptr<Responder> loaded(const Inquiry& inquiry) {
+  constexpr ModelPool::Seconds kForEver{100 * 365.25 * 24 * 3600};
+  JsonText models = JsonText::list();
+  for (const ModelPool::Resident& resident : inquiry.pool.residents()) {
+    const MemoryPlan& plan = resident.plan;
+    JsonText entry =
+        listing(*resident.served, plan.weight_bytes + plan.workspace_bytes + plan.cache_bytes);
+    entry.set("size_vram", gpu_bytes(plan)).set("context_length", plan.context);
+    models.push(
+        entry.set("expires_at", timestamp_in(resident.time_left.value_or(kForEver).count())));
+  }
+  return respond_json(JsonText::object({{"models", models}}));
+}
+
+std::unique_ptr<Responder> show(const Inquiry& inquiry) {
+  const ModelHandle model = inquiry.catalog.find(inquiry.wanted);
+  const std::optional<ModelPool::Resident> resident = inquiry.pool.resident(*model);
+  const Vocabulary vocabulary =
+      resident ? resident->vocabulary : Vocabulary::load(model->path, model->options);
+  const bool inserts = fills_in_the_middle(vocabulary);
+  // Continue sends a suffix only to a model whose template has this word in it.
+  const std::string source =
+      concat(vocabulary.chat_template(), inserts ? "{#- It also takes a .Suffix #}" : "");
+  std::string parameters = concat("num_ctx ", (resident ? resident->plan : model->plan).context);
+  const Request defaults = inquiry.defaults(model->info);
+  for (const std::string& stop : defaults.stop) parameters += "\nstop " + json_string(stop);
+  return respond_json(
+      JsonText::object({{"modelfile", concat("FROM ", model->path.native(), "\n")},
+                        {"parameters", parameters},
+                        {"template", source},
+                        {"license", model->metadata("general.license")},
+                        {"details", model_details(model->info)},
+                        {"model_info", model_metadata(model->info)},
+                        {"capabilities", capabilities(*model, vocabulary, inserts)},
+                        {"modified_at", timestamp(static_cast<double>(model->modified))}}));
+}
+
+std::unique_ptr<Responder> refuse_management(const Inquiry& inquiry) {
+  throw HttpError(501, inquiry.request.path +
+                           " is not supported: requests cannot add, change or remove models; run "
+                           "`suri pull owner/repo` on the server, or name a file with -m");
+}
+
+}  // namespace suri::server::ollama

@@ -1,0 +1,93 @@
+#include "server/protocols/route.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/http/concat.h"
+#include "server/http/error_body.h"
+
+namespace suri::server {
+namespace {
+
+// With up to this many alternatives a token, a reply is cut to the limit. With more it would be
+// cut so short that a refusal says it better.
+constexpr int kMostUsualAlternatives = 100;
+
+/// Shortens `request` if it must, and returns the most log-probabilities that its reply can hold.
+int64_t bound_logprobs(Request& request, int room) {
+  if (!request.top_logprobs) return 0;
+  const int per_token = std::max(*request.top_logprobs, 1);
+  const int64_t length = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
+  if (length * per_token <= kMaxLogprobsPerReply) return length * per_token;
+  if (per_token > kMostUsualAlternatives) {
+    throw Error("\"n_probs\" or \"top_logprobs\" must be at most " +
+                std::to_string(kMostUsualAlternatives) + ", or at most " +
+                std::to_string(kMaxLogprobsPerReply) + " divided by the tokens asked for");
+  }
+  request.max_tokens = static_cast<int>(kMaxLogprobsPerReply / per_token);
+  return kMaxLogprobsPerReply;
+}
+
+/// What a request's generations have of the server's allowances.
+struct Shares {
+  Shares(Allowance& all_logprobs, Allowance& all_bytes)
+      : logprobs(all_logprobs), bytes(all_bytes) {}
+
+  void hold_bytes(int64_t count) {
+    if (const int64_t limit = bytes.allowance().limit(); count > limit) {
+      throw Error(concat("the request's prompts and choices would take ", count >> 20,
+                         " MiB, and the limit is ", limit >> 20, " MiB"));
+    }
+    if (!bytes.try_resize(count)) {
+      throw HttpError(429, "the requests in progress hold too much memory; try again shortly");
+    }
+  }
+
+  Allowance::Share logprobs;
+  Allowance::Share bytes;
+};
+
+}  // namespace
+
+Generation Call::generate(Request wanted) const {
+  return std::move(generate_all(std::move(wanted), {}).front());
+}
+
+std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const {
+  if (fanout.prompts.empty()) fanout.prompts.push_back(std::exchange(wanted.prompt, {}));
+  const int context = model.memory().context;
+  int64_t logprobs = 0;
+  int64_t prompt_bytes = 0;
+  for (const std::vector<Token>& prompt : fanout.prompts) {
+    if (std::ssize(prompt) >= context) throw PromptTooLong(prompt.size(), context);
+    const int room = context - static_cast<int>(prompt.size()) + 1;
+    logprobs += fanout.choices * bound_logprobs(wanted, room);
+    prompt_bytes += fanout.choices * std::ssize(prompt) * int64_t{sizeof(Token)};
+  }
+  const auto shares = std::make_shared<Shares>(logprobs_in_flight, prepared_bytes);
+  if (!shares->logprobs.try_resize(logprobs)) {
+    throw HttpError(429, "too many log-probabilities are on order; try again shortly");
+  }
+  shares->hold_bytes(prompt_bytes);  // the part that is known before it is taken
+
+  wanted.cache_namespace = client;
+  // The generations keep their callback, and with it the shares, until they are destroyed.
+  std::vector<Generation> generations =
+      model.generate_all(std::move(wanted), std::move(fanout), [wake = wake, shares] { wake(); });
+  uint64_t held = 0;
+  for (const Generation& generation : generations) held += generation.held_bytes();
+  shares->hold_bytes(static_cast<int64_t>(held));
+  return generations;
+}
+
+PendingEmbeddings Call::embed(EmbeddingRequest wanted) const {
+  wanted.cache_namespace = client;
+  return model.embed(wanted, wake);
+}
+
+PendingEmbeddings Call::rerank(RerankRequest wanted) const {
+  wanted.cache_namespace = client;
+  return model.rerank(wanted, wake);
+}
+
+}  // namespace suri::server
