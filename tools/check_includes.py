@@ -40,8 +40,8 @@ VALUE_HEADERS = {
     "token.h",
 }
 API_USERS = {"api", "c_api", "server", "cli"}
-# Plain utilities that a front end may include, although it sees nothing else of their layer.
-UTILITIES = {"cli": {Path("src/base/output_file.h")}}
+# What a front end may include of base/, with all of base/os/. It sees no other part of the engine.
+UTILITIES = {"error.h", "format.h", "numbers.h", "output_file.h", "plain_text.h", "stopwatch.h"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
@@ -51,17 +51,19 @@ def reachable(layer: str) -> set[str]:
 
 def allowed(source: Path, target: Path) -> bool:
     """Both paths start at the root: src/LAYER/..., include/suri/... or python/..."""
-    if source.parts[0] == "python":
-        return target.parts[0] in ("include", "python")
     if source.parts[0] == "include":
         needs_value_header = source.name in VALUE_HEADERS
         return target.parts[0] == "include" and (
             target.name in VALUE_HEADERS or not needs_value_header
         )
+    if target.parent == Path("src/base") and target.name in UTILITIES:
+        return True
+    if target.is_relative_to("src/base/os"):
+        return True
+    if source.parts[0] == "python":
+        return target.parts[0] in ("include", "python")
     if target.parts[0] == "include":
         return target.name in VALUE_HEADERS or source.parts[1] in API_USERS
-    if target in UTILITIES.get(source.parts[1], ()):
-        return True
     return target.parts[0] == "src" and target.parts[1] in reachable(source.parts[1])
 
 

@@ -1,8 +1,9 @@
 #include "suri/sampler_steps.h"
 
 #include <array>
-#include <cctype>
 #include <string>
+
+#include "base/plain_text.h"
 
 namespace suri {
 namespace {
@@ -24,8 +25,8 @@ static_assert(std::size(kSamplerStepNames) == static_cast<size_t>(SamplerStep::t
 
 std::string letters_of(std::string_view name) {
   std::string letters;
-  for (const unsigned char letter : name) {
-    if (letter != '_' && letter != '-') letters += static_cast<char>(std::tolower(letter));
+  for (const char letter : name) {
+    if (letter != '_' && letter != '-') letters += lower_case(letter);
   }
   return letters;
 }

@@ -1,20 +1,19 @@
 #include "api/setup.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "api/source.h"
 #include "backends/reference/reference.h"
 #include "base/log.h"
+#include "base/plain_text.h"
 #include "runtime/check.h"
 #include "runtime/probe.h"
 
 namespace suri {
 namespace {
 
-bool is(const std::string& text, const char* word) { return strcasecmp(text.c_str(), word) == 0; }
+bool is(const std::string& text, const char* word) { return lower_case(text) == lower_case(word); }
 
 WeightType cache_type(const std::string& name) {
   if (is(name, "f16")) return WeightType::F16;

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/format.h"
+#include "base/plain_text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device_flags.h"
@@ -107,7 +109,7 @@ constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags,     device_f
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
   for (const Command& command : commands()) {
-    text += format("  %-12s%s\n", command.name.c_str(), command.summary);
+    text += format("  {:<12}{}\n", command.name, command.summary);
   }
   return text +
          "\nMODEL is a GGUF file, a Hugging Face folder or owner/repo[:quant].\n"
@@ -212,8 +214,8 @@ class Parser {
     const std::pair given(name, name == "--type" ? upper_case(value) : value);
     const auto& first = claims_.try_emplace(thing, given).first->second;
     if (first == given) return;
-    reject(format("give one %s, not both %s \"%.60s\" and %s \"%.60s\"", thing.c_str(),
-                  first.first.c_str(), first.second.c_str(), name.c_str(), value.c_str()));
+    reject(format("give one {}, not both {} \"{:.60}\" and {} \"{:.60}\"", thing, first.first,
+                  first.second, name, value));
   }
 
   void add_positional(const char* name, const std::string& long_name, const std::string& help) {
@@ -328,8 +330,8 @@ void settle_models(const Command& command, Arguments& arguments) {
   arguments.model = models.front().source;
   for (const ModelArgument& other : models) {
     if (other.source == arguments.model || command.function == bench_command) continue;
-    throw UsageError(format("give one model, not both \"%s\" and \"%s\"", arguments.model.c_str(),
-                            other.source.c_str()));
+    throw UsageError(
+        format("give one model, not both \"{}\" and \"{}\"", arguments.model, other.source));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/format.h"
 #include "cli/console.h"
 #include "cli/loading.h"
 
@@ -33,9 +34,9 @@ std::vector<double> rates(const BenchResult& result) {
 }
 
 std::string test_name(const BenchTest& test) {
-  std::string name = test.prompt > 0 ? format("pp%d", test.prompt) : format("tg%d", test.generated);
-  if (test.streams > 1) name += format(" x%d", test.streams);
-  if (test.depth > 0) name += format(" @ d%d", test.depth);
+  std::string name = test.prompt > 0 ? format("pp{}", test.prompt) : format("tg{}", test.generated);
+  if (test.streams > 1) name += format(" x{}", test.streams);
+  if (test.depth > 0) name += format(" @ d{}", test.depth);
   return name;
 }
 
@@ -110,25 +111,24 @@ std::string markdown_header() {
 }
 
 std::string markdown_row(const BenchResult& result) {
-  return format("| %-28s | %10s | %-12s | %7d | %18s | %9.2f ± %6.2f |\n",
-                result.model.path.stem().c_str(), format_bytes(result.model.file_bytes).c_str(),
-                result.plan.device.c_str(), result.plan.threads, test_name(result.test).c_str(),
+  return format("| {:<28} | {:>10} | {:<12} | {:7} | {:>18} | {:9.2f} ± {:6.2f} |\n",
+                result.model.path.stem().string(), format_bytes(result.model.file_bytes),
+                result.plan.device, result.plan.threads, test_name(result.test),
                 mean(rates(result)), deviation(rates(result)));
 }
 
 std::string markdown_profile(const BenchResult& result) {
   if (result.profile.empty()) return "";
-  std::string text = format("\n%s, %s, threads %d:\n\n", result.model.path.stem().c_str(),
-                            test_name(result.test).c_str(), result.plan.threads) +
+  std::string text = format("\n{}, {}, threads {}:\n\n", result.model.path.stem().string(),
+                            test_name(result.test), result.plan.threads) +
                      "| operation                    |    calls |         ms |  share |    GB/s | "
                      "G multiply-adds/s |\n"
                      "| ---------------------------- | -------: | ---------: | -----: | ------: | "
                      "----------------: |\n";
   for (const ProfileRow& row : profile_rows(result)) {
-    text +=
-        format("| %-28s | %8s | %10.2f | %5.1f%% | %7.2f | %17.2f |\n", row.operation.name.c_str(),
-               std::to_string(row.operation.calls).c_str(), 1000 * row.operation.seconds,
-               100 * row.share, row.gigabytes_per_second, row.multiply_adds_per_second / 1e9);
+    text += format("| {:<28} | {:>8} | {:10.2f} | {:5.1f}% | {:7.2f} | {:17.2f} |\n",
+                   row.operation.name, row.operation.calls, 1000 * row.operation.seconds,
+                   100 * row.share, row.gigabytes_per_second, row.multiply_adds_per_second / 1e9);
   }
   return text;
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "suri/model.h"
@@ -16,16 +17,16 @@ bool is_better(const OperationCheck& a, const OperationCheck& b) {
 }
 
 void print_worst_of_each_layer(std::span<const OperationCheck> checks) {
-  print(format("%-7s %-24s %-14s %9s %10s\n", "layer", "worst operation", "kind", "error",
+  print(format("{:<7} {:<24} {:<14} {:>9} {:>10}\n", "layer", "worst operation", "kind", "error",
                "tolerance"));
   for (auto begin = checks.begin(); begin != checks.end();) {
     const auto end = std::find_if(begin, checks.end(),
                                   [&](const OperationCheck& c) { return c.layer != begin->layer; });
     const OperationCheck& worst = *std::max_element(begin, end, is_better);
     const std::string outside = begin == checks.begin() ? "input" : "output";
-    print(format("%-7s %-24s %-14s %9.2e %10.2e\n",
-                 (worst.layer < 0 ? outside : std::to_string(worst.layer)).c_str(),
-                 worst.name.c_str(), worst.kind.c_str(), worst.error, worst.tolerance));
+    print(format("{:<7} {:<24} {:<14} {:9.2e} {:10.2e}\n",
+                 worst.layer < 0 ? outside : std::to_string(worst.layer), worst.name, worst.kind,
+                 worst.error, worst.tolerance));
     begin = end;
   }
 }
@@ -38,13 +39,12 @@ void check_command(const Arguments& arguments) {
   const auto first = std::find_if(checks.begin(), checks.end(),
                                   [](const OperationCheck& check) { return check.diverges(); });
   if (first == checks.end()) {
-    return print(format("\nAll %zu operations agree with the reference.\n", checks.size()));
+    return print(format("\nAll {} operations agree with the reference.\n", checks.size()));
   }
   const std::string place =
-      first->layer < 0 ? "outside the layers" : format("in layer %d", first->layer);
-  print(format("\nThe first operation to diverge is %s (%s) %s: error %.2e, tolerance %.2e.\n",
-               first->name.c_str(), first->kind.c_str(), place.c_str(), first->error,
-               first->tolerance));
+      first->layer < 0 ? "outside the layers" : format("in layer {}", first->layer);
+  print(format("\nThe first operation to diverge is {} ({}) {}: error {:.2e}, tolerance {:.2e}.\n",
+               first->name, first->kind, place, first->error, first->tolerance));
   throw Error(std::isfinite(first->error)
                   ? "the device diverges from the reference"
                   : "the results diverge because a number is not finite; the file may be damaged");

@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <cstdarg>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <optional>
 
+#include "base/error.h"
 #include "suri/error.h"
 
 namespace suri::cli {
@@ -46,7 +46,7 @@ class StatusLine {
     }
     if (now < next_) return;
     next_ = now + (terminal_ ? kBarInterval : kLineInterval);
-    const std::string text = (share ? format("%3.0f%%", 100 * *share) : "") + amount;
+    const std::string text = (share ? format("{:3.0f}%", 100 * *share) : "") + amount;
     if (terminal_ && share) {
       std::string bar(static_cast<size_t>(*share * kBarWidth), '#');
       bar.resize(kBarWidth, '.');
@@ -98,31 +98,9 @@ double share_of(uint64_t done, uint64_t total) {
 
 }  // namespace
 
-std::string format(const char* pattern, ...) {
-  va_list arguments;
-  va_start(arguments, pattern);
-  std::string text(std::max(std::vsnprintf(nullptr, 0, pattern, arguments), 0), '\0');
-  va_end(arguments);
-  va_start(arguments, pattern);
-  std::vsnprintf(text.data(), text.size() + 1, pattern, arguments);
-  va_end(arguments);
-  return text;
-}
-
-std::string format_bytes(uint64_t bytes) {
-  auto amount = static_cast<double>(bytes);
-  const char* unit = "B";
-  for (const char* larger : {"KiB", "MiB", "GiB", "TiB"}) {
-    if (amount < 1024) break;
-    amount /= 1024;
-    unit = larger;
-  }
-  return format("%.*f %s", bytes < 1024 ? 0 : 2, amount, unit);
-}
-
 std::string format_parameters(uint64_t count) {
   const double millions = static_cast<double>(count) / 1e6;
-  return millions < 999 ? format("%.3g M", millions) : format("%.3g B", millions / 1000);
+  return millions < 999 ? format("{:.3g} M", millions) : format("{:.3g} B", millions / 1000);
 }
 
 std::string printable(std::string_view text, std::string_view keep) {
@@ -136,7 +114,7 @@ std::string printable(std::string_view text, std::string_view keep) {
       result += text.substr(0, length);
       text.remove_prefix(length);
     } else {
-      result += text[0] == '\n' ? "\\n" : format("\\x%02x", static_cast<uint8_t>(text[0]));
+      result += text[0] == '\n' ? "\\n" : format("\\x{:02x}", static_cast<uint8_t>(text[0]));
       text.remove_prefix(1);
     }
   }
@@ -153,7 +131,7 @@ void print(std::string_view text) {
     } else if (errno == EPIPE) {
       throw OutputClosed();
     } else if (errno != EINTR) {
-      throw Error(format("cannot write to standard output: %s", std::strerror(errno)));
+      fail("cannot write to standard output: {}", std::strerror(errno));
     }
   }
 }
@@ -167,8 +145,8 @@ void show_progress(std::string_view task, uint64_t done, uint64_t total) {
 }
 
 void show_count(std::string_view task, size_t count, uint64_t done, uint64_t total) {
-  if (total == 0) return status_line().progress(task, std::nullopt, format("%zu done", count));
-  status_line().progress(task, share_of(done, total), format(", %zu done", count));
+  if (total == 0) return status_line().progress(task, std::nullopt, format("{} done", count));
+  status_line().progress(task, share_of(done, total), format(", {} done", count));
 }
 
 }  // namespace suri::cli

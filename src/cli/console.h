@@ -9,11 +9,6 @@ namespace suri::cli {
 /// Thrown when nobody reads standard output any more, which is no failure.
 struct OutputClosed {};
 
-[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
-
-/// "512 B", "1.50 GiB".
-std::string format_bytes(uint64_t bytes);
-
 /// "135 M", "8.03 B".
 std::string format_parameters(uint64_t count);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "cli/console.h"
 #include "suri/error.h"
 
@@ -26,17 +27,17 @@ std::vector<Token> Conversation::prompt_for(const std::string& message, int max_
     prompt = render(dropped, message);
   }
   if (std::ssize(prompt) >= context) {
-    throw Error(format(
-        "the prompt has %zu tokens, which leaves no room in the context of %d; shorten it or "
-        "raise -c",
-        prompt.size(), context));
+    fail(
+        "the prompt has {} tokens, which leaves no room in the context of {}; shorten it or raise "
+        "-c",
+        prompt.size(), context);
   }
   if (dropped > 0) {
     const auto first = history_.begin() + static_cast<ptrdiff_t>(kept_);
     history_.erase(first, first + static_cast<ptrdiff_t>(dropped));
     note(dropped == 2
              ? "The context is full, so the oldest turn was dropped."
-             : format("The context is full, so the %zu oldest turns were dropped.", dropped / 2));
+             : format("The context is full, so the {} oldest turns were dropped.", dropped / 2));
   }
   return prompt;
 }

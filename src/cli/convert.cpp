@@ -1,7 +1,9 @@
 #include <filesystem>
 #include <regex>
 
+#include "base/format.h"
 #include "base/output_file.h"
+#include "base/plain_text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
@@ -20,24 +22,25 @@ constexpr const char* kTypePattern =
 std::string output_type(const Arguments& arguments) {
   const std::string name = upper_case(arguments.output);
   // llama-quantize lets the output be left out, and also knows each type by a number.
-  if (std::regex_match(name, std::regex(format("(?:UD-)?(?:%s)|COPY|[0-9]{1,2}", kTypePattern)))) {
-    const char* word = arguments.output.c_str();
+  if (std::regex_match(name,
+                       std::regex(format("(?:UD-)?(?:{})|COPY|[0-9]{{1,2}}", kTypePattern)))) {
+    const std::string& word = arguments.output;
     throw UsageError(
-        format("\"%s\" is a type, where the file to write belongs; use `suri convert "
-               "SOURCE OUTPUT TYPE`, or ./%s for a file of that name",
+        format("\"{}\" is a type, where the file to write belongs; use `suri convert SOURCE OUTPUT "
+               "TYPE`, or ./{} for a file of that name",
                word, word));
   }
   if (arguments.type) return *arguments.type;
   const std::string file = std::filesystem::path(name).filename();
   const auto find_word = [&](const char* pattern) {
     std::smatch match;
-    std::regex_search(file, match, std::regex(format("(?:^|[-_.])(%s)(?:[-.]|$)", pattern)));
+    std::regex_search(file, match, std::regex(format("(?:^|[-_.])({})(?:[-.]|$)", pattern)));
     return match.str(1);
   };
   if (const std::string type = find_word(kTypePattern);
       !type.empty() && find_word("Q8(?:_0)?").empty()) {
-    throw UsageError(format("the output's name says %s, but the default type is %s; add --type",
-                            type.c_str(), kDefaultType));
+    throw UsageError(format("the output's name says {}, but the default type is {}; add --type",
+                            type, kDefaultType));
   }
   return kDefaultType;
 }

@@ -1,12 +1,11 @@
 #include "cli/device_flags.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
 
+#include "base/plain_text.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
 
@@ -16,8 +15,8 @@ namespace {
 /// No value fails, so that a command written for another program still runs.
 int parse_gpu_layers(const std::string& text) {
   constexpr int kAutomatic = -1;
-  if (strcasecmp(text.c_str(), "auto") == 0) return kAutomatic;
-  if (strcasecmp(text.c_str(), "all") == 0) return INT_MAX;
+  if (lower_case(text) == "auto") return kAutomatic;
+  if (lower_case(text) == "all") return INT_MAX;
   char* end = nullptr;
   const long long layers = std::strtoll(text.c_str(), &end, 10);
   if (text.empty() || *end != '\0') {
@@ -39,8 +38,8 @@ uint64_t parse_memory_size(const std::string& text) {
   double bytes = *unit == '\0' && (amount == 0 || amount >= kMebibyte) ? amount : -1;
   for (const std::string prefix : {"K", "M", "G", "T"}) {
     amount *= 1024;
-    for (const char* suffix : {"", "B", "iB"}) {
-      if (strcasecmp(unit, (prefix + suffix).c_str()) == 0) bytes = amount;
+    for (const char* suffix : {"", "B", "IB"}) {
+      if (upper_case(unit) == prefix + suffix) bytes = amount;
     }
   }
   if (error != std::errc() || !(bytes >= 0 && bytes < 0x1p63)) {

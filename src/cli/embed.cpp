@@ -4,6 +4,7 @@
 #include <chrono>
 #include <deque>
 
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/embed_input.h"
@@ -187,12 +188,12 @@ void embed_command(const Arguments& arguments) {
   writer.finish();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
   std::string summary =
-      format("embedded %zu %s (%zu tokens) in %.1f s", writer.count(),
+      format("embedded {} {} ({} tokens) in {:.1f} s", writer.count(),
              writer.count() == 1 ? "input" : "inputs", pipeline.tokens(), elapsed.count());
   if (pipeline.truncated() > 0) {
-    summary += format("; %zu cut to %d tokens", pipeline.truncated(), model.memory().context);
+    summary += format("; {} cut to {} tokens", pipeline.truncated(), model.memory().context);
   }
-  if (pipeline.without_text() > 0) summary += format("; %zu had no text", pipeline.without_text());
+  if (pipeline.without_text() > 0) summary += format("; {} had no text", pipeline.without_text());
   note(summary);
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "base/format.h"
 #include "cli/console.h"
 
 namespace suri::cli {
@@ -17,7 +18,7 @@ std::string npy_header(size_t rows, int width) {
   constexpr size_t kPreambleSize = 10;
   std::string header = "\x93NUMPY";
   header += {1, 0, kSize - kPreambleSize, 0};
-  header += format("{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %d), }", rows, width);
+  header += format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width);
   header.resize(kSize - 1, ' ');
   return header + '\n';
 }

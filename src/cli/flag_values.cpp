@@ -5,6 +5,8 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/format.h"
+#include "base/plain_text.h"
 #include "cli/console.h"
 
 namespace suri::cli {
@@ -22,7 +24,7 @@ bool parse_all(std::string_view text, Number& value, Base... base) {
 int parse_int(std::string_view text, int least, int most) {
   int value = 0;
   if (!parse_all(text, value) || value < least || value > most) {
-    throw UsageError(format("a whole number from %d to %d", least, most));
+    throw UsageError(format("a whole number from {} to {}", least, most));
   }
   return value;
 }
@@ -60,12 +62,6 @@ std::optional<bool> parse_on_off(std::string_view text) {
 std::string_view trim(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
   return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-std::string upper_case(std::string_view text) {
-  std::string upper(text);
-  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return upper;
 }
 
 std::string upper_extension(const std::string& path) {

@@ -24,9 +24,6 @@ std::optional<bool> parse_on_off(std::string_view text);
 /// Without the spaces and tabs around it.
 std::string_view trim(std::string_view text);
 
-/// Only ASCII letters change.
-std::string upper_case(std::string_view text);
-
 /// ".CSV" for "notes.csv".
 std::string upper_extension(const std::string& path);
 

@@ -1,3 +1,4 @@
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/loading.h"
@@ -7,13 +8,13 @@ namespace suri::cli {
 namespace {
 
 void print_row(const std::string& name, const std::string& value, int width = 14) {
-  print(format("  %-*s %s\n", width, printable(name).c_str(), printable(value).c_str()));
+  print(format("  {:<{}} {}\n", printable(name), width, printable(value)));
 }
 
 void print_model(const ModelInfo& info) {
   std::string types;
   for (const auto& [type, count] : info.weight_types) {
-    types += format("%s%d %s", types.empty() ? "" : ", ", count, type.c_str());
+    types += format("{}{} {}", types.empty() ? "" : ", ", count, type);
   }
   print("Model\n");
   print_row("file", info.path.string());
@@ -30,8 +31,8 @@ void print_plan(const MemoryPlan& plan) {
   print("\nMemory plan\n");
   print_row("device", plan.device);
   print_row("threads", std::to_string(plan.threads));
-  print_row("context", format("%d tokens", plan.context));
-  print_row("step", format("up to %d tokens of %d requests", plan.batch_tokens, plan.parallel));
+  print_row("context", format("{} tokens", plan.context));
+  print_row("step", format("up to {} tokens of {} requests", plan.batch_tokens, plan.parallel));
   print_row("weights", format_bytes(plan.weight_bytes));
   if (plan.streamed_bytes > 0) {
     print_row("streamed", format_bytes(plan.streamed_bytes) +
@@ -40,7 +41,7 @@ void print_plan(const MemoryPlan& plan) {
   print_row("workspace", format_bytes(plan.workspace_bytes));
   if (plan.cache_tokens > 0) {
     print_row("KV cache", format_bytes(plan.cache_bytes) +
-                              format(" for %d tokens; any on the CPU is taken as it is used",
+                              format(" for {} tokens; any on the CPU is taken as it is used",
                                      plan.cache_tokens));
   }
   print_row("total", format_bytes(plan.weight_bytes + plan.workspace_bytes + plan.cache_bytes));

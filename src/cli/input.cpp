@@ -10,6 +10,8 @@
 #include <cstring>
 #include <memory>
 
+#include "base/error.h"
+#include "base/plain_text.h"
 #include "cli/console.h"
 
 namespace suri::cli {
@@ -58,10 +60,6 @@ void reject_unreadable(const std::string& name) {
   throw Error("cannot read " + name + ": " + std::strerror(errno));
 }
 
-std::string_view without_byte_order_mark(std::string_view text) {
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-}
-
 void require_utf8(std::string_view bytes, const std::string& name, size_t line) {
   reject_binary(bytes, name);
   while (!bytes.empty()) {
@@ -69,7 +67,7 @@ void require_utf8(std::string_view bytes, const std::string& name, size_t line) 
     const auto length =
         utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code);
     if (length < 0) {
-      throw Error(format("%s is not UTF-8 on line %zu; save it as UTF-8 text", name.c_str(), line));
+      fail("{} is not UTF-8 on line {}; save it as UTF-8 text", name, line);
     }
     if (code == '\n') ++line;
     bytes.remove_prefix(length);
@@ -96,10 +94,10 @@ std::optional<std::string> read_piped_text(Piped need) {
     note("Waiting for the text on standard input.");
     if (need == Piped::optional &&
         poll(&input, 1, (kFirstByteSeconds - kQuietSeconds) * 1000) == 0) {
-      throw Error(
-          format("standard input was open but silent for %d seconds; add `-f -` to wait "
-                 "for its text, or </dev/null to answer without it",
-                 kFirstByteSeconds));
+      fail(
+          "standard input was open but silent for {} seconds; add `-f -` to wait for its text, or "
+          "</dev/null to answer without it",
+          kFirstByteSeconds);
     }
   }
   return read_standard_input();

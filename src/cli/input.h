@@ -12,8 +12,6 @@ namespace suri::cli {
 /// Throws, with the reason in `errno`.
 [[noreturn]] void reject_unreadable(const std::string& name);
 
-std::string_view without_byte_order_mark(std::string_view text);
-
 /// Throws unless `bytes`, which begin on `line` of the input `name`, are UTF-8 text.
 void require_utf8(std::string_view bytes, const std::string& name, size_t line = 1);
 

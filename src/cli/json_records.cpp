@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/format.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/record_parser.h"
@@ -104,11 +105,11 @@ class JsonParser : public RecordParser {
     } else if ((next_ == Next::first_item || next_ == Next::comma) && c == ']') {
       next_ = Next::nothing;
     } else if (next_ == Next::comma) {
-      if (c != ',') reject(format("a comma or ] must follow item %zu", items_));
+      if (c != ',') reject(format("a comma or ] must follow item {}", items_));
       next_ = Next::item;
     } else {
       const bool in_array = next_ == Next::first_item || next_ == Next::item;
-      item_place_ = line_place_ + (in_array ? format(", item %zu", ++items_) : "");
+      item_place_ = line_place_ + (in_array ? format(", item {}", ++items_) : "");
       if (c == ']') reject("a comma is followed by no item");
       if (c != '"' && c != '{') {
         throw Error(item_place_ +

@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "base/format.h"
+#include "base/plain_text.h"
 #include "cli/console.h"
 #include "cli/input.h"
 

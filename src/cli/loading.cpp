@@ -1,5 +1,6 @@
 #include "cli/loading.h"
 
+#include "base/format.h"
 #include "cli/console.h"
 #include "suri/error.h"
 
@@ -13,8 +14,8 @@ std::string describe(const ModelInfo& info) {
 }
 
 std::string describe(const DevicePlan& device) {
-  return format("%d %s, %s of %s free", device.layers, device.layers == 1 ? "layer" : "layers",
-                format_bytes(device.bytes).c_str(), format_bytes(device.free_bytes).c_str());
+  return format("{} {}, {} of {} free", device.layers, device.layers == 1 ? "layer" : "layers",
+                format_bytes(device.bytes), format_bytes(device.free_bytes));
 }
 
 Model load_model(const std::string& source, const LoadOptions& options) {
@@ -22,7 +23,7 @@ Model load_model(const std::string& source, const LoadOptions& options) {
   const MemoryPlan& plan = model.memory();
   note("model:  " + model.info().name + " (" + describe(model.info()) + ")");
   note(
-      format("device: %s, %d %s; context of %d tokens", plan.device.c_str(), plan.threads,
+      format("device: {}, {} {}; context of {} tokens", plan.device, plan.threads,
              plan.threads == 1 ? "thread" : "threads", plan.context) +
       (plan.cache_bytes > 0 ? ", with up to " + format_bytes(plan.cache_bytes) + " of cache" : ""));
   if (plan.devices.size() > 1 || !plan.devices.front().uses_system_memory) {

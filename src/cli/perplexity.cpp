@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/input.h"
@@ -47,12 +48,12 @@ void perplexity_command(const Arguments& arguments) {
   Model model = load_model(arguments.model, arguments.load);
   require_generation(model);
   const int length = model.memory().context;
-  if (length < kMinChunkTokens) throw UsageError(format("-c must be at least %d", kMinChunkTokens));
+  if (length < kMinChunkTokens) throw UsageError(format("-c must be at least {}", kMinChunkTokens));
   const std::vector<Token> tokens = model.vocabulary().tokenize(text, {.add_special = true});
   ptrdiff_t chunks = std::ssize(tokens) / length;
   if (chunks == 0) {
-    throw Error(format("the text has %zu tokens, but one chunk takes %d; use more text or lower -c",
-                       tokens.size(), length));
+    fail("the text has {} tokens, but one chunk takes {}; use more text or lower -c", tokens.size(),
+         length);
   }
   if (arguments.chunks > 0) chunks = std::min<ptrdiff_t>(chunks, arguments.chunks);
 
@@ -69,9 +70,9 @@ void perplexity_command(const Arguments& arguments) {
     const Summary summary = *model.generate(std::move(request)).finish().summary;
     check_finished(summary);
     for (const float logprob : summary.prompt_logprobs) losses.add(-logprob);
-    note(format("[%td/%td] %.4f", chunk + 1, chunks, losses.perplexity()));
+    note(format("[{}/{}] {:.4f}", chunk + 1, chunks, losses.perplexity()));
   }
-  print(format("Final estimate: PPL = %.4f +/- %.5f\n", losses.perplexity(),
+  print(format("Final estimate: PPL = {:.4f} +/- {:.5f}\n", losses.perplexity(),
                losses.standard_error()));
 }
 

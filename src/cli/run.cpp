@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/conversation.h"
@@ -35,7 +36,7 @@ void report(const Summary& summary) {
     note("The reply stops here because the context is full; -c sets its size.");
   }
   if (isatty(STDERR_FILENO) == 0 || summary.generated_tokens < 2) return;
-  note(format("[prompt %.0f tokens/s, reply %.1f tokens/s]",
+  note(format("[prompt {:.0f} tokens/s, reply {:.1f} tokens/s]",
               (summary.prompt_tokens - summary.cached_tokens) / summary.prompt_seconds,
               (summary.generated_tokens - 1) / summary.generation_seconds));
 }

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/format.h"
+#include "base/plain_text.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/record_parser.h"
@@ -170,8 +172,8 @@ class TableParser : public RecordParser {
     if (header_.size() > 1 && (is_blank_row(cells) || cells == header_)) return;
     if (cells.size() != header_.size()) {
       reject(
-          format("the header has %zu cells, but this row has %zu; a cell that holds the "
-                 "separator or a line break needs quotes",
+          format("the header has {} cells, but this row has {}; a cell that holds the separator or "
+                 "a line break needs quotes",
                  header_.size(), cells.size()));
     }
     const auto cell = [&](size_t column) {

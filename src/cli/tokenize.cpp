@@ -1,3 +1,4 @@
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/input.h"
@@ -15,11 +16,11 @@ void tokenize_command(const Arguments& arguments) {
     output = "[" + output + "]\n";
   } else {
     for (const Token token : tokens) {
-      output += format("%6d -> '%s'\n", token, printable(vocabulary.piece(token)).c_str());
+      output += format("{:6} -> '{}'\n", token, printable(vocabulary.piece(token)));
     }
   }
   if (arguments.tokenize.show_count)
-    output += format("Total number of tokens: %zu\n", tokens.size());
+    output += format("Total number of tokens: {}\n", tokens.size());
   print(output);
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "hub/pause.h"
 #include "hub/settings.h"
 #include "hub/text.h"

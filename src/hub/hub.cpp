@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/plain_text.h"
 #include "hub/checkpoint_files.h"
 #include "hub/client.h"
 #include "hub/conversions.h"

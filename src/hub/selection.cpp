@@ -8,6 +8,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "base/plain_text.h"
 #include "hub/checkpoint_files.h"
 #include "hub/text.h"
 

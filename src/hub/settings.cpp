@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "hub/files.h"
 #include "hub/text.h"
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "hub/text.h"
 
 namespace suri::hub {

@@ -4,20 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "base/plain_text.h"
+
 namespace suri::hub {
 
 // ASCII only: names must not depend on the host program's locale.
 
 inline bool is_alphanumeric(char c) {
   return (c >= '0' && c <= '9') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z');
-}
-
-inline std::string upper_case(std::string_view text) {
-  std::string upper(text);
-  for (char& c : upper) {
-    if (c >= 'a' && c <= 'z') c = static_cast<char>(c - 'a' + 'A');
-  }
-  return upper;
 }
 
 /// Whether `text` is letters, digits and characters of `others`, and is not empty.
@@ -34,7 +28,7 @@ inline bool is_hex(std::string_view text, size_t digits) {
 /// Without a byte-order mark and surrounding white space.
 inline std::string trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
-  if (text.starts_with("\uFEFF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   text = text.substr(0, text.find_last_not_of(kSpace) + 1);
   return std::string(text.substr(std::min(text.find_first_not_of(kSpace), text.size())));
 }

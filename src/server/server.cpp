@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/page/page.h"
 
 namespace suri::server {
@@ -158,8 +158,9 @@ std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpReq
   const auto admission = std::make_shared<Admission>(access_.client(request).value_or(""), queue_);
   if (endpoint.queues() && !admission->place.try_resize(1)) {
     throw HttpError(
-        503, concat("the server is busy with ", several_clients_ ? "this key's part of " : "",
-                    queue_.limit(), " requests, which is its --max-queue; try again shortly"));
+        503,
+        format("the server is busy with {}{} requests, which is its --max-queue; try again shortly",
+               several_clients_ ? "this key's part of " : "", queue_.limit()));
   }
   const Field body = read_body(endpoint, request);
   const std::string wanted = wanted_model(endpoint, request, body);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/http/letter_case.h"
+#include "base/plain_text.h"
 #include "server/server.h"
 
 namespace suri::server {
@@ -16,7 +16,7 @@ bool lists(const std::vector<std::string>& allowed, std::string_view name) {
 /// "example.org" for "Example.org:8080", and "[::1]" for "[::1]:8080".
 std::string host_name(std::string_view authority) {
   const size_t from = authority.starts_with('[') ? authority.find(']') : 0;
-  return ascii_lower(authority.substr(0, authority.find(':', from)));
+  return lower_case(authority.substr(0, authority.find(':', from)));
 }
 
 bool names_loopback(std::string_view name) {
@@ -25,7 +25,7 @@ bool names_loopback(std::string_view name) {
 }
 
 bool is_same_origin(const HttpRequest& request, const std::string& origin) {
-  const std::string host = ascii_lower(request.header("host"));
+  const std::string host = lower_case(request.header("host"));
   // Behind a proxy that rewrites Host only the browser can tell. No page can set this header.
   return origin == "http://" + host || origin == "https://" + host ||
          request.header("sec-fetch-site") == "same-origin";
@@ -42,7 +42,7 @@ bool equals_key(std::string_view offered, std::string_view key) {
 
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "bearer ";
-  if (ascii_lower(authorization.substr(0, kScheme.size())) != kScheme) return {};
+  if (lower_case(authorization.substr(0, kScheme.size())) != kScheme) return {};
   const size_t begin = authorization.find_first_not_of(' ', kScheme.size());
   return authorization.substr(std::min(begin, authorization.size()));
 }
@@ -52,7 +52,7 @@ std::string excerpt(std::string_view text) { return '"' + std::string(text.subst
 }  // namespace
 
 Access::Access(const ServerOptions& options)
-    : keys_(options.api_keys), listening_host_(ascii_lower(options.host)) {
+    : keys_(options.api_keys), listening_host_(lower_case(options.host)) {
   for (const std::string& key : keys_) {
     if (key.empty()) throw Error("an API key cannot be empty");
   }
@@ -65,7 +65,7 @@ Access::Access(const ServerOptions& options)
       throw Error("--allow-origin takes * or an origin such as http://localhost:3000, not " +
                   excerpt(origin));
     }
-    origins_.push_back(ascii_lower(origin));
+    origins_.push_back(lower_case(origin));
   }
   for (const std::string& host : options.allowed_hosts) {
     if (host != "*" && host.find_first_of("/*") != host.npos) {
@@ -86,7 +86,7 @@ void Access::check_host(const HttpRequest& request) const {
 }
 
 std::string Access::check_origin(const HttpRequest& request) const {
-  const std::string origin = ascii_lower(request.header("origin"));
+  const std::string origin = lower_case(request.header("origin"));
   if (origin.empty()) return "";
   if (!lists(origins_, origin)) {
     if (is_same_origin(request, origin)) return "";

@@ -4,7 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "suri/cancel.h"
 
 namespace suri::server {
@@ -51,11 +51,11 @@ Field Field::item(size_t index) const {
   CancelScope::check();
   const Json* value = index < size() ? &(*value_)[index] : nullptr;
   return child(value != nullptr && !value->is_null() ? value : nullptr,
-               concat(path_, "[", index, "]"));
+               format("{}[{}]", path_, index));
 }
 
 const Field& Field::required() const {
-  if (!*this) throw Error(concat("\"", path_, "\" is missing"));
+  if (!*this) fail("\"{}\" is missing", path_);
   return *this;
 }
 

@@ -8,8 +8,8 @@
 #include <new>
 #include <utility>
 
+#include "base/plain_text.h"
 #include "server/http/http.h"
-#include "server/http/letter_case.h"
 
 namespace suri::server::transport {
 
@@ -69,7 +69,7 @@ inline HttpRequest request_for(const http::request_header<>& header) {
   request.path = target.substr(0, target.find('?'));
   request.query = target.substr(std::min(request.path.size() + 1, target.size()));
   for (const auto& field : header) {
-    request.headers.emplace(ascii_lower(std::string(field.name_string())),
+    request.headers.emplace(lower_case(std::string(field.name_string())),
                             std::string(field.value()));
   }
   return request;

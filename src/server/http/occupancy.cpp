@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/http.h"
 
 namespace suri::server {
@@ -103,12 +103,13 @@ void Occupancy::Seat::reserve(size_t bytes) {
   if (!bytes_) return;
   const int64_t limit = bytes_->allowance().limit();
   if (std::cmp_greater(bytes, limit)) {
-    throw Error(concat("the reply would take ", bytes >> 20, " MiB, and the limit is ", limit >> 20,
-                       " MiB; ask for less"));
+    fail("the reply would take {} MiB, and the limit is {} MiB; ask for less", bytes >> 20,
+         limit >> 20);
   }
   if (make_room(&Seat::bytes_, bytes, Awaited::reading)) return;
-  throw HttpError(429, concat("large requests and unread replies already hold the ", limit >> 20,
-                              " MiB that they may; try again shortly"));
+  throw HttpError(429, format("large requests and unread replies already hold the {} MiB that they "
+                              "may; try again shortly",
+                              limit >> 20));
 }
 
 void Occupancy::Seat::hold(size_t bytes) {

@@ -5,9 +5,9 @@
 #include <iterator>
 #include <thread>
 
-#include "server/http/concat.h"
+#include "base/error.h"
+#include "base/plain_text.h"
 #include "server/http/http.h"
-#include "server/http/letter_case.h"
 
 namespace suri::server {
 namespace {
@@ -23,7 +23,7 @@ constexpr int kSharedContext = 32768;
 
 /// Clients add these affixes to a name by themselves.
 std::string comparable_name(std::string_view name) {
-  const std::string lower = ascii_lower(name);
+  const std::string lower = lower_case(name);
   std::string_view core = lower;
   if (core.starts_with("hf.co/")) core.remove_prefix(6);
   for (const std::string_view suffix : {":latest", ".gguf"}) {
@@ -173,8 +173,8 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
         });
     if (namesake != models_.end()) {
       if (std::error_code error; equivalent((*namesake)->path, model.path, error)) continue;
-      throw Error(concat((*namesake)->path.native(), " and ", model.path.native(),
-                         " are both named \"", model.name, "\"; give one another name with -a"));
+      fail("{} and {} are both named \"{}\"; give one another name with -a",
+           (*namesake)->path.native(), model.path.native(), model.name);
     }
     models_.insert(models_.begin(), examine_new(std::move(model)));
     // A draft model suits one vocabulary.
@@ -202,7 +202,7 @@ std::optional<std::string> ModelCatalog::outage() {
   for (const ModelHandle& known : models()) {
     const ModelHandle model = current(known, Broken::is_tried_again);
     if (model->problem.empty()) return std::nullopt;
-    cause = concat("cannot load ", model->name, ": ", model->problem);
+    cause = format("cannot load {}: {}", model->name, model->problem);
   }
   return cause;
 }
@@ -230,14 +230,14 @@ ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
   if (!model) {
     const ModelHandles all = models();
     if (all.size() != 1) {
-      throw HttpError(404, concat("model \"", name.substr(0, 200), "\" not found; this server has ",
+      throw HttpError(404, format("model \"{}\" not found; this server has {}", name.substr(0, 200),
                                   loadable(all).empty() ? "none" : listed_names(all)));
     }
     model = all.front();
   }
   model = current(model, Broken::is_tried_again);
   if (model->problem.empty()) return model;
-  throw HttpError(500, concat("cannot load ", model->name, ": ", model->problem));
+  throw HttpError(500, format("cannot load {}: {}", model->name, model->problem));
 }
 
 std::vector<ModelHandle> ModelCatalog::models() const {
@@ -270,7 +270,7 @@ ServedModel ModelCatalog::examine(ServedModel model) const {
 ModelHandle ModelCatalog::examine_new(ServedModel model) const {
   model = examine(std::move(model));
   if (!model.problem.empty()) {
-    note_(concat("suri: warning: cannot serve ", model.name, ": ", model.problem));
+    note_(format("suri: warning: cannot serve {}: {}", model.name, model.problem));
   }
   return std::make_shared<const ServedModel>(std::move(model));
 }
@@ -300,7 +300,7 @@ ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
   }
   const auto go_on = [&](std::string_view reason) {
     if (std::exchange(passed_over, found).empty()) {
-      note_(concat("suri: warning: ", old->name, " stays as it was loaded: ", reason));
+      note_(format("suri: warning: {} stays as it was loaded: {}", old->name, reason));
     }
     return old;
   };
@@ -308,7 +308,7 @@ ModelHandle ModelCatalog::current(const ModelHandle& model, Broken broken) {
   ServedModel next = examine(*old);
   if (may_go_on && !next.problem.empty()) return go_on(next.problem);
   if (old->problem.empty() && !next.problem.empty()) {
-    note_(concat("suri: warning: cannot serve ", next.name, ": ", next.problem));
+    note_(format("suri: warning: cannot serve {}: {}", next.name, next.problem));
   }
   passed_over_.erase(old->path);
   if (next.stamps != old->stamps) loaded_.retire(*old);

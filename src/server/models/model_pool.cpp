@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/http/error_body.h"
 
 namespace suri::server {
@@ -328,7 +328,7 @@ void ModelPool::unload(Lock& lock, const Slot& slot, std::string_view why) {
   attempt(lock, [&] {
     const ModelHandle served = gone.front().served;
     gone.clear();
-    host_.note(concat("unloaded ", served->name, " ", why));
+    host_.note(format("unloaded {} {}", served->name, why));
   });
 }
 
@@ -345,8 +345,8 @@ void ModelPool::refuse(const ServedModel& served, const std::exception_ptr& fail
     std::rethrow_exception(failure);
   } catch (const std::exception& cause) {
     const HttpError error(is_lack_of_memory(cause) ? 503 : 500,
-                          concat("cannot load ", served.name, ": ", cause_of(cause)));
-    if (!stopping_) host_.note(concat("suri: warning: ", error.what()));
+                          format("cannot load {}: {}", served.name, cause_of(cause)));
+    if (!stopping_) host_.note(format("suri: warning: {}", error.what()));
     settle(served, nullptr, error);
   }
 }

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/error_body.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/protocols.h"
@@ -233,8 +233,8 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
   const int context = call.model.memory().context;
   // Agents look for Anthropic's wording, and then shorten the conversation.
   if (tokens >= context) {
-    throw Error(concat("prompt is too long: ", tokens, " tokens > ", context - 1,
-                       " maximum, in a context of ", context));
+    fail("prompt is too long: {} tokens > {} maximum, in a context of {}", tokens, context - 1,
+         context);
   }
   return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
                         body["stream"].flag_or(false),

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/json_text.h"
 #include "server/protocols/request_fields.h"
 
@@ -77,8 +77,8 @@ void apply_context_limit(const Field& body, size_t prompt_tokens, Request& reque
   const int limit = field.whole_or(0);
   if (limit <= 0) return;
   if (prompt_tokens >= static_cast<size_t>(limit)) {
-    throw Error(concat("the prompt has ", prompt_tokens, " tokens, which leaves no room in the ",
-                       limit, " of \"", field.path(), "\""));
+    fail("the prompt has {} tokens, which leaves no room in the {} of \"{}\"", prompt_tokens, limit,
+         field.path());
   }
   const int room = limit - static_cast<int>(prompt_tokens);
   request.max_tokens = request.max_tokens < 0 ? room : std::min(request.max_tokens, room);
@@ -89,8 +89,8 @@ std::string_view read_text_part(const Field& part) {
   const std::string_view type = part["type"].text_or("text");
   if (type == "refusal") return part["refusal"].text();
   if (type != "text" && !type.ends_with("_text")) {
-    throw Error(concat("\"", part.path(), R"(" has the type ")", type.substr(0, 40),
-                       "\", but this server reads only text"));
+    fail(R"("{}" has the type "{}", but this server reads only text)", part.path(),
+         type.substr(0, 40));
   }
   return part["text"].text();
 }
@@ -138,7 +138,7 @@ void check_hosted_tools(std::span<const Field> hosted, size_t own_tools) {
     const bool is_usual = type.starts_with("web_search") || type.starts_with("tool_search") ||
                           type == "image_generation";
     if (!is_usual || own_tools == 0) {
-      refuse(tool, concat(R"(this server has no tool of the type ")", type.substr(0, 40), "\""));
+      refuse(tool, format("this server has no tool of the type \"{}\"", type.substr(0, 40)));
     }
   }
 }
@@ -166,12 +166,12 @@ void read_output_format(const Field& body, const Field& format, Request& setting
   }
   const Field schema = (format["json_schema"] ? format["json_schema"] : format)["schema"];
   if (const Field grammar = body.either("grammar", "grammar_string"); !grammar.is_blank()) {
-    refuse(grammar, concat("\"", format.path(), "\" asks for JSON; send one of the two"));
+    refuse(grammar, suri::format("\"{}\" asks for JSON; send one of the two", format.path()));
   }
   if (schema || type == "json_schema") {
     const Field other = body["json_schema"];
     if (!other.is_blank() && other.object_text() != schema.object_text()) {
-      refuse(other, concat("\"", format.path(), "\" has another schema"));
+      refuse(other, suri::format("\"{}\" has another schema", format.path()));
     }
     settings.json_schema = schema.object_text();
   } else if (settings.json_schema.empty() && settings.grammar.empty()) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/field.h"
 #include "server/http/json_text.h"
 #include "server/protocols/ollama.h"
@@ -78,8 +78,8 @@ class EmbeddingResponder final : public Responder {
 
 void check_input_count(const Field& list) {
   if (list.size() > kMaxEmbeddingInputs) {
-    throw Error(concat("\"", list.path(), "\" has ", list.size(), " items, and the limit is ",
-                       kMaxEmbeddingInputs, "; send them in several requests"));
+    fail("\"{}\" has {} items, and the limit is {}; send them in several requests", list.path(),
+         list.size(), kMaxEmbeddingInputs);
   }
 }
 
@@ -135,9 +135,9 @@ void check_ollama_context(const Call& call, const EmbeddingRequest& request) {
   for (const EmbeddingInput& input : request.inputs) {
     const size_t tokens = tokens_in(input, request, call.model);
     if (tokens <= static_cast<size_t>(std::min(wanted, context))) continue;
-    refuse(options["num_ctx"],
-           concat("an input has ", tokens, " tokens, and can be cut only to the ",
-                  "server's context of ", context, ", which -c sets"));
+    refuse(options["num_ctx"], format("an input has {} tokens, and can be cut only to the server's "
+                                      "context of {}, which -c sets",
+                                      tokens, context));
   }
 }
 
@@ -155,8 +155,8 @@ std::unique_ptr<Responder> run_embedding(const Call& call, EmbeddingRequest requ
   const int full_width = call.model.embedding_width();
   const int width = request.dimensions > 0 ? std::min(request.dimensions, full_width) : full_width;
   if (vectors * width > kMaxEmbeddingNumbers) {
-    throw Error(concat("the reply would hold ", vectors, " vectors of ", width,
-                       " numbers, and the limit is ", kMaxEmbeddingNumbers, " numbers; send less"));
+    fail("the reply would hold {} vectors of {} numbers, and the limit is {} numbers; send less",
+         vectors, width, kMaxEmbeddingNumbers);
   }
   return std::make_unique<EmbeddingResponder>(call.embed(std::move(request)), vectors * width, norm,
                                               std::move(write));
@@ -341,8 +341,8 @@ std::unique_ptr<Responder> rerank(const Call& call) {
   check_input_count(documents.required());
   // The query is read once with each document.
   if (request.query.size() * documents.size() > kMaxBodyBytes) {
-    throw Error(concat("a copy of the query for each of ", documents.size(), " documents is over ",
-                       kMaxBodyBytes >> 20, " MiB; send fewer documents"));
+    fail("a copy of the query for each of {} documents is over {} MiB; send fewer documents",
+         documents.size(), kMaxBodyBytes >> 20);
   }
   for (const Field& document : documents) {
     request.documents.emplace_back((document.is_object() ? document["text"] : document).text());

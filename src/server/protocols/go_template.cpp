@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/http.h"
 
 namespace suri::server::ollama {
@@ -27,7 +27,7 @@ class GoRenderer {
     if (false_branches_ > 0 || reached_response_) return;
     text_ += text;
     if (text_.size() > kMaxBodyBytes) {
-      throw Error(concat("\"template\" gives a prompt of over ", kMaxBodyBytes >> 20, " MiB"));
+      fail("\"template\" gives a prompt of over {} MiB", kMaxBodyBytes >> 20);
     }
   }
 
@@ -56,9 +56,10 @@ class GoRenderer {
     if (name == ".Prompt") return values_.prompt;
     if (name == ".Suffix") return values_.suffix;
     if (name == ".Response") return "";
-    throw Error(concat("\"template\" uses \"", name.substr(0, 60),
-                       "\", but may use only .System, .Prompt, .Suffix, .Response, if, else and "
-                       "end; render it yourself and send \"raw\""));
+    fail(
+        "\"template\" uses \"{}\", but may use only .System, .Prompt, .Suffix, .Response, if, else "
+        "and end; render it yourself and send \"raw\"",
+        name.substr(0, 60));
   }
 
   void open_branch(bool taken) {

@@ -1,6 +1,6 @@
 #include "server/protocols/instruct_tags.h"
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/http.h"
 
 namespace suri::server::kobold {
@@ -58,7 +58,7 @@ std::string InstructTags::fill(std::string_view text) {
     text.remove_prefix(read);
     written_bytes_ += written.size();
     if (written_bytes_ > kMaxBodyBytes) {
-      throw Error(concat("the placeholders stand for over ", kMaxBodyBytes >> 20, " MiB of text"));
+      fail("the placeholders stand for over {} MiB of text", kMaxBodyBytes >> 20);
     }
   }
   return filled.append(text);

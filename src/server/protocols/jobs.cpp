@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 
 namespace suri::server {
 namespace {
@@ -14,8 +14,8 @@ constexpr size_t kFinishedJobsKept = 32;
 }  // namespace
 
 Claim::Claim(const HttpRequest& request, const Field& body)
-    : client(concat(request.client_address, "\n", request.header("x-forwarded-for"), "\n",
-                    request.header("authorization"), "\n", request.header("x-api-key"))) {
+    : client(format("{}\n{}\n{}\n{}", request.client_address, request.header("x-forwarded-for"),
+                    request.header("authorization"), request.header("x-api-key"))) {
   const Field genkey = body["genkey"];
   if (genkey) key = genkey.is_text() ? std::string(genkey.text()) : dump(genkey.json());
 }

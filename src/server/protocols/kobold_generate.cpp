@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/http/error_body.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/instruct_tags.h"
@@ -128,7 +128,7 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
   if (call.job->key().size() > kMaxGenkeyBytes) {
-    body["genkey"].reject(concat("at most ", kMaxGenkeyBytes, " bytes"));
+    body["genkey"].reject(format("at most {} bytes", kMaxGenkeyBytes));
   }
   Request request = read_settings(call, body, kKoboldApi);
   if (!request.sampling.order) set_kobold_order(request.sampling);

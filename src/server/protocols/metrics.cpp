@@ -1,7 +1,8 @@
 #include "server/protocols/metrics.h"
 
 #include <algorithm>
-#include <cstdio>
+
+#include "base/format.h"
 
 namespace suri::server {
 
@@ -38,11 +39,9 @@ Metrics::Latest Metrics::latest(const std::string& client) const {
 std::string Metrics::report(const std::string& client, const Activity& now, bool shared) const {
   std::string text;
   const auto add = [&text](const std::string& name, const char* help, double value) {
-    char number[32];
-    std::snprintf(number, sizeof number, "%.15g", value);
     text += "# HELP " + name + " " + help + "\n";
     text += "# TYPE " + name + (name.ends_with("_total") ? " counter\n" : " gauge\n");
-    text += name + " " + number + "\n";
+    text += format("{} {:.15g}\n", name, value);
   };
   const auto rate = [](double tokens, double seconds) {
     return seconds > 0 ? tokens / seconds : 0;

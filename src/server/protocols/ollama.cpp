@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
-#include <cmath>
-#include <cstdio>
-#include <ctime>
+
+#include "base/format.h"
 
 namespace suri::server::ollama {
 namespace {
@@ -53,15 +52,14 @@ std::string reply_name(const Field& body, const std::string& model_name) {
 }
 
 std::string timestamp(double unix_time) {
-  const double whole = std::floor(unix_time);
-  const auto seconds = static_cast<std::time_t>(whole);
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  char text[64];
-  const size_t length = std::strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S", &parts);
-  std::snprintf(text + length, sizeof text - length, ".%06dZ",
-                static_cast<int>((unix_time - whole) * 1e6));
-  return text;
+  using namespace std::chrono;
+  const sys_time<microseconds> moment(floor<microseconds>(duration<double>(unix_time)));
+  const year_month_day date(floor<days>(moment));
+  const hh_mm_ss time(moment - sys_days(date));
+  return suri::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", static_cast<int>(date.year()),
+                      static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                      time.hours().count(), time.minutes().count(), time.seconds().count(),
+                      time.subseconds().count());
 }
 
 std::string timestamp_in(double seconds) {

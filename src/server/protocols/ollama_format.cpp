@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/http/error_body.h"
 #include "server/protocols/ollama.h"
 #include "server/protocols/reply_fields.h"
@@ -93,7 +93,7 @@ void LinesFormat::close_call(Said& said, bool cut_short) {
         {{"index", calls_++}, {"name", call.name}, {"arguments", JsonText::verbatim(arguments)}});
     said.calls.push_back(JsonText::object({{"id", call.id}, {"function", function}}));
   } else if (!cut_short) {
-    said.content += concat(R"({"name": )", json_string(call.name), R"(, "arguments": )", call.text);
+    said.content += format(R"({{"name": {}, "arguments": {})", json_string(call.name), call.text);
   }
   open_call_.reset();
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/http/concat.h"
-#include "server/http/letter_case.h"
+#include "base/format.h"
+#include "base/plain_text.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/go_template.h"
 #include "server/protocols/ollama.h"
@@ -64,7 +64,7 @@ std::string read_thinking(const Field& body) {
 
 Message read_message(const Field& field) {
   refuse_media(field);
-  Message message{ascii_lower(field["role"].text()), read_content(field["content"])};
+  Message message{lower_case(field["role"].text()), read_content(field["content"])};
   message.reasoning = field["thinking"].text_or("");
   for (const Field& call : field["tool_calls"]) message.tool_calls.push_back(read_tool_call(call));
   message.tool_call_id = field["tool_call_id"].text_or("");
@@ -123,8 +123,9 @@ std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with
   const int context = call.model.memory().context;
   if (wanted_context(call) > context && std::ssize(request.prompt) >= context) {
     refuse(options["num_ctx"],
-           concat("the prompt has ", request.prompt.size(), " tokens, and the context is ", context,
-                  "; lower it to have the prompt cut, or start the server with a larger -c"));
+           format("the prompt has {} tokens, and the context is {}; lower it to have the prompt "
+                  "cut, or start the server with a larger -c",
+                  request.prompt.size(), context));
   }
   apply_context_limit(options, request.prompt.size(), request);
   auto format =

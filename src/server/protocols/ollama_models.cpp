@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdio>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/protocols/ollama.h"
 #include "server/protocols/reply.h"
 
@@ -17,10 +16,7 @@ namespace {
 /// "135M", "8.0B".
 std::string parameter_size(uint64_t count) {
   const double millions = static_cast<double>(count) / 1e6;
-  char text[32];
-  if (millions < 1000) std::snprintf(text, sizeof text, "%.3gM", millions);
-  if (millions >= 999.5) std::snprintf(text, sizeof text, "%.1fB", millions / 1000);
-  return text;
+  return millions < 999.5 ? format("{:.3g}M", millions) : format("{:.1f}B", millions / 1000);
 }
 
 JsonText model_details(const ModelInfo& info) {
@@ -36,7 +32,7 @@ JsonText model_details(const ModelInfo& info) {
 /// Clients use it to tell models apart. Hashing the weights would take minutes.
 std::string identity_digest(const ServedModel& model) {
   const std::string identity =
-      concat(model.path.native(), "\n", model.info.file_bytes, "\n", model.modified);
+      format("{}\n{}\n{}", model.path.native(), model.info.file_bytes, model.modified);
   std::array<unsigned char, 32> hash{};
   EVP_Digest(identity.data(), identity.size(), hash.data(), nullptr, EVP_sha256(), nullptr);
   std::string digits;
@@ -144,12 +140,12 @@ std::unique_ptr<Responder> show(const Inquiry& inquiry) {
   const bool inserts = fills_in_the_middle(vocabulary);
   // Continue sends a suffix only to a model whose template has this word in it.
   const std::string source =
-      concat(vocabulary.chat_template(), inserts ? "{#- It also takes a .Suffix #}" : "");
-  std::string parameters = concat("num_ctx ", (resident ? resident->plan : model->plan).context);
+      format("{}{}", vocabulary.chat_template(), inserts ? "{#- It also takes a .Suffix #}" : "");
+  std::string parameters = format("num_ctx {}", (resident ? resident->plan : model->plan).context);
   const Request defaults = inquiry.defaults(model->info);
   for (const std::string& stop : defaults.stop) parameters += "\nstop " + json_string(stop);
   return respond_json(
-      JsonText::object({{"modelfile", concat("FROM ", model->path.native(), "\n")},
+      JsonText::object({{"modelfile", format("FROM {}\n", model->path.native())},
                         {"parameters", parameters},
                         {"template", source},
                         {"license", model->metadata("general.license")},

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/error_body.h"
 #include "server/protocols/reply_fields.h"
 
@@ -17,9 +17,10 @@ void check_logprob_count(const Model& model, const Request& settings, int64_t ch
   const int length = settings.max_tokens < 0 ? context : std::min(settings.max_tokens, context);
   const int per_token = std::clamp(*settings.top_logprobs, 1, model.vocabulary().size());
   if (choices * length * per_token > kMaxLogprobsPerReply) {
-    throw Error(concat("the reply could list ", choices * length * per_token,
-                       " logprobs, and the limit is ", kMaxLogprobsPerReply,
-                       R"(; lower "max_tokens", "n" or the number of alternatives)"));
+    fail(
+        "the reply could list {} logprobs, and the limit is {}; lower \"max_tokens\", \"n\" or the "
+        "number of alternatives",
+        choices * length * per_token, kMaxLogprobsPerReply);
   }
 }
 
@@ -40,8 +41,7 @@ size_t read_choice_count(const Call& call, const Field& body, const Request& set
   if (n.whole_or(1) < 1) n.reject("at least 1");
   const size_t choices = prompts * n.whole_or(1);
   if (choices > kMaxChoices) {
-    throw Error(
-        concat("the request asks for ", choices, " choices, and the limit is ", kMaxChoices));
+    fail("the request asks for {} choices, and the limit is {}", choices, kMaxChoices);
   }
   if (choices > 1 && settings.top_logprobs) check_logprob_count(call.model, settings, choices);
   return n.whole_or(1);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/openai_choices.h"
 #include "server/protocols/protocols.h"
@@ -62,8 +62,10 @@ std::vector<Token> read_completion_prompt(const Vocabulary& vocabulary, const Fi
 /// Every choice repeats its prompt.
 void check_echo_size(size_t bytes, size_t scored_tokens) {
   if (bytes > kMaxBodyBytes || scored_tokens > kMaxLogprobsPerReply) {
-    throw Error(concat(R"("echo" may repeat at most )", kMaxBodyBytes >> 20, " MiB and score ",
-                       kMaxLogprobsPerReply, R"( tokens; lower "n", or send fewer prompts)"));
+    fail(
+        "\"echo\" may repeat at most {} MiB and score {} tokens; lower \"n\", or send fewer "
+        "prompts",
+        kMaxBodyBytes >> 20, kMaxLogprobsPerReply);
   }
 }
 

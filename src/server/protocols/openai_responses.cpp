@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/http/error_body.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/protocols.h"
@@ -101,7 +101,7 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string end(std::span<const Choice> choices) override {
-    return event(concat("response.", final_status(choices.front().cut_short())),
+    return event(format("response.{}", final_status(choices.front().cut_short())),
                  JsonText::object({{"response", whole(choices)}}));
   }
 
@@ -158,12 +158,12 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string item_event(std::string_view stage, size_t index, const JsonText& item) {
-    return event(concat("response.output_item.", stage),
+    return event(format("response.output_item.{}", stage),
                  JsonText::object({{"output_index", index}, {"item", item}}));
   }
 
   std::string part_event(std::string_view stage, size_t index, const ChatDelta& part) {
-    return event(concat("response.content_part.", stage),
+    return event(format("response.content_part.{}", stage),
                  place(index, part.kind).set("part", content_part(part)));
   }
 
@@ -171,7 +171,7 @@ class ResponsesFormat final : public BlockFormat {
                          const std::string& text) {
     JsonText fields = place(index, kind).set(key, text);
     if (kind == Kind::content) fields.set("logprobs", JsonText::list());
-    return event(concat("response.", text_type(kind), ".", stage), std::move(fields));
+    return event(format("response.{}.{}", text_type(kind), stage), std::move(fields));
   }
 
   /// The input is known only when the arguments around it are whole, so it comes in one delta.
@@ -192,7 +192,7 @@ class ResponsesFormat final : public BlockFormat {
 
   std::string item_id(size_t index, Kind kind) const {
     const char* text_prefix = kind == Kind::reasoning ? "rs" : "msg";
-    return concat(kind == Kind::call ? "fc" : text_prefix, "_", item_stem_, index);
+    return format("{}_{}{}", kind == Kind::call ? "fc" : text_prefix, item_stem_, index);
   }
 
   JsonText item(size_t index, const ChatDelta& part, std::string_view status) const {

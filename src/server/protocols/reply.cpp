@@ -1,12 +1,11 @@
 #include "server/protocols/reply.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <ctime>
 #include <random>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/format.h"
 
 namespace suri::server {
 namespace {
@@ -239,9 +238,7 @@ size_t bytes_of(std::span<const GeneratedToken> tokens) {
 
 std::string new_reply_id(std::string_view prefix) {
   std::random_device random;
-  char digits[25];
-  std::snprintf(digits, sizeof digits, "%08x%08x%08x", random(), random(), random());
-  return concat(prefix, digits);
+  return format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
 int64_t unix_seconds() { return std::time(nullptr); }
@@ -251,7 +248,7 @@ std::unique_ptr<Responder> respond_json(JsonText value) {
 }
 
 std::string reply_event(std::string_view name, const JsonText& data) {
-  return (name.empty() ? "" : concat("event: ", name, "\n")) + "data: " + data.str() + "\n\n";
+  return (name.empty() ? "" : format("event: {}\n", name)) + "data: " + data.str() + "\n\n";
 }
 
 }  // namespace suri::server

@@ -1,9 +1,9 @@
 #include "server/protocols/reply_fields.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <limits>
 
+#include "base/format.h"
 #include "server/http/json.h"
 
 namespace suri::server {
@@ -28,11 +28,7 @@ std::string token_key(const Vocabulary& vocabulary, Token token) {
   std::string piece = vocabulary.piece(token);
   if (is_utf8(piece)) return piece;
   std::string escaped = "bytes:";
-  for (const unsigned char byte : piece) {
-    char code[5];
-    std::snprintf(code, sizeof code, "\\x%02x", byte);
-    escaped += code;
-  }
+  for (const unsigned char byte : piece) escaped += format("\\x{:02x}", byte);
   return escaped;
 }
 

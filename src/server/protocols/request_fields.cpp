@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/http.h"
 #include "server/protocols/sampler_order.h"
 #include "server/protocols/token_biases.h"
@@ -196,8 +196,8 @@ std::vector<std::string> strings_in(const Json& body, std::string_view key, Stri
     const auto* text = item.get_ptr<const std::string*>();
     if (text == nullptr || field->is_object() || text->size() > limits.bytes ||
         strings.size() == limits.count) {
-      reject_field(key, concat("at most ", limits.count, " strings, each of at most ", limits.bytes,
-                               " bytes"));
+      reject_field(
+          key, format("at most {} strings, each of at most {} bytes", limits.count, limits.bytes));
     }
     strings.push_back(*text);
   }
@@ -211,8 +211,7 @@ std::string spell_tokens(std::span<const Token> tokens, const Vocabulary& vocabu
     CancelScope::check();
     bytes += vocabulary.piece(token).size();
     if (bytes > kMaxBodyBytes) {
-      throw Error(
-          concat("the tokens spell over ", kMaxBodyBytes >> 20, " MiB of text; send fewer"));
+      fail("the tokens spell over {} MiB of text; send fewer", kMaxBodyBytes >> 20);
     }
   }
   return vocabulary.detokenize(tokens, render_special);

@@ -1,6 +1,6 @@
 #include "server/protocols/response_tools.h"
 
-#include "server/http/concat.h"
+#include "base/format.h"
 #include "server/protocols/chat_fields.h"
 
 namespace suri::server {
@@ -17,7 +17,7 @@ struct OfferedTool {
 };
 
 std::string qualified_name(std::string_view space, std::string_view name) {
-  return space.empty() ? std::string(name) : concat(space, ".", name);
+  return space.empty() ? std::string(name) : format("{}.{}", space, name);
 }
 
 bool is_custom_tool(const Field& tool) { return tool["type"].text() == "custom"; }
@@ -29,7 +29,7 @@ bool is_callable_tool(const Field& tool) {
 void add_namespace(const Field& space, std::vector<OfferedTool>& offered) {
   const Field name = space["name"];
   if (name.text().size() > kMaxNamespaceBytes) {
-    name.reject(concat("at most ", kMaxNamespaceBytes, " bytes"));
+    name.reject(format("at most {} bytes", kMaxNamespaceBytes));
   }
   std::string_view preface = space["description"].text_or("");
   for (const Field& tool : space["tools"]) {
@@ -45,9 +45,9 @@ std::string custom_tool_schema(const Field& format) {
     const std::string_view syntax = format["syntax"].text();
     const std::string_view definition = format["definition"].text();
     if (syntax == "regex") {
-      input.set("pattern", concat("^(?:", definition, ")$"));
+      input.set("pattern", suri::format("^(?:{})$", definition));
     } else {
-      input.set("description", concat("Text in this ", syntax, " grammar:\n", definition));
+      input.set("description", suri::format("Text in this {} grammar:\n{}", syntax, definition));
     }
   } else if (type != "text") {
     format["type"].reject(R"("text" or "grammar")");
@@ -62,7 +62,7 @@ std::string as_function(const OfferedTool& tool, std::string_view name) {
   const Field& definition = tool.definition;
   std::string description;
   if (!tool.space.empty()) {
-    description = concat("(In ", tool.space, tool.preface.empty() ? "" : ": ", tool.preface, ")");
+    description = format("(In {}{}{})", tool.space, tool.preface.empty() ? "" : ": ", tool.preface);
   }
   append_text_part(description, definition["description"].text_or(""));
   if (is_custom_tool(definition)) {

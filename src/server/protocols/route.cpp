@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "server/http/error_body.h"
 
 namespace suri::server {
@@ -35,8 +35,8 @@ struct Shares {
 
   void hold_bytes(int64_t count) {
     if (const int64_t limit = bytes.allowance().limit(); count > limit) {
-      throw Error(concat("the request's prompts and choices would take ", count >> 20,
-                         " MiB, and the limit is ", limit >> 20, " MiB"));
+      fail("the request's prompts and choices would take {} MiB, and the limit is {} MiB",
+           count >> 20, limit >> 20);
     }
     if (!bytes.try_resize(count)) {
       throw HttpError(429, "the requests in progress hold too much memory; try again shortly");

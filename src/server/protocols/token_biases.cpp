@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 
 namespace suri::server {
 namespace {
@@ -29,8 +29,8 @@ void bias_token(int64_t id, double bias, const Vocabulary& vocabulary, BiasSums&
   } else if (bias > 0) {
     // Clients keep one list of bans for all their models, and a token that is not there is never
     // written. But it cannot be made likelier.
-    throw Error(concat("\"logit_bias\" favours the token ", id, ", but ids run from 0 to ",
-                       vocabulary.size() - 1));
+    fail("\"logit_bias\" favours the token {}, but ids run from 0 to {}", id,
+         vocabulary.size() - 1);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/http/concat.h"
+#include "base/error.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -234,7 +234,7 @@ void refuse_unsupported(const Field& object, Api api) {
 }
 
 void refuse(const Field& field, std::string_view reason) {
-  throw Error(concat("\"", field.path(), "\" cannot take effect: ", reason));
+  fail("\"{}\" cannot take effect: {}", field.path(), reason);
 }
 
 }  // namespace suri::server
