@@ -20,8 +20,11 @@ int Lease::add_to(Batch& batch, std::span<const Token> tokens) {
 
 PageCache::PageCache(const Program& program, const Plan& plan, Runner& runner)
     : PageCache(
-          plan.capacity.pages, plan.idle_pages, program.window,
-          [&runner](Pool pool, int from, int to) { runner.copy_page(pool, from, to); },
+          {plan.capacity.pages_in(0), plan.capacity.pages_in(1)}, plan.idle_pages,
+          program.groups.back().window,
+          [&runner](Pool pool, int from, int to) {
+            runner.copy_page(static_cast<GroupId>(pool), from, to);
+          },
           program.short_context()) {}
 
 PageCache::PageCache(PerPool<int> pages, int idle_pages, int window, CopyPage copy_page,

@@ -15,6 +15,17 @@
 
 namespace suri {
 
+enum class Pool { full, window };
+
+template <class T>
+struct PerPool {
+  T full;
+  T window;
+
+  constexpr T& operator[](Pool pool) { return pool == Pool::full ? full : window; }
+  constexpr const T& operator[](Pool pool) const { return pool == Pool::full ? full : window; }
+};
+
 /// Besides their tokens, all that two sequences must have in common to share pages.
 struct Lineage {
   /// See `Request`.

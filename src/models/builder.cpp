@@ -213,15 +213,14 @@ ValueId Builder::linear(std::string_view tensor, ValueId in, int rows, const The
 
 StateId Builder::state_for(const Heads& heads, int window) {
   Program& program = network_.program;
-  State state{heads.keys, heads.size, window > 0 ? Pool::window : Pool::full};
-  program.window = std::max(program.window, window);
+  State state{heads.keys, heads.size, heads.size, program.group_for({.window = window})};
   if (network_.causal) {
     state.key_type = options.key_type;
     state.value_type = options.value_type;
   }
   const bool reusable = !network_.causal && !program.states.empty() &&
                         program.states.back().heads == state.heads &&
-                        program.states.back().head_size == state.head_size;
+                        program.states.back().key_size == state.key_size;
   if (!reusable) program.states.push_back(state);
   return static_cast<StateId>(program.states.size()) - 1;
 }

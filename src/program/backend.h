@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "program/batch.h"
 #include "program/cut.h"
@@ -37,21 +40,37 @@ class Segment {
   /// ran; every other logit is smaller than all of these. There are about `kBestLogits`, or none if
   /// the row has a NaN or too many ties. They are valid until the next run.
   virtual std::span<const TokenLogit> best_logits(int /*row*/) { return {}; }
-  /// Copies a page in each state of `pool`.
-  virtual void copy_page(Pool pool, int from, int to) = 0;
+  /// Copies a page in each state of `group`.
+  virtual void copy_page(GroupId group, int from, int to) = 0;
+  /// These move a page to and from the host, as the `MemoryNeed::page` bytes of its group. The
+  /// layout is the back end's own, so only the same cut on the same kind of back end can read them.
+  /// Both wait for the device.
+  virtual void export_page(GroupId /*group*/, int /*page*/, std::span<std::byte> /*bytes*/) {
+    throw std::logic_error("this device cannot export a page");
+  }
+  virtual void import_page(GroupId /*group*/, int /*page*/, std::span<const std::byte> /*bytes*/) {
+    throw std::logic_error("this device cannot import a page");
+  }
 };
 
 /// The bytes that a segment takes.
 struct MemoryNeed {
   uint64_t weights = 0;
   uint64_t workspace = 0;
-  /// For each page of a pool; not part of `workspace`.
-  PerPool<uint64_t> page{};
+  /// For one page of each of the program's groups; not part of `workspace`.
+  std::vector<uint64_t> page;
   /// Weights that `Capacity::resident_share` leaves in the file; not part of `weights`.
   uint64_t streamed = 0;
   /// The part of `workspace` that, under `Capacity::shares_workspace`, is taken once for all the
   /// segments that have the same number here.
   uint64_t shareable = 0;
+
+  /// For all the pages of `capacity`.
+  uint64_t state_bytes(const Capacity& capacity) const {
+    uint64_t bytes = 0;
+    for (GroupId id = 0; id < std::ssize(page); ++id) bytes += page[id] * capacity.pages_in(id);
+    return bytes;
+  }
 };
 
 /// A device that runs programs. It names no model.

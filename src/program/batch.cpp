@@ -2,13 +2,14 @@
 
 namespace suri {
 
-int Batch::add(std::span<const Token> new_tokens, int first_position,
-               const PerPool<std::span<const int>>& pages, bool is_long) {
+int Batch::add(std::span<const Token> new_tokens, int first_position, const PageTables& pages,
+               bool is_long) {
   const int first_row = rows(RowSet::tokens);
   int position = first_position;
   for (const Token token : new_tokens) {
     tokens.push_back(token);
     token_types.push_back(0);
+    coordinates.push_back({position, position, position});
     positions.push_back(position++);
     sequence_of.push_back(static_cast<int>(sequences.size()));
   }
@@ -26,6 +27,7 @@ void Batch::clear() {
   for (std::vector<int>* list : {&tokens, &token_types, &positions, &sequence_of, &kept, &scored}) {
     list->clear();
   }
+  coordinates.clear();
   sequences.clear();
 }
 

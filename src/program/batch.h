@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -15,14 +16,28 @@ inline constexpr int kPageTokens = 64;
 
 constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
+inline constexpr int kNoPage = -1;
+
+/// A sequence's table for each `StateGroup`.
+///
+/// For attention, it has the page that holds each `kPageTokens` positions from 0 on. Pages that lie
+/// wholly before every row's window are not read, and may be anything.
+///
+/// For a recurrent group, it has the snapshot to start from, and then for each row the page that
+/// receives the state after it. Any of them may be `kNoPage`: a sequence starts from nothing, and
+/// few rows are saved. The snapshot is read before any page is written, so it may be one of those.
+using PageTables = std::vector<std::span<const int>>;
+
+/// Where a row lies for a `Rotation` with axes: in time, down and across. Text has the same number
+/// on all three. The rows of an image share a time, so after one they lag behind the position.
+using Coordinates = std::array<int, 3>;
+
 /// The rows that one sequence has in a batch: consecutive rows, at consecutive positions.
 struct SequenceRows {
   int first_row = 0;
   int rows = 0;
   int first_position = 0;
-  /// The page that holds each `kPageTokens` positions from 0 on. Pages that lie wholly before every
-  /// row's window are not read, and may be anything.
-  PerPool<std::span<const int>> pages;
+  PageTables pages;
   /// Whether the whole sequence is longer than `Program::short_context`.
   bool is_long = false;
 
@@ -35,6 +50,7 @@ struct Batch {
   std::vector<Token> tokens;
   std::vector<int> token_types;
   std::vector<int> positions;
+  std::vector<Coordinates> coordinates;
   std::vector<int> sequence_of;
 
   std::vector<SequenceRows> sequences;
@@ -50,10 +66,16 @@ struct Batch {
   }
 
   bool is_long(int row) const { return sequences[sequence_of[row]].is_long; }
+  /// The angle by which `rotation` turns one pair of a row.
+  float angle(const Rotation& rotation, int row, size_t pair) const {
+    const int steps =
+        rotation.axes.empty() ? positions[row] : coordinates[row][rotation.axes[pair]];
+    return static_cast<float>(steps) * rotation.frequencies_for(is_long(row))[pair];
+  }
 
-  /// Appends a sequence's rows, all of token type 0, and returns the first.
-  int add(std::span<const Token> new_tokens, int first_position,
-          const PerPool<std::span<const int>>& pages, bool is_long = false);
+  /// Appends a sequence's rows, as text of token type 0, and returns the first.
+  int add(std::span<const Token> new_tokens, int first_position, const PageTables& pages,
+          bool is_long = false);
   /// Adds a row to `kept`, and to `scored` too if `with_logits`.
   void keep(int row, bool with_logits);
   void clear();
@@ -76,13 +98,15 @@ struct Capacity {
   int scored_rows = 0;
   /// Positions are below this.
   int context = 0;
-  PerPool<int> pages{};
+  /// By `StateGroup`.
+  std::vector<int> pages;
   /// A back end that can compute from the file keeps at most this share of its weights in memory.
   double resident_share = 1;
   /// A segment's values are not wanted once another of the program's segments on the same back end
   /// is written to, so those with equal workspaces may have one between them.
   bool shares_workspace = false;
 
+  int pages_in(GroupId group) const { return group < std::ssize(pages) ? pages[group] : 0; }
   int max_rows(RowSet set) const { return set == RowSet::scored ? scored_rows : rows; }
 };
 

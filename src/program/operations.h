@@ -14,6 +14,7 @@ namespace suri {
 using ValueId = int;
 using WeightId = int;
 using StateId = int;
+using GroupId = int;
 using RotationId = int;
 
 enum class Activation { none, silu, gelu_tanh, gelu_erf, tanh };
@@ -89,7 +90,7 @@ struct RopeStore {
 };
 
 /// Softmax attention of each row over its own sequence's slots in `state`. Consecutive query heads
-/// share a KV head.
+/// share a KV head. A query head has the size of a key, and a head of `out` that of a value.
 struct Attention {
   ValueId queries = 0;
   StateId state = 0;

@@ -72,6 +72,12 @@ std::string_view kind_name(const Operation& operation) {
   return kNames.at(operation.index());
 }
 
+GroupId Program::group_for(const StateGroup& group) {
+  const auto id = std::find(groups.begin(), groups.end(), group) - groups.begin();
+  if (id == std::ssize(groups)) groups.push_back(group);
+  return static_cast<GroupId>(id);
+}
+
 int Program::short_context() const {
   int tokens = Rotation().short_context;
   for (const Rotation& rotation : rotations) tokens = std::min(tokens, rotation.short_context);

@@ -49,20 +49,21 @@ struct Weight {
   }
 };
 
-/// States of one kind share a numbering of pages, so a sequence has one page table a pool.
-enum class Pool {
-  full,    // every position of a sequence stays
-  window,  // only the last `Program::window` positions are read
-};
+/// States that are kept by the same rule. They share a numbering of pages, so a sequence has one
+/// page table a group.
+struct StateGroup {
+  enum class Kind {
+    /// A page has a slot for each of `kPageTokens` positions. Any row can be taken back.
+    attention,
+    /// A page is a snapshot: all that the rows up to some position have left. Each row changes it
+    /// for good, so the only way back is an earlier snapshot.
+    recurrent,
+  };
+  Kind kind = Kind::attention;
+  /// If positive, attention reads at most this many positions, the row's own included.
+  int window = 0;
 
-/// One thing a pool.
-template <class T>
-struct PerPool {
-  T full;
-  T window;
-
-  constexpr T& operator[](Pool pool) { return pool == Pool::full ? full : window; }
-  constexpr const T& operator[](Pool pool) const { return pool == Pool::full ? full : window; }
+  bool operator==(const StateGroup&) const = default;
 };
 
 /// Paged keys and values. A decoder has one a layer. An encoder needs nothing from an earlier step,
@@ -74,8 +75,10 @@ struct State {
   static constexpr int kBlockValues = 32;
 
   int heads = 0;
-  int head_size = 0;
-  Pool pool = Pool::full;
+  /// The channels of one head.
+  int key_size = 0;
+  int value_size = key_size;
+  GroupId group = 0;
   /// F16 or Q8_0.
   WeightType key_type = WeightType::F16;
   WeightType value_type = WeightType::F16;
@@ -92,6 +95,9 @@ struct Rotation {
   /// these instead. See `SequenceRows::is_long`.
   std::vector<float> long_frequencies;
   int short_context = std::numeric_limits<int>::max();
+  /// If there are any, pair `i` turns by the row's coordinate on `axes[i]` instead of its position.
+  /// See `Batch::coordinates`.
+  std::vector<int> axes;
 
   const std::vector<float>& frequencies_for(bool is_long) const {
     return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
@@ -113,8 +119,8 @@ struct Program {
   std::vector<Weight> weights;
   std::vector<State> states;
   std::vector<Rotation> rotations;
-  /// The widest window of any layer whose state is in `Pool::window`; otherwise zero.
-  int window = 0;
+  /// The first keeps every position. It may have no state, but its pages still measure the cache.
+  std::vector<StateGroup> groups = {StateGroup()};
   /// The results: `RowSet::kept` hidden states and, if the model has a head, `RowSet::scored`
   /// logits.
   std::optional<ValueId> hidden;
@@ -122,6 +128,9 @@ struct Program {
 
   /// The most tokens in a sequence that is not long. All rotations that tell the two apart agree.
   int short_context() const;
+
+  /// Adds `group` unless it is there already.
+  GroupId group_for(const StateGroup& group);
 
   ValueId add_value(int width, RowSet rows) {
     values.push_back({width, rows});

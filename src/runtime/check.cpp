@@ -14,7 +14,7 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
   const auto count = static_cast<int>(tokens.size());
   std::vector<int> pages(pages_for(count));
   std::iota(pages.begin(), pages.end(), 0);
-  const Capacity capacity{count, 1, count, {pages_for(count), pages_for(count)}};
+  const Capacity capacity{count, 1, count, std::vector(program.groups.size(), pages_for(count))};
 
   struct Step {
     Batch batch;
@@ -25,7 +25,7 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
   for (int first = 0; first < count; first += split) {
     Batch& batch = steps.emplace_back().batch;
     const int rows = std::min(split, count - first);
-    batch.add(tokens.subspan(first, rows), first, {pages, pages});
+    batch.add(tokens.subspan(first, rows), first, PageTables(program.groups.size(), pages));
     for (int row = 0; row < rows; ++row) batch.keep(row, row + 1 == rows);
   }
 

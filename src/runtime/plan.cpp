@@ -36,8 +36,8 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
     plan.parallel = plan.batch_tokens / 4;
     capacity.rows = std::max(context, plan.batch_tokens);
     capacity.scored_rows = plan.parallel;
-    capacity.pages.full =
-        std::max(pages_for(context), pages_for(plan.batch_tokens) + plan.parallel) + 1;
+    capacity.pages = {std::max(pages_for(context), pages_for(plan.batch_tokens) + plan.parallel) +
+                      1};
     return plan;
   }
   capacity.rows = std::max(plan.batch_tokens, plan.parallel);
@@ -47,16 +47,17 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
            : hint_or(request.cache_tokens, request.may_shrink ? kDefaultCacheTokens : 0,
                      kMostCacheTokens);
   // The spare page lets a full cache copy the page in which a new prompt departs from an old one.
-  capacity.pages.full = pages_for(std::max(context, cache_tokens)) + 1;
+  const int whole = pages_for(std::max(context, cache_tokens)) + 1;
   // A stated size is meant to be used; a model's own context may be far more than anyone needs.
-  plan.idle_pages = request.may_shrink ? pages_for(std::max(cache_tokens, kDefaultCacheTokens))
-                                       : capacity.pages.full;
-  if (program.window > 0) {
-    const int running = pages_for(program.window + capacity.rows) + 2;
-    const int kept = pages_for(program.window + kEditableTokens) + 1;
+  plan.idle_pages =
+      request.may_shrink ? pages_for(std::max(cache_tokens, kDefaultCacheTokens)) : whole;
+  for (const StateGroup& group : program.groups) {
+    const int running = pages_for(group.window + capacity.rows) + 2;
+    const int kept = pages_for(group.window + kEditableTokens) + 1;
     const int wanted = std::max(kWindowedConversations * (running + kept),
                                 request.cache_tokens > 0 ? plan.parallel * running : 0);
-    capacity.pages.window = std::min(capacity.pages.full, lean ? running + kept : wanted);
+    capacity.pages.push_back(group.window > 0 ? std::min(whole, lean ? running + kept : wanted)
+                                              : whole);
   }
   return plan;
 }

@@ -87,7 +87,7 @@ class Planner {
     for (size_t i = 0; i < programs_.size(); ++i) {
       Plan& plan = trial->plans[i];
       // A GPU has taken its pages already, so remembering sequences in them costs nothing.
-      if (layout.on_gpu && trial->cpu.cache == 0) plan.idle_pages = plan.capacity.pages.full;
+      if (layout.on_gpu && trial->cpu.cache == 0) plan.idle_pages = plan.capacity.pages.front();
       deployment.parts.push_back({std::move(layout.placements[i]), plan});
     }
     return deployment;
@@ -129,8 +129,7 @@ class Planner {
             !workspaces.emplace(placed.backend, need.shareable).second) {
           need.workspace -= need.shareable;
         }
-        const uint64_t pages = need.page.full * plan.capacity.pages.full +
-                               need.page.window * plan.capacity.pages.window;
+        const uint64_t pages = need.state_bytes(plan.capacity);
         const uint64_t cache = request.causal ? pages : 0;  // an encoder's pages are scratch
         Usage& usage = placed.backend == devices_.gpu ? trial.gpu : trial.cpu;
         usage = usage + Usage{need.weights, need.workspace + pages - cache, cache, need.streamed};
@@ -263,7 +262,7 @@ class Planner {
     const Usage all = trial.cpu + trial.gpu;
     MemoryPlan memory{
         .context = plan.capacity.context,
-        .cache_tokens = request_.causal ? (plan.capacity.pages.full - 1) * kPageTokens : 0,
+        .cache_tokens = request_.causal ? (plan.capacity.pages.front() - 1) * kPageTokens : 0,
         .parallel = plan.parallel,
         .batch_tokens = plan.batch_tokens,
         .weight_bytes = all.weights,

@@ -56,12 +56,12 @@ std::array<std::vector<ProbeRows>, 8> probe_steps(bool causal) {
            {{resuming(kSkippedPages * kPageTokens + kLast), 1, far}}}};
 }
 
-Batch probe_batch(const std::vector<ProbeRows>& step) {
+Batch probe_batch(const std::vector<ProbeRows>& step, size_t groups) {
   Batch batch;
   for (const ProbeRows& sequence : step) {
     const bool is_long = sequence.pages.size() > 1;
     batch.add(std::vector<Token>(sequence.rows), sequence.first_position,
-              {sequence.pages, sequence.pages}, is_long);
+              PageTables(groups, sequence.pages), is_long);
   }
   const int rows = batch.rows(RowSet::tokens);
   for (int row = 0; row < rows; ++row) {
@@ -142,15 +142,13 @@ void probe_gpu(const Program& model, const Placement& placement, const Devices& 
   if (program.instructions.empty()) return;
 
   const Cut cut = sample.whole();
-  const Capacity capacity{kProbeRows,
-                          ceil_div(kProbeRows, kScoredEvery),
-                          SampleProgram::kContext,
-                          {kProbePages, kProbePages}};
+  const Capacity capacity{kProbeRows, ceil_div(kProbeRows, kScoredEvery), SampleProgram::kContext,
+                          std::vector(program.groups.size(), kProbePages)};
   const auto tested = devices.gpu->compile(program, cut, capacity, {});
   const auto truth = devices.cpu->compile(program, cut, capacity, {});
   std::vector<StretchJudge> judges(program.values.size());
   for (const std::vector<ProbeRows>& step : probe_steps(causal)) {
-    const Batch batch = probe_batch(step);
+    const Batch batch = probe_batch(step, program.groups.size());
     KnownValues inputs;
     for (const ValueId value : cut.inputs) {
       inputs[value] = sample.make_input(value, batch.rows(program.values[value].rows));

@@ -9,17 +9,19 @@ namespace {
 void add_attention_work(const Program& program, const Attention& op, const Batch& batch,
                         OperationProfile& profile) {
   const State& state = program.states[op.state];
-  const auto slot_bytes = [&](WeightType type) {
+  const auto slot_bytes = [&](WeightType type, int size) {
     const TypeInfo& info = type_info(type);
-    return 1.0 * state.heads * state.head_size * info.block_bytes / info.block_values;
+    return 1.0 * state.heads * size * info.block_bytes / info.block_values;
   };
   for (const SequenceRows& sequence : batch.sequences) {
     const int read =
         sequence.end_position() - visible_from(op, sequence, sequence.first_position).begin;
-    profile.bytes += read * (slot_bytes(state.key_type) + slot_bytes(state.value_type));
+    profile.bytes += read * (slot_bytes(state.key_type, state.key_size) +
+                             slot_bytes(state.value_type, state.value_size));
     for (int position = sequence.first_position; position < sequence.end_position(); ++position) {
       const Visible visible = visible_from(op, sequence, position);
-      profile.multiply_adds += 2.0 * (visible.end - visible.begin) * program.values[op.out].width;
+      profile.multiply_adds += 1.0 * (visible.end - visible.begin) *
+                               (program.values[op.queries].width + program.values[op.out].width);
     }
   }
 }

@@ -80,8 +80,8 @@ std::span<const TokenLogit> Runner::best_logits(int row) {
   return best;
 }
 
-void Runner::copy_page(Pool pool, int from, int to) {
-  for (const Stage& stage : stages_) stage.segment->copy_page(pool, from, to);
+void Runner::copy_page(GroupId group, int from, int to) {
+  for (const Stage& stage : stages_) stage.segment->copy_page(group, from, to);
 }
 
 }  // namespace suri

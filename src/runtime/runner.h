@@ -31,7 +31,7 @@ class Runner {
   void read(ValueId value, int first_row, std::span<float> rows);
   /// See `Segment::best_logits`.
   std::span<const TokenLogit> best_logits(int row);
-  void copy_page(Pool pool, int from, int to);
+  void copy_page(GroupId group, int from, int to);
 
  private:
   struct Stage {

@@ -31,7 +31,7 @@ std::string signature_of(const Program& program, const Instruction& instruction)
   }
   if (used.state) {
     const State& state = program.states[*used.state];
-    text += format(" {} {}", state.head_size, state.pool == Pool::window);
+    text += format(" {} {} {}", state.key_size, state.value_size, state.group);
   }
   if (std::holds_alternative<Gather>(instruction.operation)) {
     text += row_set_of(program, instruction.operation) == RowSet::kept ? " kept" : " scored";
@@ -195,6 +195,7 @@ void SampleProgram::add(const RopeStore& op) {
     }
   }
   sample.state = static_cast<StateId>(program_.states.size());
+  program_.groups = model_.groups;
   program_.states.push_back(model_.states[op.state]);
   sample.out = output(op.out);
   emit(std::move(sample));
@@ -203,8 +204,7 @@ void SampleProgram::add(const RopeStore& op) {
 void SampleProgram::add(const Attention& op) {
   const auto& store = std::get<RopeStore>(program_.instructions.back().operation);
   const int window = op.window > 0 ? kSampleWindow : 0;
-  program_.window = std::max(program_.window, window);
-  const auto head_size = static_cast<float>(model_.states[op.state].head_size);
+  const auto head_size = static_cast<float>(model_.states[op.state].key_size);
   emit(Attention{store.out, store.state, 1 / std::sqrt(head_size), op.soft_cap > 0 ? 2.0F : 0.0F,
                  op.causal, window, output(op.out)});
 }

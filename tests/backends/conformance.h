@@ -92,6 +92,15 @@ class Conformance : public ::testing::TestWithParam<Device> {
     compare(p, batches, outputs, tolerance, given);
   }
 
+  /// A GPU may leave an option to the CPU, but must then say so.
+  bool refuses(const Program& program) const {
+    const bool refused = std::ranges::any_of(program.instructions, [&](const Instruction& one) {
+      return !device_->supports(program, one.operation);
+    });
+    EXPECT_FALSE(refused && GetParam().is_cpu);
+    return refused;
+  }
+
   static double tolerance_for(const TypeInfo& type) {
     if (type.type == WeightType::BF16 && GetParam().rounds_to_brain_floats) return kBrainInputError;
     return type.block_values > 1 ? kByteInputError : kFloatError;
@@ -104,16 +113,16 @@ class Conformance : public ::testing::TestWithParam<Device> {
 /// A store and its attention, as a whole program.
 struct AttentionProgram : RandomProgram {
   AttentionProgram(int heads, const State& cache, int window = 0) {
-    const int kv_width = cache.heads * cache.head_size;
-    const int width = heads * cache.head_size;
-    store = {.queries = value(width), .keys = value(kv_width), .values = value(kv_width)};
+    const int width = heads * cache.key_size;
+    store = {value(width), value(cache.heads * cache.key_size),
+             value(cache.heads * cache.value_size)};
     store.state = state(cache);
-    store.rotation = rotation(Rotation::Pairing::halves, cache.head_size / 2);
+    store.rotation = rotation(Rotation::Pairing::halves, cache.key_size / 2);
     store.out = value(width);
-    attention = {store.out, store.state, 0.1F, 0, true, window, value(width)};
+    attention = {store.out, store.state, 0.1F, 0, true, window, value(heads * cache.value_size)};
     add(store);
     add(attention);
-    program.window = cache.pool == Pool::window ? window : 0;
+    if (cache.group > 0) program.group_for({.window = window});
     program.hidden = attention.out;
   }
 

@@ -268,7 +268,7 @@ TEST_P(Conformance, AttentionOverRaggedBatchesAndScatteredPages) {
     const int width = c.heads * c.head_size;
     const int kv_width = c.kv_heads * c.head_size;
     RopeStore store{p.value(width), p.value(kv_width), p.value(kv_width)};
-    store.state = p.state({c.kv_heads, c.head_size, Pool::full, c.keys, c.values});
+    store.state = p.state({c.kv_heads, c.head_size, c.head_size, 0, c.keys, c.values});
     store.out = p.value(width);
     if (c.pairs > 0) {
       store.rotation = p.rotation(static_cast<Rotation::Pairing>(index % 2), c.pairs, 1.1F);
@@ -316,7 +316,7 @@ TEST_P(Conformance, ALongContextLargerThanABuffer) {
 }
 
 TEST_P(Conformance, AWindowFarIntoASequenceReadsNoEarlierPage) {
-  AttentionProgram p(1, {1, 8, Pool::window}, 1);
+  AttentionProgram p(1, {1, 8, 8, 1}, 1);
   constexpr int kPosition = 1'000'003;
   std::vector<int> pages(pages_for(kPosition), -1);
   pages.back() = 1;
@@ -335,20 +335,99 @@ TEST_P(Conformance, AWindowFarIntoASequenceReadsNoEarlierPage) {
 }
 
 TEST_P(Conformance, CopiedPagesAnswerAlikeAndStaleSlotsAreIgnored) {
-  for (const Pool pool : {Pool::full, Pool::window}) {
-    AttentionProgram p(2, {2, 8, pool}, 100);
+  for (const GroupId group : {0, 1}) {
+    AttentionProgram p(2, {2, 8, 8, group}, 100);
     const auto segment = device_->compile(p.program, whole(p.program), {64, 1, 64, {600, 600}}, {});
     p.run(*segment, 0, {0}, Floats(size_t{64} * 16, NAN));
     const Floats start = p.normal(size_t{10} * 16);
     const Floats next = p.normal(16);
     p.run(*segment, 0, {0}, start);
-    segment->copy_page(pool, 0, 599);
+    segment->copy_page(group, 0, 599);
     const auto fresh = reference_->compile(p.program, whole(p.program), {}, {});
     p.run(*fresh, 0, {0}, start);
     const Floats original = p.run(*segment, 10, {0}, next);
     EXPECT_EQ(p.run(*segment, 10, {599}, next), original);
     EXPECT_LE(relative_error(original, p.run(*fresh, 10, {0}, next)), kCacheError);
   }
+}
+
+TEST_P(Conformance, AnExportedPageAnswersAlikeInAnotherSegment) {
+  if (!GetParam().is_cpu) GTEST_SKIP() << GetParam().name << " cannot export a page";
+  for (Backend* backend : {device_.get(), reference_.get()}) {
+    for (const ModelShape& shape : {ModelShape{}, {.cache = WeightType::Q8_0, .window = 30}}) {
+      RandomModel model(shape);
+      const Program& program = model.program;
+      const Capacity capacity{70, 1, 128, {600, 600}};
+      const auto logits_after = [&](Segment& segment, std::span<const Token> tokens, int position,
+                                    const std::vector<int>& pages) {
+        Batch batch;
+        batch.add(tokens, position, {pages, pages});
+        batch.keep(batch.rows(RowSet::tokens) - 1, true);
+        segment.run(batch, {});
+        Floats logits(RandomModel::kVocabulary);
+        segment.read(*program.logits, 0, logits);
+        return logits;
+      };
+      const auto source = backend->compile(program, whole(program), capacity, {});
+      const auto target = backend->compile(program, whole(program), capacity, {});
+      const std::vector<int> source_pages = {1, 598};
+      const std::vector<int> target_pages = {599, 0};
+      logits_after(*source, model.tokens(70, RandomModel::kVocabulary), 0, source_pages);
+      const MemoryNeed need = backend->measure(program, whole(program), capacity);
+      for (GroupId group = 0; group < std::ssize(program.groups); ++group) {
+        for (size_t i = 0; i < source_pages.size(); ++i) {
+          std::vector<std::byte> bytes(need.page[group]);
+          source->export_page(group, source_pages[i], bytes);
+          target->import_page(group, target_pages[i], bytes);
+        }
+      }
+      const std::vector<Token> next = {7};
+      EXPECT_EQ(logits_after(*target, next, 70, target_pages),
+                logits_after(*source, next, 70, source_pages));
+    }
+  }
+}
+
+TEST_P(Conformance, KeysAndValuesOfDifferentSizes) {
+  constexpr auto kByte = WeightType::Q8_0;
+  for (const State& state : {State{2, 40, 16},
+                             {1, 6, 130},
+                             {2, 72, 34, 0, kByte, kByte},
+                             {1, 16, 70, 0, kByte, kByte}}) {
+    AttentionProgram p(4, state);
+    if (refuses(p.program)) GTEST_SKIP() << GetParam().name << " leaves these to the CPU";
+    const std::vector<int> pages = {4, 0, 9, 2, 7};
+    std::vector<Batch> batches(2);
+    batches[0].add(std::vector<Token>(300), 0, {pages});
+    batches[1].add(std::vector<Token>(1), 300, {pages});
+    compare(p, batches, {p.attention.out}, kCacheError);
+  }
+}
+
+TEST_P(Conformance, PairsTurnByTheirOwnAxisWhileSlotsFollowPositions) {
+  AttentionProgram p(2, {1, 16});
+  p.program.rotations[0].axes = {0, 1, 2, 0, 1, 2, 0, 0};
+  if (refuses(p.program)) GTEST_SKIP() << GetParam().name << " leaves these to the CPU";
+  const std::vector<int> pages = {3, 1};
+  Batch batch;
+  batch.add(std::vector<Token>(100), 0, {pages});
+  for (int row = 0; row < 100; ++row) batch.coordinates[row] = {5, 5 + row / 10, 5 + row % 10};
+  compare(p, {&batch, 1}, {p.store.out, p.attention.out}, kCacheError);
+
+  // The pair (1, 0) becomes the cosine and sine of its angle.
+  Cut cut = whole(p.program);
+  cut.outputs.push_back(p.store.out);
+  const auto segment = device_->compile(p.program, cut, {100, 1, 100, {4}}, {});
+  Floats queries(size_t{100} * 32);
+  for (size_t i = 0; i < queries.size(); ++i) queries[i] = i % 16 < 8 ? 1 : 0;
+  segment->write(p.store.queries, queries);
+  for (const ValueId id : {p.store.keys, p.store.values}) segment->write(id, Floats(1600));
+  segment->run(batch, {});
+  Floats turned(32);
+  segment->read(p.store.out, 73, turned);
+  EXPECT_NEAR(turned[8], std::sin(5.0), 1e-5);
+  EXPECT_NEAR(turned[9], std::sin(12 * 0.7), 1e-5);
+  EXPECT_NEAR(turned[10], std::sin(8 * 0.49), 1e-5);
 }
 
 TEST_P(Conformance, TablesAndValuesLargerThanABuffer) {
@@ -403,7 +482,7 @@ TEST_P(Conformance, ANanReachesOnlyTheRowsThatSeeIt) {
   for (const WeightType cache : {WeightType::F16, WeightType::Q8_0}) {
     RandomProgram p;
     const RopeStore store{
-        p.value(8), p.value(8), p.value(8), {}, {}, {}, p.state({1, 8, Pool::full, cache, cache}),
+        p.value(8), p.value(8), p.value(8), {}, {}, {}, p.state({1, 8, 8, 0, cache, cache}),
         p.value(8)};
     const Attention op{.queries = store.out, .state = store.state, .out = p.value(8)};
     p.add(store);

@@ -108,7 +108,7 @@ TEST_P(CudaKernels, FusedStoresAndHeadsOfEveryShape) {
                         {71, 1, 7, WeightType::F16},
                         {130, 1, 4, WeightType::F16}}) {
     SCOPED_TRACE(std::to_string(c.heads) + " heads of " + std::to_string(c.head_size));
-    AttentionProgram p(c.heads, {c.kv_heads, c.head_size, Pool::full, c.cache, c.cache});
+    AttentionProgram p(c.heads, {c.kv_heads, c.head_size, c.head_size, 0, c.cache, c.cache});
     auto& store = std::get<RopeStore>(p.program.instructions[0].operation);
     store.query_norm = p.normalizer(Normalizer::Kind::layer, c.head_size);
     store.key_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);

@@ -226,8 +226,8 @@ TEST_F(CudaFailures, ASegmentTakesWhatWasPlannedAtLoadAndNothingLater) {
   const uint64_t before = backend_->free_bytes();
   auto segment = compile(1000);
   const uint64_t taken = before - backend_->free_bytes();
-  EXPECT_GE(taken, need.weights + need.shareable + 1000 * need.page.full);
-  EXPECT_LE(taken, need.weights + need.workspace + 1000 * need.page.full);
+  EXPECT_GE(taken, need.weights + need.shareable + 1000 * need.page[0]);
+  EXPECT_LE(taken, need.weights + need.workspace + 1000 * need.page[0]);
 
   const std::vector<int> pages = {0, 1};
   // More shapes than there is room for graphs, and then all again with no memory even for a graph.

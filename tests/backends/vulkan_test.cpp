@@ -177,8 +177,7 @@ TEST_F(VulkanTest, MeasureCoversWhatCompileTakesAndItIsGivenBack) {
     const MemoryNeed need = backend_->measure(model.program, whole(model.program), capacity);
     EXPECT_EQ(device.allocated_bytes, before);
     auto segment = backend_->compile(model.program, whole(model.program), capacity, {});
-    const uint64_t planned =
-        need.weights + need.workspace + 900 * need.page.full + 70 * need.page.window;
+    const uint64_t planned = need.weights + need.workspace + need.state_bytes(capacity);
     EXPECT_LE(device.allocated_bytes - before, planned);
     EXPECT_GE(device.allocated_bytes - before + (2 << 20), planned);
     segment.reset();

@@ -136,7 +136,7 @@ class Sharing : public ::testing::Test {
   }
 
   Plan plan_{.capacity = {256, 8, 1000, {100, 0}}, .parallel = 8, .batch_tokens = 256};
-  PageCache cache_{plan_.capacity.pages, 100, 0, {}};
+  PageCache cache_{{100, 0}, 100, 0, {}};
   Scheduler scheduler_{plan_, true, cache_, 0.2};
 };
 

@@ -147,7 +147,7 @@ TEST(Engine, AWindowedModelKeepsTheCacheForARetryAnEditAndTheNextTurn) {
   constexpr int kPrompt = 3000;
   constexpr int kEnd = 3400;
   Rig rig({.window = 100}, {.context = 20000});
-  EXPECT_LT(rig.plan.capacity.pages.window, rig.plan.capacity.pages.full / 2);
+  EXPECT_LT(rig.plan.capacity.pages[1], rig.plan.capacity.pages[0] / 2);
   const auto first = rig.continued({}, 0, kEnd);
   EXPECT_EQ(rig.converse(first, kPrompt), 0);
   EXPECT_EQ(rig.converse(rig.continued(first, kPrompt, kPrompt + 5), kPrompt), kPrompt - 1);
@@ -203,7 +203,7 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
     return list;
   };
   for (const auto& [tasks, length] : {std::pair{1, 5000}, {500, 100}}) {
-    PageCache cache(plan.capacity.pages, 1000, 0, {});
+    PageCache cache({1000, 0}, 1000, 0, {});
     Scheduler scheduler(plan, true, cache, 0.2);
     scheduler.add(request(tasks, length, 1));
     scheduler.add(request(1, 20, 2));
@@ -218,7 +218,7 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
 TEST(Scheduler, PromptsGetMoreOfAStreamsStepWhereRowsAreCheap) {
   const Plan plan{.capacity = {512, 32, 10000, {1000, 0}}, .parallel = 32, .batch_tokens = 512};
   for (const auto& [row_cost, rows] : {std::pair{0.2, 64}, {0.04, 320}, {0.001, 511}}) {
-    PageCache cache(plan.capacity.pages, 1000, 0, {});
+    PageCache cache({1000, 0}, 1000, 0, {});
     Scheduler scheduler(plan, true, cache, row_cost);
     for (const int length : {1, 5000}) {
       std::vector<std::unique_ptr<Task>> tasks;

@@ -84,7 +84,7 @@ class FakeDevice : public Backend {
       device_.garble_best(best_);
       return best_;
     }
-    void copy_page(Pool pool, int from, int to) override { inner_->copy_page(pool, from, to); }
+    void copy_page(GroupId group, int from, int to) override { inner_->copy_page(group, from, to); }
 
    private:
     std::unique_ptr<Segment> inner_;

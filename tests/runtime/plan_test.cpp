@@ -242,7 +242,7 @@ TEST_F(Planning, RandomRequestsKeepToTheirLimits) {
     }
     const Plan& sizes = made.parts[0].plan;
     EXPECT_GE(sizes.capacity.rows, sizes.parallel);
-    EXPECT_GT(sizes.capacity.pages.full, pages_for(made.memory.context));
+    EXPECT_GT(sizes.capacity.pages[0], pages_for(made.memory.context));
 
     uint64_t on_gpu = 0;
     uint64_t in_system = 0;
@@ -255,8 +255,7 @@ TEST_F(Planning, RandomRequestsKeepToTheirLimits) {
           sizes.capacity.shares_workspace) {
         need.workspace -= need.shareable;
       }
-      const uint64_t bytes =
-          need.weights + need.workspace + need.page.full * sizes.capacity.pages.full;
+      const uint64_t bytes = need.weights + need.workspace + need.state_bytes(sizes.capacity);
       on_gpu += placed.backend == &gpu_ ? bytes : 0;
       in_system += placed.backend->uses_system_memory() ? bytes : 0;
     }

@@ -172,7 +172,6 @@ struct RandomModel : RandomProgram {
       add(Gather{in, out}, "gather");
       return out;
     };
-    program.window = shape.window;
     const RotationId turns = rotation(Rotation::Pairing::halves, 4);
     if (shape.short_context > 0) add_long_frequencies(shape.short_context);
     ValueId x = value(width);
@@ -180,7 +179,7 @@ struct RandomModel : RandomProgram {
     for (int layer = 0; layer < 2; ++layer) {
       const int window = layer == 0 ? shape.window : 0;
       const StateId cache =
-          state({2, 8, window > 0 ? Pool::window : Pool::full, shape.cache, shape.cache});
+          state({2, 8, 8, program.group_for({.window = window}), shape.cache, shape.cache});
       ValueId in = norm(x);
       const RopeStore store{linear(in, 32), linear(in, 16), linear(in, 16), {}, {},
                             turns,          cache,          value(32)};

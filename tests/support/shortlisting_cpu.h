@@ -87,7 +87,7 @@ class ShortlistingCpu : public Backend {
       inner->read(program.logits.value(), row, logits);
       return best = best_of(logits, device.offered);
     }
-    void copy_page(Pool pool, int from, int to) override { inner->copy_page(pool, from, to); }
+    void copy_page(GroupId group, int from, int to) override { inner->copy_page(group, from, to); }
 
     ShortlistingCpu& device;
     const Program& program;

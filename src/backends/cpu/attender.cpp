@@ -17,7 +17,8 @@ class Attender::Pass {
   const Kernels& kernels;
   const Attention& op;
   const KvCache& cache;
-  int head_size;
+  int key_size;
+  int value_size;
   int group;  // query heads for each KV head
   Rows queries;
   Rows out;
@@ -29,10 +30,10 @@ class Attender::Pass {
 
   void gather_queries(const Tile& tile, const Scratch& scratch) const {
     for (int query = 0; query < tile.queries; ++query) {
-      const float* head = head_of(queries, tile, query);
-      float* scaled = scratch.queries + static_cast<ptrdiff_t>(query) * head_size;
-      std::fill_n(scaled, head_size, 0.0F);
-      kernels.add_scaled(scaled, op.scale, head, head_size);
+      const float* head = head_of(queries, key_size, tile, query);
+      float* scaled = scratch.queries + static_cast<ptrdiff_t>(query) * key_size;
+      std::fill_n(scaled, key_size, 0.0F);
+      kernels.add_scaled(scaled, op.scale, head, key_size);
     }
   }
 
@@ -43,30 +44,31 @@ class Attender::Pass {
       within[query] = {std::clamp(all.begin - span * kSpanTokens, 0, kSpanTokens),
                        std::clamp(all.end - span * kSpanTokens, 0, kSpanTokens)};
     }
-    const std::span<const int> table = tile.sequence->pages[cache.state().pool];
+    const std::span<const int> table = tile.sequence->pages[cache.state().group];
     const SpanPages pages =
         cache.span_pages(table.subspan(static_cast<size_t>(span) * kSpanPages), tile.kv_head,
                          {within[0].begin, within[tile.queries - 1].end}, scratch.decoded);
-    kernels.attend({scratch.queries, within.data(), tile.queries, head_size, op.soft_cap}, pages,
-                   partials);
+    kernels.attend(
+        {scratch.queries, within.data(), tile.queries, key_size, value_size, op.soft_cap}, pages,
+        partials);
   }
 
   void write(const Tile& tile, int query, const float* totals) const {
-    float* head = head_of(out, tile, query);
-    std::fill_n(head, head_size, 0.0F);
-    kernels.add_scaled(head, 1 / totals[padded_width(head_size) + kTotal], totals, head_size);
+    float* head = head_of(out, value_size, tile, query);
+    std::fill_n(head, value_size, 0.0F);
+    kernels.add_scaled(head, 1 / totals[padded_width(value_size) + kTotal], totals, value_size);
   }
 
  private:
-  float* head_of(Rows rows, const Tile& tile, int query) const {
+  float* head_of(Rows rows, int size, const Tile& tile, int query) const {
     const int index = tile.first_query + query;
     const ptrdiff_t head = tile.kv_head * group + index % group;
-    return rows[tile.sequence->first_row + index / group] + head * head_size;
+    return rows[tile.sequence->first_row + index / group] + head * size;
   }
 };
 
 void Attender::expect(const KvCache& cache, int heads) {
-  head_size_ = std::max(head_size_, cache.state().head_size);
+  head_size_ = std::max({head_size_, cache.state().key_size, cache.state().value_size});
   decoded_halves_ = std::max(decoded_halves_, cache.decoded_halves());
   // Enough for one row at the end of the context. Batches that need more have tiles to share.
   shared_partial_count_ =
@@ -87,7 +89,8 @@ void Attender::carve(Carver& carver) {
 void Attender::run(const Attention& op, const KvCache& cache, const Batch& batch, int heads,
                    Rows queries, Rows out) {
   const State& state = cache.state();
-  const Pass pass{context_.kernels, op, cache, state.head_size, heads / state.heads, queries, out};
+  const Pass pass{context_.kernels,    op,      cache, state.key_size, state.value_size,
+                  heads / state.heads, queries, out};
   if (plan(pass, batch)) {
     run_by_spans(pass);
   } else {
@@ -137,7 +140,7 @@ void Attender::list_tiles(const Pass& pass, const Batch& batch, int tile_queries
 }
 
 void Attender::run_by_tiles(const Pass& pass) {
-  const int64_t stride = partial_floats(pass.head_size);
+  const int64_t stride = partial_floats(pass.value_size);
   context_.threads.for_ranges(std::ssize(tiles_), 1, [&](int64_t begin, int64_t end, int thread) {
     const Scratch& scratch = scratch_[thread];
     for (const Tile& tile : std::span(tiles_).subspan(begin, end - begin)) {
@@ -145,7 +148,7 @@ void Attender::run_by_tiles(const Pass& pass) {
       pass.attend(tile, tile.first_span, scratch, scratch.totals);
       for (int span = tile.first_span + 1; span < tile.end_span; ++span) {
         pass.attend(tile, span, scratch, scratch.partials);
-        pass.kernels.merge(scratch.totals, scratch.partials, tile.queries, pass.head_size);
+        pass.kernels.merge(scratch.totals, scratch.partials, tile.queries, pass.value_size);
       }
       for (int query = 0; query < tile.queries; ++query) {
         pass.write(tile, query, scratch.totals + query * stride);
@@ -155,7 +158,7 @@ void Attender::run_by_tiles(const Pass& pass) {
 }
 
 void Attender::run_by_spans(const Pass& pass) {
-  const int64_t stride = partial_floats(pass.head_size);
+  const int64_t stride = partial_floats(pass.value_size);
   const auto partial = [&](const Tile& tile, int nth_span, int query) {
     return shared_partials_ +
            (tile.first_partial + int64_t{nth_span} * tile.queries + query) * stride;
@@ -173,7 +176,7 @@ void Attender::run_by_spans(const Pass& pass) {
     const Tile& tile = tiles_[run];
     for (int nth = 1; nth < tile.end_span - tile.first_span; ++nth) {
       pass.kernels.merge(partial(tile, 0, begin), partial(tile, nth, begin), end - begin,
-                         pass.head_size);
+                         pass.value_size);
     }
     for (int query = begin; query < end; ++query) pass.write(tile, query, partial(tile, 0, query));
   });

@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 
 #include "backends/cpu/attender.h"
@@ -48,9 +49,10 @@ class CpuSegment final : public Segment {
     carve(plan);
     MemoryNeed need{.weights = weights_.resident_bytes(),
                     .workspace = plan.used(),
+                    .page = std::vector<uint64_t>(program_.groups.size()),
                     .streamed = weights_.streamed_bytes(),
                     .shareable = plan.used()};
-    for (const auto& [id, cache] : caches_) need.page[cache.state().pool] += cache.page_bytes();
+    for (const auto& [id, cache] : caches_) need.page[cache.state().group] += cache.page_bytes();
     return need;
   }
 
@@ -62,7 +64,7 @@ class CpuSegment final : public Segment {
     });
     Carver carver(workspace_->data());
     carve(carver);
-    for (auto& [id, cache] : caches_) cache.reserve(capacity_.pages[cache.state().pool]);
+    for (auto& [id, cache] : caches_) cache.reserve(capacity_.pages_in(cache.state().group));
   }
 
   void write(ValueId value, std::span<const float> rows) override {
@@ -79,10 +81,22 @@ class CpuSegment final : public Segment {
     }
   }
 
-  void copy_page(Pool pool, int from, int to) override {
-    for (const auto& [id, cache] : caches_) {
-      if (cache.state().pool == pool) cache.copy_page(from, to);
-    }
+  void copy_page(GroupId group, int from, int to) override {
+    for_caches(group, [&](const KvCache& cache, size_t) {
+      std::memcpy(cache.page(to), cache.page(from), cache.page_bytes());
+    });
+  }
+
+  void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
+    for_caches(group, [&](const KvCache& cache, size_t offset) {
+      std::memcpy(&bytes[offset], cache.page(page), cache.page_bytes());
+    });
+  }
+
+  void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
+    for_caches(group, [&](const KvCache& cache, size_t offset) {
+      std::memcpy(cache.page(page), &bytes[offset], cache.page_bytes());
+    });
   }
 
   void run(const Batch& batch, std::span<double> seconds) override {
@@ -108,6 +122,17 @@ class CpuSegment final : public Segment {
     return values.empty() ? nullptr : values.data();
   }
 
+  /// Calls `visit(cache, offset)`, with the place of each state's part in an exported page.
+  template <class Visit>
+  void for_caches(GroupId group, const Visit& visit) const {
+    size_t offset = 0;
+    for (const auto& [id, cache] : caches_) {
+      if (cache.state().group != group) continue;
+      visit(cache, offset);
+      offset += cache.page_bytes();
+    }
+  }
+
   ExpertMixer::Operands operands_of(const Experts& op) const {
     return {weights_[op.gate],    weights_[op.up],      weights_[op.down],
             width_of(op.experts), rows_of(op.in),       rows_of(op.experts),
@@ -129,11 +154,12 @@ class CpuSegment final : public Segment {
   void expect(const Linear& op) { expect_products(op, op.in); }
   void expect(const GatedLinear& op) { expect_products(op, op.in); }
   void expect(const RopeStore& op) {
-    expect_row(padded_width(program_.states[op.state].head_size));
+    const State& state = program_.states[op.state];
+    expect_row(padded_width(std::max(state.key_size, state.value_size)));
     if (op.rotation) turns_.try_emplace(*op.rotation);
   }
   void expect(const Attention& op) {
-    attender_.expect(caches_.at(op.state), width_of(op.out) / program_.states[op.state].head_size);
+    attender_.expect(caches_.at(op.state), width_of(op.out) / program_.states[op.state].value_size);
   }
   void expect(const Route& op) { expect_row(width_of(op.scores)); }
   void expect(const Experts& op) { mixer_.expect(operands_of(op), capacity_of(op.in)); }
@@ -180,12 +206,9 @@ class CpuSegment final : public Segment {
     const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
     constexpr int64_t kValuesPerAngle = 16;  // that a simple pass covers in the same time
     for_rows(batch_->rows(RowSet::tokens), pairs * kValuesPerAngle, [&](int row, int thread) {
-      const std::vector<float>& frequencies = rotation.frequencies_for(batch_->is_long(row));
       float* pair_sines = scratch_[thread];
       float* pair_cosines = pair_sines + pairs;
-      for (size_t i = 0; i < pairs; ++i) {
-        pair_sines[i] = static_cast<float>(batch_->positions[row]) * frequencies[i];
-      }
+      for (size_t i = 0; i < pairs; ++i) pair_sines[i] = batch_->angle(rotation, row, i);
       elementary::sines_and_cosines({pair_sines, pairs}, pair_sines, pair_cosines);
       float* cosines = turns[row];
       float* sines = cosines + 2 * pairs;
@@ -262,7 +285,7 @@ class CpuSegment final : public Segment {
 
   void execute(const RopeStore& op) {
     const KvCache& cache = caches_.at(op.state);
-    const int size = cache.state().head_size;
+    const int size = cache.state().key_size;
     const Rotation* rotation = op.rotation ? &program_.rotations[*op.rotation] : nullptr;
     const Rows turns = op.rotation ? turns_.at(*op.rotation) : Rows{};
     const int rows = count_of(op.out);
@@ -289,17 +312,18 @@ class CpuSegment final : public Segment {
       }
       const int position = batch_->positions[row];
       const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
-      const int page = sequence.pages[cache.state().pool][position / kPageTokens];
-      const int at = head * size;
-      place(op.key_norm, rows_of(op.keys)[row] + at, scratch_[thread]);
+      const int page = sequence.pages[cache.state().group][position / kPageTokens];
+      const int key_at = head * size;
+      const int value_at = head * cache.state().value_size;
+      place(op.key_norm, rows_of(op.keys)[row] + key_at, scratch_[thread]);
       cache.store(page, position % kPageTokens, head, scratch_[thread],
-                  rows_of(op.values)[row] + at, half_scratch_ + thread * scratch_.stride);
+                  rows_of(op.values)[row] + value_at, half_scratch_ + thread * scratch_.stride);
     });
   }
 
   void execute(const Attention& op) {
     const KvCache& cache = caches_.at(op.state);
-    attender_.run(op, cache, *batch_, width_of(op.out) / cache.state().head_size,
+    attender_.run(op, cache, *batch_, width_of(op.out) / cache.state().value_size,
                   rows_of(op.queries), rows_of(op.out));
   }
 

@@ -65,7 +65,7 @@ inline constexpr int kSpanPages = 4;
 inline constexpr int kSpanTokens = kSpanPages * kPageTokens;
 
 /// One KV head's pages in one span. Both are strips of halves:
-///   keys    [strip of tokens][head size][token in the strip]
+///   keys    [strip of tokens][key size][token in the strip]
 ///   values  [strip of channels][kPageTokens][channel in the strip]
 struct SpanPages {
   std::array<const Half*, kSpanPages> keys{};
@@ -79,13 +79,14 @@ struct SpanPages {
 enum PartialField { kLargestScore, kTotal };
 
 constexpr int padded_width(int width) { return round_up(width, kMostStripRows); }
-constexpr int partial_floats(int head_size) { return padded_width(head_size) + kCacheLineFloats; }
+constexpr int partial_floats(int value_size) { return padded_width(value_size) + kCacheLineFloats; }
 
 struct SpanQueries {
-  const float* queries;    // [count][head_size], already scaled
+  const float* queries;    // [count][key_size], already scaled
   const Visible* visible;  // [count], counted from the span's start, and within it
   int count;
-  int head_size;
+  int key_size;
+  int value_size;
   float soft_cap;
 };
 
@@ -113,7 +114,7 @@ struct Kernels {
   /// Writes one partial for each query.
   void (*attend)(const SpanQueries& queries, const SpanPages& pages, float* partials);
   /// Adds to each of `count` partials the one from the span to its right.
-  void (*merge)(float* partials, const float* later, int count, int head_size);
+  void (*merge)(float* partials, const float* later, int count, int value_size);
 
   /// A set that differs from this one only in its products with weights.
   constexpr Kernels with(const char* other_name, decltype(matrix) other_matrix) const {

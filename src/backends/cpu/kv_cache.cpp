@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 namespace suri::cpu {
@@ -37,14 +36,16 @@ bool quantize_head(const float* head, int size, Half* scales, const Put& put) {
 KvCache::KvCache(const Kernels& kernels, const State& state)
     : kernels_(kernels),
       state_(state),
-      key_bytes_(bytes_for(state.key_type)),
-      value_bytes_(bytes_for(state.value_type)) {}
+      key_levels_(levels_for(state.key_size)),
+      value_levels_(levels_for(state.value_size)),
+      key_bytes_(bytes_for(state.key_type, state.key_size)),
+      value_bytes_(bytes_for(state.value_type, state.value_size)) {}
 
 // A strip's height is a power of two, and a mask is far quicker than a division.
 
 size_t KvCache::key_index(int slot, int channel) const {
   const size_t lane = slot & (kernels_.strip_rows - 1);
-  return (slot - lane) * state_.head_size + channel * kernels_.strip_rows + lane;
+  return (slot - lane) * state_.key_size + channel * kernels_.strip_rows + lane;
 }
 
 size_t KvCache::value_index(int slot, int channel) const {
@@ -52,9 +53,9 @@ size_t KvCache::value_index(int slot, int channel) const {
   return (channel - lane) * kPageTokens + slot * kernels_.strip_rows + lane;
 }
 
-size_t KvCache::bytes_for(WeightType type) const {
-  return type == WeightType::F16 ? sizeof(Half) * levels()
-                                 : levels() + sizeof(Half) * blocks() * kPageTokens;
+size_t KvCache::bytes_for(WeightType type, int size) const {
+  if (type == WeightType::F16) return sizeof(Half) * levels_for(size);
+  return levels_for(size) + sizeof(Half) * ceil_div(size, State::kBlockValues) * kPageTokens;
 }
 
 void KvCache::reserve(int pages) {
@@ -64,55 +65,53 @@ void KvCache::reserve(int pages) {
   memory_.prefer_huge_pages(kShortContextBytes);
 }
 
-void KvCache::copy_page(int from, int to) const {
-  std::memcpy(keys(to, 0), keys(from, 0), page_bytes());
-}
-
 void KvCache::store(int page, int slot, int head, const float* key, const float* value,
                     Half* scratch) const {
-  const int size = state_.head_size;
+  const int key_size = state_.key_size;
+  const int value_size = state_.value_size;
   const int strip_rows = kernels_.strip_rows;
-  const auto scales = [&](std::byte* strips) {
-    return reinterpret_cast<Half*>(strips + levels()) + slot;
-  };
+  const auto scales = [&](std::byte* first) { return reinterpret_cast<Half*>(first) + slot; };
   bool clean = true;
 
   std::byte* const value_strips = values(page, head);
   if (state_.value_type == WeightType::F16) {
-    clean = kernels_.to_halves(value, size, scratch);
-    for (int channel = 0; channel < size; channel += strip_rows) {
-      std::copy_n(scratch + channel, std::min(strip_rows, size - channel),
+    clean = kernels_.to_halves(value, value_size, scratch);
+    for (int channel = 0; channel < value_size; channel += strip_rows) {
+      std::copy_n(scratch + channel, std::min(strip_rows, value_size - channel),
                   reinterpret_cast<Half*>(value_strips) + value_index(slot, channel));
     }
   } else {
-    clean = quantize_head(value, size, scales(value_strips), [&](int channel, int8_t level) {
-      value_strips[value_index(slot, channel)] = static_cast<std::byte>(level);
-    });
+    clean = quantize_head(
+        value, value_size, scales(value_strips + value_levels_), [&](int channel, int8_t level) {
+          value_strips[value_index(slot, channel)] = static_cast<std::byte>(level);
+        });
   }
 
   // Values are multiplied even where they are masked, so they must be finite. Masked scores are
   // overwritten, so the key can carry the news of a NaN to just the rows that see this slot.
   std::byte* const key_strips = keys(page, head);
   if (state_.key_type == WeightType::F16) {
-    if (!kernels_.to_halves(key, size, scratch) || !clean) scratch[0] = kNotANumber;
+    if (!kernels_.to_halves(key, key_size, scratch) || !clean) scratch[0] = kNotANumber;
     Half* lane = reinterpret_cast<Half*>(key_strips) + key_index(slot, 0);
-    for (int64_t channel = 0; channel < size; ++channel)
+    for (int64_t channel = 0; channel < key_size; ++channel)
       lane[channel * strip_rows] = scratch[channel];
   } else {
-    clean &= quantize_head(key, size, scales(key_strips), [&](int channel, int8_t level) {
-      key_strips[key_index(slot, channel)] = static_cast<std::byte>(level);
-    });
-    if (!clean) *scales(key_strips) = kNotANumber;
+    clean &= quantize_head(key, key_size, scales(key_strips + key_levels_),
+                           [&](int channel, int8_t level) {
+                             key_strips[key_index(slot, channel)] = static_cast<std::byte>(level);
+                           });
+    if (!clean) *scales(key_strips + key_levels_) = kNotANumber;
   }
 }
 
 SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible wanted,
                               Half* scratch) const {
-  const int size = state_.head_size;
+  const int key_size = state_.key_size;
+  const int value_size = state_.value_size;
   const int strip_rows = kernels_.strip_rows;
-  const auto decode = [&](const std::byte* strips, size_t first, int channel, int slot,
-                          bool scale_per_line, int lines) {
-    const Half* scales = reinterpret_cast<const Half*>(strips + levels()) +
+  const auto decode = [&](const std::byte* strips, size_t levels, size_t first, int channel,
+                          int slot, bool scale_per_line, int lines) {
+    const Half* scales = reinterpret_cast<const Half*>(strips + levels) +
                          channel / State::kBlockValues * kPageTokens + slot;
     kernels_.decode_strip(reinterpret_cast<const int8_t*>(strips) + first, scales, scale_per_line,
                           lines, scratch + first);
@@ -128,21 +127,21 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
     found.keys[i] = reinterpret_cast<const Half*>(strips);
     if (state_.key_type != WeightType::F16) {
       for (int slot = 0; slot < kPageTokens; slot += strip_rows) {
-        for (int channel = 0; channel < size; channel += State::kBlockValues) {
-          decode(strips, key_index(slot, channel), channel, slot, false,
-                 std::min(State::kBlockValues, size - channel));
+        for (int channel = 0; channel < key_size; channel += State::kBlockValues) {
+          decode(strips, key_levels_, key_index(slot, channel), channel, slot, false,
+                 std::min(State::kBlockValues, key_size - channel));
         }
       }
-      found.keys[i] = std::exchange(scratch, scratch + levels());
+      found.keys[i] = std::exchange(scratch, scratch + key_levels_);
     }
 
     strips = values(pages[i], head);
     found.values[i] = reinterpret_cast<const Half*>(strips);
     if (state_.value_type != WeightType::F16) {
-      for (int channel = 0; channel < size; channel += strip_rows) {
-        decode(strips, value_index(0, channel), channel, 0, true, kPageTokens);
+      for (int channel = 0; channel < value_size; channel += strip_rows) {
+        decode(strips, value_levels_, value_index(0, channel), channel, 0, true, kPageTokens);
       }
-      found.values[i] = std::exchange(scratch, scratch + levels());
+      found.values[i] = std::exchange(scratch, scratch + value_levels_);
     }
   }
   return found;

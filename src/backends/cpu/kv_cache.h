@@ -15,34 +15,36 @@ class KvCache {
   uint64_t page_bytes() const { return state_.heads * (key_bytes_ + value_bytes_); }
   /// Reserves addresses. Memory is committed as pages are written.
   void reserve(int pages);
-  void copy_page(int from, int to) const;
+  std::byte* page(int index) const { return memory_.data() + index * page_bytes(); }
 
   /// Writes one head's key and value. `scratch` has room for a padded head.
   void store(int page, int slot, int head, const float* key, const float* value,
              Half* scratch) const;
 
   /// The halves that `span_pages` may need as scratch.
-  size_t decoded_halves() const { return size_t{2} * kSpanPages * levels(); }
+  size_t decoded_halves() const { return kSpanPages * (key_levels_ + value_levels_); }
   /// One head's pages for the positions `wanted` of a span. Q8_0 pages are decoded into `scratch`.
   SpanPages span_pages(std::span<const int> pages, int head, Visible wanted, Half* scratch) const;
 
  private:
-  std::byte* keys(int page, int head) const {
-    return memory_.data() + page * page_bytes() + head * (key_bytes_ + value_bytes_);
+  std::byte* keys(int index, int head) const {
+    return page(index) + head * (key_bytes_ + value_bytes_);
   }
-  std::byte* values(int page, int head) const { return keys(page, head) + key_bytes_; }
-  size_t levels() const {
-    return size_t{kPageTokens} * round_up(state_.head_size, kernels_.strip_rows);
+  std::byte* values(int index, int head) const { return keys(index, head) + key_bytes_; }
+  size_t levels_for(int size) const {
+    return size_t{kPageTokens} * round_up(size, kernels_.strip_rows);
   }
   /// Where a channel of a slot lies among a head's keys, and among its values.
   size_t key_index(int slot, int channel) const;
   size_t value_index(int slot, int channel) const;
-  int blocks() const { return ceil_div(state_.head_size, State::kBlockValues); }
-  size_t bytes_for(WeightType type) const;
+  size_t bytes_for(WeightType type, int size) const;
 
   const Kernels& kernels_;
   State state_;
-  size_t key_bytes_;  // of one head in one page
+  // Of one head in one page.
+  size_t key_levels_;
+  size_t value_levels_;
+  size_t key_bytes_;
   size_t value_bytes_;
   Mapping memory_;
 };

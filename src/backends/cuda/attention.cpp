@@ -14,7 +14,7 @@ constexpr int kMostSpans = 64;
 constexpr int kFewestWarps = 4;
 
 Settings cache_settings(const State& state) {
-  return {{"head_size", state.head_size},
+  return {{"head_size", state.key_size},
           {"byte_keys", state.key_type == WeightType::Q8_0},
           {"byte_values", state.value_type == WeightType::Q8_0}};
 }
@@ -22,7 +22,7 @@ Settings cache_settings(const State& state) {
 RopeParameters queries_and_cache(const Step& step, ValueId queries, StateId state) {
   return {.table = step.plan.table(),
           .queries = step.value(queries),
-          .query_heads = step.width(queries) / step.program.states[state].head_size,
+          .query_heads = step.width(queries) / step.program.states[state].key_size,
           .cache = step.plan.cache[state]};
 }
 
@@ -53,7 +53,7 @@ int attention_shared_bytes(int head_size, int units) {
 /// device.
 int count_splits(const Step& step, const Attention& op, int blocks, int block_units) {
   const Target& target = step.target;
-  const int head_size = step.program.states[op.state].head_size;
+  const int head_size = step.program.states[op.state].key_size;
   const int positions = step.shape.positions;
   const int reach = op.window > 0
                         ? std::min(positions - step.shape.run_rows, op.window) + step.shape.run_rows
@@ -88,9 +88,9 @@ void encode(const Step& step, const RopeStore& op) {
 void encode(const Step& step, const Attention& op, const RopeStore* store) {
   const State& state = step.program.states[op.state];
   const int run_units =
-      step.shape.run_rows * (step.width(op.queries) / state.head_size / state.heads);
+      step.shape.run_rows * (step.width(op.queries) / state.key_size / state.heads);
   int block_units = std::min(round_up(run_units, kWarpUnits), kMostAttentionWarps * kWarpUnits);
-  while (attention_shared_bytes(state.head_size, block_units) > step.target.chip.shared_bytes) {
+  while (attention_shared_bytes(state.key_size, block_units) > step.target.chip.shared_bytes) {
     block_units -= kWarpUnits;
   }
   const int run_blocks = ceil_div(run_units, block_units);
@@ -100,7 +100,7 @@ void encode(const Step& step, const Attention& op, const RopeStore* store) {
   if (store != nullptr && !stores) encode(step, *store);
   Settings settings = cache_settings(state);
   settings.insert(
-      {{"stores", stores}, {"soft_caps", op.soft_cap > 0}, whole_quads({state.head_size})});
+      {{"stores", stores}, {"soft_caps", op.soft_cap > 0}, whole_quads({state.key_size})});
 
   const int blocks = step.shape.runs * run_blocks;
   step.launches.emplace_back(
@@ -112,7 +112,7 @@ void encode(const Step& step, const Attention& op, const RopeStore* store) {
           step.value(op.out)},
       std::array{blocks, state.heads, count_splits(step, op, blocks * state.heads, block_units)},
       std::max(kFewestWarps, block_units / kWarpUnits) * kWarp,
-      attention_shared_bytes(state.head_size, block_units));
+      attention_shared_bytes(state.key_size, block_units));
 }
 
 }  // namespace suri::cuda

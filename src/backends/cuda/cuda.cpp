@@ -97,9 +97,9 @@ class CudaSegment final : public Segment {
     return std::span(best()[row].logits).first(best()[row].count);
   }
 
-  void copy_page(Pool pool, int from, int to) override {
+  void copy_page(GroupId group, int from, int to) override {
     const Device::Scope scope(context_.device);
-    plan_.cache.copy_page(context_.stream, pool, from, to);
+    plan_.cache.copy_page(context_.stream, group, from, to);
   }
 
  private:

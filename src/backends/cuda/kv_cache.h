@@ -10,11 +10,11 @@ namespace suri::cuda {
 /// The pages of a cut's states. Construction only plans.
 class KvCache {
  public:
-  KvCache(const Program& program, const Cut& cut, const PerPool<int>& pages);
+  KvCache(const Program& program, const Cut& cut, const Capacity& capacity);
 
-  PerPool<uint64_t> page_bytes() const;
+  std::vector<uint64_t> page_bytes() const;
   void allocate(const Device& device, Stream& stream);
-  void copy_page(Stream& stream, Pool pool, int from, int to) const;
+  void copy_page(Stream& stream, GroupId group, int from, int to) const;
 
   DeviceCache operator[](StateId id) const;
 

@@ -27,7 +27,7 @@ SegmentPlan::SegmentPlan(const Program& program, const Cut& cut, const Capacity&
       fused(fused_instructions(program, cut)),
       has_logits(std::count(cut.outputs.begin(), cut.outputs.end(), program.logits) > 0),
       weights(program, cut),
-      cache(program, cut, capacity.pages),
+      cache(program, cut, capacity),
       tables(std::max(capacity.rows, 1), kRunRows, capacity.context, gpu::pools_of(program, cut)) {
   ValueLayout layout = ValueLayout::of(
       program, cut,

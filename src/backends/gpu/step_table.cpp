@@ -15,7 +15,7 @@ int bucket_of(int count) { return count == 0 ? 0 : power_of_two_above(count); }
 }  // namespace
 
 uint64_t StepTables::most_bytes() const {
-  const uint64_t pools = (paged_.full ? 1 : 0) + (paged_.window ? 1 : 0);
+  const uint64_t pools = (paged_[0] ? 1 : 0) + (paged_[1] ? 1 : 0);
   return sizeof(int) * (kHeaderInts + slab_rows_ * (kEntryInts + pools * pages_for(context_)));
 }
 
@@ -30,7 +30,7 @@ StepShape StepTables::fill(const Batch& batch) {
   for (size_t slab = 0; slab < tables_.size(); ++slab) {
     fill_slab(batch, static_cast<int>(slab) * slab_rows_, tables_[slab], shape);
   }
-  if (!paged_.full && !paged_.window) return {shape.rows};
+  if (!paged_[0] && !paged_[1]) return {shape.rows};
   return {shape.rows, bucket_of(shape.runs), bucket_of(shape.run_rows),
           std::max(kPageTokens, bucket_of(shape.positions))};
 }
@@ -45,12 +45,12 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
   table.resize(kHeaderInts + entries_.size() * kEntryInts);
 
   int runs = 0;
-  PerPool<int> pages{};
+  std::array<int, kMostGroups> pages{};
   for (int i = 0; i < rows[0]; ++i) {
     const int row = first_row + i;
     const SequenceRows& sequence = batch.sequences[batch.sequence_of[row]];
     const bool is_first = i == 0 || row == sequence.first_row;
-    for (const Pool pool : {Pool::full, Pool::window}) {
+    for (GroupId pool = 0; pool < kMostGroups; ++pool) {
       if (!is_first || !paged_[pool]) continue;
       pages[pool] = static_cast<int>(table.size()) - kHeaderInts;
       const auto used = sequence.pages[pool].first(pages_for(sequence.end_position()));
@@ -76,11 +76,11 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
   std::memcpy(&table[kHeaderInts], entries_.data(), entries_.size() * sizeof(Entry));
 }
 
-PerPool<bool> pools_of(const Program& program, const Cut& cut) {
-  PerPool<bool> used{};
+std::array<bool, kMostGroups> pools_of(const Program& program, const Cut& cut) {
+  std::array<bool, kMostGroups> used{};
   for (const Instruction& instruction : cut.instructions(program)) {
     if (const auto id = operands(instruction.operation).state) {
-      used[program.states[*id].pool] = true;
+      used.at(program.states[*id].group) = true;
     }
   }
   return used;

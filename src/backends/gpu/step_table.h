@@ -13,6 +13,9 @@
 
 namespace suri::gpu {
 
+/// Kernels know of this many state groups.
+inline constexpr int kMostGroups = 2;
+
 constexpr int power_of_two_above(int count) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
 }
@@ -45,7 +48,7 @@ class StepTables {
     int position = 0;
     int end_position = 0;
     /// Where the row's page tables start, in integers from the first entry.
-    PerPool<int> pages{};
+    std::array<int, kMostGroups> pages{};
     /// This entry of `Batch::kept` and of `Batch::scored`.
     int kept = 0;
     int scored = 0;
@@ -57,7 +60,7 @@ class StepTables {
   };
 
   /// `paged` says which pools' page tables are wanted.
-  StepTables(int slab_rows, int run_rows, int context, PerPool<bool> paged)
+  StepTables(int slab_rows, int run_rows, int context, std::array<bool, kMostGroups> paged)
       : slab_rows_(slab_rows), run_rows_(run_rows), context_(context), paged_(paged) {}
 
   uint64_t most_bytes() const;
@@ -72,12 +75,12 @@ class StepTables {
   int slab_rows_;
   int run_rows_;
   int context_;
-  PerPool<bool> paged_;
+  std::array<bool, kMostGroups> paged_;
   std::vector<Entry> entries_;
   std::vector<std::vector<int>> tables_;
 };
 
 /// Whether a cut has a state in each pool.
-PerPool<bool> pools_of(const Program& program, const Cut& cut);
+std::array<bool, kMostGroups> pools_of(const Program& program, const Cut& cut);
 
 }  // namespace suri::gpu

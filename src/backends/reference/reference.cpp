@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numbers>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "base/machine.h"
@@ -62,13 +64,13 @@ void normalize(const Normalizer& norm, std::span<float> x) {
   }
 }
 
-void rotate(const Rotation& rotation, int position, bool is_long, std::span<float> head) {
+void rotate(const Rotation& rotation, const Batch& batch, int row, std::span<float> head) {
   const size_t pairs = rotation.frequencies.size();
   const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
   for (size_t i = 0; i < pairs; ++i) {
     float& x = head[adjacent ? 2 * i : i];
     float& y = head[adjacent ? 2 * i + 1 : i + pairs];
-    const double angle = static_cast<float>(position) * rotation.frequencies_for(is_long)[i];
+    const double angle = batch.angle(rotation, row, i);
     const double turned_x = x * std::cos(angle) - y * std::sin(angle);
     const double turned_y = x * std::sin(angle) + y * std::cos(angle);
     x = static_cast<float>(turned_x * rotation.scale);
@@ -89,6 +91,19 @@ void round_for_cache(WeightType type, std::span<float> head) {
       x = Half::from(x).value();
     }
   }
+}
+
+/// A page is, for each slot and each head, a key and then a value.
+size_t page_floats(const State& state) {
+  return size_t{kPageTokens} * state.heads * (state.key_size + state.value_size);
+}
+
+std::set<StateId> states_of(const Program& program, const Cut& cut) {
+  std::set<StateId> states;
+  for (const Instruction& instruction : cut.instructions(program)) {
+    if (const auto state = operands(instruction.operation).state) states.insert(*state);
+  }
+  return states;
 }
 
 class ReferenceSegment final : public Segment {
@@ -120,23 +135,54 @@ class ReferenceSegment final : public Segment {
     }
   }
 
-  void copy_page(Pool pool, int from, int to) override {
-    for (auto& [state, pages] : states_) {
-      if (program_.states[state].pool == pool) pages[to] = pages[from];
+  void copy_page(GroupId group, int from, int to) override {
+    for (const StateId id : states_in(group)) page_of(id, to) = page_of(id, from);
+  }
+
+  void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
+    for (const StateId id : states_in(group)) {
+      const auto part = std::as_bytes(std::span(page_of(id, page)));
+      std::memcpy(bytes.data(), part.data(), part.size());
+      bytes = bytes.subspan(part.size());
+    }
+  }
+
+  void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
+    for (const StateId id : states_in(group)) {
+      const auto part = std::as_writable_bytes(std::span(page_of(id, page)));
+      std::memcpy(part.data(), bytes.data(), part.size());
+      bytes = bytes.subspan(part.size());
     }
   }
 
  private:
-  /// One position's keys and values, head after head.
+  /// One head at one position.
   struct Slot {
-    Row keys;
-    Row values;
+    std::span<float> key;
+    std::span<float> value;
   };
 
-  Slot& slot(StateId state, int row, int position) {
+  std::set<StateId> states_in(GroupId group) const {
+    std::set<StateId> states = states_of(program_, cut_);
+    std::erase_if(states, [&](StateId id) { return program_.states[id].group != group; });
+    return states;
+  }
+
+  Row& page_of(StateId id, int page) {
+    return pages_.try_emplace({id, page}, page_floats(program_.states[id])).first->second;
+  }
+
+  Slot slot(StateId id, int row, int position, int head) {
+    const State& state = program_.states[id];
     const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
-    const int page = sequence.pages[program_.states[state].pool][position / kPageTokens];
-    return states_[state][page][position % kPageTokens];
+    const std::span both =
+        head_of(page_of(id, sequence.pages[state.group][position / kPageTokens]),
+                position % kPageTokens * state.heads + head, state.key_size + state.value_size);
+    return {both.first(state.key_size), both.last(state.value_size)};
+  }
+
+  static std::span<float> head_of(Row& row, int head, size_t size) {
+    return std::span(row).subspan(head * size, size);
   }
 
   Row weight_row(WeightId id, int matrix, int index) const {
@@ -174,7 +220,7 @@ class ReferenceSegment final : public Segment {
     return out;
   }
 
-  static void add_scaled(Row& sum, float scale, std::span<const float> term) {
+  static void add_scaled(std::span<float> sum, float scale, std::span<const float> term) {
     for (size_t i = 0; i < sum.size(); ++i) sum[i] += scale * term[i];
   }
 
@@ -223,55 +269,47 @@ class ReferenceSegment final : public Segment {
 
   void execute(const RopeStore& op) {
     const State& state = program_.states[op.state];
-    const auto each_head = [&](Row& row, const auto& change) {
-      for (size_t at = 0; at < row.size(); at += state.head_size) {
-        change(std::span(row).subspan(at, state.head_size));
-      }
-    };
     Rows& queries = values_[op.out] = values_[op.queries];
     for (int row = 0; row < batch_->rows(RowSet::tokens); ++row) {
-      const int position = batch_->positions[row];
       const auto place = [&](const std::optional<Normalizer>& norm, std::span<float> head) {
         if (norm) normalize(*norm, head);
-        if (op.rotation) {
-          rotate(program_.rotations[*op.rotation], position, batch_->is_long(row), head);
-        }
+        if (op.rotation) rotate(program_.rotations[*op.rotation], *batch_, row, head);
       };
-      Slot& stored = slot(op.state, row, position);
-      stored = {values_[op.keys][row], values_[op.values][row]};
-      each_head(queries[row], [&](std::span<float> head) { place(op.query_norm, head); });
-      each_head(stored.keys, [&](std::span<float> head) { place(op.key_norm, head); });
-      each_head(stored.keys, [&](auto head) { round_for_cache(state.key_type, head); });
-      each_head(stored.values, [&](auto head) { round_for_cache(state.value_type, head); });
+      for (int head = 0; head < std::ssize(queries[row]) / state.key_size; ++head) {
+        place(op.query_norm, head_of(queries[row], head, state.key_size));
+      }
+      for (int head = 0; head < state.heads; ++head) {
+        const auto [key, value] = slot(op.state, row, batch_->positions[row], head);
+        std::ranges::copy(head_of(values_[op.keys][row], head, key.size()), key.begin());
+        std::ranges::copy(head_of(values_[op.values][row], head, value.size()), value.begin());
+        place(op.key_norm, key);
+        round_for_cache(state.key_type, key);
+        round_for_cache(state.value_type, value);
+      }
     }
   }
 
   void execute(const Attention& op) {
     const State& state = program_.states[op.state];
-    const int size = state.head_size;
-    const int heads = program_.values[op.queries].width / size;
-    const auto head_of = [&](const Row& row, int head) {
-      return std::span(row).subspan(static_cast<size_t>(head) * size, size);
-    };
+    const int heads = program_.values[op.queries].width / state.key_size;
     Rows& out = start(op.out);
     for (int row = 0; row < batch_->rows(RowSet::tokens); ++row) {
       const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
       const Visible visible = visible_from(op, sequence, batch_->positions[row]);
       for (int head = 0; head < heads; ++head) {
         const int kv_head = head / (heads / state.heads);
+        const std::span<float> query = head_of(values_[op.queries][row], head, state.key_size);
         std::vector<double> shares;
         for (int position = visible.begin; position < visible.end; ++position) {
-          const double score = op.scale * dot(head_of(values_[op.queries][row], head),
-                                              head_of(slot(op.state, row, position).keys, kv_head));
+          const double score = op.scale * dot(query, slot(op.state, row, position, kv_head).key);
           shares.push_back(op.soft_cap > 0 ? op.soft_cap * std::tanh(score / op.soft_cap) : score);
         }
         softmax(shares);
-        Row sum(size);
         for (int position = visible.begin; position < visible.end; ++position) {
-          add_scaled(sum, static_cast<float>(shares[position - visible.begin]),
-                     head_of(slot(op.state, row, position).values, kv_head));
+          add_scaled(head_of(out[row], head, state.value_size),
+                     static_cast<float>(shares[position - visible.begin]),
+                     slot(op.state, row, position, kv_head).value);
         }
-        std::copy(sum.begin(), sum.end(), &out[row][static_cast<size_t>(head) * size]);
       }
     }
   }
@@ -319,7 +357,7 @@ class ReferenceSegment final : public Segment {
   ThreadPool& threads_;
   const Batch* batch_ = nullptr;
   std::map<ValueId, Rows> values_;
-  std::map<StateId, std::map<int, std::array<Slot, kPageTokens>>> states_;
+  std::map<std::pair<StateId, int>, Row> pages_;
 };
 
 class ReferenceBackend final : public Backend {
@@ -334,7 +372,7 @@ class ReferenceBackend final : public Backend {
 
   MemoryNeed measure(const Program& program, const Cut& cut,
                      const Capacity& capacity) const override {
-    MemoryNeed need;
+    MemoryNeed need{.page = std::vector<uint64_t>(program.groups.size())};
     for (const Instruction& instruction : cut.instructions(program)) {
       const Operands used = operands(instruction.operation);
       for (const WeightId weight : used.matrices) need.weights += program.weights[weight].bytes();
@@ -342,10 +380,9 @@ class ReferenceBackend final : public Backend {
         const Value& value = program.values[id];
         need.workspace += sizeof(float) * value.width * capacity.max_rows(value.rows);
       }
-      if (const auto* store = std::get_if<RopeStore>(&instruction.operation)) {
-        const State& state = program.states[store->state];
-        need.page[state.pool] += sizeof(float) * 2 * kPageTokens * state.heads * state.head_size;
-      }
+    }
+    for (const StateId id : states_of(program, cut)) {
+      need.page[program.states[id].group] += sizeof(float) * page_floats(program.states[id]);
     }
     return need;
   }

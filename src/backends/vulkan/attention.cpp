@@ -18,7 +18,7 @@ constexpr int kWantedGroups = 512;
 
 /// One row of a part, as merge_attention.comp reads it.
 uint64_t part_row_bytes(const Program& program, const Attention& op) {
-  const int head_size = program.states[op.state].head_size;
+  const int head_size = program.states[op.state].key_size;
   return sizeof(float) * (program.values[op.queries].width / head_size) * (head_size + 2);
 }
 
@@ -52,7 +52,7 @@ Words share_out(const Tuning& tuning, int head_size, int units) {
 }
 
 /// For the kernels that take one head a workgroup.
-int threads_for(const State& state) { return state.head_size > 64 ? 64 : 32; }
+int threads_for(const State& state) { return state.key_size > 64 ? 64 : 32; }
 
 Words norm_parameters(const std::optional<Normalizer>& norm) {
   if (!norm) return {0, 1.0F};
@@ -68,7 +68,7 @@ uint64_t attention_scratch_bytes(const Program& program, const Attention& op, in
 
 void encode(const Task& task, const RopeStore& op) {
   const State& state = task.program.states[op.state];
-  const int query_heads = task.width(op.queries) / state.head_size;
+  const int query_heads = task.width(op.queries) / state.key_size;
   const Rotation none;
   const Rotation& rotation = op.rotation ? task.program.rotations[*op.rotation] : none;
   const Words parameters =
@@ -92,11 +92,11 @@ void encode(const Task& task, const RopeStore& op) {
 void encode(const Task& task, const Attention& op) {
   const State& state = task.program.states[op.state];
   const gpu::StepShape& shape = task.shape;
-  const int query_heads = task.width(op.queries) / state.head_size;
+  const int query_heads = task.width(op.queries) / state.key_size;
   const int run_units = shape.run_rows * (query_heads / state.heads);
-  const int units = choose_units(task, state.head_size, run_units);
+  const int units = choose_units(task, state.key_size, run_units);
   const Words constants =
-      joined(share_out(task.device.tuning, state.head_size, units), {op.soft_cap > 0});
+      joined(share_out(task.device.tuning, state.key_size, units), {op.soft_cap > 0});
   const int run_groups = ceil_div(run_units, units);
   const int rows = task.rows();
   const int runs = std::min(shape.runs, rows);
@@ -131,10 +131,10 @@ void encode(const Task& task, const Attention& op) {
                   {op.scale, op.soft_cap, op.causal, op.window, run_groups, span, first,
                    merges ? rows : 0}),
            {runs * run_groups, shard.heads, count},
-           2.0 * units * span * state.head_size});
+           2.0 * units * span * state.key_size});
     }
     if (!merges) continue;
-    task.recording.add({{Shader::merge_attention, {state.head_size, threads_for(state)}},
+    task.recording.add({{Shader::merge_attention, {state.key_size, threads_for(state)}},
                         {task.table(), parts},
                         {carried, task.value(op.out)},
                         {query_heads, rows, count, first == 0, first + count == spans},

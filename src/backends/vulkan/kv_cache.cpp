@@ -11,7 +11,7 @@ constexpr int kMostBanks = 8;
 
 /// One head's part of a page.
 uint64_t head_bytes(const State& state) {
-  const auto cells = [size = state.head_size](WeightType type) {
+  const auto cells = [size = state.key_size](WeightType type) {
     return type == WeightType::Q8_0 ? ceil_div(size, 8) + ceil_div(size, 4 * State::kBlockValues)
                                     : ceil_div(size, 4);
   };
@@ -27,19 +27,19 @@ KvCache::KvCache(const Limits& limits, const Program& program, const Cut& cut)
   }
 }
 
-PerPool<uint64_t> KvCache::page_bytes() const {
-  PerPool<uint64_t> bytes{};
+std::vector<uint64_t> KvCache::page_bytes() const {
+  std::vector<uint64_t> bytes(program_.groups.size());
   for (const auto& [id, shards] : shards_) {
     const State& state = program_.states[id];
-    bytes[state.pool] += state.heads * head_bytes(state);
+    bytes[state.group] += state.heads * head_bytes(state);
   }
   return bytes;
 }
 
-void KvCache::allocate(Device& device, const PerPool<int>& pool_pages) {
+void KvCache::allocate(Device& device, const Capacity& capacity) {
   for (auto& [id, shards] : shards_) {
     const State& state = program_.states[id];
-    const int pages = std::max(1, pool_pages[state.pool]);
+    const int pages = std::max(1, capacity.pages_in(state.group));
     const auto bank_pages = static_cast<int>(arena_.largest() / head_bytes(state));
     if (pages > kMostBanks * bank_pages) {
       fail(
@@ -60,10 +60,10 @@ void KvCache::allocate(Device& device, const PerPool<int>& pool_pages) {
   arena_.allocate(device);
 }
 
-void KvCache::copy_page(Queue& queue, Pool pool, int from, int to) const {
+void KvCache::copy_page(Queue& queue, GroupId group, int from, int to) const {
   for (const auto& [id, shards] : shards_) {
     const State& state = program_.states[id];
-    if (state.pool != pool || from == to) continue;
+    if (state.group != group || from == to) continue;
     for (const Shard& shard : shards) {
       const uint64_t bytes = shard.heads * head_bytes(state);
       const auto range_of = [&](int page) {
@@ -82,12 +82,12 @@ std::vector<Range> KvCache::bindings(const Shard& shard) const {
 }
 
 Words KvCache::kernel_constants(const State& state, const Shard& shard) {
-  return {state.head_size, state.key_type == WeightType::Q8_0, state.value_type == WeightType::Q8_0,
+  return {state.key_size, state.key_type == WeightType::Q8_0, state.value_type == WeightType::Q8_0,
           shard.banks.size()};
 }
 
 Words KvCache::parameters(const State& state, const Shard& shard, int query_heads) {
-  return {state.pool, query_heads, state.heads, shard.first_head, shard.heads, shard.bank_pages};
+  return {state.group, query_heads, state.heads, shard.first_head, shard.heads, shard.bank_pages};
 }
 
 }  // namespace suri::vulkan

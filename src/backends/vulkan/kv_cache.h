@@ -23,9 +23,9 @@ class KvCache {
 
   KvCache(const Limits& limits, const Program& program, const Cut& cut);
 
-  PerPool<uint64_t> page_bytes() const;
-  void allocate(Device& device, const PerPool<int>& pages);
-  void copy_page(Queue& queue, Pool pool, int from, int to) const;
+  std::vector<uint64_t> page_bytes() const;
+  void allocate(Device& device, const Capacity& capacity);
+  void copy_page(Queue& queue, GroupId group, int from, int to) const;
 
   const std::vector<Shard>& shards(StateId id) const { return shards_.at(id); }
   /// What cache.glsl takes: a range for each bank that it declares, its specialization constants,

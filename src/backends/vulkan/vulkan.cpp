@@ -45,10 +45,10 @@ class VulkanSegment final : public Segment {
             cache_.page_bytes(), 0, workspace_.bytes()};
   }
 
-  void load(const PerPool<int>& pages, const Progress& progress) {
+  void load(const Capacity& capacity, const Progress& progress) {
     has_memory_ = true;
     // The weights come last, as only they take time.
-    cache_.allocate(context_.device, pages);
+    cache_.allocate(context_.device, capacity);
     workspace_.allocate(context_.device, context_.workspaces);
     weights_.load(context_, progress);
   }
@@ -65,8 +65,8 @@ class VulkanSegment final : public Segment {
     workspace_.read(context_.queue, value, first_row, rows);
   }
 
-  void copy_page(Pool pool, int from, int to) override {
-    cache_.copy_page(context_.queue, pool, from, to);
+  void copy_page(GroupId group, int from, int to) override {
+    cache_.copy_page(context_.queue, group, from, to);
   }
 
  private:
@@ -155,7 +155,7 @@ class VulkanBackend final : public Backend {
     kOperationLimits.require(program, cut, name());
     auto segment =
         std::make_unique<VulkanSegment>(*context_, deterministic_, program, cut, capacity);
-    segment->load(capacity.pages, progress);
+    segment->load(capacity, progress);
     return segment;
   }
 

@@ -27,7 +27,7 @@ std::vector<Floats> constants_of(const Program& program, const Operation& operat
   } else if (const auto* gated = std::get_if<GatedLinear>(&operation)) {
     vectors = {gated->gate.bias, gated->up.bias};
   } else if (const auto* store = std::get_if<RopeStore>(&operation)) {
-    const size_t head_size = program.states[store->state].head_size;
+    const size_t head_size = program.states[store->state].key_size;
     Floats& floats = vectors.emplace_back();
     if (store->query_norm) append_gains_and_biases(*store->query_norm, floats);
     floats.resize(2 * head_size);

@@ -32,12 +32,13 @@ SURI_INLINE void weigh(float* scores, int begin, int end, Visible visible, float
 
 inline void attend(const SpanQueries& span, const SpanPages& pages, float* partials) {
   constexpr size_t kScoreStride = kSpanTokens + kCacheLineFloats;
-  const size_t head_size = span.head_size;
-  const size_t padded = padded_width(span.head_size);
-  const size_t stride = partial_floats(span.head_size);
+  const size_t key_size = span.key_size;
+  const size_t value_size = span.value_size;
+  const size_t padded = padded_width(span.value_size);
+  const size_t stride = partial_floats(span.value_size);
   alignas(kCacheLine) std::array<float, kFloatTile * kScoreStride> scores;
   const auto keys_at = [&](int at) {
-    return pages.keys[at / kPageTokens] + at % kPageTokens * head_size;
+    return pages.keys[at / kPageTokens] + at % kPageTokens * key_size;
   };
   const auto values_at = [&](int at, size_t channel) {
     return pages.values[at / kPageTokens] + channel * kPageTokens + at % kPageTokens * kStripRows;
@@ -62,8 +63,8 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
       const Half* next =
           at + kStripRows < end ? keys_at(at + kStripRows) : values_at(seen.begin, 0);
       multiply_floats(
-          FloatProduct<Half>{keys_at(at), span.head_size, next, span.queries + first * head_size,
-                             head_size, &scores[at], kScoreStride},
+          FloatProduct<Half>{keys_at(at), span.key_size, next, span.queries + first * key_size,
+                             key_size, &scores[at], kScoreStride},
           count);
     }
     for (int i = 0; i < count; ++i) {
@@ -72,10 +73,10 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
     }
     for (int at = seen.begin; at < seen.end;) {
       const int tokens = std::min(kPageTokens - at % kPageTokens, seen.end - at);
-      for (size_t channel = 0; channel < head_size; channel += kStripRows) {
-        const void* next = channel + kStripRows < head_size ? values_at(at, channel + kStripRows)
-                           : at + tokens < seen.end         ? values_at(at + tokens, 0)
-                                                            : pages.next_keys;
+      for (size_t channel = 0; channel < value_size; channel += kStripRows) {
+        const void* next = channel + kStripRows < value_size ? values_at(at, channel + kStripRows)
+                           : at + tokens < seen.end          ? values_at(at + tokens, 0)
+                                                             : pages.next_keys;
         multiply_floats(FloatProduct<Half>{values_at(at, channel), tokens, next, &scores[at],
                                            kScoreStride, out + channel, stride, at == seen.begin},
                         count);
@@ -85,9 +86,9 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
   }
 }
 
-inline void merge(float* partials, const float* later, int count, int head_size) {
-  const int padded = padded_width(head_size);
-  const int stride = partial_floats(head_size);
+inline void merge(float* partials, const float* later, int count, int value_size) {
+  const int padded = padded_width(value_size);
+  const int stride = partial_floats(value_size);
   for (int query = 0; query < count; ++query, partials += stride, later += stride) {
     float* fields = partials + padded;
     const float* later_fields = later + padded;
@@ -99,7 +100,7 @@ inline void merge(float* partials, const float* later, int count, int head_size)
     const float largest = std::max(fields[kLargestScore], later_fields[kLargestScore]);
     const Floats shares =
         exponential(Floats{fields[kLargestScore], later_fields[kLargestScore]} - largest);
-    for (int i = 0; i < head_size; i += kLanes) {
+    for (int i = 0; i < value_size; i += kLanes) {
       store(partials + i, multiply_add(load<Floats>(later + i), splat(shares[1]),
                                        load<Floats>(partials + i) * shares[0]));
     }

@@ -244,7 +244,7 @@ constexpr int slot_bytes(int head_size, bool as_bytes) {
 /// A page has, head after head, the keys' slots and then the values'.
 struct DeviceCache {
   std::byte* pages;
-  Pool pool;
+  GroupId group;
   int heads;
 };
 
