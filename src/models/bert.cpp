@@ -1,30 +1,33 @@
 // BERT, XLM-RoBERTa and Nomic's BERT: encoders that normalise after each block.
 
 #include "models/architectures.h"
+#include "models/blocks.h"
 #include "models/rotation.h"
 
 namespace suri::models {
 namespace {
 
-/// Positions are learned, unless `attention` has a rotation.
-void build(Builder& model, const AttentionOptions& attention, Activation activation) {
+/// Positions are learned, unless `attending` has a rotation.
+void build(Builder& model, const AttentionOptions& attending, const FeedForwardOptions& feeding) {
   model.make_encoder();
-  model.use_layer_norms();
-  ValueId x = model.norm("token_embd_norm", model.embed(1, !attention.rotation));
+  model.norm_kind = Normalizer::Kind::layer;
+  ValueId x = model.norm("token_embd_norm", embed(model, 1, !attending.rotation));
   model.for_layers([&](int /*layer*/) {
-    x = model.norm("attn_output_norm", model.attention(x, attention, {.residual = x}));
-    x = model.norm("layer_output_norm", model.feed_forward(x, activation, {.residual = x}));
+    x = model.norm("attn_output_norm", attention(model, x, attending, {.residual = x}));
+    x = model.norm("layer_output_norm", feed_forward(model, x, feeding, {.residual = x}));
   });
-  model.classify(x);
+  classify(model, x);
 }
 
 }  // namespace
 
-void bert(Builder& model) { build(model, {}, Activation::gelu_erf); }
+void bert(Builder& model) {
+  build(model, {}, {.activation = Activation::gelu_erf, .gated = false});
+}
 
 void nomic_bert(Builder& model) {
   const Rotation rotation = scaled_rotation(model, Rotation::Pairing::halves);
-  build(model, {.rotation = model.add(rotation)}, Activation::silu);
+  build(model, {.rotation = model.add(rotation)}, {.activation = Activation::silu});
 }
 
 }  // namespace suri::models

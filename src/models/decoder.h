@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/builder.h"
+#include "models/blocks.h"
 
 namespace suri::models {
 
@@ -10,7 +10,7 @@ struct Decoder {
   bool learned_positions = false;
   /// Each layer's window comes from the file.
   AttentionOptions attention;
-  Activation activation = Activation::silu;
+  FeedForwardOptions feed_forward;
   /// Multiplies each block's output before it is added to the stream.
   float residual_scale = 1;
   float logit_scale = 1;

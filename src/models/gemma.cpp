@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "models/architectures.h"
+#include "models/blocks.h"
 #include "models/rotation.h"
 
 namespace suri::models {
@@ -22,23 +23,23 @@ struct Gemma {
 
 void build(Builder& model, const Gemma& gemma) {
   const Keys& keys = model.keys;
-  const Heads heads = model.heads();
+  const Heads heads = read_heads(model);
   const int scalar = model.layers == gemma.layers_of_27b ? model.width / heads.queries : heads.size;
   const float scale = keys.positive("attention.scale", 1 / std::sqrt(static_cast<float>(scalar)));
   const float score_cap = keys.positive("attn_logit_softcapping", gemma.score_cap);
 
-  ValueId x = model.embed(std::sqrt(static_cast<float>(model.width)));
-  model.for_layers([&](int layer) {
-    const int window = model.window(layer, gemma.default_window, gemma.period);
-    const AttentionOptions attention{
+  ValueId x = embed(model, std::sqrt(static_cast<float>(model.width)));
+  model.for_layers([&](int /*layer*/) {
+    const int window = read_window(model, gemma.default_window, gemma.period);
+    const AttentionOptions attending{
         .rotation = window > 0 ? gemma.window_rotation : gemma.global_rotation,
         .head_norms = true,
         .scale = scale,
         .soft_cap = score_cap,
         .window = window};
-    const ValueId attended = model.attention(model.norm("attn_norm", x), attention, {});
+    const ValueId attended = attention(model, model.norm("attn_norm", x), attending, {});
     x = model.norm("post_attention_norm", attended, x);
-    const ValueId fed = model.feed_forward(model.norm("ffn_norm", x), Activation::gelu_tanh, {});
+    const ValueId fed = feed_forward(model, model.norm("ffn_norm", x), {Activation::gelu_tanh}, {});
     x = model.norm("post_ffw_norm", fed, x);
   });
 
@@ -46,7 +47,7 @@ void build(Builder& model, const Gemma& gemma) {
   if (const float cap = gemma.logit_cap; cap > 0) {
     capped = {.inner_scale = 1 / cap, .activation = Activation::tanh, .scale = cap};
   }
-  model.predict_tokens(model.norm("output_norm", x), capped);
+  predict_tokens(model, model.norm("output_norm", x), capped);
 }
 
 }  // namespace

@@ -6,8 +6,9 @@
 namespace suri::models {
 
 void gpt2(Builder& model) {
-  model.use_layer_norms();
-  build(model, {.learned_positions = true, .activation = Activation::gelu_tanh});
+  model.norm_kind = Normalizer::Kind::layer;
+  build(model, {.learned_positions = true,
+                .feed_forward = {.activation = Activation::gelu_tanh, .gated = false}});
 }
 
 }  // namespace suri::models

@@ -14,7 +14,8 @@ void phi3(Builder& model) {
   const int pairs = rotary_pairs(model);
   Rotation rotation = rotation_by(model.optional_numbers("rope_factors_short", pairs));
   const std::vector<float> far = model.optional_numbers("rope_factors_long", pairs);
-  const int original = model.keys.size("rope.scaling.original_context_length", model.context());
+  const int original =
+      model.keys.size("rope.scaling.original_context_length", model.network.context);
   if (!far.empty()) {
     rotation.long_frequencies = rotation_by(far).frequencies;
     rotation.short_context = original;

@@ -6,6 +6,7 @@
 
 #include "base/elementary.h"
 #include "base/error.h"
+#include "models/blocks.h"
 
 namespace suri::models {
 namespace {
@@ -16,7 +17,8 @@ void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotat
   const Keys& keys = model.keys;
   const int stated = model.options.yarn_original_context;
   const double context =
-      stated > 0 ? stated : keys.size("rope.scaling.original_context_length", model.context());
+      stated > 0 ? stated
+                 : keys.size("rope.scaling.original_context_length", model.network.context);
   const auto pairs = static_cast<double>(rotation.frequencies.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * elementary::log(context / (times * 2 * std::numbers::pi)) /
@@ -37,7 +39,7 @@ void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotat
 }  // namespace
 
 int rotary_pairs(const Builder& model) {
-  const int head_size = model.heads().size;
+  const int head_size = read_heads(model).size;
   const int channels = model.keys.size("rope.dimension_count", head_size);
   if (channels % 2 != 0 || channels > head_size) {
     fail("{} is {}, but should be even and at most the head size, {}",
