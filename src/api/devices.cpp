@@ -123,14 +123,11 @@ OpenDevices::OpenDevices(const LoadOptions& options)
   const DeviceName name = DeviceName::parse(options.device);
   const auto is = [&](std::string_view word) { return name.kind == word && !name.index; };
   automatic = is("auto");
-  // The name of an instruction set may end in digits, which are not an index.
-  constexpr std::string_view kCpuPrefix = "cpu:";
-  const std::string kernels =
-      name.kind.starts_with(kCpuPrefix) ? options.device.substr(kCpuPrefix.size()) : "";
+  std::unique_ptr<Backend> gpu;
   const bool wants_gpu = options.gpu_layers != 0;
   if (automatic) {
     if (wants_gpu) gpu = open_automatic_gpu(options);
-  } else if (kernels.empty() && !is("cpu") && !is("none") && !is("reference")) {
+  } else if (!is("cpu") && !is("none") && !is("reference")) {
     const GpuKind& kind = gpu_kind(name, options.device);
     if (wants_gpu) {
       // If none is usable, opening the first says why.
@@ -139,8 +136,16 @@ OpenDevices::OpenDevices(const LoadOptions& options)
                       options);
     }
   }
-  cpu = is("reference") ? make_reference_backend(threads)
-                        : make_cpu_backend({threads, kernels, options.mmap, options.mlock});
+  backends.push_back(is("reference") ? make_reference_backend(threads)
+                                     : make_cpu_backend({threads, name.instruction_set,
+                                                         options.mmap, options.mlock}));
+  if (gpu) backends.push_back(std::move(gpu));
+}
+
+Devices OpenDevices::get() const {
+  Devices devices;
+  for (const auto& backend : backends) devices.push_back(backend.get());
+  return devices;
 }
 
 std::vector<DeviceInfo> devices() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "runtime/placement.h"
 #include "suri/options.h"
@@ -12,12 +13,11 @@ struct OpenDevices {
   /// Throws if the device is unknown, or is named and cannot be used.
   explicit OpenDevices(const LoadOptions& options);
 
-  Devices get() const { return {cpu.get(), gpu.get()}; }
+  Devices get() const;
 
   int threads;
-  std::unique_ptr<Backend> cpu;
-  /// May be null.
-  std::unique_ptr<Backend> gpu;
+  /// In the order of `Devices`.
+  std::vector<std::unique_ptr<Backend>> backends;
   /// The choice was left to suri.
   bool automatic = false;
 };

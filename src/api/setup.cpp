@@ -92,8 +92,8 @@ PlanRequest Setup::request() const {
 }
 
 MemoryPlan Setup::plan() const {
-  Devices devices = devices_.get();
-  MemoryPlan memory = plan_with_fallback(programs(), devices, request(), devices_.automatic).memory;
+  MemoryPlan memory =
+      plan_with_fallback(programs(), devices_.get(), request(), devices_.automatic).memory;
   memory.threads = devices_.threads;
   return memory;
 }
@@ -102,18 +102,24 @@ Deployment Setup::load(Profiler* profiler) {
   Deployment deployment = load_deployment(programs(), devices_.get(), request(),
                                           {devices_.automatic, options_.progress, profiler});
   deployment.memory.threads = devices_.threads;
-  if (!deployment.uses(devices_.gpu.get())) devices_.gpu.reset();  // an open GPU holds memory
+  // An open GPU holds memory.
+  auto& backends = devices_.backends;
+  const auto is_idle = [&](const auto& gpu) {
+    return !uses_device(deployment.parts.front().placement, gpu.get());
+  };
+  backends.erase(std::remove_if(backends.begin() + 1, backends.end(), is_idle), backends.end());
   return deployment;
 }
 
 std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
   // One operation is loaded at a time, so the CPU can check a model that it has no room for.
-  Placement placement = place_whole(network.program, *devices_.cpu);
-  if (devices_.gpu) {
-    const Deployment deployment = plan_deployment(programs(), devices_.get(), request());
+  const Devices devices = devices_.get();
+  Placement placement = place_whole(network.program, *devices[kCpuDevice]);
+  if (devices.size() > 1) {
+    const Deployment deployment = plan_deployment(programs(), devices, request());
     placement = deployment.parts.front().placement;
-    if (!deployment.uses(devices_.gpu.get())) {
-      const std::string problem = format("no part of the model fits on {}", devices_.gpu->name());
+    if (!deployment.uses_gpu) {
+      const std::string problem = format("no part of the model fits on {}", gpu_names(devices));
       if (!devices_.automatic) fail("{}, so it cannot be checked", problem);
       warn("{}, so only the CPU is checked", problem);
     }
@@ -127,8 +133,8 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
   // Operations that run alone never reach the kernels that fuse them, as the probe's do. It stops
   // at the first error, so it must not hide a table that shows them all.
   const auto diverges = [](const OperationCheck& check) { return check.diverges(); };
-  if (devices_.gpu && std::none_of(checks.begin(), checks.end(), diverges)) {
-    probe_gpu(network.program, placement, devices_.get(), network.causal);
+  if (std::none_of(checks.begin(), checks.end(), diverges)) {
+    probe_gpus(network.program, placement, devices, network.causal);
   }
   return checks;
 }

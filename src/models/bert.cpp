@@ -1,7 +1,6 @@
 // BERT, XLM-RoBERTa and Nomic's BERT: encoders that normalise after each block.
 
 #include "models/architectures.h"
-#include "models/blocks.h"
 #include "models/rotation.h"
 
 namespace suri::models {

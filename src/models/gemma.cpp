@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "models/architectures.h"
-#include "models/blocks.h"
 #include "models/rotation.h"
 
 namespace suri::models {

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "program/fields.h"
+
 namespace suri {
 namespace {
 
@@ -47,9 +49,19 @@ Cut Cut::of(const Program& program, size_t begin, size_t end) {
   return cut;
 }
 
-bool can_cut_before(const Program& program, size_t index) {
-  return index == program.instructions.size() ||
-         !std::holds_alternative<Attention>(program.instructions[index].operation);
+std::vector<size_t> cut_points(const Program& program) {
+  std::vector<size_t> points;
+  std::vector<size_t> written_at(program.states.size());
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    points.push_back(i);
+    const auto note = [&](Role role, int index) {
+      if (role == Role::written_state) written_at[index] = i;
+      while (role == Role::read_state && points.back() > written_at[index]) points.pop_back();
+    };
+    visit_fields(program.instructions[i].operation, note, [](const auto& /*setting*/) {});
+  }
+  points.push_back(program.instructions.size());
+  return points;
 }
 
 std::set<size_t> feeding_only_next(const Program& program, const Cut& cut) {

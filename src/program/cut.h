@@ -11,7 +11,7 @@
 
 namespace suri {
 
-/// A run of a program's instructions that one device executes. It holds every use of its states.
+/// A run of a program's instructions that one device executes. Its ends are `cut_points`.
 struct Cut {
   /// Works out `inputs` and `outputs` from the rest of the program.
   static Cut of(const Program& program, size_t begin, size_t end);
@@ -27,8 +27,9 @@ struct Cut {
   std::vector<ValueId> outputs;
 };
 
-/// Whether a cut may start at instruction `index`: it may not part a store from its attention.
-bool can_cut_before(const Program& program, size_t index);
+/// The instructions before which a program may be cut, in order, and lastly its end. A state stays
+/// on one device, so no cut comes between a write to it and a read of what that wrote.
+std::vector<size_t> cut_points(const Program& program);
 
 /// The instructions that make one value, which only the next instruction of the cut reads. One
 /// kernel may do the work of both, and never write that value.

@@ -17,23 +17,18 @@ constexpr uint64_t kMostGpuMargin = 768 * kMebibyte;
 
 }  // namespace
 
-Budget Budget::of_system(const Backend& cpu, uint64_t limit) {
-  Budget budget;
-  budget.device_ = cpu.name();
-  budget.limit_flag_ = "--ram-limit";
-  budget.free_ = cpu.free_bytes();
-  budget.limit_ = limit > 0 ? limit : UINT64_MAX;
-  budget.reserve_ = kSystemReserve;
-  budget.margin_ = budget.free_ / 10;
-  return budget;
-}
-
-Budget Budget::of_gpu(const Backend& gpu, uint64_t limit) {
-  Budget budget = of_system(gpu, limit);
-  budget.limit_flag_ = "--vram-limit";
-  budget.reserve_ = kGpuReserve;
-  budget.margin_ = std::min(budget.margin_, kMostGpuMargin);
-  return budget;
+Budget::Budget(const Devices& devices, int device, uint64_t limit)
+    : name_(devices[device]->name()),
+      members_{device},
+      free_(devices[device]->free_bytes()),
+      limit_(limit > 0 ? limit : UINT64_MAX) {
+  const bool is_system = device == kCpuDevice;
+  limit_flag_ = is_system ? "--ram-limit" : "--vram-limit";
+  reserve_ = is_system ? kSystemReserve : kGpuReserve;
+  margin_ = is_system ? free_ / 10 : std::min(free_ / 10, kMostGpuMargin);
+  for (int gpu = 1; is_system && gpu < std::ssize(devices); ++gpu) {
+    if (devices[gpu]->uses_system_memory()) members_.push_back(gpu);
+  }
 }
 
 uint64_t Budget::room(Margin margin) const {
@@ -41,16 +36,21 @@ uint64_t Budget::room(Margin margin) const {
   return std::min(limit_, free_ - std::min(free_, kept));
 }
 
-uint64_t Budget::offered() const { return std::min(limit_, free_); }
+Usage Budget::charge(std::span<const Usage> usages) const {
+  Usage sum;
+  for (const int device : members_) sum = sum + usages[device];
+  return sum;
+}
 
-std::string Budget::describe_shortage(const Usage& usage) const {
+std::string Budget::describe_shortage(std::span<const Usage> usages) const {
+  const Usage usage = charge(usages);
   const bool limited = room(Margin::none) == limit_;
   const uint64_t reserve = limited ? 0 : reserve_;
   return format("needs {} (weights {}, KV cache {}, workspace {}), but {}",
                 format_bytes(usage.total() + reserve), format_bytes(usage.weights),
                 format_bytes(usage.cache), format_bytes(usage.workspace + reserve),
                 limited ? format("{} allows {}", limit_flag_, format_bytes(limit_))
-                        : format("{} has {} free", device_, format_bytes(free_)));
+                        : format("{} has {} free", name_, format_bytes(free_)));
 }
 
 }  // namespace suri

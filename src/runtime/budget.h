@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
-#include "program/backend.h"
+#include "runtime/placement.h"
 
 namespace suri {
 
@@ -22,25 +25,32 @@ struct Usage {
   }
 };
 
-/// The memory that a plan may take, in the system or on a GPU.
+/// The memory that a plan may take of one domain: the system's memory, or a GPU's.
 class Budget {
  public:
   /// Whether some of the free memory is left to other programs, as it is when suri chooses a size.
   enum class Margin { none, polite };
 
-  Budget() = default;
-  /// A `limit` of zero is none.
-  static Budget of_system(const Backend& cpu, uint64_t limit);
-  static Budget of_gpu(const Backend& gpu, uint64_t limit);
+  /// The budget that `device` brings. The CPU's is the system's, and also pays for each GPU that
+  /// has no memory of its own. A `limit` of zero is none.
+  Budget(const Devices& devices, int device, uint64_t limit);
 
   uint64_t room(Margin margin) const;
   /// The free memory, or the limit if that is less.
-  uint64_t offered() const;
+  uint64_t offered() const { return std::min(limit_, free_); }
+
+  // These take what each device would use.
+  Usage charge(std::span<const Usage> usages) const;
+  bool holds(std::span<const Usage> usages, Margin margin) const {
+    return charge(usages).total() <= room(margin);
+  }
   /// "needs 9 GiB (weights ...), but DEVICE has 8 GiB free".
-  std::string describe_shortage(const Usage& usage) const;
+  std::string describe_shortage(std::span<const Usage> usages) const;
 
  private:
-  std::string device_;
+  std::string name_;
+  /// The devices whose bytes it pays for.
+  std::vector<int> members_;
   const char* limit_flag_ = "";
   uint64_t free_ = 0;
   uint64_t limit_ = 0;

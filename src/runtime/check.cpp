@@ -41,8 +41,10 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
                       tolerance_of(program, instruction.operation)});
   }
   auto placed = placement.begin();
-  for (size_t begin = 0, end = 1; begin < checks.size(); begin = end++) {
-    while (!can_cut_before(program, end)) ++end;
+  const std::vector<size_t> points = cut_points(program);
+  for (size_t point = 1; point < points.size(); ++point) {
+    const size_t begin = points[point - 1];
+    const size_t end = points[point];
     while (placed->cut.end <= begin) ++placed;
     const Cut cut = transparent_cut(program, begin, end);
     const auto truth = reference.compile(program, cut, capacity, {});

@@ -1,6 +1,7 @@
 #pragma once
 
-// What `check_device` and `probe_gpu` share: running a cut on known inputs, and judging the result.
+// What `check_device` and `probe_gpus` share: running a cut on known inputs, and judging the
+// result.
 
 #include <cmath>
 #include <map>

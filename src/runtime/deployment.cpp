@@ -1,7 +1,7 @@
 #include "runtime/deployment.h"
 
-#include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -11,27 +11,30 @@
 namespace suri {
 namespace {
 
-void explain_split(const Deployment& deployment, const Program& program, const Backend& gpu,
-                   const PlanRequest& request) {
+void explain_lacks(const Program& program, const Backend& gpu) {
   std::set<std::string> lacking;
-  bool has_experts = false;
   for (const Instruction& instruction : program.instructions) {
-    has_experts |= std::holds_alternative<Experts>(instruction.operation);
     if (!gpu.supports(program, instruction.operation) && lacking.insert(instruction.name).second) {
       inform("{} cannot run this model's {} ({}), so the CPU does", gpu.name(), instruction.name,
              kind_name(instruction.operation));
     }
   }
-  if (request.gpu_layers >= 0) return;
-  if (!deployment.uses(&gpu)) {
-    return warn("no part of the model fits on {}, so it runs on the CPU", gpu.name());
+}
+
+void explain_split(const Deployment& deployment, const Program& program, const Devices& devices,
+                   const PlanRequest& request) {
+  if (request.gpu_layers >= 0 || devices.size() == 1) return;
+  if (!deployment.uses_gpu) {
+    return warn("no part of the model fits on {}, so it runs on the CPU", gpu_names(devices));
   }
   const Split& split = deployment.split;
   const int layers = count_layers(program);
-  if (split.gpu_layers <= layers) {
-    inform("the GPU has room for {} of {} layers (-ngl {}); the others run on the CPU",
-           split.gpu_layers - 1, layers, split.gpu_layers);
+  if (split.gpu_layers() <= layers) {
+    inform("{} room for {} of {} layers (-ngl {}); the others run on the CPU",
+           devices.size() > 2 ? "the GPUs have" : "the GPU has", split.gpu_layers() - 1, layers,
+           split.gpu_layers());
   }
+  const bool has_experts = count_operations<Experts>(program.instructions) > 0;
   if (has_experts && request.cpu_expert_layers >= 0 &&
       split.cpu_expert_layers > request.cpu_expert_layers) {
     inform("the experts of {} of {} layers stay on the CPU (--n-cpu-moe {}), to fit in memory",
@@ -52,74 +55,57 @@ void explain_sizes(const MemoryPlan& memory, const PlanRequest& request) {
   }
 }
 
-void warn_of_fallback(const Error& error) { warn("{}; using the CPU instead", error.what()); }
-
-void compile_parts(Deployment& deployment, std::span<const Program* const> programs,
-                   const LoadRequest& load) {
-  for (size_t i = 0; i < programs.size(); ++i) {
-    Deployment::Part& part = deployment.parts[i];
-    part.runner = std::make_unique<Runner>(*programs[i], part.placement, part.plan.capacity,
-                                           load.progress, i == 0 ? load.profiler : nullptr);
-  }
-}
-
-/// What a progress function throws, to stop a load, is no fault of the GPU's.
-Progress watching(const Progress& progress, bool& interrupted) {
-  if (!progress) return {};
-  return [&](std::string_view task, uint64_t done, uint64_t total) {
-    interrupted = true;
-    progress(task, done, total);
-    interrupted = false;
-  };
-}
-
-}  // namespace
-
-bool Deployment::uses(const Backend* backend) const {
-  const Placement& placement = parts.front().placement;
-  return std::any_of(placement.begin(), placement.end(),
-                     [&](const PlacedCut& placed) { return placed.backend == backend; });
-}
-
-Deployment plan_with_fallback(std::span<const Program* const> programs, Devices& devices,
-                              const PlanRequest& request, bool may_leave_gpu) {
+/// Gives `attempt(devices)`. If that fails while `may_leave_gpu` is true, and not by a refusal,
+/// it warns and tries the CPU alone.
+template <class Attempt>
+Deployment with_fallback(const Devices& devices, const bool& may_leave_gpu,
+                         const Attempt& attempt) {
   try {
-    return plan_deployment(programs, devices, request);
+    return attempt(devices);
   } catch (const PlanRefusal&) {
     throw;
   } catch (const Error& error) {
     CancelScope::check();
-    if (!may_leave_gpu || devices.gpu == nullptr) throw;
-    warn_of_fallback(error);
+    if (!may_leave_gpu || devices.size() == 1) throw;
+    warn("{}; using the CPU instead", error.what());
   }
-  devices.gpu = nullptr;
-  return plan_deployment(programs, devices, request);
+  return attempt(Devices{devices[kCpuDevice]});
 }
 
-Deployment load_deployment(std::span<const Program* const> programs, Devices devices,
+}  // namespace
+
+Deployment plan_with_fallback(std::span<const Program* const> programs, const Devices& devices,
+                              const PlanRequest& request, bool may_leave_gpu) {
+  return with_fallback(devices, may_leave_gpu, [&](const Devices& tried) {
+    return plan_deployment(programs, tried, request);
+  });
+}
+
+Deployment load_deployment(std::span<const Program* const> programs, const Devices& devices,
                            const PlanRequest& request, const LoadRequest& load) {
-  Deployment deployment = plan_with_fallback(programs, devices, request, load.may_leave_gpu);
-  if (devices.gpu != nullptr) explain_split(deployment, *programs.front(), *devices.gpu, request);
-  explain_sizes(deployment.memory, request);
-  if (!deployment.uses(devices.gpu)) {
-    compile_parts(deployment, programs, load);
-    return deployment;
-  }
-  bool interrupted = false;
-  try {
+  bool may_leave_gpu = load.may_leave_gpu;
+  // What a progress function throws, to stop a load, is no fault of a GPU's.
+  const Progress watched = [&](std::string_view task, uint64_t done, uint64_t total) {
+    const bool before = std::exchange(may_leave_gpu, false);
+    if (load.progress) load.progress(task, done, total);
+    may_leave_gpu = before;
+  };
+  return with_fallback(devices, may_leave_gpu, [&](const Devices& tried) {
+    Deployment deployment = plan_deployment(programs, tried, request);
+    may_leave_gpu &= deployment.uses_gpu;
+    for (const Backend* gpu : gpus_of(tried)) explain_lacks(*programs.front(), *gpu);
+    explain_split(deployment, *programs.front(), tried, request);
+    explain_sizes(deployment.memory, request);
     for (size_t i = 0; i < programs.size(); ++i) {
-      probe_gpu(*programs[i], deployment.parts[i].placement, devices, request.causal);
+      probe_gpus(*programs[i], deployment.parts[i].placement, tried, request.causal);
     }
-    compile_parts(deployment, programs,
-                  {.progress = watching(load.progress, interrupted), .profiler = load.profiler});
+    for (size_t i = 0; i < programs.size(); ++i) {
+      Deployment::Part& part = deployment.parts[i];
+      part.runner = std::make_unique<Runner>(*programs[i], part.placement, part.plan.capacity,
+                                             watched, i == 0 ? load.profiler : nullptr);
+    }
     return deployment;
-  } catch (const Error& error) {
-    CancelScope::check();
-    if (!load.may_leave_gpu || interrupted) throw;
-    warn_of_fallback(error);
-  }
-  deployment.parts.clear();
-  return load_deployment(programs, {devices.cpu}, request, load);
+  });
 }
 
 }  // namespace suri

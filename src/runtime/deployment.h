@@ -21,12 +21,11 @@ struct Deployment {
     std::unique_ptr<Runner> runner;
   };
 
-  bool uses(const Backend* backend) const;
-
   /// One for each program.
   std::vector<Part> parts;
-  /// Of the first program. The others are on the GPU, whole, if any of the first is.
+  /// Of the first program. The others are whole on the first GPU that has a part of it, if one has.
   Split split;
+  bool uses_gpu = false;
   /// Complete but for `threads`.
   MemoryPlan memory;
 };
@@ -42,20 +41,20 @@ class PlanRefusal : public Error {
 Deployment plan_deployment(std::span<const Program* const> programs, const Devices& devices,
                            const PlanRequest& request);
 
-/// The same; but given `may_leave_gpu`, a GPU that fails is taken out of `devices`, with a warning.
-Deployment plan_with_fallback(std::span<const Program* const> programs, Devices& devices,
+/// The same; but given `may_leave_gpu`, the CPU takes over if a GPU fails, with a warning.
+Deployment plan_with_fallback(std::span<const Program* const> programs, const Devices& devices,
                               const PlanRequest& request, bool may_leave_gpu);
 
 struct LoadRequest {
-  /// Nobody asked for this GPU, so the CPU takes over if it fails.
+  /// Nobody asked for these GPUs, so the CPU takes over if one fails.
   bool may_leave_gpu = false;
   Progress progress;
   /// For the first program; may be null.
   Profiler* profiler = nullptr;
 };
 
-/// Plans, probes the GPU, compiles, and logs what had to give way.
-Deployment load_deployment(std::span<const Program* const> programs, Devices devices,
+/// Plans, probes the GPUs, compiles, and logs what had to give way.
+Deployment load_deployment(std::span<const Program* const> programs, const Devices& devices,
                            const PlanRequest& request, const LoadRequest& load);
 
 }  // namespace suri

@@ -7,14 +7,18 @@ namespace suri {
 
 DeviceName DeviceName::parse(std::string_view text) {
   DeviceName name;
+  for (const unsigned char letter : text) name.kind += static_cast<char>(std::tolower(letter));
+  constexpr std::string_view kCpuPrefix = "cpu:";
+  if (name.kind.starts_with(kCpuPrefix) && name.kind != kCpuPrefix) {
+    return {.kind = "cpu", .instruction_set = std::string(text.substr(kCpuPrefix.size()))};
+  }
   const size_t digits = text.find_last_not_of("0123456789") + 1;
   if (int index = 0;
       std::from_chars(text.data() + digits, text.data() + text.size(), index).ec == std::errc()) {
     name.index = index;
-    text = text.substr(0, digits);
-    if (text.ends_with(':')) text.remove_suffix(1);
+    name.kind.resize(digits);
+    if (name.kind.ends_with(':')) name.kind.pop_back();
   }
-  for (const unsigned char letter : text) name.kind += static_cast<char>(std::tolower(letter));
   return name;
 }
 

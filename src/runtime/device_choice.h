@@ -17,6 +17,8 @@ struct DeviceName {
   /// In lower case.
   std::string kind;
   std::optional<int> index;
+  /// What follows "cpu:", as it was written. Digits at its end are no index.
+  std::string instruction_set;
 };
 
 /// The index of the best usable GPU of grade `worst` or better. Within a grade that is the one with

@@ -1,69 +1,98 @@
 #include "runtime/placement.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 
 namespace suri {
 namespace {
 
-/// For each instruction, whether it runs on the GPU.
-using Sides = std::vector<bool>;
+/// For each instruction, the index of its device.
+using Assignment = std::vector<int>;
 
-Sides sides_by_layer(const Program& program, const Backend& gpu, const Split& split) {
+/// The layer that each instruction goes with. What comes before the first goes with that, and what
+/// follows the last is one more.
+std::vector<int> layers_of(const Program& program) {
   const std::vector<Instruction>& instructions = program.instructions;
-  const int layers = count_layers(program);
   size_t output_begin = instructions.size();
   while (output_begin > 0 && instructions[output_begin - 1].layer < 0) --output_begin;
-
-  Sides sides(instructions.size());
-  int layer = 0;  // what comes before the first layer goes with it
-  for (size_t i = 0; i < instructions.size(); ++i) {
-    const Operation& operation = instructions[i].operation;
-    layer = i < output_begin ? std::max(layer, instructions[i].layer) : layers;
-    const bool held_back =
-        layer < split.cpu_expert_layers && std::holds_alternative<Experts>(operation);
-    sides[i] = layers - layer < split.gpu_layers && !held_back && gpu.supports(program, operation);
-    if (!can_cut_before(program, i)) sides[i - 1] = sides[i] = sides[i - 1] && sides[i];
-  }
-  return sides;
+  std::vector<int> layers(instructions.size(), count_layers(program));
+  int layer = 0;
+  for (size_t i = 0; i < output_begin; ++i)
+    layers[i] = layer = std::max(layer, instructions[i].layer);
+  return layers;
 }
 
-/// A step reads only a few rows of a table, so it would waste the GPU's memory, unless it is also
-/// the output matrix of the same cut.
-void keep_tables_on_cpu(const Program& program, Sides& sides) {
-  for (size_t i = 0; i < sides.size(); ++i) {
-    const auto* embed = std::get_if<Embed>(&program.instructions[i].operation);
-    if (embed == nullptr) continue;
-    bool tied = false;
-    for (size_t later = i; later < sides.size() && sides[later] && !tied; ++later) {
-      const std::vector<WeightId> used = operands(program.instructions[later].operation).matrices;
-      tied = std::find(used.begin(), used.end(), embed->tokens) != used.end();
+/// The device of the layer that has `later_layers` after it.
+int device_of_layer(const Split& split, int later_layers) {
+  for (int gpu = 0; gpu < std::ssize(split.layers); ++gpu) {
+    later_layers -= split.layers[gpu];
+    if (later_layers < 0) return gpu + 1;
+  }
+  return kCpuDevice;
+}
+
+/// Instructions that cannot be parted go where the first of them belongs, or else all to the CPU.
+Assignment assign_by_layer(const Program& program, const Devices& devices, const Split& split) {
+  const std::vector<int> layers = layers_of(program);
+  const int output_layer = count_layers(program);
+  Assignment assignment;
+  for (const size_t end : cut_points(program)) {
+    const size_t begin = assignment.size();
+    int device = device_of_layer(split, output_layer - layers[begin]);
+    for (size_t i = begin; i < end; ++i) {
+      const Operation& operation = program.instructions[i].operation;
+      const bool held_back =
+          layers[i] < split.cpu_expert_layers && std::holds_alternative<Experts>(operation);
+      if (held_back || !devices[device]->supports(program, operation)) device = kCpuDevice;
     }
-    sides[i] = tied;
+    assignment.resize(end, device);
   }
+  return assignment;
 }
 
-size_t end_of_run(const Sides& sides, size_t begin) {
+size_t end_of_run(const Assignment& assignment, size_t begin) {
   size_t end = begin;
-  while (end < sides.size() && sides[end] == sides[begin]) ++end;
+  while (end < assignment.size() && assignment[end] == assignment[begin]) ++end;
   return end;
 }
 
-/// A norm or a gather alone is not worth the trip to the GPU.
-void keep_light_runs_on_cpu(const Program& program, Sides& sides) {
-  for (size_t begin = 0, end = 0; begin < sides.size(); begin = end) {
-    end = end_of_run(sides, begin);
+/// A step reads only a few rows of a table, so it would waste a GPU's memory, unless it is also the
+/// output matrix of the same cut.
+void keep_tables_on_cpu(const Program& program, Assignment& assignment) {
+  for (size_t i = 0; i < assignment.size(); ++i) {
+    const auto* embed = std::get_if<Embed>(&program.instructions[i].operation);
+    if (embed == nullptr) continue;
+    bool tied = false;
+    for (size_t later = i, end = end_of_run(assignment, i); later < end && !tied; ++later) {
+      const std::vector<WeightId> used = operands(program.instructions[later].operation).matrices;
+      tied = std::find(used.begin(), used.end(), embed->tokens) != used.end();
+    }
+    if (!tied) assignment[i] = kCpuDevice;
+  }
+}
+
+/// A norm or a gather alone is not worth the trip to a GPU.
+void keep_light_runs_on_cpu(const Program& program, Assignment& assignment) {
+  for (size_t begin = 0, end = 0; begin < assignment.size(); begin = end) {
+    end = end_of_run(assignment, begin);
     bool heavy = false;
     for (size_t i = begin; i < end && !heavy; ++i) {
       const Operands used = operands(program.instructions[i].operation);
       heavy = !used.matrices.empty() || used.state;
     }
-    for (size_t i = begin; i < end && !heavy; ++i) sides[i] = false;
+    for (size_t i = begin; i < end && !heavy; ++i) assignment[i] = kCpuDevice;
   }
 }
 
 }  // namespace
+
+std::string gpu_names(const Devices& devices) {
+  std::string names;
+  for (const Backend* gpu : gpus_of(devices)) names += (names.empty() ? "" : " or ") + gpu->name();
+  return names;
+}
 
 int count_layers(const Program& program) {
   int layers = 0;
@@ -84,30 +113,33 @@ Placement place_whole(const Program& program, Backend& backend) {
 }
 
 Placement place_split(const Program& program, const Devices& devices, const Split& split) {
-  if (devices.gpu == nullptr || split.gpu_layers == 0) return place_whole(program, *devices.cpu);
-  Sides sides = sides_by_layer(program, *devices.gpu, split);
-  keep_tables_on_cpu(program, sides);
-  keep_light_runs_on_cpu(program, sides);
+  if (split.gpu_layers() == 0) return place_whole(program, *devices[kCpuDevice]);
+  Assignment assignment = assign_by_layer(program, devices, split);
+  keep_tables_on_cpu(program, assignment);
+  keep_light_runs_on_cpu(program, assignment);
   Placement placement;
-  for (size_t begin = 0, end = 0; begin < sides.size(); begin = end) {
-    end = end_of_run(sides, begin);
-    placement.push_back({sides[begin] ? devices.gpu : devices.cpu, Cut::of(program, begin, end)});
+  for (size_t begin = 0, end = 0; begin < assignment.size(); begin = end) {
+    end = end_of_run(assignment, begin);
+    placement.push_back({devices[assignment[begin]], Cut::of(program, begin, end)});
   }
   return placement;
 }
 
+bool uses_device(const Placement& placement, const Backend* device) {
+  return std::any_of(placement.begin(), placement.end(),
+                     [&](const PlacedCut& placed) { return placed.backend == device; });
+}
+
 bool can_share_workspaces(const Program& program, const Placement& placement) {
-  // Neighbouring cuts are on different devices.
-  for (size_t i = 1; i < placement.size(); ++i) {
-    const std::vector<ValueId>& given = placement[i - 1].cut.outputs;
-    const auto is_given = [&](std::optional<ValueId> value) {
-      return std::find(given.begin(), given.end(), value) != given.end();
-    };
-    const std::vector<ValueId>& wanted = placement[i].cut.inputs;
-    if (!std::all_of(wanted.begin(), wanted.end(), is_given)) return false;
-    if (i + 1 < placement.size() && is_given(program.hidden)) return false;
+  std::map<ValueId, const Backend*> intact;  // with the device that holds each
+  for (const auto& [backend, cut] : placement) {
+    std::erase_if(intact, [device = backend](const auto& held) { return held.second == device; });
+    for (const ValueId value : cut.inputs) {
+      if (!intact.contains(value)) return false;
+    }
+    for (const ValueId value : cut.outputs) intact[value] = backend;
   }
-  return true;
+  return !program.hidden || intact.contains(*program.hidden);
 }
 
 }  // namespace suri

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <numeric>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "program/backend.h"
@@ -14,30 +18,46 @@ struct PlacedCut {
 /// The cuts of a program in order, each with the device that runs it.
 using Placement = std::vector<PlacedCut>;
 
-struct Devices {
-  /// Runs every operation.
-  Backend* cpu = nullptr;
-  /// May be null.
-  Backend* gpu = nullptr;
-};
+/// The CPU, which runs every operation, and then any GPUs, in the order in which they are filled.
+using Devices = std::vector<Backend*>;
+inline constexpr int kCpuDevice = 0;
 
-/// How a program is divided between the CPU and a GPU.
+inline std::span<Backend* const> gpus_of(const Devices& devices) {
+  return std::span(devices).subspan(1);
+}
+/// "cuda:0 (...) or vulkan:1 (...)".
+std::string gpu_names(const Devices& devices);
+
+/// How a program is divided among devices.
 struct Split {
-  /// The last this many layers go to the GPU. As in llama.cpp, what follows the layers (the output
-  /// matrix) counts as one more.
-  int gpu_layers = 0;
+  /// For each GPU, how many layers it runs. The first has the last layers, the next those before
+  /// them, and the CPU the rest. As in llama.cpp, what follows the layers (the output matrix)
+  /// counts as one more. A GPU that is not listed has none.
+  std::vector<int> layers;
   /// The experts of the first this many layers stay on the CPU.
   int cpu_expert_layers = 0;
+
+  int gpu_layers() const { return std::accumulate(layers.begin(), layers.end(), 0); }
 };
 
 int count_layers(const Program& program);
 
+template <class Kind>
+int count_operations(std::span<const Instruction> instructions) {
+  return static_cast<int>(
+      std::count_if(instructions.begin(), instructions.end(), [](const Instruction& instruction) {
+        return std::holds_alternative<Kind>(instruction.operation);
+      }));
+}
+
 /// All of a program on one device. Throws, naming the operation, if the device cannot run it.
 Placement place_whole(const Program& program, Backend& backend);
 
-/// The CPU gets what `split` leaves it, what the GPU cannot run, and the token table unless the GPU
+/// The CPU gets what `split` leaves it, what a GPU cannot run, and the token table unless a GPU
 /// holds that anyway.
 Placement place_split(const Program& program, const Devices& devices, const Split& split);
+
+bool uses_device(const Placement& placement, const Backend* device);
 
 /// Whether each value that leaves a cut is last wanted before its device runs another.
 bool can_share_workspaces(const Program& program, const Placement& placement);

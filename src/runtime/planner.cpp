@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <numeric>
 #include <optional>
 #include <set>
 
@@ -14,7 +15,7 @@ namespace {
 
 /// A context is not reduced below this, and is reduced in such steps.
 constexpr int kLeastContext = 256;
-/// Unless a context is stated, layers leave the GPU, and weights leave memory, for no more than
+/// Unless a context is stated, layers leave a GPU, and weights leave memory, for no more than
 /// this.
 constexpr int kUsefulContext = 4096;
 /// Longer positions are not exact as floats.
@@ -34,26 +35,18 @@ int largest_that(int most, const Fits& fits) {
   return fitting;
 }
 
-template <class Wanted>
-int count_operations(std::span<const Instruction> instructions) {
-  return static_cast<int>(
-      std::count_if(instructions.begin(), instructions.end(), [](const Instruction& instruction) {
-        return std::holds_alternative<Wanted>(instruction.operation);
-      }));
-}
-
 /// A split, carried out on each program.
 struct Layout {
   Split split;
   std::vector<Placement> placements;
-  bool on_gpu = false;
+  /// The GPUs that have a part, as indices of devices.
+  std::vector<int> gpus;
 };
 
 /// A layout at one size, and what it would take.
 struct Trial {
   std::vector<Plan> plans;
-  Usage cpu;
-  Usage gpu;
+  std::vector<Usage> usages;  // by device
 };
 
 class Planner {
@@ -65,29 +58,33 @@ class Planner {
         request_(request),
         layers_(count_layers(*programs.front())),
         has_experts_(count_operations<Experts>(programs.front()->instructions) > 0),
-        gpu_is_shared_(devices.gpu != nullptr && devices.gpu->uses_system_memory()),
-        system_(Budget::of_system(*devices.cpu, request.ram_limit)),
-        gpu_(devices.gpu != nullptr ? Budget::of_gpu(*devices.gpu, request.vram_limit) : Budget()) {
+        gpus_(devices.size() - 1) {
+    std::iota(gpus_.begin(), gpus_.end(), kCpuDevice + 1);
+    budgets_.emplace_back(devices, kCpuDevice, request.ram_limit);
+    for (const int gpu : gpus_) budgets_.emplace_back(devices, gpu, request.vram_limit);
   }
 
   Deployment plan() const {
     const bool chooses_layers = request_.gpu_layers < 0;
-    Layout layout =
-        lay_out(chooses_layers ? best_split() : Split{request_.gpu_layers, held_experts()});
+    Layout layout = lay_out(chooses_layers ? best_split(gpus_)
+                                           : spread(gpus_, request_.gpu_layers, held_experts()));
     std::optional<Trial> trial = resident_trial(layout);
-    if (!trial && chooses_layers && gpu_is_shared_) {
-      // Such a GPU brings no memory, and only the CPU can compute from the file.
-      layout = lay_out({});
+    if (!trial && chooses_layers && with_own_memory(gpus_) != gpus_) {
+      // The other GPUs bring no memory, and only the CPU can compute from the file.
+      layout = lay_out(best_split(with_own_memory(gpus_)));
       trial = resident_trial(layout);
     }
     if (!trial && request_.may_stream) trial = streamed_trial(layout);
     if (!trial) refuse(layout);
 
-    Deployment deployment{.split = layout.split, .memory = report(layout, *trial)};
+    Deployment deployment{
+        .split = layout.split, .uses_gpu = !layout.gpus.empty(), .memory = report(layout, *trial)};
     for (size_t i = 0; i < programs_.size(); ++i) {
       Plan& plan = trial->plans[i];
       // A GPU has taken its pages already, so remembering sequences in them costs nothing.
-      if (layout.on_gpu && trial->cpu.cache == 0) plan.idle_pages = plan.capacity.pages.front();
+      if (deployment.uses_gpu && trial->usages[kCpuDevice].cache == 0) {
+        plan.idle_pages = plan.capacity.pages.front();
+      }
       deployment.parts.push_back({std::move(layout.placements[i]), plan});
     }
     return deployment;
@@ -102,24 +99,34 @@ class Planner {
     return request_.may_shrink ? std::min(request_.context, most) : request_.context;
   }
 
+  std::vector<int> with_own_memory(std::vector<int> gpus) const {
+    std::erase_if(gpus, [&](int gpu) { return devices_[gpu]->uses_system_memory(); });
+    return gpus;
+  }
+
   Layout lay_out(const Split& split) const {
-    Layout layout{split};
-    for (const Program* program : programs_) {
-      const Placement& placement = layout.placements.emplace_back(
-          place_split(*program, devices_,
-                      layout.placements.empty() ? split : Split{layout.on_gpu ? INT_MAX : 0}));
-      for (const PlacedCut& placed : placement) layout.on_gpu |= placed.backend == devices_.gpu;
+    Layout layout{split, {place_split(*programs_.front(), devices_, split)}};
+    for (const int gpu : gpus_) {
+      if (uses_device(layout.placements.front(), devices_[gpu])) layout.gpus.push_back(gpu);
+    }
+    Split whole;  // on the first GPU that has a part
+    if (!layout.gpus.empty()) {
+      whole.layers.resize(layout.gpus.front());
+      whole.layers.back() = INT_MAX;
+    }
+    for (const Program* draft : programs_.subspan(1)) {
+      layout.placements.push_back(place_split(*draft, devices_, whole));
     }
     return layout;
   }
 
   Trial measure(const Layout& layout, const PlanRequest& request, int context, bool lean,
                 double resident_share = 1) const {
-    Trial trial;
+    Trial trial{.usages = std::vector<Usage>(devices_.size())};
     for (size_t i = 0; i < programs_.size(); ++i) {
       const Program& program = *programs_[i];
-      Plan& plan =
-          trial.plans.emplace_back(plan_for(program, request, context, {lean, layout.on_gpu}));
+      Plan& plan = trial.plans.emplace_back(
+          plan_for(program, request, context, {lean, !layout.gpus.empty()}));
       if (i == 0) plan.capacity.resident_share = resident_share;
       plan.capacity.shares_workspace = can_share_workspaces(program, layout.placements[i]);
       std::set<std::pair<const Backend*, uint64_t>> workspaces;
@@ -131,7 +138,8 @@ class Planner {
         }
         const uint64_t pages = need.state_bytes(plan.capacity);
         const uint64_t cache = request.causal ? pages : 0;  // an encoder's pages are scratch
-        Usage& usage = placed.backend == devices_.gpu ? trial.gpu : trial.cpu;
+        Usage& usage = trial.usages[std::find(devices_.begin(), devices_.end(), placed.backend) -
+                                    devices_.begin()];
         usage = usage + Usage{need.weights, need.workspace + pages - cache, cache, need.streamed};
       }
     }
@@ -141,37 +149,52 @@ class Planner {
     return measure(layout, request_, context, true, resident_share);
   }
 
-  Usage in_system(const Trial& trial) const {
-    return gpu_is_shared_ ? trial.cpu + trial.gpu : trial.cpu;
-  }
-  bool fits_gpu(const Trial& trial, Margin margin) const {
-    return trial.gpu.total() <= gpu_.room(margin);
-  }
-  bool fits_system(const Trial& trial, Margin margin) const {
-    return in_system(trial).total() <= system_.room(margin);
+  const Budget& system() const { return budgets_[kCpuDevice]; }
+  /// The first GPU whose budget is exceeded.
+  std::optional<int> overfull_gpu(const Trial& trial, Margin margin) const {
+    for (const int gpu : gpus_) {
+      if (!budgets_[gpu].holds(trial.usages, margin)) return gpu;
+    }
+    return std::nullopt;
   }
   bool fits(const Trial& trial, Margin margin) const {
-    return fits_gpu(trial, margin) && fits_system(trial, margin);
+    return !overfull_gpu(trial, margin) && system().holds(trial.usages, margin);
   }
 
-  /// The hints play no part here, since moving a layer changes the results.
-  bool gpu_holds(const Split& split, int context, Margin margin) const {
+  /// What a split is chosen by. The hints play no part, since moving a layer changes the results.
+  Trial measure_split(const Split& split) const {
     PlanRequest plain = request_;
     plain.parallel = plain.batch_tokens = 0;
-    return fits_gpu(measure(lay_out(split), plain, context, true), margin);
+    return measure(lay_out(split), plain, context_up_to(kUsefulContext), true);
   }
 
-  /// The most that the GPU holds. Experts leave it before layers do, as a step reads few of them.
-  Split best_split() const {
-    if (devices_.gpu == nullptr) return {};
+  /// Each of `gpus` in turn takes as many of the layers as it holds, and the last takes the rest.
+  Split spread(const std::vector<int>& gpus, int layers, int held) const {
+    Split split{std::vector<int>(gpus_.size()), held};
+    int left = std::min(layers, layers_ + 1);
+    for (const int gpu : gpus) {
+      int& share = split.layers[gpu - 1];
+      const auto holds = [&](int tried) {
+        share = tried;
+        return budgets_[gpu].holds(measure_split(split).usages, Margin::polite);
+      };
+      share = gpu == gpus.back() ? left : largest_that(left, holds);
+      left -= share;
+    }
+    return split;
+  }
+
+  /// The most that `gpus` hold. Experts leave them before layers do, as a step reads few experts.
+  Split best_split(const std::vector<int>& gpus) const {
+    if (gpus.empty()) return {};
     const int whole = layers_ + 1;
     const int movable_experts = has_experts_ ? layers_ - held_experts() : 0;
     const auto split_at = [&](int step) {
-      return Split{std::min(step, whole),
-                   held_experts() + movable_experts - std::max(0, step - whole)};
+      const int held = held_experts() + movable_experts - std::max(0, step - whole);
+      return spread(gpus, step, held);
     };
     const auto holds = [&](int step) {
-      return gpu_holds(split_at(step), context_up_to(kUsefulContext), Margin::polite);
+      return !overfull_gpu(measure_split(split_at(step)), Margin::polite);
     };
     const int steps = whole + movable_experts;
     return split_at(holds(steps) ? steps : largest_that(steps - 1, holds));
@@ -184,9 +207,9 @@ class Planner {
     const auto fits_at = [&](int steps) {
       const int context = steps * kLeastContext;
       const Trial trial = measure_lean(layout, context);
-      // Stated layers may reach into the GPU's margin, and then a useful context may too.
-      return fits_gpu(trial, context <= kUsefulContext ? Margin::none : usual_margin()) &&
-             fits_system(trial, usual_margin());
+      // Stated layers may reach into a GPU's margin, and then a useful context may too.
+      return !overfull_gpu(trial, context <= kUsefulContext ? Margin::none : usual_margin()) &&
+             system().holds(trial.usages, usual_margin());
     };
     return kLeastContext * largest_that(most / kLeastContext, fits_at);
   }
@@ -194,8 +217,8 @@ class Planner {
   /// With every weight in memory: as asked, or without the hints, or with a shorter context.
   std::optional<Trial> resident_trial(const Layout& layout) const {
     // A GPU takes its pages at once, and the system's memory is too dear for an unasked-for cache.
-    const int context =
-        context_up_to(layout.on_gpu && gpu_is_shared_ ? kDefaultCacheTokens : INT_MAX);
+    const bool shares_memory = with_own_memory(layout.gpus) != layout.gpus;
+    const int context = context_up_to(shares_memory ? kDefaultCacheTokens : INT_MAX);
     for (const bool lean : {false, true}) {
       Trial trial = measure(layout, request_, context, lean);
       if (fits(trial, usual_margin())) return trial;
@@ -210,10 +233,10 @@ class Planner {
   /// through. A context that is merely too long is not made room for in this way.
   std::optional<Trial> streamed_trial(const Layout& layout) const {
     const Trial least = measure_lean(layout, std::min(request_.context, kLeastContext));
-    if (fits_system(least, Margin::none)) return std::nullopt;
+    if (system().holds(least.usages, Margin::none)) return std::nullopt;
     const auto is_roomy = [&](const Trial& trial) {
       return fits(trial, usual_margin()) &&
-             in_system(trial).total() <= system_.room(Margin::none) / 4 * 3;
+             system().charge(trial.usages).total() <= system().room(Margin::none) / 4 * 3;
     };
     int context = context_up_to(kUsefulContext);
     while (context > context_up_to(kLeastContext) && !is_roomy(measure_lean(layout, context, 0))) {
@@ -237,29 +260,30 @@ class Planner {
     if (const int longest = longest_context(layout, context); longest > 0) {
       advise(format("use a context of at most {} (-c {})", longest, longest));
     }
-    if (fits_gpu(trial, Margin::none)) {
+    const std::optional<int> gpu = overfull_gpu(trial, Margin::none);
+    if (!gpu) {
       if (advice.empty()) advise("free some memory, or use a smaller model or quantization");
       if (!request_.may_stream && streamed_trial(layout)) {
         advise("allow reading from the file (no --no-mmap or --mlock)");
       }
       throw PlanRefusal(format("with a context of {} tokens the model {}; {}", context,
-                               system_.describe_shortage(in_system(trial)), advice));
+                               system().describe_shortage(trial.usages), advice));
     }
     const auto holds = [&](int layers, int held) {
-      return gpu_holds({layers, held}, context_up_to(kUsefulContext), Margin::none);
+      return !overfull_gpu(measure_split(spread(gpus_, layers, held)), Margin::none);
     };
-    const int asked = std::min(layout.split.gpu_layers, layers_ + 1);
+    const int asked = layout.split.gpu_layers();
     if (has_experts_ && holds(asked, layers_)) advise("keep the experts on the CPU (--cpu-moe)");
     const int most = largest_that(asked, [&](int layers) { return holds(layers, held_experts()); });
     advise(format("put fewer layers on the GPU (-ngl {}, or -ngl auto)", most));
     throw PlanRefusal(
         format("with a context of {} tokens and -ngl {} the GPU's part of the model {}; {}",
-               context, asked, gpu_.describe_shortage(trial.gpu), advice));
+               context, asked, budgets_[*gpu].describe_shortage(trial.usages), advice));
   }
 
   MemoryPlan report(const Layout& layout, const Trial& trial) const {
     const Plan& plan = trial.plans.front();
-    const Usage all = trial.cpu + trial.gpu;
+    const Usage all = std::accumulate(trial.usages.begin(), trial.usages.end(), Usage());
     MemoryPlan memory{
         .context = plan.capacity.context,
         .cache_tokens = request_.causal ? (plan.capacity.pages.front() - 1) * kPageTokens : 0,
@@ -268,12 +292,15 @@ class Planner {
         .weight_bytes = all.weights,
         .workspace_bytes = all.workspace,
         .cache_bytes = all.cache,
-        .free_bytes = system_.offered() + (layout.on_gpu && !gpu_is_shared_ ? gpu_.offered() : 0),
+        .free_bytes = system().offered(),
         .streamed_bytes = all.streamed};
-    const auto add = [&](const Backend* backend, const Usage& usage, const Budget& budget) {
-      if (usage.total() == 0) return;
+    for (const int gpu : with_own_memory(layout.gpus)) memory.free_bytes += budgets_[gpu].offered();
+    const auto add = [&](int index) {
+      const Backend* backend = devices_[index];
+      const uint64_t bytes = trial.usages[index].total();
+      if (bytes == 0) return;
       DevicePlan& device = memory.devices.emplace_back(DevicePlan{
-          backend->name(), 0, usage.total(), budget.offered(), backend->uses_system_memory()});
+          backend->name(), 0, bytes, budgets_[index].offered(), backend->uses_system_memory()});
       bool computes = false;  // more than looking tokens up
       for (const PlacedCut& placed : layout.placements.front()) {
         if (placed.backend != backend) continue;
@@ -283,20 +310,19 @@ class Planner {
       }
       if (computes) memory.device += (memory.device.empty() ? "" : " + ") + device.name;
     };
-    add(devices_.gpu, trial.gpu, gpu_);
-    add(devices_.cpu, trial.cpu, system_);
+    for (const int gpu : gpus_) add(gpu);
+    add(kCpuDevice);
     return memory;
   }
 
   std::span<const Program* const> programs_;
-  Devices devices_;
+  const Devices& devices_;
   const PlanRequest& request_;
   int layers_;
   bool has_experts_;
-  /// The GPU's bytes count against the system's memory too.
-  bool gpu_is_shared_;
-  Budget system_;
-  Budget gpu_;
+  /// The indices of all devices but the CPU.
+  std::vector<int> gpus_;
+  std::vector<Budget> budgets_;  // by the device that brings each
 };
 
 }  // namespace

@@ -130,13 +130,11 @@ std::string describe_sample(const Program& program, const Operation& operation) 
   return text;
 }
 
-}  // namespace
-
-void probe_gpu(const Program& model, const Placement& placement, const Devices& devices,
+void probe_gpu(const Program& model, const Placement& placement, Backend& gpu, Backend& cpu,
                bool causal) {
   SampleProgram sample(model);
   for (const PlacedCut& placed : placement) {
-    if (placed.backend == devices.gpu) sample.imitate(placed.cut);
+    if (placed.backend == &gpu) sample.imitate(placed.cut);
   }
   const Program& program = sample.program();
   if (program.instructions.empty()) return;
@@ -144,8 +142,8 @@ void probe_gpu(const Program& model, const Placement& placement, const Devices& 
   const Cut cut = sample.whole();
   const Capacity capacity{kProbeRows, ceil_div(kProbeRows, kScoredEvery), SampleProgram::kContext,
                           std::vector(program.groups.size(), kProbePages)};
-  const auto tested = devices.gpu->compile(program, cut, capacity, {});
-  const auto truth = devices.cpu->compile(program, cut, capacity, {});
+  const auto tested = gpu.compile(program, cut, capacity, {});
+  const auto truth = cpu.compile(program, cut, capacity, {});
   std::vector<StretchJudge> judges(program.values.size());
   for (const std::vector<ProbeRows>& step : probe_steps(causal)) {
     const Batch batch = probe_batch(step, program.groups.size());
@@ -167,16 +165,24 @@ void probe_gpu(const Program& model, const Placement& placement, const Devices& 
                                                        residual_of(instruction.operation, inputs));
         if (error <= tolerance_of(program, instruction.operation) + kProbeAllowance) continue;
         fail("{} computes {} ({}{}) wrongly: in a {}-row step its error against the CPU is {:.2g}",
-             devices.gpu->name(), instruction.name, before,
-             describe_sample(program, instruction.operation), batch.rows(RowSet::tokens), error);
+             gpu.name(), instruction.name, before, describe_sample(program, instruction.operation),
+             batch.rows(RowSet::tokens), error);
       }
     }
     if (program.logits &&
         !offers_the_best(*tested, got.at(*program.logits), program.values[*program.logits].width)) {
-      fail("{} chooses the best logits wrongly, in a {}-row step", devices.gpu->name(),
+      fail("{} chooses the best logits wrongly, in a {}-row step", gpu.name(),
            batch.rows(RowSet::tokens));
     }
   }
+}
+
+}  // namespace
+
+void probe_gpus(const Program& model, const Placement& placement, const Devices& devices,
+                bool causal) {
+  Backend& cpu = *devices[kCpuDevice];
+  for (Backend* gpu : gpus_of(devices)) probe_gpu(model, placement, *gpu, cpu, causal);
 }
 
 }  // namespace suri

@@ -25,6 +25,7 @@ Runner::Runner(const Program& program, const Placement& placement, const Capacit
     // Only the last cut is not waited for, and a table lookup before it takes no time.
     runs_in_background_ = backend->runs_in_background() && row_cost_ == 0;
     if (multiplies(program, cut)) row_cost_ = std::max(row_cost_, backend->row_cost());
+    last_stages_[backend] = stages_.size();
     stages_.push_back({cut, backend->compile(program, cut, capacity, progress)});
     for (const ValueId value : cut.outputs) maker_[value] = stages_.back().segment.get();
     for (const ValueId id : cut.inputs) {
@@ -53,7 +54,7 @@ void Runner::run(const Batch& batch) {
       const Value& value = program_.values[id];
       const auto rows =
           std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
-      maker_[id]->read(id, 0, rows);
+      if (!rows.empty()) maker_[id]->read(id, 0, rows);
       segment->write(id, rows);
     }
     segment->run(batch, seconds_.empty()
@@ -64,8 +65,9 @@ void Runner::run(const Batch& batch) {
 }
 
 void Runner::wait() {
-  const Stage& last = stages_.back();
-  last.segment->read(last.cut.outputs.front(), 0, {});
+  for (const auto& [device, last] : last_stages_) {
+    stages_[last].segment->read(stages_[last].cut.outputs.front(), 0, {});
+  }
   check_files();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -10,8 +11,9 @@
 
 namespace suri {
 
-/// A program compiled on its devices. It runs the segments in order, and carries values across
-/// cuts. It gives no result from a model whose file has been overwritten, and throws instead.
+/// A program compiled on its devices. It starts the segments in order, and carries values across
+/// cuts. Within a step it waits for a device only to fetch a value that the next segment needs. It
+/// gives no result from a model whose file has been overwritten, and throws instead.
 class Runner {
  public:
   /// `profiler` may be null.
@@ -49,7 +51,8 @@ class Runner {
   bool runs_in_background_ = false;
   double row_cost_ = 0;
   std::vector<Stage> stages_;
-  std::vector<Segment*> maker_;  // of each value that leaves its segment
+  std::map<const Backend*, size_t> last_stages_;  // of each device
+  std::vector<Segment*> maker_;                   // of each value that leaves its segment
   std::vector<float> in_transit_;
   std::vector<double> seconds_;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
+#include <span>
 
 #include "base/format.h"
 #include "quant/encode.h"
@@ -16,54 +18,43 @@ constexpr int64_t kMostWholeValues = 1 << 19;
 /// Short enough to hide some of the probe's positions.
 constexpr int kSampleWindow = 37;
 constexpr float kWeightDeviation = 0.1F;
+constexpr float kBiasDeviation = 0.5F;
 constexpr float kEpsilon = 1e-5F;
+
+/// A number that takes effect still does, but cannot be extreme.
+float tame(float number) { return number == 0 || number == 1 ? number : 0.7F; }
 
 /// Instructions that have the same signature run the same kernels.
 std::string signature_of(const Program& program, const Instruction& instruction) {
-  const Operands used = operands(instruction.operation);
   std::string text = format("{} {}", instruction.name, kind_name(instruction.operation));
-  for (const auto* values : {&used.inputs, &used.outputs}) {
-    for (const ValueId id : *values) text += format(" {}", program.values[id].width);
-  }
-  for (const WeightId id : used.matrices) {
-    const Weight& weight = program.weights[id];
-    text += format(" {} {} {}", type_info(weight.type).name, weight.rows, weight.scales.size());
-  }
-  if (used.state) {
-    const State& state = program.states[*used.state];
-    text += format(" {} {} {}", state.key_size, state.value_size, state.group);
-  }
+  const auto on_index = [&](Role role, int index) {
+    text += format(" {}:", static_cast<int>(role));
+    if (role == Role::matrix || role == Role::table) {
+      const Weight& weight = program.weights[index];
+      text += format("{},{},{}", type_info(weight.type).name, weight.rows, weight.scales.size());
+    } else if (role == Role::written_state || role == Role::read_state) {
+      const State& state = program.states[index];
+      text += format("{},{},{}", state.key_size, state.value_size, state.group);
+    } else {
+      text += format("{}", role == Role::rotation ? index : program.values[index].width);
+    }
+  };
+  const auto on_setting = [&]<class Setting>(const Setting& setting) {
+    if constexpr (std::same_as<Setting, Normalizer>) {
+      text += format(" {},{}", static_cast<int>(setting.kind), setting.bias.size());
+    } else if constexpr (std::same_as<Setting, std::vector<float>>) {
+      text += format(" {}", setting.size());
+    } else if constexpr (std::same_as<Setting, float>) {
+      text += format(" {}", tame(setting));
+    } else {
+      text += format(" {}", static_cast<int>(setting));
+    }
+  };
+  visit_fields(instruction.operation, on_index, on_setting);
   if (std::holds_alternative<Gather>(instruction.operation)) {
     text += row_set_of(program, instruction.operation) == RowSet::kept ? " kept" : " scored";
   }
   return text;
-}
-
-/// How one try at an operation sizes the dimensions of its matrices.
-struct Dimensions {
-  enum Kind { rows, columns, count, all };
-
-  /// `size` is a multiple of a block, and so is the result.
-  int operator()(Kind kind, int size) const {
-    return whole == all || whole == kind ? size : std::min(size, small);
-  }
-
-  Kind whole = all;
-  int small = 64;
-};
-
-std::vector<Dimensions> tries_at(const Program& program, const Operation& operation) {
-  int small = Dimensions().small;
-  int64_t values = 0;
-  for (const WeightId id : operands(operation).matrices) {
-    const Weight& weight = program.weights[id];
-    small = std::max(small, type_info(weight.type).block_values);
-    values += int64_t{weight.count} * weight.rows * weight.columns;
-  }
-  if (values <= kMostWholeValues) return {{}};
-  std::vector<Dimensions> tries = {{Dimensions::columns, small}, {Dimensions::rows, small}};
-  if (std::holds_alternative<Experts>(operation)) tries.push_back({Dimensions::count, small});
-  return tries;
 }
 
 /// Whether a block's values are of about `kWeightDeviation`, and are not mostly an offset. Rows
@@ -88,13 +79,40 @@ std::optional<ValueId> factor_of(const Operation& operation) {
   return std::nullopt;
 }
 
-/// The deviation of a product's inputs that gives outputs near one.
-float factor_spread(int width) {
-  return 1 / (kWeightDeviation * std::sqrt(static_cast<float>(width)));
+/// What instruction `index` is tried together with, or null: the store that an attention reads, or
+/// the norm that only a product reads. `feeding` is from `feeding_only_next`.
+const Instruction* feeder_of(const Program& program, size_t index,
+                             const std::set<size_t>& feeding) {
+  const Operation& operation = program.instructions[index].operation;
+  if (const auto* attention = std::get_if<Attention>(&operation)) {
+    while (index-- > 0) {
+      const auto* store = std::get_if<RopeStore>(&program.instructions[index].operation);
+      if (store != nullptr && store->state == attention->state) return &program.instructions[index];
+    }
+  } else if (index > 0 && feeding.contains(index - 1)) {
+    const auto* norm = std::get_if<Norm>(&program.instructions[index - 1].operation);
+    if (norm != nullptr && factor_of(operation) == norm->out)
+      return &program.instructions[index - 1];
+  }
+  return nullptr;
 }
 
-/// A scale that is applied stays so, but cannot be extreme.
-float tame(float scale) { return scale == 1 ? 1 : 0.7F; }
+Rotation tame(Rotation rotation) {
+  rotation.scale = tame(rotation.scale);
+  const auto pairs = static_cast<float>(rotation.frequencies.size());
+  for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
+    rotation.frequencies[i] = std::pow(1000.0F, -static_cast<float>(i) / pairs);
+    if (!rotation.long_frequencies.empty())
+      rotation.long_frequencies[i] = rotation.frequencies[i] / 2;
+  }
+  return rotation;
+}
+
+template <class Entry>
+int append(std::vector<Entry>& list, const Entry& entry) {
+  list.push_back(entry);
+  return static_cast<int>(list.size()) - 1;
+}
 
 }  // namespace
 
@@ -103,19 +121,13 @@ void SampleProgram::imitate(const Cut& cut) {
   for (size_t i = cut.begin; i < cut.end; ++i) {
     const Instruction& instruction = model_.instructions[i];
     if (std::holds_alternative<RopeStore>(instruction.operation)) continue;
-    const bool is_fed = i > 0 && feeding.contains(i - 1);
-    norm_ = is_fed ? std::get_if<Norm>(&model_.instructions[i - 1].operation) : nullptr;
-    if (norm_ != nullptr && factor_of(instruction.operation) != norm_->out) norm_ = nullptr;
-    const std::string signature = signature_of(model_, instruction);
-    if (!imitated_.insert(norm_ != nullptr ? signature + " normed" : signature).second) continue;
-    if (std::holds_alternative<Attention>(instruction.operation)) {
-      // Once with the store's output in view, and once without.
-      imitate(model_.instructions[i - 1]);
-      imitate(instruction);
-      imitate(model_.instructions[i - 1]);
-      hidden_.insert(std::get<RopeStore>(program_.instructions.back().operation).out);
-    }
-    imitate(instruction);
+    const Instruction* feeder = feeder_of(model_, i, feeding);
+    const std::string before = feeder != nullptr ? signature_of(model_, *feeder) : "";
+    if (!imitated_.insert(before + signature_of(model_, instruction)).second) continue;
+    // A store is never tried alone, so its output has to be in view once.
+    if (std::holds_alternative<Attention>(instruction.operation))
+      add(feeder, instruction, {}, false);
+    for (const Try size : tries_at(instruction.operation)) add(feeder, instruction, size, true);
   }
 }
 
@@ -125,114 +137,162 @@ Cut SampleProgram::whole() const {
   return cut;
 }
 
-void SampleProgram::imitate(const Instruction& instruction) {
-  original_ = &instruction;
-  on_every_row_ = false;
-  std::visit([&](const auto& op) { add(op); }, instruction.operation);
+std::vector<SampleProgram::Try> SampleProgram::tries_at(const Operation& operation) const {
+  int small = Try().small;
+  int64_t values = 0;
+  for (const WeightId id : operands(operation).matrices) {
+    const Weight& weight = model_.weights[id];
+    small = std::max(small, type_info(weight.type).block_values);
+    values += int64_t{weight.count} * weight.rows * weight.columns;
+  }
+  if (values <= kMostWholeValues) return {Try()};
+  std::vector<Try> tries = {{Try::columns, small}, {Try::rows, small}};
+  if (std::holds_alternative<Experts>(operation)) tries.push_back({Try::count, small});
+  return tries;
 }
 
-void SampleProgram::emit(Operation operation) {
-  program_.instructions.push_back({std::move(operation), original_->name, original_->layer});
+void SampleProgram::add(const Instruction* feeder, const Instruction& instruction, Try size,
+                        bool hides_between) {
+  written_values_.clear();
+  written_states_.clear();
+  const size_t first_value = program_.values.size();
+  const auto first_weight = static_cast<WeightId>(program_.weights.size());
+  if (feeder != nullptr) {
+    program_.instructions.push_back(copy(*feeder));
+    if (hides_between) hidden_.insert(written_values_.begin()->second);
+  }
+  Instruction sample = copy(instruction);
+  std::visit([&](auto& op) { adjust(op, size); }, sample.operation);
+  program_.instructions.push_back(std::move(sample));
+  for (WeightId id = first_weight; id < std::ssize(program_.weights); ++id) make_data(id);
+  if (size.whole != Try::columns) return;
+  // So that an output matrix, with few of its channels, also meets the kernels for many rows.
+  for (Value& value : std::span(program_.values).subspan(first_value)) value.rows = RowSet::tokens;
 }
 
-void SampleProgram::add(const Embed& op) {
-  const int width = model_.values[op.out].width;
-  const auto table = [&](std::optional<WeightId> like, int rows) {
-    return like ? std::optional(weight(*like, rows, width)) : std::nullopt;
+Instruction SampleProgram::copy(Instruction instruction) {
+  const auto on_index = [&](Role role, int& index) { index = copy_of(role, index); };
+  const auto on_setting = [&]<class Setting>(Setting& setting) {
+    if constexpr (std::same_as<Setting, Normalizer>) {
+      setting.epsilon = kEpsilon;
+      setting.gain = noise(setting.gain.size(), 0.3F, 1);
+      setting.bias = noise(setting.bias.size(), 0.3F);
+    } else if constexpr (std::same_as<Setting, std::vector<float>>) {
+      setting = noise(setting.size(), kBiasDeviation);
+    } else if constexpr (std::same_as<Setting, float>) {
+      setting = tame(setting);
+    }
   };
-  emit(Embed{weight(op.tokens, kTokens, width), tame(op.scale), table(op.positions, kContext),
-             table(op.types, kTokenTypes), output(op.out)});
+  visit_fields(instruction.operation, on_index, on_setting);
+  return instruction;
 }
 
-void SampleProgram::add(const Norm& op) {
-  emit(Norm{input(op.in), normalizer(op.normalizer),
-            residual(op.residual, model_.values[op.out].width), output(op.out)});
-}
-
-void SampleProgram::add(const Linear& op) {
-  for (const Dimensions& size : tries_at(model_, op)) {
-    on_every_row_ = size.whole == Dimensions::columns;
-    const int columns = size(Dimensions::columns, model_.values[op.in].width);
-    Linear sample{
-        normed_factor(op.in, columns), {}, tame(op.inner_scale), op.activation, tame(op.scale)};
-    int rows = 0;
-    for (const Linear::Part& part : op.parts) {
-      rows = size(Dimensions::rows, model_.values[part.out].width);
-      sample.parts.push_back({affine(part.affine, rows, columns), output(part.out, rows)});
-      if (part.out == model_.logits && size.whole != Dimensions::columns) {
-        // The sample's rows repeat, and among that many ties a device would offer no best logits.
-        sample.parts.back().affine.bias = noise(rows, 0.5F);
-        program_.logits = sample.parts.back().out;
-      }
-    }
-    sample.residual = residual(op.residual, rows);
-    emit(std::move(sample));
+int SampleProgram::copy_of(Role role, int index) {
+  switch (role) {
+    case Role::input:
+      if (written_values_.contains(index)) return written_values_.at(index);
+      [[fallthrough]];
+    case Role::residual:
+      return append(program_.values, model_.values[index]);
+    case Role::output:
+      return written_values_[index] = append(program_.values, model_.values[index]);
+    case Role::matrix:
+    case Role::table:
+      return append(program_.weights, model_.weights[index]);
+    case Role::written_state:
+      return written_states_[index] = append(program_.states, model_.states[index]);
+    case Role::read_state:
+      return written_states_.at(index);
+    case Role::rotation:
+      break;
   }
+  return append(program_.rotations, tame(model_.rotations[index]));
 }
 
-void SampleProgram::add(const GatedLinear& op) {
-  for (const Dimensions& size : tries_at(model_, op)) {
-    const int columns = size(Dimensions::columns, model_.values[op.in].width);
-    const int rows = size(Dimensions::rows, model_.values[op.out].width);
-    emit(GatedLinear{normed_factor(op.in, columns), affine(op.gate, rows, columns),
-                     affine(op.up, rows, columns), op.activation, output(op.out, rows)});
-  }
+void SampleProgram::adjust(Embed& op, Try /*size*/) {
+  program_.weights[op.tokens].rows = kTokens;
+  if (op.positions) program_.weights[*op.positions].rows = kContext;
+  if (op.types) program_.weights[*op.types].rows = kTokenTypes;
 }
 
-void SampleProgram::add(const RopeStore& op) {
-  RopeStore sample{input(op.queries), input(op.keys), input(op.values)};
-  if (op.query_norm) sample.query_norm = normalizer(*op.query_norm);
-  if (op.key_norm) sample.key_norm = normalizer(*op.key_norm);
-  if (op.rotation) {
-    sample.rotation = static_cast<RotationId>(program_.rotations.size());
-    Rotation& rotation = program_.rotations.emplace_back(model_.rotations[*op.rotation]);
-    rotation.scale = tame(rotation.scale);
-    const auto pairs = static_cast<float>(rotation.frequencies.size());
-    for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
-      rotation.frequencies[i] = std::pow(1000.0F, -static_cast<float>(i) / pairs);
-      if (!rotation.long_frequencies.empty())
-        rotation.long_frequencies[i] = rotation.frequencies[i] / 2;
+void SampleProgram::adjust(Linear& op, Try size) {
+  shrink_factor(op.in, size);
+  if (op.residual) shrink(*op.residual, size, Try::rows);
+  const auto logits = written_values_.find(model_.logits.value_or(-1));
+  for (Linear::Part& part : op.parts) {
+    shrink(part.affine, size);
+    const int rows = shrink(part.out, size, Try::rows);
+    if (logits != written_values_.end() && logits->second == part.out &&
+        size.whole != Try::columns) {
+      // The sample's rows repeat, and among that many ties a device would offer no best logits.
+      part.affine.bias = noise(rows, kBiasDeviation);
+      program_.logits = part.out;
     }
   }
-  sample.state = static_cast<StateId>(program_.states.size());
-  program_.groups = model_.groups;
-  program_.states.push_back(model_.states[op.state]);
-  sample.out = output(op.out);
-  emit(std::move(sample));
 }
 
-void SampleProgram::add(const Attention& op) {
-  const auto& store = std::get<RopeStore>(program_.instructions.back().operation);
-  const int window = op.window > 0 ? kSampleWindow : 0;
-  const auto head_size = static_cast<float>(model_.states[op.state].key_size);
-  emit(Attention{store.out, store.state, 1 / std::sqrt(head_size), op.soft_cap > 0 ? 2.0F : 0.0F,
-                 op.causal, window, output(op.out)});
+void SampleProgram::adjust(GatedLinear& op, Try size) {
+  shrink_factor(op.in, size);
+  shrink(op.gate, size);
+  shrink(op.up, size);
+  shrink(op.out, size, Try::rows);
 }
 
-void SampleProgram::add(const Route& op) {
+void SampleProgram::adjust(Attention& op, Try /*size*/) {
+  op.scale = 1 / std::sqrt(static_cast<float>(program_.states[op.state].key_size));
+  if (op.soft_cap > 0) op.soft_cap = 2;
+  if (op.window > 0) op.window = kSampleWindow;
+}
+
+void SampleProgram::adjust(Route& op, Try /*size*/) {
   // No two scores are close, so rounding cannot change the choice.
-  const int count = model_.values[op.scores].width;
-  emit(Route{input(op.scores, count, {4.0F / static_cast<float>(count), count}), op.renormalize,
-             output(op.experts), output(op.shares)});
+  const int count = program_.values[op.scores].width;
+  inputs_[op.scores] = {4.0F / static_cast<float>(count), count};
 }
 
-void SampleProgram::add(const Experts& op) {
-  const Weight& gate = model_.weights[op.gate];
-  const int chosen = model_.values[op.experts].width;
-  for (const Dimensions& size : tries_at(model_, op)) {
-    const int width = size(Dimensions::columns, gate.columns);
-    const int hidden = size(Dimensions::rows, gate.rows);
-    const bool few = size.whole == Dimensions::rows || size.whole == Dimensions::columns;
-    const int count = few ? std::min(gate.count, chosen + 1) : gate.count;
-    emit(Experts{factor(op.in, width), input(op.experts, chosen, {1, count}),
-                 input(op.shares, chosen, {0.2F, chosen + 1}),
-                 weight(op.gate, hidden, width, count), weight(op.up, hidden, width, count),
-                 weight(op.down, width, hidden, count), op.activation, tame(op.scale),
-                 residual(op.residual, width), output(op.out, width)});
+void SampleProgram::adjust(Experts& op, Try size) {
+  shrink_factor(op.in, size);
+  if (op.residual) shrink(*op.residual, size, Try::columns);
+  const int width = shrink(op.out, size, Try::columns);
+  const int hidden = size(Try::rows, program_.weights[op.gate].rows);
+  const int chosen = program_.values[op.experts].width;
+  int count = program_.weights[op.gate].count;
+  if (size.whole == Try::rows || size.whole == Try::columns) count = std::min(count, chosen + 1);
+  for (const WeightId id : {op.gate, op.up, op.down}) {
+    Weight& weight = program_.weights[id];
+    weight.count = count;
+    weight.rows = id == op.down ? width : hidden;
+    weight.columns = id == op.down ? hidden : width;
+  }
+  inputs_[op.experts] = {1, count};
+  inputs_[op.shares] = {0.2F, chosen + 1};
+}
+
+int SampleProgram::shrink(ValueId value, Try size, Try::Dimension dimension) {
+  int& width = program_.values[value].width;
+  return width = size(dimension, width);
+}
+
+void SampleProgram::shrink(Affine& affine, Try size) {
+  Weight& weight = program_.weights[affine.weight];
+  weight.rows = size(Try::rows, weight.rows);
+  weight.columns = size(Try::columns, weight.columns);
+  if (!affine.bias.empty()) affine.bias.resize(weight.rows);
+}
+
+void SampleProgram::shrink_factor(ValueId value, Try size) {
+  const int width = shrink(value, size, Try::columns);
+  const float spread = 1 / (kWeightDeviation * std::sqrt(static_cast<float>(width)));
+  inputs_[value] = {spread, 0};
+  if (!hidden_.contains(value)) return;
+  auto& norm = std::get<Norm>(program_.instructions.back().operation);
+  shrink(norm.in, size, Try::columns);
+  if (norm.residual) shrink_factor(*norm.residual, size);
+  for (std::vector<float>* numbers : {&norm.normalizer.gain, &norm.normalizer.bias}) {
+    if (!numbers->empty()) numbers->resize(width);
+    for (float& number : *numbers) number *= spread;
   }
 }
-
-void SampleProgram::add(const Gather& op) { emit(Gather{input(op.in), output(op.out)}); }
 
 std::vector<float> SampleProgram::noise(size_t count, float deviation, float mean) {
   const float reach = std::sqrt(3.0F) * deviation;
@@ -242,41 +302,8 @@ std::vector<float> SampleProgram::noise(size_t count, float deviation, float mea
   return values;
 }
 
-ValueId SampleProgram::output(ValueId like, int width) {
-  return program_.add_value(width, on_every_row_ ? RowSet::tokens : model_.values[like].rows);
-}
-
-ValueId SampleProgram::input(ValueId like, int width, Input how) {
-  const ValueId value = output(like, width);
-  inputs_[value] = how;
-  return value;
-}
-
-ValueId SampleProgram::factor(ValueId like, int width) {
-  return input(like, width, {factor_spread(width), 0});
-}
-
-ValueId SampleProgram::normed_factor(ValueId like, int width) {
-  if (norm_ == nullptr) return factor(like, width);
-  const float spread = factor_spread(width);
-  const Normalizer& model = norm_->normalizer;
-  Norm norm{input(norm_->in, width, {1, 0}),
-            {model.kind, kEpsilon, noise(width, 0.3F * spread, spread),
-             noise(model.bias.empty() ? 0 : width, 0.3F * spread)},
-            norm_->residual ? std::optional(factor(*norm_->residual, width)) : std::nullopt,
-            output(like, width)};
-  const ValueId out = norm.out;
-  hidden_.insert(out);
-  emit(std::move(norm));
-  return out;
-}
-
-std::optional<ValueId> SampleProgram::residual(std::optional<ValueId> like, int width) {
-  return like ? std::optional(input(*like, width, {1, 0})) : std::nullopt;
-}
-
 std::vector<float> SampleProgram::make_input(ValueId value, int rows) {
-  const Input how = inputs_.at(value);
+  const Input how = inputs_[value];
   const size_t width = program_.values[value].width;
   if (how.steps == 0) return noise(width * rows, how.spread);
   std::vector<float> ladder(how.steps);
@@ -316,8 +343,8 @@ const std::vector<std::byte>& SampleProgram::blocks_of(WeightType type) {
   return blocks;
 }
 
-WeightId SampleProgram::weight(WeightId like, int rows, int columns, int count) {
-  Weight weight{model_.weights[like].type, count, rows, columns};
+void SampleProgram::make_data(WeightId id) {
+  Weight& weight = program_.weights[id];
   const std::vector<std::byte>& blocks = blocks_of(weight.type);
   const size_t block_bytes = type_info(weight.type).block_bytes;
   const size_t skipped = random_() % (blocks.size() / block_bytes) * block_bytes;
@@ -327,20 +354,11 @@ WeightId SampleProgram::weight(WeightId like, int rows, int columns, int count) 
     bytes.insert(bytes.end(), blocks.begin(), blocks.end());
   }
   weight.data = &bytes[skipped];
+  weight.file = nullptr;
+  if (weight.scales.empty()) return;
   // Far enough from one, and from each other, for a missing or a wrong scale to show.
-  for (int i = 0; i < count && !model_.weights[like].scales.empty(); ++i) {
-    weight.scales.push_back((program_.weights.size() + i) % 2 == 0 ? 0.7F : 1.4F);
-  }
-  program_.weights.push_back(weight);
-  return static_cast<WeightId>(program_.weights.size()) - 1;
-}
-
-Affine SampleProgram::affine(const Affine& like, int rows, int columns) {
-  return {weight(like.weight, rows, columns), noise(like.bias.empty() ? 0 : rows, 0.5F)};
-}
-
-Normalizer SampleProgram::normalizer(const Normalizer& like) {
-  return {like.kind, kEpsilon, noise(like.gain.size(), 0.3F, 1), noise(like.bias.size(), 0.3F)};
+  weight.scales.resize(weight.count);
+  for (int i = 0; i < weight.count; ++i) weight.scales[i] = (id + i) % 2 == 0 ? 0.7F : 1.4F;
 }
 
 }  // namespace suri

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <random>
@@ -8,13 +9,15 @@
 #include <vector>
 
 #include "program/cut.h"
+#include "program/fields.h"
 #include "program/program.h"
 
 namespace suri {
 
 /// A program that has one instruction like each distinct one of a model's, and stays small whatever
 /// the model's size. Each has inputs of its own, so an error shows only where it is made; but a
-/// pair that a device may fuse is a pair here too.
+/// pair that a device may fuse is a pair here too. Each is a copy of the model's, so it has every
+/// option that the model uses.
 ///
 /// Its numbers are all made up, and well behaved: nothing in a file, such as an outlier or a NaN,
 /// can make two sound devices disagree on it.
@@ -25,7 +28,7 @@ class SampleProgram {
   static constexpr int kContext = 1152;
   static constexpr int kTokenTypes = 2;
 
-  explicit SampleProgram(const Program& model) : model_(model) {}
+  explicit SampleProgram(const Program& model) : model_(model), program_{.groups = model.groups} {}
 
   /// Adds the like of each instruction in a cut of the model, unless that is there already.
   void imitate(const Cut& cut);
@@ -43,43 +46,53 @@ class SampleProgram {
     int steps = 0;
   };
 
-  void imitate(const Instruction& instruction);
-  void add(const Embed& op);
-  void add(const Norm& op);
-  void add(const Linear& op);
-  void add(const GatedLinear& op);
-  void add(const RopeStore& op);
-  void add(const Attention& op);
-  void add(const Route& op);
-  void add(const Experts& op);
-  void add(const Gather& op);
-  void emit(Operation operation);
+  /// How one try at an operation sizes the dimensions of its matrices.
+  struct Try {
+    enum Dimension { rows, columns, count, all };
+
+    /// `size` is a multiple of a block, and so is the result.
+    int operator()(Dimension dimension, int size) const {
+      return whole == all || whole == dimension ? size : std::min(size, small);
+    }
+
+    Dimension whole = all;
+    int small = 64;
+  };
+
+  std::vector<Try> tries_at(const Operation& operation) const;
+  /// Adds the like of `instruction`, after that of its `feeder` if that is not null.
+  void add(const Instruction* feeder, const Instruction& instruction, Try size, bool hides_between);
+  /// The same instruction on entries of this program, with tame numbers. Its weights have no data.
+  Instruction copy(Instruction instruction);
+  int copy_of(Role role, int index);
+
+  /// What a copy needs besides: smaller sizes, and inputs that make sense.
+  void adjust(Embed& op, Try size);
+  void adjust(Linear& op, Try size);
+  void adjust(GatedLinear& op, Try size);
+  void adjust(Attention& op, Try size);
+  void adjust(Route& op, Try size);
+  void adjust(Experts& op, Try size);
+  template <class Other>
+  void adjust(Other& /*op*/, Try /*size*/) {}
+
+  int shrink(ValueId value, Try size, Try::Dimension dimension);
+  void shrink(Affine& affine, Try size);
+  /// Also scales the input of a product, so that its outputs are near one.
+  void shrink_factor(ValueId value, Try size);
 
   std::vector<float> noise(size_t count, float deviation, float mean = 0);
-  ValueId output(ValueId like, int width);
-  ValueId input(ValueId like, int width, Input how);
-  ValueId output(ValueId like) { return output(like, model_.values[like].width); }
-  ValueId input(ValueId like) { return input(like, model_.values[like].width, {1, 0}); }
-  /// The input of a product, which gives outputs near one.
-  ValueId factor(ValueId like, int width);
-  /// The same, or the hidden output of the like of `norm_`.
-  ValueId normed_factor(ValueId like, int width);
-  std::optional<ValueId> residual(std::optional<ValueId> like, int width);
   const std::vector<std::byte>& blocks_of(WeightType type);
-  WeightId weight(WeightId like, int rows, int columns, int count = 1);
-  Affine affine(const Affine& like, int rows, int columns);
-  Normalizer normalizer(const Normalizer& like);
+  void make_data(WeightId id);
 
   const Program& model_;
-  const Instruction* original_ = nullptr;
-  /// So that an output matrix, with few of its channels, also meets the kernels for many rows.
-  bool on_every_row_ = false;
-  /// The norm just before it, if it is a product and nothing else reads that.
-  const Norm* norm_ = nullptr;
+  /// By the model's index, the copies of the values and states that the current pair has written.
+  std::map<ValueId, ValueId> written_values_;
+  std::map<StateId, StateId> written_states_;
   Program program_;
   std::set<ValueId> hidden_;
   std::set<std::string> imitated_;
-  std::map<ValueId, Input> inputs_;
+  std::map<ValueId, Input> inputs_;  // those that are not plain noise
   std::map<WeightType, std::vector<std::byte>> blocks_;
   std::deque<std::vector<std::byte>> weights_;
   std::minstd_rand random_;

@@ -21,7 +21,7 @@ std::vector<OperationCheck> divergences(const ModelShape& shape, FakeDevice& dev
   RandomModel model(shape);
   const auto cpu = make_cpu_backend({});
   auto checks = check_device(model.program, model.tokens(14, RandomModel::kVocabulary), true,
-                             place_split(model.program, {cpu.get(), &device}, {gpu_layers}),
+                             place_split(model.program, {cpu.get(), &device}, {{gpu_layers}, 0}),
                              *make_reference_backend(1), {});
   EXPECT_EQ(checks.size(), model.program.instructions.size());
   std::erase_if(checks, [](const OperationCheck& check) { return !check.diverges(); });
@@ -75,8 +75,9 @@ TEST(Runner, ACutAnywhereChangesNothing) {
   for (int row = 0; row < 20; ++row) batch.keep(row, true);
 
   const size_t end = program.instructions.size();
-  for (size_t at = 1; at < end; ++at) {
-    if (!can_cut_before(program, at)) continue;
+  const std::vector<size_t> points = cut_points(program);
+  ASSERT_EQ(points.size(), end + 1 - 2);  // anywhere but before the two attentions
+  for (const size_t at : std::span(points).subspan(1, points.size() - 2)) {
     Runner runner(
         program,
         {{first.get(), Cut::of(program, 0, at)}, {second.get(), Cut::of(program, at, end)}},
@@ -94,7 +95,7 @@ TEST(Runner, RunsInTheBackgroundOnlyIfNothingSlowComesFirst) {
   ShortlistingCpu cpu(make_cpu_backend({}), false);
   ShortlistingCpu gpu(make_cpu_backend({}), true);
   for (const int gpu_layers : {0, 1, 3}) {
-    const Runner runner(program, place_split(program, {&cpu, &gpu}, {gpu_layers}),
+    const Runner runner(program, place_split(program, {&cpu, &gpu}, {{gpu_layers}, 0}),
                         {1, 1, 1, {1, 1}}, {}, nullptr);
     EXPECT_EQ(runner.runs_in_background(), gpu_layers == 3);
     EXPECT_EQ(runner.row_cost(), (gpu_layers == 3 ? gpu : cpu).row_cost());
@@ -113,7 +114,7 @@ class Loading : public ::testing::Test {
   /// What the probe throws.
   std::string verdict(const Program& program, bool causal = true) {
     try {
-      probe_gpu(program, place_whole(program, *devices_.gpu), devices_, causal);
+      probe_gpus(program, place_whole(program, *devices_[1]), devices_, causal);
     } catch (const Error& error) {
       return error.what();
     }
@@ -149,7 +150,7 @@ class Loading : public ::testing::Test {
 
 TEST_F(Loading, TheProbePassesOtherArithmeticInEveryFormat) {
   const auto reference = make_reference_backend(1);
-  devices_.gpu = reference.get();
+  devices_[1] = reference.get();
   int round = 0;
   for (const TypeInfo& info : all_types()) {
     const bool causal = ++round % 4 != 0;
@@ -218,6 +219,34 @@ TEST_F(Loading, TheProbeSeesAnOptionThatIsIgnored) {
     }
   };
   EXPECT_THAT(verdict(model_.program), HasSubstr("Attention"));
+}
+
+TEST_F(Loading, TheProbeSeesAnOptionThatOnlyALaterLayerHas) {
+  const auto verdict_with = [&](auto kind, const auto& set_option) {
+    RandomModel model({});
+    for (Instruction& instruction : model.program.instructions) {
+      auto* op = std::get_if<decltype(kind)>(&instruction.operation);
+      if (op != nullptr && instruction.layer == 1) set_option(*op, true);
+    }
+    gpu_.spoil = [](Program&) {};
+    EXPECT_EQ(verdict(model.program), "sound");
+    gpu_.spoil = [&](Program& program) {
+      for (Instruction& instruction : program.instructions) {
+        if (auto* op = std::get_if<decltype(kind)>(&instruction.operation)) set_option(*op, false);
+      }
+    };
+    return verdict(model.program);
+  };
+  EXPECT_THAT(verdict_with(Attention{}, [](Attention& op, bool on) { op.soft_cap = on ? 30 : 0; }),
+              HasSubstr("Attention"));
+  EXPECT_THAT(verdict_with(Linear{}, [](Linear& op, bool on) { op.inner_scale = on ? 3 : 1; }),
+              HasSubstr("project"));
+  EXPECT_THAT(verdict_with(RopeStore{},
+                           [](RopeStore& op, bool on) {
+                             op.query_norm =
+                                 on ? std::optional(Normalizer{.gain = Floats(8)}) : std::nullopt;
+                           }),
+              HasSubstr("RopeStore"));
 }
 
 TEST_F(Loading, TheProbeSeesAWrongFusion) {

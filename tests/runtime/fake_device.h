@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <utility>
 
 #include "backends/cpu/cpu.h"
 #include "runtime/deployment.h"
@@ -32,6 +33,9 @@ class FakeDevice : public Backend {
   /// The weights of all that has been compiled.
   uint64_t compiled_bytes = 0;
   mutable int measurements = 0;
+  /// As if it worked in the background: it is busy from a run until the next read, which is a wait.
+  bool is_busy = false;
+  int waits = 0;
 
   std::string name() const override { return name_; }
   uint64_t free_bytes() const override { return free; }
@@ -65,14 +69,16 @@ class FakeDevice : public Backend {
  private:
   class Garbled : public Segment {
    public:
-    Garbled(std::unique_ptr<Segment> inner, const Program& program, const FakeDevice& device)
+    Garbled(std::unique_ptr<Segment> inner, const Program& program, FakeDevice& device)
         : inner_(std::move(inner)), program_(program), device_(device) {}
     void write(ValueId value, std::span<const float> rows) override { inner_->write(value, rows); }
     void run(const Batch& batch, std::span<double> seconds) override {
       batch_ = &batch;
+      device_.is_busy = true;
       inner_->run(batch, seconds);
     }
     void read(ValueId value, int first_row, std::span<float> rows) override {
+      if (std::exchange(device_.is_busy, false)) ++device_.waits;
       inner_->read(value, first_row, rows);
       device_.garble(program_, *batch_, value, rows);
     }
@@ -89,7 +95,7 @@ class FakeDevice : public Backend {
    private:
     std::unique_ptr<Segment> inner_;
     const Program& program_;
-    const FakeDevice& device_;
+    FakeDevice& device_;
     std::vector<TokenLogit> best_;
     const Batch* batch_ = nullptr;
   };

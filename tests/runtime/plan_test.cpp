@@ -58,7 +58,7 @@ class Planning : public ::testing::Test {
 };
 
 TEST_F(Planning, TheDefaultContextShrinksToWhatFits) {
-  devices_.gpu = nullptr;
+  devices_ = {&cpu_};
   EXPECT_EQ(plan().memory.context, 131072);
   cpu_.free = 10 * kGiB;
   const int context = plan().memory.context;
@@ -88,9 +88,9 @@ TEST_F(Planning, ASmallGpuTakesAllTheLayersThatItCan) {
   const Deployment chosen = plan();
   EXPECT_GE(chosen.memory.context, 4096);
   EXPECT_EQ(chosen.memory.devices.at(0).layers + chosen.memory.devices.at(1).layers, 32);
-  request_ = {.context = 4096, .gpu_layers = chosen.split.gpu_layers + 1, .vram_limit = 3 * kGiB};
+  request_ = {.context = 4096, .gpu_layers = chosen.split.gpu_layers() + 1, .vram_limit = 3 * kGiB};
   EXPECT_THAT(refusal(), HasSubstr("--vram-limit allows 3.00 GiB"));
-  EXPECT_EQ(advised("-ngl"), chosen.split.gpu_layers);
+  EXPECT_EQ(advised("-ngl"), chosen.split.gpu_layers());
   request_.context = advised("-c");
   EXPECT_EQ(refusal(), "it fits");
 }
@@ -175,7 +175,7 @@ TEST_F(Planning, AGpuOnSystemMemorySharesTheBudget) {
 }
 
 TEST_F(Planning, AModelLargerThanMemoryIsStreamedIfItMayBe) {
-  devices_.gpu = nullptr;
+  devices_ = {&cpu_};
   cpu_.free = 3 * kGiB;
   const MemoryPlan memory = plan().memory;
   EXPECT_EQ(memory.context, 4096);
@@ -200,6 +200,41 @@ TEST_F(Planning, ADraftModelIsGivenRoom) {
   EXPECT_GT(both.memory.weight_bytes, plan().memory.weight_bytes + 900 * kMiB);
   EXPECT_EQ(both.parts.at(1).plan.capacity.context, both.memory.context);
   EXPECT_EQ(both.parts.at(1).placement.back().backend, &gpu_);
+}
+
+TEST_F(Planning, GpusAreFilledInTurnFromTheLastLayer) {
+  FakeDevice second("second", false);
+  FakeDevice third("third", false);
+  devices_ = {&cpu_, &gpu_, &second, &third};
+  EXPECT_EQ(plan().memory.device, "gpu");
+  gpu_.free = 2 * kGiB;
+  const std::vector<int> alone =
+      plan_deployment(std::array{&std::as_const(program_)}, {&cpu_, &gpu_}, request_).split.layers;
+  EXPECT_EQ(plan().split.layers, (std::vector{alone[0], 33 - alone[0], 0}));
+  second.free = kGiB;
+  third.free = 3 * kGiB / 2;
+  EXPECT_EQ(plan().memory.device, "gpu + second + third + cpu");
+  EXPECT_EQ(plan().memory.free_bytes, cpu_.free + 9 * kGiB / 2);
+  request_ = {.context = 4096, .gpu_layers = 33};
+  EXPECT_THAT(refusal(), HasSubstr("third has 1.50 GiB free"));
+  request_.gpu_layers = advised("-ngl");
+  EXPECT_EQ(plan().split.gpu_layers(), request_.gpu_layers);
+  ++request_.gpu_layers;
+  EXPECT_NE(refusal(), "it fits");
+}
+
+TEST_F(Planning, OnlyGpusOnSystemMemoryCountAgainstIt) {
+  FakeDevice integrated("integrated", true);
+  devices_.push_back(&integrated);
+  gpu_.free = 3 * kGiB;
+  request_.ram_limit = 3 * kGiB;
+  const MemoryPlan memory = plan().memory;
+  EXPECT_EQ(memory.device, "gpu + integrated");
+  EXPECT_LE(memory.devices.at(1).bytes + memory.devices.at(2).bytes, 3 * kGiB);
+  EXPECT_EQ(memory.free_bytes, 6 * kGiB);
+  request_.ram_limit = kGiB;
+  EXPECT_EQ(plan().memory.device, "gpu + cpu");
+  EXPECT_GT(plan().memory.streamed_bytes, 0);
 }
 
 TEST_F(Planning, AHundredLayersOfCutsAreMeasuredFewTimes) {
@@ -235,7 +270,7 @@ TEST_F(Planning, RandomRequestsKeepToTheirLimits) {
       *hint = kHints.at(dice.between(0, kHints.size() - 1));
     }
     const Deployment made = plan();
-    EXPECT_EQ(made.split.gpu_layers, split.gpu_layers) << round;
+    EXPECT_EQ(made.split.gpu_layers(), split.gpu_layers()) << round;
     EXPECT_EQ(made.split.cpu_expert_layers, split.cpu_expert_layers) << round;
     if (!request_.may_shrink) {
       EXPECT_EQ(made.memory.context, request_.context);
@@ -274,7 +309,9 @@ TEST(DeviceChoice, NamesAreReadInAnySpelling) {
   using Read = std::pair<std::string, int>;
   EXPECT_EQ(read("Vulkan0"), Read("vulkan", 0));
   EXPECT_EQ(read("VULKAN:12"), Read("vulkan", 12));
-  EXPECT_EQ(read("CPU:Portable"), Read("cpu:portable", -1));
+  EXPECT_EQ(read("CPU:Avx2"), Read("cpu", -1));
+  EXPECT_EQ(DeviceName::parse("CPU:Avx2").instruction_set, "Avx2");
+  EXPECT_EQ(read("cpu:"), Read("cpu:", -1));
   EXPECT_EQ(read("vulkan:99999999999"), Read("vulkan:99999999999", -1));
   EXPECT_EQ(read(""), Read("", -1));
 }

@@ -140,14 +140,15 @@ struct ModelShape {
   WeightType cache = WeightType::F16;
   int width = 32;
   bool causal = true;
-  /// For the first of its two layers.
+  /// For the first layer.
   int window = 0;
   int experts = 0;
   /// If positive, longer sequences have other rotary frequencies.
   int short_context = 0;
+  int layers = 2;
 };
 
-/// Two transformer layers, which use every operation.
+/// Transformer layers, which use every operation.
 struct RandomModel : RandomProgram {
   static constexpr int kVocabulary = 50;
 
@@ -176,7 +177,7 @@ struct RandomModel : RandomProgram {
     if (shape.short_context > 0) add_long_frequencies(shape.short_context);
     ValueId x = value(width);
     add(Embed{.tokens = weight(shape.type, kVocabulary, width), .scale = 8, .out = x}, "embed");
-    for (int layer = 0; layer < 2; ++layer) {
+    for (int layer = 0; layer < shape.layers; ++layer) {
       const int window = layer == 0 ? shape.window : 0;
       const StateId cache =
           state({2, 8, 8, program.group_for({.window = window}), shape.cache, shape.cache});
