@@ -67,6 +67,9 @@ Batch probe_batch(const std::vector<ProbeRows>& step, size_t groups) {
   for (int row = 0; row < rows; ++row) {
     batch.tokens[row] = (37 * row + rows) % SampleProgram::kTokens;
     batch.token_types[row] = row % SampleProgram::kTokenTypes;
+    // As in an image, so that a rotation by the wrong axis shows.
+    const int position = batch.positions[row];
+    batch.coordinates[row] = {position / 2, position / 3, position / 5};
     if (row % kScoredEvery != 2) batch.keep(row, (rows - 1 - row) % kScoredEvery == 0);
   }
   return batch;

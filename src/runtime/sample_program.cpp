@@ -125,8 +125,9 @@ void SampleProgram::imitate(const Cut& cut) {
     const std::string before = feeder != nullptr ? signature_of(model_, *feeder) : "";
     if (!imitated_.insert(before + signature_of(model_, instruction)).second) continue;
     // A store is never tried alone, so its output has to be in view once.
-    if (std::holds_alternative<Attention>(instruction.operation))
+    if (std::holds_alternative<Attention>(instruction.operation)) {
       add(feeder, instruction, {}, false);
+    }
     for (const Try size : tries_at(instruction.operation)) add(feeder, instruction, size, true);
   }
 }

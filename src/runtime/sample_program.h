@@ -16,8 +16,8 @@ namespace suri {
 
 /// A program that has one instruction like each distinct one of a model's, and stays small whatever
 /// the model's size. Each has inputs of its own, so an error shows only where it is made; but a
-/// pair that a device may fuse is a pair here too. Each is a copy of the model's, so it has every
-/// option that the model uses.
+/// pair that a device may fuse is a pair here too. An instruction is copied from the model, so it
+/// has every option that the model uses.
 ///
 /// Its numbers are all made up, and well behaved: nothing in a file, such as an outlier or a NaN,
 /// can make two sound devices disagree on it.

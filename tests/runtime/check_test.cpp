@@ -249,6 +249,15 @@ TEST_F(Loading, TheProbeSeesAnOptionThatOnlyALaterLayerHas) {
               HasSubstr("RopeStore"));
 }
 
+TEST_F(Loading, TheProbeSeesARotationThatIgnoresItsAxes) {
+  model_.program.rotations[0].axes = {0, 1, 2, 0};
+  EXPECT_EQ(verdict(model_.program), "sound");
+  gpu_.spoil = [](Program& program) {
+    for (Rotation& rotation : program.rotations) rotation.axes.clear();
+  };
+  EXPECT_THAT(verdict(model_.program), HasSubstr("RopeStore"));
+}
+
 TEST_F(Loading, TheProbeSeesAWrongFusion) {
   const auto when_hidden = [&](auto kind) {
     gpu_.spoil = [&](Program& program) {
