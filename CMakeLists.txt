@@ -34,6 +34,9 @@ set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/htt
 set_property(SOURCE src/backends/cpu/kernels/neon.cpp APPEND PROPERTY COMPILE_OPTIONS
              $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
+# Only the command has it, so that the libraries need not link libedit.
+set(line_editor ${PROJECT_SOURCE_DIR}/src/base/os/linux/line_editor.cpp)
+
 find_package(Threads REQUIRED)
 if(SURI_CPU_ONLY)
   include(cmake/cpu_only.cmake)
@@ -53,7 +56,7 @@ include(cmake/fuzz.cmake)
 include(cmake/layers.cmake)
 include(cmake/page.cmake)
 
-suri_layer(base LINKS Threads::Threads)
+suri_layer(base LINKS Threads::Threads ${CMAKE_DL_LIBS} EXCEPT ${line_editor})
 suri_layer(quant USES base)
 suri_layer(formats USES quant)
 suri_layer(program USES quant)
@@ -63,7 +66,7 @@ suri_layer(text USES formats LINKS ${PCRE2} ${UTF8PROC} ${CRYPTO})
 suri_layer(sampling USES base)
 suri_layer(runtime USES program)
 suri_layer(engine USES models runtime text sampling)
-suri_layer(hub USES base LINKS ${CRYPTO} ${CMAKE_DL_LIBS})
+suri_layer(hub USES base LINKS ${CRYPTO})
 suri_layer(convert USES formats text)
 suri_layer(api USES engine backends hub convert)
 target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
@@ -83,7 +86,7 @@ if(SURI_TESTS)
 endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(suri ${cli_sources})
+add_executable(suri ${cli_sources} ${line_editor})
 target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
 target_compile_options(suri PRIVATE -O0)
 # The sanitizers' preset has one low level for all: optimised, their checks take minutes to compile.

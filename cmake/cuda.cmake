@@ -51,7 +51,6 @@ set_target_properties(suri_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE
 target_include_directories(suri_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(suri_cuda PRIVATE suri_program)
 target_sources(suri_backends PRIVATE $<TARGET_OBJECTS:suri_cuda>)
-target_link_libraries(suri_backends PRIVATE ${CMAKE_DL_LIBS})
 
 if(NOT SURI_TESTS)
   return()

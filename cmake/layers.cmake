@@ -13,15 +13,16 @@ function(suri_gpu_test name filter)
                                           ENVIRONMENT "${ARGN}")
 endfunction()
 
-# suri_layer(NAME [USES layers...] [LINKS libraries...])
+# suri_layer(NAME [USES layers...] [LINKS libraries...] [EXCEPT sources...])
 #
 # Builds src/NAME into the static library suri_NAME and, with SURI_TESTS, the C++ files of
 # tests/NAME into the executable NAME_test, which the target unit_tests includes.
 function(suri_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS;EXCEPT")
   list(TRANSFORM layer_USES PREPEND suri_)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(REMOVE_ITEM sources ${layer_EXCEPT})
   add_library(suri_${name} STATIC ${sources})
   target_include_directories(suri_${name} PUBLIC include src)
   target_link_libraries(suri_${name} PUBLIC ${layer_USES} PRIVATE ${layer_LINKS})

@@ -53,7 +53,6 @@ target_include_directories(suri_vulkan PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(suri_vulkan SYSTEM PRIVATE ${VULKAN_HEADERS})
 target_link_libraries(suri_vulkan PRIVATE suri_program)
 target_sources(suri_backends PRIVATE $<TARGET_OBJECTS:suri_vulkan>)
-target_link_libraries(suri_backends PRIVATE ${CMAKE_DL_LIBS})
 
 if(NOT SURI_TESTS)
   return()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check that every #include in a source tree points down the layers."""
+"""Check that every #include points down the layers, and that only base/os/ uses the system."""
 
 import argparse
 import os
@@ -42,11 +42,41 @@ VALUE_HEADERS = {
 API_USERS = {"api", "c_api", "server", "cli"}
 # What a front end may include of base/, with all of base/os/. It sees no other part of the engine.
 UTILITIES = {"error.h", "format.h", "numbers.h", "output_file.h", "plain_text.h", "stopwatch.h"}
+# Each folder here implements the headers beside it for one operating system.
+OS = Path("src/base/os")
+# The headers of other projects, by the name of their notice: see cmake/licenses.cmake.
+LIBRARIES = {
+    "boost": r"boost/.*",
+    "cli11": r"CLI/.*",
+    "cuda": r"cuda(_\w+)?\.h",
+    "curl": r"curl/.*",
+    "fmt": r"fmt/.*",
+    "nanobind": r"nanobind/.*",
+    "nlohmann-json": r"nlohmann/.*",
+    "openssl": r"openssl/.*",
+    "pcre2": r"pcre2\.h",
+    "utf8proc": r"utf8proc\.h",
+    "vulkan-headers": r"vulkan/.*",
+}
+# The languages' own headers, the compiler's intrinsics, and what the build generates.
+BUILT_IN = r"[a-z_]+|std(def|int)\.h|Python\.h|immintrin\.h|cpuid\.h|arm_neon\.h|.*\.inc"
+PORTABLE_HEADER = re.compile("|".join([BUILT_IN, *LIBRARIES.values()]))
+# What shows no system header: tests for a platform, and names that standard headers let through.
+SYSTEM_NAME = re.compile(
+    r"\b(__linux__|__unix__|__APPLE__|_WIN32|errno|ssize_t|off_t|pid_t|timespec|sigaction|"
+    r"pthread_\w+|posix_\w+|(gm|local)time_r|clock_gettime|(un)?setenv|memmem|strn?casecmp|"
+    r"strdup|fileno|popen|realpath|mkstemp|getpid|isatty|sysconf|usleep)\b"
+)
+COMMENT_OR_STRING = re.compile(r'"(\\.|[^"\\])*"|//.*')
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def reachable(layer: str) -> set[str]:
     return {layer}.union(*map(reachable, LAYERS[layer]))
+
+
+def is_platform_code(path: Path) -> bool:
+    return OS in path.parent.parents
 
 
 def allowed(source: Path, target: Path) -> bool:
@@ -58,8 +88,8 @@ def allowed(source: Path, target: Path) -> bool:
         )
     if target.parent == Path("src/base") and target.name in UTILITIES:
         return True
-    if target.is_relative_to("src/base/os"):
-        return True
+    if target.is_relative_to(OS):
+        return not is_platform_code(target) or source.parent == target.parent
     if source.parts[0] == "python":
         return target.parts[0] in ("include", "python")
     if target.parts[0] == "include":
@@ -76,6 +106,19 @@ def resolve(root: Path, source: Path, name: str) -> Path | None:
     return None
 
 
+def problem_in(line: str, root: Path, source: Path) -> str | None:
+    if include := INCLUDE.match(line):
+        if target := resolve(root, source, include[1]):
+            return None if allowed(source, target) else f"may not include {target}"
+        system = None if PORTABLE_HEADER.fullmatch(include[1]) else include[1]
+    else:
+        name = SYSTEM_NAME.search(COMMENT_OR_STRING.sub("", line))
+        system = name[0] if name else None
+    if system and not is_platform_code(source):
+        return f"{system} is for a platform's folder in {OS}"
+    return None
+
+
 def violations(root: Path) -> Iterator[str]:
     patterns = ["include/**/*.*", "src/**/*.*", "python/**/*.cpp", "python/**/*.h"]
     for path in sorted(path for pattern in patterns for path in root.glob(pattern)):
@@ -84,10 +127,8 @@ def violations(root: Path) -> Iterator[str]:
             yield f"{source}: {source.parts[1]} is not a known layer"
             continue
         for number, line in enumerate(path.read_text().splitlines(), 1):
-            match = INCLUDE.match(line)
-            target = resolve(root, source, match[1]) if match else None
-            if target and not allowed(source, target):
-                yield f"{source}:{number}: may not include {target}"
+            if problem := problem_in(line, root, source):
+                yield f"{source}:{number}: {problem}"
 
 
 def main() -> int:

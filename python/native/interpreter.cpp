@@ -1,11 +1,10 @@
 #include "interpreter.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
 #include <thread>
+
+#include "base/os/process.h"
 
 namespace suri::python {
 namespace {
@@ -40,14 +39,14 @@ GilRelease::~GilRelease() {
   } catch (...) {
     // An interpreter that is ending unwinds its daemon threads with pthread_exit, which would abort
     // the process at the first noexcept frame. Python 3.14 parks them instead, and so does this.
-    while (true) pause();
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 }
 
 void prepare_for_exit(void (*stop_work)()) {
   stop_all_work = stop_work;
   Py_AtExit(leave_library);
-  pthread_atfork(nullptr, nullptr, [] { threads_in_library = 0; });
+  os::on_fork([] { threads_in_library = 0; });
 }
 
 bool is_exiting() { return exiting; }

@@ -1,10 +1,9 @@
 #include "session.h"
 
-#include <unistd.h>
-
 #include <set>
 #include <stdexcept>
 
+#include "base/os/process.h"
 #include "interpreter.h"
 
 namespace suri::python {
@@ -29,7 +28,7 @@ Loading::Status Loading::status() const {
 }
 
 Session::Session(const std::string& source, const LoadOptions& options)
-    : process_(getpid()),
+    : process_(os::process_id()),
       model_(without_gil([&] { return std::make_shared<Model>(source, options); })) {
   sessions.insert(this);
 }
@@ -53,7 +52,7 @@ std::shared_ptr<Model> Session::model() const {
   return model_;
 }
 
-bool Session::is_inherited() const { return getpid() != process_; }
+bool Session::is_inherited() const { return os::process_id() != process_; }
 
 std::shared_ptr<Model> Session::detach() {
   closed_ = true;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -54,7 +52,7 @@ class Session {
   /// Closes the session, and leaves it to the caller to wait for the engine.
   std::shared_ptr<Model> detach();
 
-  pid_t process_;
+  int64_t process_;
   std::atomic<bool> closed_ = false;
   std::shared_ptr<Model> model_;
 };

@@ -2,9 +2,6 @@
 
 #include "api/devices.h"
 
-#include <glob.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -15,7 +12,7 @@
 #include "backends/vulkan/vulkan.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "hub/settings.h"
 #include "runtime/device_choice.h"
 #include "suri/model.h"
@@ -27,10 +24,9 @@ constexpr int kMostThreads = 512;
 
 struct GpuKind {
   std::string_view name;
-  /// A pattern for the files through which such a GPU is reached. Without one, "auto" loads no
-  /// driver, which saves time and memory where there is only a software device to find. Null for
-  /// a driver that is only installed where it has a GPU.
-  const char* device_files;
+  /// Whether its driver is found on machines without a GPU too. There "auto" does not load it,
+  /// which saves time and memory where there is only a software device to find.
+  bool is_installed_anywhere;
   /// What is free may be left out, unless it is asked for.
   std::vector<GpuInfo> (*list)(bool with_free_bytes);
   /// Throws, naming the cause, if that GPU is missing or cannot be used.
@@ -58,20 +54,12 @@ std::unique_ptr<Backend> open_cuda(int index, const LoadOptions& options) {
 
 /// Where two kinds reach the same GPU, "auto" takes the first.
 constexpr std::array<GpuKind, 2> kGpuKinds = {{
-    {"cuda", nullptr, cuda_devices, open_cuda},
-    {"vulkan", "/dev/{dri/*,nvidia*,nvhost*,dxg,mali*,kgsl*}",
-     [](bool) { return vulkan_devices(); }, open_vulkan},
+    {"cuda", false, cuda_devices, open_cuda},
+    {"vulkan", true, [](bool) { return vulkan_devices(); }, open_vulkan},
 }};
 
-bool any_file_matches(const char* pattern) {
-  glob_t found{};
-  const bool any = glob(pattern, GLOB_BRACE | GLOB_NOSORT, nullptr, &found) == 0;
-  globfree(&found);
-  return any;
-}
-
 bool is_tried_by_auto(const GpuKind& kind) {
-  return kind.device_files == nullptr || any_file_matches(kind.device_files);
+  return !kind.is_installed_anywhere || os::may_have_gpu();
 }
 
 /// The best real GPU that opens, of the first kind that has one; or null.
@@ -119,7 +107,7 @@ const GpuKind& gpu_kind(const DeviceName& name, const std::string& spelling) {
 }  // namespace
 
 OpenDevices::OpenDevices(const LoadOptions& options)
-    : threads(std::min(options.threads > 0 ? options.threads : usable_cores(), kMostThreads)) {
+    : threads(std::min(options.threads > 0 ? options.threads : os::usable_cores(), kMostThreads)) {
   const DeviceName name = DeviceName::parse(options.device);
   const auto is = [&](std::string_view word) { return name.kind == word && !name.index; };
   automatic = is("auto");
@@ -150,11 +138,11 @@ Devices OpenDevices::get() const {
 
 std::vector<DeviceInfo> devices() {
   const auto cpu = make_cpu_backend({});
-  const int cores = usable_cores();
+  const int cores = os::usable_cores();
   std::vector<DeviceInfo> found = {
       {.name = "cpu",
        .description = format("{}, {} {}", cpu->name(), cores, cores == 1 ? "core" : "cores"),
-       .total_bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
+       .total_bytes = os::total_memory(),
        .free_bytes = cpu->free_bytes(),
        .preferred = true}};
   constexpr std::array kGrades = {"discrete", "integrated", "software"};

@@ -1,9 +1,9 @@
 #include "base/core_turns.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <thread>
+
+#include "base/os/process.h"
 
 namespace suri {
 namespace {
@@ -14,13 +14,6 @@ constexpr std::chrono::milliseconds kShortestRest{4};
 constexpr std::chrono::milliseconds kLongestRest{64};
 // A worker that holds nobody up for this long starts afresh.
 constexpr std::chrono::milliseconds kProbation{20};
-
-/// How often the system has taken the core from this thread. Waiting for a disk does not count.
-long times_stopped() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_nivcsw;
-}
 
 }  // namespace
 
@@ -33,7 +26,7 @@ Rests::Clock::duration Rests::next(Clock::time_point now) {
 
 void CoreTurns::begin_turn() {
   turn_end_ = Clock::now() + kTurn;
-  stops_ = times_stopped();
+  stops_ = os::times_stopped();
 }
 
 void CoreTurns::give_way() {
@@ -42,7 +35,7 @@ void CoreTurns::give_way() {
 }
 
 void CoreTurns::step_aside_if_stopped() {
-  if (times_stopped() == stops_) return;
+  if (os::times_stopped() == stops_) return;
   std::this_thread::sleep_for(rests_.next(Clock::now()));
   begin_turn();
 }

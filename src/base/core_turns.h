@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 
 namespace suri {
 
@@ -36,7 +37,7 @@ class CoreTurns {
   void begin_turn();
 
   Clock::time_point turn_end_;
-  long stops_ = 0;  // of this thread, when the turn began
+  int64_t stops_ = 0;  // of this thread, when the turn began
   Rests rests_;
 };
 

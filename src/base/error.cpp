@@ -1,8 +1,5 @@
 #include "base/error.h"
 
-#include <cerrno>
-#include <system_error>
-
 #include "suri/cancel.h"
 
 namespace suri {
@@ -12,7 +9,5 @@ void fail_erased(fmt::string_view pattern, fmt::format_args arguments) {
   CancelScope::check();
   throw Error(printable(format_erased(pattern, arguments)));
 }
-
-std::string system_error_text() { return std::generic_category().message(errno); }
 
 }  // namespace suri

@@ -13,7 +13,4 @@ template <class... Args>
   fail_erased(pattern, fmt::make_format_args(arguments...));
 }
 
-/// The text of the calling thread's `errno`.
-std::string system_error_text();
-
 }  // namespace suri

@@ -8,7 +8,9 @@
 
 namespace suri {
 
+namespace os {
 class FaultGuard;
+}
 class WatchedFile;
 
 /// An owned range of address space: a read-only file, or zeroed memory.
@@ -48,12 +50,10 @@ class Mapping {
   void evict(std::span<const std::byte> range) const;
 
  private:
-  void advise_file(std::span<const std::byte> range, int advice) const;
-
   std::span<std::byte> bytes_;
   /// Null for zeroed memory.
   std::shared_ptr<WatchedFile> file_;
-  std::unique_ptr<FaultGuard> guard_;
+  std::unique_ptr<os::FaultGuard> guard_;
 };
 
 /// Returns `read()`, unless `source.check_unchanged()` throws afterwards. That error also replaces

@@ -1,17 +1,7 @@
 #include "base/output_file.h"
 
-#include <fcntl.h>
-#include <linux/limits.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
-#include <cerrno>
 #include <chrono>
-#include <csignal>
-#include <cstdio>
 #include <string>
 #include <thread>
 
@@ -26,21 +16,13 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kPipeReaderWait{5};
 
-/// The newest temporary name, for the signal handler.
-std::atomic<const char*> partial_output = nullptr;
-
-void remove_partial_output_and_die(int signal) {
-  if (const char* path = partial_output) unlink(path);
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
-
 [[noreturn]] void refuse_output(const fs::path& target, std::string_view reason) {
   fail("cannot write {}: {}", target.string(), reason);
 }
 
-void check_written(bool succeeded, const fs::path& target) {
-  if (!succeeded) refuse_output(target, system_error_text());
+void require_writable(const fs::path& path, const fs::path& target) {
+  const std::error_code error = os::access_error(path, os::Access::write);
+  if (error) refuse_output(target, error.message());
 }
 
 /// Goes by the name, so that an earlier output beside the checkpoint can still be replaced.
@@ -76,7 +58,7 @@ fs::path follow_links(const fs::path& target) {
   for (fs::path path = target;;) {
     const fs::path folder = fs::canonical("." / path.parent_path(), error);
     if (error) refuse_output(target, error.message());
-    if (folder.string().starts_with("/proc/")) return {};
+    if (os::lists_open_files(folder)) return {};
     path = folder / path.filename();
     const fs::path next = fs::read_symlink(path, error);
     if (error) return path;
@@ -97,11 +79,14 @@ fs::path checked_destination(const fs::path& target, const InputFiles& inputs) {
   refuse_input_as_output(target, inputs);
   // What only reading reveals, such as the shards that an index names.
   refuse_input_as_output(target, FileWatch::watched_paths());
-  struct stat status {};
-  const bool exists = stat(target.c_str(), &status) == 0;
-  check_written(exists || errno == ENOENT, target);  // which also refuses a loop of links
-  if (exists && (S_ISFIFO(status.st_mode) || S_ISCHR(status.st_mode))) return {};
-  if (exists && !S_ISREG(status.st_mode)) {
+  std::error_code error;
+  const fs::file_status status = fs::status(target, error);
+  // This also refuses a loop of links.
+  if (error && error != std::errc::no_such_file_or_directory)
+    refuse_output(target, error.message());
+  const bool exists = !error;
+  if (fs::is_fifo(status) || fs::is_character_file(status)) return {};
+  if (exists && !fs::is_regular_file(status)) {
     refuse_output(target, "it exists and is not a regular file");
   }
   fs::path destination = follow_links(target);
@@ -110,13 +95,26 @@ fs::path checked_destination(const fs::path& target, const InputFiles& inputs) {
     refuse_output(target, "it belongs to the download cache; write the result to another file");
   }
   // A rename would replace a protected file, and root passes every test of access.
-  if (exists && (status.st_mode & 0222) == 0) refuse_output(target, "it is read-only");
-  check_written(!exists || access(destination.c_str(), W_OK) == 0, target);
-  check_written(access(destination.parent_path().c_str(), W_OK) == 0, target);
+  constexpr fs::perms kWrite =
+      fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  if (exists && (status.permissions() & kWrite) == fs::perms::none)
+    refuse_output(target, "it is read-only");
+  if (exists) require_writable(destination, target);
+  require_writable(destination.parent_path(), target);
   return destination;
 }
 
-std::string descriptor_path(int descriptor) { return format("/proc/self/fd/{}", descriptor); }
+/// A plain open would wait for ever, and past cancelling, on a pipe that nobody reads.
+os::File open_stream(const fs::path& target) {
+  const auto deadline = std::chrono::steady_clock::now() + kPipeReaderWait;
+  while (true) {
+    if (std::optional<os::File> stream = os::File::try_open_stream(target))
+      return std::move(*stream);
+    if (std::chrono::steady_clock::now() > deadline) refuse_output(target, "nothing reads it");
+    CancelScope::check();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
 
 }  // namespace
 
@@ -138,129 +136,21 @@ void check_output(const fs::path& target, const InputFiles& inputs) {
 }
 
 OutputFile::OutputFile(const fs::path& target, const InputFiles& inputs)
-    : target_(target), destination_(checked_destination(target, inputs)) {
-  if (is_stream()) {
-    open_stream();
+    : destination_(checked_destination(target, inputs)) {
+  if (destination_.empty()) {
+    stream_.emplace(open_stream(target));
   } else {
-    open_draft();
+    draft_.emplace(destination_, target.string());
   }
-}
-
-OutputFile::~OutputFile() {
-  close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-  forget_temporary_name();
-}
-
-void OutputFile::open_stream() {
-  // A plain open would wait for ever, and past cancelling, on a pipe that nobody reads.
-  const auto deadline = std::chrono::steady_clock::now() + kPipeReaderWait;
-  while (true) {
-    descriptor_ = open(target_.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (descriptor_ >= 0) break;
-    check_written(errno == ENXIO, target_);
-    if (std::chrono::steady_clock::now() > deadline) refuse_output(target_, "nothing reads it");
-    CancelScope::check();
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  fcntl(descriptor_, F_SETFL, O_APPEND);  // and writes block again
-}
-
-void OutputFile::open_draft() {
-  // What will replace a private file must not be readable meanwhile.
-  const mode_t mode = access(destination_.c_str(), F_OK) == 0 ? 0600 : 0666;
-  descriptor_ = open(destination_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
-  if (descriptor_ >= 0 && access(descriptor_path(descriptor_).c_str(), F_OK) == 0) return;
-  if (descriptor_ >= 0) close(descriptor_);
-  take_temporary_name([&](const fs::path& name) {
-    descriptor_ = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    return descriptor_ >= 0;
-  });
-}
-
-/// Calls `create` with names beside the destination until one is free.
-template <class Create>
-void OutputFile::take_temporary_name(const Create& create) {
-  for (int attempt = 0; temporary_.empty(); ++attempt) {
-    const fs::path name =
-        destination_.parent_path() / format("suri-{}-{}.partial", getpid(), attempt);
-    const bool created = create(name);
-    check_written(created || errno == EEXIST, target_);
-    if (created) temporary_ = name;
-  }
-  partial_output = temporary_.c_str();
-}
-
-void OutputFile::forget_temporary_name() {
-  const char* own = temporary_.c_str();
-  partial_output.compare_exchange_strong(own, nullptr);
-  temporary_.clear();
 }
 
 void OutputFile::require_room(uint64_t bytes) const {
-  if (is_stream()) return;
+  if (!draft_) return;
   std::error_code unknown;
   const fs::space_info space = fs::space(destination_.parent_path(), unknown);
   if (space.capacity > 0 && space.free < bytes) {
-    refuse_output(target_, format("it needs {}, and the disk has {} free", format_bytes(bytes),
-                                  format_bytes(space.free)));
-  }
-}
-
-void OutputFile::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    check_written(written >= 0 || errno == EINTR, target_);
-    if (written > 0) bytes.remove_prefix(written);
-  }
-}
-
-void OutputFile::overwrite(uint64_t offset, std::string_view bytes) {
-  check_written(lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) >= 0, target_);
-  append(bytes);
-  check_written(lseek(descriptor_, 0, SEEK_END) >= 0, target_);
-}
-
-/// Failures are let pass: some file systems have no permissions, and the file then stays private.
-void OutputFile::copy_permissions() const {
-  struct stat old {};
-  if (stat(destination_.c_str(), &old) != 0) return;
-  const bool same_group = fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||
-                          fchown(descriptor_, static_cast<uid_t>(-1), old.st_gid) == 0;
-  constexpr const char* kAccessList = "system.posix_acl_access";
-  std::string list(XATTR_SIZE_MAX, '\0');
-  const ssize_t size = getxattr(destination_.c_str(), kAccessList, list.data(), list.size());
-  if (size > 0) fsetxattr(descriptor_, kAccessList, list.data(), size, 0);
-  // Another group gets only what everyone had.
-  fchmod(descriptor_, old.st_mode & (same_group ? 0777 : 0707 | (old.st_mode & 07) << 3));
-}
-
-bool OutputFile::link_as(const fs::path& name) const {
-  const std::string source = descriptor_path(descriptor_);
-  return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
-}
-
-void OutputFile::publish() {
-  if (is_stream()) return;
-  copy_permissions();
-  check_written(fsync(descriptor_) == 0, target_);
-  if (!temporary_.empty() || !link_as(destination_)) {
-    // A link cannot replace an older file, as a rename can.
-    take_temporary_name([this](const fs::path& name) { return link_as(name); });
-    check_written(std::rename(temporary_.c_str(), destination_.c_str()) == 0, target_);
-    forget_temporary_name();
-  }
-  // The new name is durable once its folder is.
-  const int folder = open(destination_.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
-  if (folder < 0) return;
-  fsync(folder);
-  close(folder);
-}
-
-void OutputFile::clean_up_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
-    // An ignored signal, as under nohup, stays ignored.
-    if (std::signal(signal, remove_partial_output_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
+    refuse_output(draft_->name(), format("it needs {}, and the disk has {} free",
+                                         format_bytes(bytes), format_bytes(space.free)));
   }
 }
 

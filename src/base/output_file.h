@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <vector>
+
+#include "base/os/draft_file.h"
 
 namespace suri {
 
@@ -18,47 +21,32 @@ void refuse_input_as_output(const std::filesystem::path& target, const InputFile
 /// so a job can ask before its long work.
 void check_output(const std::filesystem::path& target, const InputFiles& inputs = {});
 
-/// A file that appears whole and durable, at `publish`, or not at all. Until then it has no name,
-/// so nothing is left however the process ends. A file system without O_TMPFILE gets a
-/// "suri-*.partial" file beside the target.
+/// Where a job writes its result. A file appears whole or not at all: see `os::DraftFile`.
 ///
-/// A symbolic link is written through. A replaced file keeps its permissions, and its owner if this
-/// process may set that. A folder, a read-only file and a blob of the download cache are refused.
-/// A pipe, a character device or a name such as /dev/stdout is a stream, and is written in place.
+/// A symbolic link is written through. A folder, a read-only file and a blob of the download cache
+/// are refused. A pipe, a character device or a name such as /dev/stdout is a stream, and is
+/// written in place.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& target, const InputFiles& inputs = {});
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
-  bool is_stream() const { return destination_.empty(); }
+  bool is_stream() const { return stream_.has_value(); }
   /// Throws if the disk has less than `bytes` free.
   void require_room(uint64_t bytes) const;
-  void append(std::string_view bytes);
+  void append(std::string_view bytes) { (draft_ ? *draft_ : stream_.value()).append(bytes); }
   /// Not for a stream.
-  void overwrite(uint64_t offset, std::string_view bytes);
-  void publish();
-
-  /// Makes Ctrl-C and its like remove a "suri-*.partial" file. It takes over those signals, so it
-  /// is for a program that writes one file at a time, and not for the library.
-  static void clean_up_on_signals();
+  void overwrite(uint64_t offset, std::string_view bytes) {
+    draft_.value().overwrite(offset, bytes);
+  }
+  void publish() {
+    if (draft_) draft_->publish();
+  }
 
  private:
-  void open_stream();
-  void open_draft();
-  void copy_permissions() const;
-  bool link_as(const std::filesystem::path& name) const;
-  template <class Create>
-  void take_temporary_name(const Create& create);
-  void forget_temporary_name();
-
-  /// As the caller spelled it.
-  std::filesystem::path target_;
-  /// Where its links lead. Empty for a stream.
+  /// Where the target's links lead. Empty for a stream.
   std::filesystem::path destination_;
-  std::filesystem::path temporary_;
-  int descriptor_ = -1;
+  std::optional<os::File> stream_;
+  std::optional<os::DraftFile> draft_;
 };
 
 }  // namespace suri

@@ -18,7 +18,4 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-/// The processor time that this thread has used. Unlike a clock, it leaves out others' work.
-double thread_seconds();
-
 }  // namespace suri

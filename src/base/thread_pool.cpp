@@ -41,7 +41,7 @@ bool spin_once(const Ready& ready) {
   return false;
 }
 
-size_t team_of(int thread, const std::vector<NodeTeam>& teams) {
+size_t team_of(int thread, const std::vector<os::NodeTeam>& teams) {
   size_t team = 0;
   while (thread >= teams[team].end_thread) ++team;
   return team;
@@ -49,7 +49,7 @@ size_t team_of(int thread, const std::vector<NodeTeam>& teams) {
 
 }  // namespace
 
-HelpOrder HelpOrder::of(int thread, int threads, const std::vector<NodeTeam>& teams) {
+HelpOrder HelpOrder::of(int thread, int threads, const std::vector<os::NodeTeam>& teams) {
   constexpr int kGroup = Shares::kGroupThreads;
   HelpOrder order;
   // Each starts with the thread after itself, so that helpers spread out.
@@ -108,7 +108,8 @@ class alignas(128) ThreadPool::Member {
   }
 
   void serve() {
-    if (!pool_.teams_.empty()) keep_thread_on(pool_.teams_[team_of(thread_, pool_.teams_)].cpus);
+    if (!pool_.teams_.empty())
+      os::keep_thread_on(pool_.teams_[team_of(thread_, pool_.teams_)].cpus);
     turns_.give_way();
     now_ = Clock::now();
     for (wait_for_loop(); !pool_.stopping_; wait_for_loop()) join(shares_.current());
@@ -206,7 +207,7 @@ class alignas(128) ThreadPool::Member {
   Clock::time_point now_;  // as of the last piece
 };
 
-ThreadPool::ThreadPool(int threads, std::vector<NodeTeam> teams)
+ThreadPool::ThreadPool(int threads, std::vector<os::NodeTeam> teams)
     : shares_(std::clamp(threads, 1, Shares::kMostThreads)),
       threads_(std::clamp(threads, 1, Shares::kMostThreads)),
       teams_(std::move(teams)) {

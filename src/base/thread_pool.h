@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/shares.h"
 
 namespace suri {
@@ -21,13 +21,13 @@ class ThreadPool {
  public:
   /// `threads` counts the caller, which works too. If there are `teams`, they divide the threads
   /// in order, and each worker stays on its team's processors. The caller is left where it is.
-  explicit ThreadPool(int threads, std::vector<NodeTeam> teams = {});
+  explicit ThreadPool(int threads, std::vector<os::NodeTeam> teams = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   int size() const { return threads_; }
-  const std::vector<NodeTeam>& teams() const { return teams_; }
+  const std::vector<os::NodeTeam>& teams() const { return teams_; }
 
   /// Calls `body(begin, end, thread)` on ranges that cover [0, count), and rethrows what it throws.
   /// Thread `t` works through about the `t`-th equal part, and then helps the others. `grain` is
@@ -72,7 +72,7 @@ class ThreadPool {
   Shares shares_;
   Loop loop_{};  // read only by a thread that holds unfinished pieces
   alignas(128) int threads_;
-  std::vector<NodeTeam> teams_;
+  std::vector<os::NodeTeam> teams_;
   std::vector<Member> members_;  // by thread
   std::atomic<bool> stopping_ = false;
   Bell loop_opened_;
@@ -84,7 +84,7 @@ class ThreadPool {
 
 /// The threads whose shares `thread` looks at when its own is done, the nearest node's first.
 struct HelpOrder {
-  static HelpOrder of(int thread, int threads, const std::vector<NodeTeam>& teams);
+  static HelpOrder of(int thread, int threads, const std::vector<os::NodeTeam>& teams);
 
   /// Its group, and one thread of each other group. If all looked at all, the end of a loop would
   /// cost the square of their number.

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
 #include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
+
+#include "base/os/file.h"
 
 namespace suri {
 
@@ -17,13 +17,10 @@ class WatchedFile {
  public:
   /// The file joins every `FileWatch` of this thread.
   static std::shared_ptr<WatchedFile> open(const std::filesystem::path& path);
-  WatchedFile(const WatchedFile&) = delete;
-  WatchedFile& operator=(const WatchedFile&) = delete;
-  ~WatchedFile();
 
   const std::filesystem::path& path() const { return path_; }
-  int descriptor() const { return descriptor_; }
-  size_t size() const { return opened_.st_size; }
+  const os::File& file() const { return file_; }
+  size_t size() const { return opened_.bytes; }
   /// For whoever reads the file to set, if a read fails.
   std::atomic<bool>& is_unreadable() { return is_unreadable_; }
 
@@ -34,19 +31,19 @@ class WatchedFile {
  private:
   explicit WatchedFile(const std::filesystem::path& path);
 
-  bool differs(const struct stat& status) const;
+  bool differs(const os::FileStatus& status) const;
   size_t hash_of_samples() const;
 
   std::filesystem::path path_;
-  int descriptor_;
-  struct stat opened_ {};
-  size_t samples_ = 0;
+  os::File file_;
+  os::FileStatus opened_;
+  size_t samples_;
   std::atomic<bool> is_unreadable_ = false;
 
   mutable std::mutex mutex_;
   mutable bool has_changed_ = false;
   /// A status time at which the contents were found the same, and that no later write can have.
-  mutable std::optional<timespec> cleared_;
+  mutable std::optional<int64_t> cleared_;
 };
 
 /// Keeps every `WatchedFile` that this thread opens while it lives, for work that reads many.

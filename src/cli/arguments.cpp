@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/format.h"
+#include "base/os/terminal.h"
 #include "base/plain_text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -368,7 +369,7 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
     settle_models(command, arguments);
     add_model_input(arguments.load.draft_model, arguments.inputs);
-    arguments.inputs.emplace_back("/dev/stdin");
+    arguments.inputs.emplace_back(os::path_of(os::Stream::input));
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {
       throw UsageError("give either a grammar or a JSON Schema, not both");
     }

@@ -1,19 +1,15 @@
 #include "cli/console.h"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cstdio>
-#include <cstring>
 #include <mutex>
 #include <optional>
 
-#include "base/error.h"
-#include "suri/error.h"
+#include "base/format.h"
+#include "base/os/terminal.h"
 
 namespace suri::cli {
 namespace {
@@ -67,10 +63,7 @@ class StatusLine {
  private:
   void draw_bar(std::string line) {
     // A line that wraps could not be redrawn.
-    winsize size{};
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
-      line = line.substr(0, size.ws_col - 1);
-    }
+    if (const int columns = os::terminal_columns()) line = line.substr(0, columns - 1);
     std::fprintf(stderr, "\r%s\x1b[K", printable(line).c_str());
     bar_shown_ = true;
   }
@@ -81,7 +74,7 @@ class StatusLine {
   }
 
   std::mutex mutex_;
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
+  bool terminal_ = os::is_terminal(os::Stream::errors);
   bool bar_shown_ = false;
   std::string task_;
   Clock::time_point next_;
@@ -122,18 +115,8 @@ std::string printable(std::string_view text, std::string_view keep) {
 }
 
 void print(std::string_view text) {
-  static const bool terminal = isatty(STDOUT_FILENO) != 0;
-  const std::string bytes = terminal ? printable(text, "\n\t") : std::string(text);
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t written = write(STDOUT_FILENO, bytes.data() + done, bytes.size() - done);
-    if (written >= 0) {
-      done += written;
-    } else if (errno == EPIPE) {
-      throw OutputClosed();
-    } else if (errno != EINTR) {
-      fail("cannot write to standard output: {}", std::strerror(errno));
-    }
-  }
+  static const bool terminal = os::is_terminal(os::Stream::output);
+  if (!os::write_output(terminal ? printable(text, "\n\t") : text)) throw OutputClosed();
 }
 
 void note(std::string_view line) { status_line().note(line); }

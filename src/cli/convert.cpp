@@ -50,7 +50,7 @@ std::string output_type(const Arguments& arguments) {
 void convert_command(const Arguments& arguments) {
   check_output(arguments.output, arguments.inputs);  // before any download
   const std::string type = output_type(arguments);
-  OutputFile::clean_up_on_signals();
+  os::DraftFile::clean_up_on_signals();
   convert(arguments.model, arguments.output, type, show_progress);
   // A pipe or a device cannot be read back.
   if (!std::filesystem::is_regular_file(arguments.output)) return;

@@ -1,10 +1,9 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <deque>
 
 #include "base/format.h"
+#include "base/os/terminal.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/embed_input.h"
@@ -63,7 +62,7 @@ class EmbedPipeline {
         writer_(writer),
         budget_(kFlightBytesPerBatchToken *
                 std::max(model.memory().batch_tokens, kLeastBatchTokens)),
-        shows_progress_(arguments_.output || isatty(STDOUT_FILENO) == 0) {}
+        shows_progress_(arguments_.output || !os::is_terminal(os::Stream::output)) {}
 
   void run() {
     while (true) {
@@ -162,11 +161,11 @@ class EmbedPipeline {
 
 void embed_command(const Arguments& arguments) {
   const EmbedArguments& embed = arguments.embed;
-  const std::string output = embed.output.value_or("/dev/stdout");
+  const std::string output = embed.output.value_or(os::path_of(os::Stream::output));
   refuse_input_as_output(output, arguments.inputs);
   std::optional<OutputFile> file;
   if (embed.output) {
-    OutputFile::clean_up_on_signals();
+    os::DraftFile::clean_up_on_signals();
     file.emplace(output);
     if (file->is_stream() && writes_npy(embed)) {
       throw UsageError("a .npy file cannot be a pipe or a device, as its header is written last");
@@ -178,7 +177,7 @@ void embed_command(const Arguments& arguments) {
   const int dimensions = embed.request.dimensions;
   const int width = dimensions > 0 ? dimensions : model.embedding_width();
   EmbeddingWriter writer(file ? &*file : nullptr, output_form(embed, model), width);
-  if (arguments.input.texts.empty() && isatty(STDIN_FILENO) != 0) {
+  if (arguments.input.texts.empty() && os::is_terminal(os::Stream::input)) {
     note("Type one text a line, and Ctrl-D to end.");
   }
 

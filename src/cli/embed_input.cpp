@@ -1,12 +1,12 @@
 #include "cli/embed_input.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <utility>
 
+#include "base/error.h"
+#include "base/os/file.h"
+#include "base/os/terminal.h"
 #include "cli/flag_values.h"
-#include "cli/input.h"
 
 namespace suri::cli {
 namespace {
@@ -55,8 +55,10 @@ EmbedInput::EmbedInput(const Arguments& arguments)
       size_ += source.value.size();
       continue;
     }
-    const std::string path = source.is_standard_input() ? "/dev/stdin" : source.value;
-    if (!source.is_standard_input() && access(path.c_str(), R_OK) != 0) reject_unreadable(path);
+    const std::string path =
+        source.is_standard_input() ? os::path_of(os::Stream::input) : source.value;
+    const std::error_code error = os::access_error(path, os::Access::read);
+    if (error && !source.is_standard_input()) fail("cannot read {}: {}", path, error.message());
     std::error_code irregular;
     size_ += std::filesystem::file_size(path, irregular);
     is_size_known &= !irregular;

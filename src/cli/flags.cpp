@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/os/process.h"
 #include "cli/flag_values.h"
 #include "cli/input.h"
 
@@ -113,7 +114,9 @@ FlagGroup source_flags(Arguments& arguments) {
     if (models.empty() || !models.back().source.empty()) models.emplace_back();
     models.back().source = value;
   };
-  const auto offline = [](const std::string& /*value*/) { setenv("HF_HUB_OFFLINE", "1", 1); };
+  const auto offline = [](const std::string& /*value*/) {
+    os::set_environment_variable("HF_HUB_OFFLINE", "1");
+  };
   return {"Model",
           {
               {"-m --model", "MODEL", "The same as the MODEL argument", model},

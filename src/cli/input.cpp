@@ -1,16 +1,12 @@
 #include "cli/input.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
 #include <utf8proc.h>
 
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
-#include <memory>
+#include <chrono>
 
 #include "base/error.h"
+#include "base/os/file.h"
+#include "base/os/terminal.h"
 #include "base/plain_text.h"
 #include "cli/console.h"
 
@@ -18,8 +14,8 @@ namespace suri::cli {
 namespace {
 
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
-constexpr int kQuietSeconds = 3;
-constexpr int kFirstByteSeconds = 10;
+constexpr std::chrono::seconds kQuietTime{3};
+constexpr std::chrono::seconds kFirstByteTime{10};
 
 void reject_binary(std::string_view bytes, const std::string& name) {
   if (bytes.find('\0') != std::string_view::npos) {
@@ -27,15 +23,15 @@ void reject_binary(std::string_view bytes, const std::string& name) {
   }
 }
 
-std::string read_bytes(std::FILE* file, const std::string& name) {
+std::string read_bytes(const os::File& file) {
   std::string bytes;
-  char block[65536];
-  while (const size_t count = std::fread(block, 1, sizeof block, file)) {
-    reject_binary({block, count}, name);
-    bytes.append(block, count);
-    if (bytes.size() > kMaxTextBytes) throw Error(name + " is over " + format_bytes(kMaxTextBytes));
+  char buffer[65536];
+  for (std::string_view block; !(block = file.read(buffer)).empty();) {
+    reject_binary(block, file.name());
+    bytes += block;
+    if (bytes.size() > kMaxTextBytes)
+      fail("{} is over {}", file.name(), format_bytes(kMaxTextBytes));
   }
-  if (std::ferror(file) != 0) reject_unreadable(name);
   return bytes;
 }
 
@@ -51,14 +47,10 @@ std::string decode(std::string_view bytes, const std::string& name, LineEnds lin
 }
 
 std::string read_standard_input() {
-  return decode(read_bytes(stdin, "standard input"), "standard input", LineEnds::newline);
+  return decode(read_bytes(os::File::standard_input()), "standard input", LineEnds::newline);
 }
 
 }  // namespace
-
-void reject_unreadable(const std::string& name) {
-  throw Error("cannot read " + name + ": " + std::strerror(errno));
-}
 
 void require_utf8(std::string_view bytes, const std::string& name, size_t line) {
   reject_binary(bytes, name);
@@ -75,10 +67,7 @@ void require_utf8(std::string_view bytes, const std::string& name, size_t line) 
 }
 
 std::string read_text_file(const std::string& path, LineEnds line_ends) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
-                                                             std::fclose);
-  if (!file) reject_unreadable(path);
-  return decode(read_bytes(file.get(), path), path, line_ends);
+  return decode(read_bytes(os::File::open(path)), path, line_ends);
 }
 
 std::string read_input_file(const std::string& path) {
@@ -86,18 +75,14 @@ std::string read_input_file(const std::string& path) {
 }
 
 std::optional<std::string> read_piped_text(Piped need) {
-  // nohup leaves standard input open for writing only.
-  const bool readable = (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
-  if (!readable || isatty(STDIN_FILENO) != 0) return std::nullopt;
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-  if (poll(&input, 1, kQuietSeconds * 1000) == 0) {
+  if (!os::has_piped_input()) return std::nullopt;
+  if (const os::File input = os::File::standard_input(); !input.is_ready_within(kQuietTime)) {
     note("Waiting for the text on standard input.");
-    if (need == Piped::optional &&
-        poll(&input, 1, (kFirstByteSeconds - kQuietSeconds) * 1000) == 0) {
+    if (need == Piped::optional && !input.is_ready_within(kFirstByteTime - kQuietTime)) {
       fail(
           "standard input was open but silent for {} seconds; add `-f -` to wait for its text, or "
           "</dev/null to answer without it",
-          kFirstByteSeconds);
+          kFirstByteTime.count());
     }
   }
   return read_standard_input();
@@ -111,6 +96,27 @@ std::string read_text(const InputArguments& input) {
   }
   if (auto piped = read_piped_text(Piped::required)) return std::move(*piped);
   throw UsageError("no text was given; use -p TEXT, -f FILE or a pipe");
+}
+
+std::optional<std::string> read_message(os::LineEditor& editor) {
+  using End = os::LineEditor::Line::End;
+  std::string message;
+  bool warned = false;
+  while (true) {
+    const os::LineEditor::Line line = editor.read_line(message.empty() ? ">" : ".");
+    if (line.end == End::enter) {
+      message += line.text;
+      if (!line.text.ends_with('\\')) return message;
+      message.back() = '\n';
+      continue;
+    }
+    note("");
+    const bool empty = message.empty() && !line.was_begun;
+    if (line.end == End::no_more_input || (empty && warned)) return std::nullopt;
+    if (empty) note("Press Ctrl-C again, or Ctrl-D, to leave.");
+    warned = empty;
+    message.clear();
+  }
 }
 
 std::string without_final_newline(std::string text) {

@@ -5,12 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/os/line_editor.h"
 #include "cli/arguments.h"
 
 namespace suri::cli {
-
-/// Throws, with the reason in `errno`.
-[[noreturn]] void reject_unreadable(const std::string& name);
 
 /// Throws unless `bytes`, which begin on `line` of the input `name`, are UTF-8 text.
 void require_utf8(std::string_view bytes, const std::string& name, size_t line = 1);
@@ -32,6 +30,10 @@ std::optional<std::string> read_piped_text(Piped need);
 
 /// The text of -f or -p, or else of standard input. Throws if there is none.
 std::string read_text(const InputArguments& input);
+
+/// The next message that is typed, in which a backslash at the end of a line continues it. Nothing
+/// at the end of the input, which is Ctrl-D, or Ctrl-C twice on an empty line.
+std::optional<std::string> read_message(os::LineEditor& editor);
 
 /// The newline that ends a file's last line is no part of a prompt.
 std::string without_final_newline(std::string text);

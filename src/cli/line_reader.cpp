@@ -1,11 +1,6 @@
 #include "cli/line_reader.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "base/format.h"
@@ -29,20 +24,14 @@ std::string_view without_last_character(std::string_view text) {
 }  // namespace
 
 LineReader::LineReader(const TextSource& source, Unit unit) : unit_(unit) {
-  if (!source.is_file) {
-    name_ = "-p";
+  if (source.is_file) {
+    name_ = file_
+                .emplace(source.is_standard_input() ? os::File::standard_input()
+                                                    : os::File::open(source.value))
+                .name();
+  } else {
     buffer_ = source.value;
-    ended_ = true;
-    return;
   }
-  const bool named = !source.is_standard_input();
-  if (named) name_ = source.value;
-  descriptor_ = named ? open(name_.c_str(), O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
-  if (descriptor_ < 0) reject_unreadable(name_);
-}
-
-LineReader::~LineReader() {
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 std::optional<LineReader::Line> LineReader::next(bool wait) {
@@ -52,9 +41,8 @@ std::optional<LineReader::Line> LineReader::next(bool wait) {
       if (!is_blank || unit_ != Unit::filled_line) return line;
       continue;
     }
-    pollfd input{.fd = descriptor_, .events = POLLIN};
-    if (ended_ || poll(&input, 1, wait ? -1 : 0) == 0) return std::nullopt;
-    read_more();
+    if (!file_ || (!wait && !file_->is_ready_within({}))) return std::nullopt;
+    read_more(*file_);
   }
 }
 
@@ -67,7 +55,7 @@ std::optional<LineReader::Line> LineReader::take_buffered() {
   if (text.size() > kMaxLineBytes) {
     throw Error(place + ": the line is over " + format_bytes(kMaxLineBytes));
   }
-  const bool is_whole = scanned_ < buffer_.size() || ended_;
+  const bool is_whole = scanned_ < buffer_.size() || !file_;
   if (is_whole) {
     if (scanned_ < buffer_.size()) after_carriage_return_ = buffer_[scanned_++] == '\r';
     start_ = scanned_;
@@ -84,15 +72,14 @@ std::optional<LineReader::Line> LineReader::take_buffered() {
   return Line{std::string(text), place, dropped_ + start_, is_whole};
 }
 
-void LineReader::read_more() {
+void LineReader::read_more(const os::File& file) {
   buffer_.erase(0, start_);
   dropped_ += start_;
   scanned_ -= std::exchange(start_, 0);
   char block[65536];
-  const ssize_t count = read(descriptor_, block, sizeof block);
-  if (count < 0 && errno != EINTR) reject_unreadable(name_);
-  if (count > 0) buffer_.append(block, count);
-  ended_ = count == 0;
+  const std::string_view bytes = file.read(block);
+  buffer_ += bytes;
+  if (bytes.empty()) file_.reset();
 }
 
 }  // namespace suri::cli

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/os/file.h"
 #include "cli/arguments.h"
 
 namespace suri::cli {
@@ -32,22 +33,19 @@ class LineReader {
   };
 
   explicit LineReader(const TextSource& source, Unit unit = Unit::filled_line);
-  LineReader(const LineReader&) = delete;
-  LineReader& operator=(const LineReader&) = delete;
-  ~LineReader();
 
   /// Nothing at the end, or, without `wait`, if a whole line has not arrived yet.
   std::optional<Line> next(bool wait);
-  bool ended() const { return ended_ && start_ == buffer_.size(); }
+  bool ended() const { return !file_ && start_ == buffer_.size(); }
 
  private:
   std::optional<Line> take_buffered();
-  void read_more();
+  void read_more(const os::File& file);
 
   Unit unit_;
-  std::string name_ = "standard input";
-  int descriptor_ = -1;
-  bool ended_ = false;
+  std::string name_ = "-p";
+  /// Absent once all has been read.
+  std::optional<os::File> file_;
   std::string buffer_;
   /// In the buffer: where the next line starts, and how far it is known not to end.
   size_t start_ = 0;

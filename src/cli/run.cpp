@@ -1,16 +1,12 @@
-#include <semaphore.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <csignal>
 #include <cstdlib>
 
 #include "base/format.h"
+#include "base/os/line_editor.h"
+#include "base/os/terminal.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/conversation.h"
 #include "cli/input.h"
-#include "cli/line_editor.h"
 #include "cli/line_reader.h"
 #include "cli/loading.h"
 #include "cli/sampling_flags.h"
@@ -18,24 +14,11 @@
 namespace suri::cli {
 namespace {
 
-// Posted for each update and each Ctrl-C. A signal handler may use a semaphore, but no lock.
-sem_t wakeups;
-std::atomic<bool> interrupted = false;
-
-void catch_ctrl_c() {
-  struct sigaction action {};
-  action.sa_handler = [](int /*signal*/) {
-    interrupted = true;
-    sem_post(&wakeups);
-  };
-  sigaction(SIGINT, &action, nullptr);
-}
-
 void report(const Summary& summary) {
   if (summary.reason == FinishReason::context_full) {
     note("The reply stops here because the context is full; -c sets its size.");
   }
-  if (isatty(STDERR_FILENO) == 0 || summary.generated_tokens < 2) return;
+  if (!os::is_terminal(os::Stream::errors) || summary.generated_tokens < 2) return;
   note(format("[prompt {:.0f} tokens/s, reply {:.1f} tokens/s]",
               (summary.prompt_tokens - summary.cached_tokens) / summary.prompt_seconds,
               (summary.generated_tokens - 1) / summary.generation_seconds));
@@ -44,15 +27,15 @@ void report(const Summary& summary) {
 /// Prints the reply to `message` as it comes, and adds the turn to the conversation.
 void answer(Model& model, Conversation& conversation, const Arguments& arguments,
             const std::string& message) {
-  interrupted = false;
+  os::take_ctrl_c();  // one from before this reply
   Request request = request_for(arguments, model.info());
   request.prompt = conversation.prompt_for(message, request.max_tokens);
-  Generation generation = model.generate(std::move(request), [] { sem_post(&wakeups); });
+  Generation generation = model.generate(std::move(request), os::wake);
   std::string reply;
   std::optional<Summary> summary;
   while (!summary) {
-    sem_wait(&wakeups);
-    if (interrupted) generation.cancel();
+    os::wait_for_wake();
+    if (os::take_ctrl_c()) generation.cancel();
     if (const std::optional<Update> update = generation.poll()) {
       print(update->text);
       reply += update->text;
@@ -80,13 +63,13 @@ bool take_turn(Model& model, Conversation& conversation, const Arguments& argume
 
 void chat_on_terminal(Model& model, Conversation& conversation, const Arguments& arguments,
                       const std::optional<std::string>& opening) {
-  catch_ctrl_c();
+  os::catch_ctrl_c();
   note("Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again, \\ continues a line.");
   if (opening) answer(model, conversation, arguments, *opening);
-  LineEditor editor(arguments.chat.color.value_or(std::getenv("NO_COLOR") == nullptr));
+  os::LineEditor editor(arguments.chat.color.value_or(std::getenv("NO_COLOR") == nullptr));
   while (true) {
     note("");
-    const std::optional<std::string> message = editor.read_message();
+    const std::optional<std::string> message = read_message(editor);
     try {
       if (!message || !take_turn(model, conversation, arguments, *message)) return;
     } catch (const Error& error) {
@@ -135,7 +118,7 @@ std::optional<std::string> opening_message(const Arguments& arguments) {
   }
   if (arguments.chat.interactive || took_pipe) return message;
   append(read_piped_text(message ? Piped::optional : Piped::required).value_or(""));
-  if (!message && isatty(STDIN_FILENO) == 0) {
+  if (!message && !os::is_terminal(os::Stream::input)) {
     throw UsageError("there is no prompt and no terminal; use -p TEXT, -f FILE or a pipe");
   }
   return message;
@@ -151,7 +134,6 @@ std::optional<std::string> system_message(const ChatArguments& chat) {
 void run_command(const Arguments& arguments) {
   const std::optional<std::string> system = system_message(arguments.chat);
   const std::optional<std::string> opening = opening_message(arguments);
-  sem_init(&wakeups, 0, 0);
   Model model = load_model(arguments.model, arguments.load);
   require_generation(model, arguments.request);
   const bool templated =
@@ -162,7 +144,7 @@ void run_command(const Arguments& arguments) {
   Conversation conversation(model, templated, system, arguments.chat);
   if (opening && (!arguments.chat.interactive || arguments.chat.single_turn)) {
     answer(model, conversation, arguments, *opening);
-  } else if (isatty(STDIN_FILENO) != 0) {
+  } else if (os::is_terminal(os::Stream::input)) {
     chat_on_terminal(model, conversation, arguments, opening);
   } else {
     chat_on_pipe(model, conversation, arguments, opening);

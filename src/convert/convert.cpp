@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/numbers.h"
+#include "base/os/machine.h"
 #include "base/output_file.h"
 #include "base/thread_pool.h"
 #include "convert/import.h"
@@ -139,7 +139,7 @@ void convert_model(const std::filesystem::path& source, const std::filesystem::p
     CancelScope::check();
   };
   advance(0);
-  ThreadPool pool(usable_cores());
+  ThreadPool pool(os::usable_cores());
   write_gguf(output, std::move(model.metadata), tensors, [&](size_t index, const ByteSink& sink) {
     write_weight(model.weights[index], tensors[index].type, pool, [&](auto bytes) {
       sink(bytes);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/mapping.h"
+#include "base/plain_text.h"
 #include "convert/tokenizer_source.h"
 #include "formats/json_file.h"
 #include "text/tokenizer.h"
@@ -286,8 +287,7 @@ void set_vocabulary(Source& source, Metadata& metadata) {
 std::string read_template(const fs::path& path) {
   const Mapping file = Mapping::of_file(path);
   std::string_view text(reinterpret_cast<const char*>(file.data()), file.bytes().size());
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   std::string result;
   for (size_t at = 0; at < text.size(); ++at) {
     if (!text.substr(at).starts_with("\r\n")) result += text[at];

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 
 namespace suri {
 namespace {
@@ -29,8 +30,7 @@ WeightType with_small_blocks(WeightType type) {
 }  // namespace
 
 const FileType& find_file_type(std::string_view name) {
-  std::string upper(name);
-  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  const std::string upper = upper_case(name);
   std::string known;
   for (const FileType& type : kFileTypes) {
     if (type.name == upper) return type;

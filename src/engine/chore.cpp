@@ -1,19 +1,19 @@
 #include "engine/chore.h"
 
-#include "base/stopwatch.h"
+#include "base/os/process.h"
 
 namespace suri {
 
 void Chore::run() {
   const std::lock_guard lock(mutex_);
   if (done_) return;
-  const double started = thread_seconds();
+  const double started = os::thread_seconds();
   try {
     work_();
   } catch (...) {
     error_ = std::current_exception();
   }
-  seconds_ = thread_seconds() - started;
+  seconds_ = os::thread_seconds() - started;
   done_ = true;
 }
 

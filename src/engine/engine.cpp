@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/format.h"
+#include "base/os/process.h"
 #include "base/stopwatch.h"
 
 namespace suri {
@@ -139,9 +140,9 @@ void Engine::step() {
   results_.reset();
   for (Scheduler::Entry& entry : scheduler_.running()) {
     if (entry.rows == 0) continue;
-    const double started = thread_seconds();
+    const double started = os::thread_seconds();
     const std::optional<std::string> error = deliver(entry);
-    pacer_.charge(entry, thread_seconds() - started);
+    pacer_.charge(entry, os::thread_seconds() - started);
     const bool is_done = scheduler_.settle(entry);
     if (error) {
       retire(entry)->fail(*error);

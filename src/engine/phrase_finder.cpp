@@ -6,16 +6,9 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 
 namespace suri {
-namespace {
-
-/// Unlike `std::tolower`, the same in every locale.
-char fold_case(char byte) {
-  return byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
-}
-
-}  // namespace
 
 PhraseFinder::PhraseFinder(std::vector<std::string> phrases) : nodes_(1), last_bytes_(1, '\0') {
   std::erase(phrases, "");
@@ -26,7 +19,7 @@ PhraseFinder::PhraseFinder(std::vector<std::string> phrases) : nodes_(1), last_b
     if (phrase.size() > kMaxPhraseBytes) {
       fail("a banned phrase has {} bytes, and the limit is {}", phrase.size(), kMaxPhraseBytes);
     }
-    std::transform(phrase.begin(), phrase.end(), phrase.begin(), fold_case);
+    phrase = lower_case(phrase);
   }
   std::sort(phrases.begin(), phrases.end());
 
@@ -54,8 +47,9 @@ PhraseFinder::PhraseFinder(std::vector<std::string> phrases) : nodes_(1), last_b
 PhraseFinder::State PhraseFinder::step(State state, char byte) const {
   for (;; state = nodes_[state].fallback) {
     const Node& node = nodes_[state];
-    const size_t child =
-        std::string_view(last_bytes_).substr(node.first_child, node.children).find(fold_case(byte));
+    const size_t child = std::string_view(last_bytes_)
+                             .substr(node.first_child, node.children)
+                             .find(lower_case(byte));
     if (child != std::string_view::npos) return node.first_child + static_cast<State>(child);
     if (state == 0) return 0;
   }

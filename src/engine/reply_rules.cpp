@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/stopwatch.h"
+#include "base/os/process.h"
 
 namespace suri {
 namespace {
@@ -52,9 +52,9 @@ ReplyRules::ReplyRules(Request given, const Tokenizer& words, GrammarTokens& gra
   if (request.grammar.empty() && request.json_schema.empty()) return;
   const grammar::TokenIndex& index = grammar_tokens.get(tokenizer, vocabulary);
   const auto compiled = grammar_tokens.compiler.compile(request, index);
-  const double started = thread_seconds();
+  const double started = os::thread_seconds();
   constraint = grammar::Constraint(compiled, request, index).fresh(constraint_memory);
-  first_mask_seconds = thread_seconds() - started;
+  first_mask_seconds = os::thread_seconds() - started;
   bytes += compiled->bytes() + request.grammar.size() + request.json_schema.size();
 }
 

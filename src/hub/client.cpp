@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/draft_file.h"
 #include "hub/digest.h"
 #include "hub/documents.h"
 #include "hub/files.h"
@@ -102,10 +103,13 @@ std::string next_page(const std::string& links) {
 /// The start of a blob, on disk, and its running hash.
 class PartialBlob {
  public:
-  PartialBlob(const fs::path& path, const RemoteFile& remote,
+  PartialBlob(const fs::path& path, const fs::path& blob, const RemoteFile& remote,
               const std::function<void(uint64_t)>& report)
-      : remote_(remote), file_(path), digest_(empty_digest()) {
-    if (fs::file_size(path) > remote.size) file_.clear();
+      : remote_(remote),
+        path_(path),
+        file_(blob, os::DraftFile::Resumable{path}),
+        digest_(empty_digest()) {
+    if (fs::file_size(path) > remote.size) restart();
     read_blocks(path, [&](std::string_view block) {
       CancelScope::check();
       absorb(block);
@@ -115,7 +119,7 @@ class PartialBlob {
 
   uint64_t size() const { return size_; }
   bool is_intact() const { return size_ == remote_.size && digest_.hex() == remote_.hash; }
-  void publish(const fs::path& blob) { file_.publish(blob); }
+  void publish() { file_.publish(); }
 
   void append(std::string_view bytes) {
     file_.append(bytes);
@@ -123,7 +127,7 @@ class PartialBlob {
   }
 
   void restart() {
-    file_.clear();
+    fs::resize_file(path_, 0);
     digest_ = empty_digest();
     size_ = 0;
   }
@@ -139,7 +143,8 @@ class PartialBlob {
   }
 
   const RemoteFile& remote_;
-  AppendFile file_;
+  fs::path path_;
+  os::DraftFile file_;
   Digest digest_;
   uint64_t size_ = 0;
 };
@@ -230,7 +235,7 @@ void Client::download(const Listing& listing, const std::string& path, const fs:
                       const fs::path& blob, const std::function<void(uint64_t)>& report) {
   const RemoteFile& remote = listing.files.at(path);
   const std::string subject = repository_ + '/' + path;
-  PartialBlob bytes(partial, remote, report);
+  PartialBlob bytes(partial, blob, remote, report);
   if (const std::string start = std::exchange(starts_[path], {}); start.size() > bytes.size()) {
     bytes.restart();
     bytes.append(start);
@@ -264,7 +269,7 @@ void Client::download(const Listing& listing, const std::string& path, const fs:
       }
       if (!retries.allow(response, request.on_tick)) throw error_for(response, subject);
     }
-    if (bytes.is_intact()) return bytes.publish(blob);
+    if (bytes.is_intact()) return bytes.publish();
     bytes.restart();
   }
   fs::remove(partial);

@@ -88,7 +88,7 @@ fs::path ConversionSlot::fill(const std::string& version, const fs::path& checkp
   converter.check(checkpoint / kConfig, type_);
 
   bool has_waited = false;
-  const FileLock lock(folder_ / "lock", [&] {
+  const os::File lock = lock_file(folder_ / "lock", [&] {
     if (!std::exchange(has_waited, true))
       inform("waiting for another conversion of {}", file_name_);
   });

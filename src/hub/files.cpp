@@ -1,13 +1,7 @@
 #include "hub/files.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <chrono>
-#include <fstream>
+#include <utility>
 
 #include "base/error.h"
 #include "hub/pause.h"
@@ -16,61 +10,19 @@ namespace suri::hub {
 
 namespace fs = std::filesystem;
 
-AppendFile::AppendFile(const fs::path& path)
-    : path_(path),
-      descriptor_(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) fail("cannot write {}: {}", path.string(), system_error_text());
-}
-
-AppendFile::~AppendFile() { close(descriptor_); }
-
-void AppendFile::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(written);
-    } else if (errno != EINTR) {
-      fail("cannot write {}: {}", path_.string(), system_error_text());
-    }
-  }
-}
-
-void AppendFile::clear() { fs::resize_file(path_, 0); }
-
-void AppendFile::publish(const fs::path& path) {
-  if (fsync(descriptor_) != 0) fail("cannot write {}: {}", path_.string(), system_error_text());
-  fs::rename(path_, path);
-}
-
-FileLock::FileLock(const fs::path& path, const std::function<void()>& while_waiting) {
+os::File lock_file(const fs::path& path, const std::function<void()>& while_waiting) {
   fs::create_directories(path.parent_path());
   while (true) {
-    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor_ < 0) fail("cannot write {}: {}", path.string(), system_error_text());
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) {
-      // Some holders delete the file as they let go, and a lock on a deleted file keeps nobody out.
-      struct stat status {};
-      if (fstat(descriptor_, &status) == 0 && status.st_nlink > 0) return;
-    } else if (errno != EWOULDBLOCK) {
-      const std::string cause = system_error_text();
-      close(descriptor_);
-      fail("cannot lock {}: {}; keep the cache on a file system with locks", path.string(), cause);
-    }
-    close(descriptor_);
+    if (std::optional<os::File> lock = os::File::try_lock(path)) return std::move(*lock);
     while_waiting();
     pause_for(std::chrono::milliseconds(100));
   }
 }
 
-FileLock::~FileLock() { close(descriptor_); }
-
 void read_blocks(const fs::path& path, const std::function<void(std::string_view)>& take) {
-  std::ifstream file(path, std::ios::binary);
-  std::string block(1 << 18, '\0');
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    take({block.data(), static_cast<size_t>(file.gcount())});
-  }
-  if (!file.eof()) fail("cannot read {}: {}", path.string(), system_error_text());
+  const os::File file = os::File::open(path);
+  std::string buffer(1 << 18, '\0');
+  for (std::string_view block; !(block = file.read(buffer)).empty();) take(block);
 }
 
 std::string read_file(const fs::path& path, uint64_t limit) {

@@ -8,42 +8,16 @@
 #include <string_view>
 #include <vector>
 
+#include "base/os/file.h"
+
 namespace suri::hub {
 
 /// Relative paths, each with its size.
 using Files = std::map<std::string, uint64_t>;
 
-/// A file that is open for appending, and was created if it was missing.
-class AppendFile {
- public:
-  explicit AppendFile(const std::filesystem::path& path);
-  AppendFile(const AppendFile&) = delete;
-  AppendFile& operator=(const AppendFile&) = delete;
-  ~AppendFile();
-
-  void append(std::string_view bytes);
-  void clear();
-  /// Puts the bytes on disk, and then gives them their final name.
-  void publish(const std::filesystem::path& path);
-
- private:
-  std::filesystem::path path_;
-  int descriptor_;
-};
-
-/// An exclusive flock(2) lock, the kind that huggingface_hub takes. It ends with its process.
-class FileLock {
- public:
-  /// Calls `while_waiting` ten times a second while someone else has the lock. A `CancelScope` ends
-  /// the wait.
-  FileLock(const std::filesystem::path& path, const std::function<void()>& while_waiting);
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock();
-
- private:
-  int descriptor_ = -1;
-};
+/// Waits for the lock on `path`, which ends with the result or with its process. Calls
+/// `while_waiting` ten times a second meanwhile. A `CancelScope` ends the wait.
+os::File lock_file(const std::filesystem::path& path, const std::function<void()>& while_waiting);
 
 void read_blocks(const std::filesystem::path& path,
                  const std::function<void(std::string_view)>& take);

@@ -1,13 +1,13 @@
 #include "hub/http.h"
 
 #include <curl/curl.h>
-#include <dlfcn.h>
 
 #include <array>
 #include <exception>
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/shared_library.h"
 #include "base/plain_text.h"
 #include "hub/pause.h"
 #include "hub/settings.h"
@@ -41,11 +41,10 @@ struct Curl {
 };
 
 Curl load_curl() {
-  void* library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail("downloads need libcurl (Debian: libcurl4): {}", dlerror());
-  const auto bind = [library]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) fail("libcurl.so.4 has no {}", name);
+  os::SharedLibrary library(os::SharedLibrary::Name::curl);
+  const auto bind = [&](auto& function, const char* name) {
+    if (library.find(name, function)) return;
+    fail("downloads need libcurl (Debian: libcurl4): {}", library.problem());
   };
   Curl curl{};
   bind(curl.global_init, "curl_global_init");

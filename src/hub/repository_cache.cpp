@@ -226,8 +226,8 @@ void RepositoryCache::fetch(Client& client, const Listing& listing,
   for (const std::string& path : missing) {
     const RemoteFile& file = listing.files.at(path);
     const fs::path pointer = snapshot(listing.commit) / path;
-    const FileLock lock(locks_ / (file.hash + ".lock"),
-                        [&] { report(bytes_so_far(partial_blob(file), file.size)); });
+    const os::File lock = lock_file(locks_ / (file.hash + ".lock"),
+                                    [&] { report(bytes_so_far(partial_blob(file), file.size)); });
     if (!has_size(pointer, file.size)) {
       if (!has_size(blob(file), file.size)) {
         client.download(listing, path, partial_blob(file), blob(file), report);

@@ -1,13 +1,12 @@
 #include "hub/selection.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 #include <string_view>
 #include <tuple>
 
+#include "base/os/c_library.h"
 #include "base/plain_text.h"
 #include "hub/checkpoint_files.h"
 #include "hub/text.h"
@@ -196,9 +195,8 @@ bool matches(const GgufModel& model, const std::string& tag) {
     return std::find(model.parts.begin(), model.parts.end(), tag.substr(1)) != model.parts.end();
   }
   if (is_glob(tag)) {
-    return std::any_of(model.parts.begin(), model.parts.end(), [&](const std::string& part) {
-      return fnmatch(tag.c_str(), part.c_str(), FNM_CASEFOLD) == 0;
-    });
+    return std::any_of(model.parts.begin(), model.parts.end(),
+                       [&](const std::string& part) { return os::matches_glob(tag, part); });
   }
   const std::string wanted = parse_part(upper_case(tag)).model;
   if (model.quant == canonical(wanted) || model.name == wanted) return true;

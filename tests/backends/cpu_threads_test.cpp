@@ -11,11 +11,11 @@ namespace {
 
 /// Teams that end at these threads. All have the first node, which is the one that is sure to
 /// exist.
-std::vector<NodeTeam> made_up_teams(const std::vector<int>& end_threads) {
-  std::vector<NodeTeam> teams;
+std::vector<os::NodeTeam> made_up_teams(const std::vector<int>& end_threads) {
+  std::vector<os::NodeTeam> teams;
   teams.reserve(end_threads.size());
   for (const int end : end_threads) {
-    teams.push_back({0, allowed_cpus(), end, std::vector<int>(end_threads.size())});
+    teams.push_back({0, os::allowed_cpus(), end, std::vector<int>(end_threads.size())});
   }
   return teams;
 }

@@ -10,8 +10,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/machine.h"
 #include "base/mapping.h"
+#include "base/os/machine.h"
 #include "base/thread_pool.h"
 
 namespace suri {
@@ -34,13 +34,13 @@ class Machine : public ::testing::Test {
 TEST_F(Machine, WithoutCgroupsItIsTheAffinityAndTheAvailableMemory) {
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-  EXPECT_EQ(usable_cores(root_), CPU_COUNT(&allowed));
-  EXPECT_EQ(available_memory(root_), 4000 * 1024);
+  EXPECT_EQ(os::usable_cores(root_), CPU_COUNT(&allowed));
+  EXPECT_EQ(os::available_memory(root_), 4000 * 1024);
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
     write(format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu), "0-1023\n");
   }
-  EXPECT_EQ(usable_cores(root_), 1);
+  EXPECT_EQ(os::usable_cores(root_), 1);
 }
 
 TEST_F(Machine, AnAncestorsLimitsBindInCgroupsVersion2) {
@@ -51,8 +51,8 @@ TEST_F(Machine, AnAncestorsLimitsBindInCgroupsVersion2) {
   write("sys/fs/cgroup/outer/memory.max", "10000\n");
   write("sys/fs/cgroup/outer/memory.current", "9000\n");
   write("sys/fs/cgroup/outer/memory.stat", "anon 6000\ninactive_file 2000\nactive_file 1000\n");
-  EXPECT_EQ(usable_cores(root_), 1);
-  EXPECT_EQ(available_memory(root_), 4000);
+  EXPECT_EQ(os::usable_cores(root_), 1);
+  EXPECT_EQ(os::available_memory(root_), 4000);
 }
 
 TEST_F(Machine, CgroupsVersion1) {
@@ -62,8 +62,8 @@ TEST_F(Machine, CgroupsVersion1) {
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
   write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "10000\n");
   write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "3000\n");
-  EXPECT_EQ(usable_cores(root_), 1);
-  EXPECT_EQ(available_memory(root_), 7000);
+  EXPECT_EQ(os::usable_cores(root_), 1);
+  EXPECT_EQ(os::available_memory(root_), 7000);
 }
 
 TEST_F(Machine, CountsTheFastAndTheSlowCoresOfAHybridProcessorOnceEach) {
@@ -74,8 +74,8 @@ TEST_F(Machine, CountsTheFastAndTheSlowCoresOfAHybridProcessorOnceEach) {
     write(format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
           cpu < 16 ? format("{}-{}\n", cpu / 2 * 2, cpu / 2 * 2 + 1) : format("{}\n", cpu));
   }
-  EXPECT_EQ(usable_cores(root_, cpus), 24);
-  EXPECT_EQ(usable_cores(root_, {0, 1, 3, 16}), 3);
+  EXPECT_EQ(os::usable_cores(root_, cpus), 24);
+  EXPECT_EQ(os::usable_cores(root_, {0, 1, 3, 16}), 3);
 }
 
 /// Nodes 0 and 3 have four cores of two hardware threads each, and node 2 has only memory.
@@ -102,7 +102,7 @@ class Nodes : public Machine {
 };
 
 TEST_F(Nodes, EachWithProcessorsGetsATeam) {
-  const std::vector<NodeTeam> teams = node_teams(7, root_, all_);
+  const std::vector<os::NodeTeam> teams = os::node_teams(7, root_, all_);
   ASSERT_EQ(teams.size(), 2);
   EXPECT_EQ(teams[0].node, 0);
   EXPECT_EQ(teams[0].end_thread, 4);
@@ -114,7 +114,7 @@ TEST_F(Nodes, EachWithProcessorsGetsATeam) {
 }
 
 TEST_F(Nodes, TeamsFollowTheCoresInTheAffinityMask) {
-  const std::vector<NodeTeam> teams = node_teams(8, root_, {0, 4, 5, 6, 8});
+  const std::vector<os::NodeTeam> teams = os::node_teams(8, root_, {0, 4, 5, 6, 8});
   ASSERT_EQ(teams.size(), 2);
   EXPECT_EQ(teams[0].cpus, (std::vector{0, 8}));
   EXPECT_EQ(teams[0].end_thread, 2);
@@ -122,18 +122,18 @@ TEST_F(Nodes, TeamsFollowTheCoresInTheAffinityMask) {
 }
 
 TEST_F(Nodes, OneNeedsNoTeam) {
-  EXPECT_TRUE(node_teams(4, root_, {4, 5, 6, 7}).empty());
-  EXPECT_TRUE(node_teams(1, root_, all_).empty());
+  EXPECT_TRUE(os::node_teams(4, root_, {4, 5, 6, 7}).empty());
+  EXPECT_TRUE(os::node_teams(1, root_, all_).empty());
   write("sys/devices/system/node/online", "0\n");
-  EXPECT_TRUE(node_teams(8, root_, all_).empty());
+  EXPECT_TRUE(os::node_teams(8, root_, all_).empty());
   fs::remove_all(root_ / "sys/devices/system/node");
-  EXPECT_TRUE(node_teams(8, root_, all_).empty());
+  EXPECT_TRUE(os::node_teams(8, root_, all_).empty());
 }
 
 TEST_F(Nodes, TheUsersPolicyIsLeftToWork) {
   for (const char* policy : {"interleave:0,3", "bind:3", "prefer:0", "local"}) {
     write("proc/thread-self/numa_maps", format("55d0c0000000 {} file=/usr/bin/suri\n", policy));
-    EXPECT_TRUE(node_teams(8, root_, all_).empty()) << policy;
+    EXPECT_TRUE(os::node_teams(8, root_, all_).empty()) << policy;
   }
 }
 

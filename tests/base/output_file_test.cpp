@@ -85,7 +85,7 @@ TEST_P(Output, ReplacesTheFileOnlyWhenPublished) {
 
 TEST_P(Output, ASignalLeavesNothing) {
   const auto die_while_writing = [&] {
-    OutputFile::clean_up_on_signals();
+    os::DraftFile::clean_up_on_signals();
     const OutputFile file(target);
     std::raise(SIGTERM);
   };
@@ -99,6 +99,18 @@ TEST_P(Output, WaitingForAPipesReaderCanBeCancelled) {
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   const CancelScope scope([] { return true; });
   EXPECT_THROW(OutputFile{pipe}, Cancelled);
+}
+
+TEST_P(Output, AResumableDraftGoesOnWhereTheLastOneStopped) {
+  const os::DraftFile::Resumable partial{folder / "partial"};
+  os::DraftFile(target, partial).append("ne");
+  EXPECT_EQ(contents(), "old");
+
+  os::DraftFile draft(target, partial);
+  draft.append("w");
+  draft.publish();
+  EXPECT_EQ(contents(), "new");
+  EXPECT_EQ(files(), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(FileSystems, Output, ::testing::Bool());

@@ -65,9 +65,9 @@ TEST(HelpOrder, HasEveryOtherThreadOnceAndFewNeighbours) {
 }
 
 TEST(HelpOrder, GoesToTheNearestNodeFirst) {
-  const std::vector<NodeTeam> teams = {{.end_thread = 2, .distances = {10, 32, 12}},
-                                       {.end_thread = 4, .distances = {32, 10, 32}},
-                                       {.end_thread = 6, .distances = {12, 32, 10}}};
+  const std::vector<os::NodeTeam> teams = {{.end_thread = 2, .distances = {10, 32, 12}},
+                                           {.end_thread = 4, .distances = {32, 10, 32}},
+                                           {.end_thread = 6, .distances = {12, 32, 10}}};
   EXPECT_EQ(HelpOrder::of(1, 6, teams).neighbours, (std::vector{0, 4, 5, 2, 3}));
 }
 
@@ -128,12 +128,12 @@ TEST(ThreadPool, OthersDoTheShareOfAThreadThatIsStuck) {
 }
 
 TEST(ThreadPool, KeepsWorkersOnTheirTeamsProcessorsAndLeavesTheCallerAlone) {
-  const std::vector<int> all = allowed_cpus();
-  const auto cpus_by_thread = [](const std::vector<NodeTeam>& teams) {
+  const std::vector<int> all = os::allowed_cpus();
+  const auto cpus_by_thread = [](const std::vector<os::NodeTeam>& teams) {
     std::vector<std::vector<int>> found(4);
     std::latch everyone(4);
     ThreadPool(4, teams).for_ranges(4, 1, [&](int64_t, int64_t, int thread) {
-      found.at(thread) = allowed_cpus();
+      found.at(thread) = os::allowed_cpus();
       everyone.arrive_and_wait();
     });
     return found;
@@ -143,7 +143,7 @@ TEST(ThreadPool, KeepsWorkersOnTheirTeamsProcessorsAndLeavesTheCallerAlone) {
   const std::vector last = {all.back()};
   EXPECT_EQ(cpus_by_thread({{0, first, 2, {10, 20}}, {1, last, 4, {20, 10}}}),
             (std::vector{all, first, last, last}));
-  EXPECT_EQ(allowed_cpus(), all);
+  EXPECT_EQ(os::allowed_cpus(), all);
 }
 
 TEST(ThreadPool, PassesOnAnErrorAndGoesOn) {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "base/stopwatch.h"
+#include "base/os/process.h"
 #include "engine/pacer.h"
 #include "speaker.h"
 
@@ -255,7 +255,7 @@ TEST(Pacer, ASequenceSitsOutWhileAChoreLongerThanAStepIsUnderWay) {
 TEST(Pacer, ChangesNoReply) {
   Speaker speaker({.guessing = Guessing::lookup});
   const auto dawdle = [](std::span<const Token> /*tokens*/, std::span<float> /*logits*/) {
-    for (const double until = thread_seconds() + 0.005; thread_seconds() < until;) {
+    for (const double until = os::thread_seconds() + 0.005; os::thread_seconds() < until;) {
     }
     return true;
   };

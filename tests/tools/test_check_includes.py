@@ -42,6 +42,8 @@ def test_allowed(tmp_path, layer, name):
         ("src/server/x.cpp", "base/thread_pool.h", "src/base/thread_pool.h"),
         ("src/c_api/x.cpp", "base/a.h", "src/base/a.h"),
         ("python/x.cpp", "base/a.h", "src/base/a.h"),
+        ("src/hub/x.cpp", "base/os/linux/a.h", "src/base/os/linux/a.h"),
+        ("src/base/os/x.h", "linux/a.h", "src/base/os/linux/a.h"),
         ("src/server/x.cpp", "cli/a.h", "src/cli/a.h"),
         ("include/suri/model.h", "base/a.h", "src/base/a.h"),
         ("include/suri/model.h", "base/format.h", "src/base/format.h"),
@@ -55,3 +57,36 @@ def test_refused(tmp_path, source, name, target):
 def test_unknown_layer(tmp_path):
     found = check(tmp_path, "src/extras/x.cpp", "base/a.h", "src/base/a.h")
     assert found == ["src/extras/x.cpp: extras is not a known layer"]
+
+
+def check_line(root, source, line):
+    (root / source).parent.mkdir(parents=True, exist_ok=True)
+    (root / source).write_text(line + "\n")
+    return list(violations(root))
+
+
+@pytest.mark.parametrize(
+    "line, name",
+    [
+        ("#include <unistd.h>", "unistd.h"),
+        ('#  include "sys/mman.h"', "sys/mman.h"),
+        ("#include <windows.h>", "windows.h"),
+        ("#if defined(__linux__)", "__linux__"),
+        ('log("//"); setenv(name, "1", 1);', "setenv"),
+    ],
+)
+@pytest.mark.parametrize(
+    "source", ["src/base/x.cpp", "src/base/os/x.h", "src/c_api/x.cpp", "python/native/x.cpp"]
+)
+def test_only_a_platforms_folder_uses_the_system(tmp_path, source, line, name):
+    assert check_line(tmp_path, "src/base/os/linux/x.cpp", line) == []
+    expected = f"{source}:1: {name} is for a platform's folder in src/base/os"
+    assert check_line(tmp_path, source, line) == [expected]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["#include <immintrin.h>", "#include <fmt/core.h>", 'fail("no errno");  // as isatty does'],
+)
+def test_what_is_not_the_system(tmp_path, line):
+    assert check_line(tmp_path, "src/backends/x.cpp", line) == []

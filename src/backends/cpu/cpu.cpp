@@ -10,7 +10,7 @@
 #include "backends/cpu/runs.h"
 #include "base/elementary.h"
 #include "base/format.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "program/workspace_pool.h"
 
@@ -368,11 +368,11 @@ class CpuSegment final : public Segment {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuOptions& options)
-      : threads_(options.threads, options.teams ? *options.teams : node_teams(options.threads)),
+      : threads_(options.threads, options.teams ? *options.teams : os::node_teams(options.threads)),
         context_{options, choose_kernels(options.kernels), threads_} {}
 
   std::string name() const override { return format("cpu ({})", context_.kernels.name); }
-  uint64_t free_bytes() const override { return available_memory(); }
+  uint64_t free_bytes() const override { return os::available_memory(); }
   bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
     return true;
   }

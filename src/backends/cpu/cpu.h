@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "program/backend.h"
 
 namespace suri {
@@ -18,7 +18,7 @@ struct CpuOptions {
   bool mmap = true;
   bool mlock = false;
   /// How the threads and weights are divided among memory nodes. The default suits this machine.
-  std::optional<std::vector<NodeTeam>> teams;
+  std::optional<std::vector<os::NodeTeam>> teams;
 };
 
 /// The instruction sets that have kernels and that this processor can run, the fastest first.

@@ -1,11 +1,11 @@
 // Which instruction set's kernels run.
 
 #include <algorithm>
-#include <cctype>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/kernels.h"
 #include "base/error.h"
+#include "base/plain_text.h"
 
 namespace suri::cpu {
 namespace {
@@ -23,8 +23,8 @@ std::vector<const Kernels*> usable_kernels() {
 /// People write "AVX-512", "avx512" and "avx_vnni".
 std::string letters_and_digits(std::string_view name) {
   std::string kept;
-  for (const unsigned char letter : name) {
-    if (letter != '-' && letter != '_') kept += static_cast<char>(std::tolower(letter));
+  for (const char letter : name) {
+    if (letter != '-' && letter != '_') kept += lower_case(letter);
   }
   return kept;
 }

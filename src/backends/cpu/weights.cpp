@@ -1,12 +1,11 @@
 #include "backends/cpu/weights.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "backends/cpu/runs.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/pages.h"
 
 namespace suri::cpu {
 namespace {
@@ -20,7 +19,7 @@ std::vector<Matrix::Band> bands_for(int strips, const ThreadPool& threads) {
   if (threads.teams().empty()) return {{.strips = strips}};
   std::vector<Matrix::Band> bands;
   int first = 0;
-  for (const NodeTeam& team : threads.teams()) {
+  for (const os::NodeTeam& team : threads.teams()) {
     const auto end =
         static_cast<int>(ceil_div<int64_t>(int64_t{strips} * team.end_thread, threads.size()));
     bands.push_back({.first = first, .strips = end - first});
@@ -133,7 +132,7 @@ std::vector<std::span<std::byte>> Weights::carve(Matrix& matrix,
 /// an expert is smaller than one.
 std::vector<Carver> Weights::reserve_regions() {
   constexpr uint64_t kLargestPage = 64 << 10;
-  const std::vector<NodeTeam>& teams = context_.threads.teams();
+  const std::vector<os::NodeTeam>& teams = context_.threads.teams();
   std::vector<Carver> regions(std::max<size_t>(teams.size(), 1) + 1);
   for (Matrix& matrix : matrices_) carve(matrix, regions);
   std::vector<uint64_t> starts = {0};
@@ -156,9 +155,10 @@ void Weights::load(const Progress& progress) {
 
   bool may_lock = context_.options.mlock;
   const auto lock = [&](std::span<const std::byte> bytes) {
-    if (!may_lock || mlock(bytes.data(), bytes.size()) == 0) return;
+    const std::error_code error = may_lock ? os::lock_in_memory(bytes) : std::error_code();
+    if (!error) return;
     warn("cannot lock the weights in memory ({}); raise the limit with `ulimit -l`",
-         system_error_text());
+         error.message());
     may_lock = false;
   };
   uint64_t done = 0;

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 
 namespace suri::cuda {
 namespace {
@@ -62,7 +62,7 @@ Device::~Device() { driver().cuDevicePrimaryCtxRelease(facts.handle); }
 
 uint64_t Device::free_bytes() const {
   // For an integrated GPU, the driver would not count the system's file cache as free.
-  if (facts.info.grade == GpuInfo::Grade::integrated) return available_memory();
+  if (facts.info.grade == GpuInfo::Grade::integrated) return os::available_memory();
   const Scope scope(*this);
   size_t free = 0;
   size_t total = 0;

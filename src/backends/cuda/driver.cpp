@@ -1,8 +1,7 @@
 #include "backends/cuda/driver.h"
 
-#include <dlfcn.h>
-
 #include "base/error.h"
+#include "base/os/shared_library.h"
 
 namespace suri::cuda {
 namespace {
@@ -11,9 +10,8 @@ namespace {
 constexpr int kOldestDriver = 12000;
 
 template <class Function>
-void find_function(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  if (function == nullptr) {
+void find_function(os::SharedLibrary& library, const char* name, Function& function) {
+  if (!library.find(name, function)) {
     fail("NVIDIA's driver lacks {}; suri needs version 525 (CUDA 12.0) or later", name);
   }
 }
@@ -35,9 +33,8 @@ bool is_lasting(CUresult result) {
 }
 
 Driver open_driver() {
-  // Never closed, as the driver leaves threads and exit handlers behind.
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw NoGpu(format("cannot open NVIDIA's driver ({})", dlerror()));
+  os::SharedLibrary library(os::SharedLibrary::Name::cuda);
+  if (!library) throw NoGpu(format("cannot open NVIDIA's driver ({})", library.problem()));
   Driver api;
 #define SURI_QUOTE(name) #name
 #define SURI_FIND(name) find_function(library, SURI_QUOTE(name), api.name);

@@ -5,7 +5,7 @@
 
 #include "backends/cuda/kernels/parameters.h"
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/thread_pool.h"
 
 namespace suri::cuda {
@@ -61,7 +61,7 @@ void Launcher::compile_missing(std::span<const Launch> launches) {
   }
   if (missing.empty()) return;
   // A kernel that is not yet in the driver's cache takes some tenths of a second.
-  ThreadPool threads(std::min(usable_cores(), static_cast<int>(missing.size())));
+  ThreadPool threads(std::min(os::usable_cores(), static_cast<int>(missing.size())));
   threads.for_ranges(std::ssize(missing), 1, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) missing[i]->second = compile(missing[i]->first);
   });

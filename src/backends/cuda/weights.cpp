@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 
 namespace suri::cuda {
 namespace {
@@ -94,7 +94,7 @@ void Weights::load(const Device& device, Stream& stream, const Progress& progres
     stream.upload(arena_.at(offset), std::as_bytes(std::span(*floats)));
   }
   // Starting threads would take longer than packing a few megabytes.
-  ThreadPool threads(bytes() > Stream::kStagingBytes / 4 ? usable_cores() : 1);
+  ThreadPool threads(bytes() > Stream::kStagingBytes / 4 ? os::usable_cores() : 1);
   uint64_t left = 0;
   for (const auto& [id, offset] : strips_) left += packed_bytes(program_.weights[id]);
   for (const auto& [id, offset] : strips_) {

@@ -12,7 +12,7 @@
 #include <set>
 #include <utility>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
 #include "quant/half.h"
@@ -365,7 +365,7 @@ class ReferenceBackend final : public Backend {
   explicit ReferenceBackend(int threads) : threads_(threads) {}
 
   std::string name() const override { return "reference"; }
-  uint64_t free_bytes() const override { return available_memory(); }
+  uint64_t free_bytes() const override { return os::available_memory(); }
   bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
     return true;
   }

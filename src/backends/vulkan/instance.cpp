@@ -1,22 +1,21 @@
 #include "backends/vulkan/instance.h"
 
-#include <dlfcn.h>
-
 #include <array>
 
 #include "base/error.h"
+#include "base/os/shared_library.h"
 
 namespace suri::vulkan {
 namespace {
 
 PFN_vkGetInstanceProcAddr open_loader() {
-  // Never closed, as drivers leave threads and exit handlers behind.
-  void* library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "vkGetInstanceProcAddr") : nullptr;
-  if (entry == nullptr) {
-    fail("cannot open the Vulkan loader ({}); install it (libvulkan1 on Debian)", dlerror());
+  os::SharedLibrary library(os::SharedLibrary::Name::vulkan);
+  PFN_vkGetInstanceProcAddr entry = nullptr;
+  if (!library.find("vkGetInstanceProcAddr", entry)) {
+    fail("cannot open the Vulkan loader ({}); install it (libvulkan1 on Debian)",
+         library.problem());
   }
-  return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
+  return entry;
 }
 
 VkBool32 pass_message(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,

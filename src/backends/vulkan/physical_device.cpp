@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/format.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 
 namespace suri::vulkan {
 namespace {
@@ -186,7 +186,7 @@ uint64_t PhysicalDevice::free_bytes(const Api& api, uint64_t taken) const {
     taken = budget.heapUsage[heap];
   }
   const uint64_t free = allowed - std::min(allowed, taken);
-  return info.grade == Grade::discrete ? free : std::min(free, available_memory());
+  return info.grade == Grade::discrete ? free : std::min(free, os::available_memory());
 }
 
 }  // namespace suri::vulkan

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/thread_pool.h"
 
 namespace suri::vulkan {
@@ -117,7 +117,7 @@ void Weights::load(Context& context, const Progress& progress) {
     }
   }
   // Starting threads would take longer than packing a few megabytes.
-  ThreadPool threads(bytes() > context.queue.staging_bytes() / 4 ? usable_cores() : 1);
+  ThreadPool threads(bytes() > context.queue.staging_bytes() / 4 ? os::usable_cores() : 1);
   uint64_t left = 0;
   for (const auto& [id, pieces] : pieces_) {
     for (const Piece& piece : pieces) left += piece.slot.bytes;

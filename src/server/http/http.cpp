@@ -1,14 +1,13 @@
 // Listening and stopping.
 #include "server/http/http.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 #include <thread>
 #include <vector>
 
+#include "base/os/process.h"
 #include "server/http/connection.h"
 
 namespace suri::server {
@@ -29,12 +28,7 @@ class ReadyResponder final : public Responder {
 
 /// Asks for enough file descriptors, and leaves a quarter of them for files and for refusals.
 static size_t make_room_for_connections() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::clamp<rlim_t>(2 * kMaxConnections, files.rlim_cur, files.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &files);
-  getrlimit(RLIMIT_NOFILE, &files);
-  return std::min<rlim_t>(kMaxConnections, files.rlim_cur / 4 * 3);
+  return std::min(kMaxConnections, os::allow_open_files(2 * kMaxConnections) / 4 * 3);
 }
 
 class Listener {

@@ -1,30 +1,19 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <filesystem>
 #include <vector>
 
+#include "base/os/file.h"
+
 namespace suri::server {
 
-/// What tells one version of a file from another, without reading it.
-struct FileStamp {
-  /// Follows links. All but the path is zero if there is no such file.
-  static FileStamp of(const std::filesystem::path& path);
+/// The version of the file that a path led to.
+struct FileStamp : os::FileStatus {
+  static FileStamp of(const std::filesystem::path& path) { return {FileStatus::of(path), path}; }
 
   std::filesystem::path path;
-  uint64_t device = 0;
-  uint64_t inode = 0;
-  int64_t bytes = 0;
-  /// In Unix nanoseconds. A writer can set the first back, as `cp -p` does, but not the second.
-  int64_t modified = 0;
-  int64_t changed = 0;
-  /// Permissions, owner, group and number of links.
-  std::array<uint64_t, 4> attributes{};
 
   bool operator==(const FileStamp&) const = default;
-  /// Equal but for `attributes`, and for `changed`, which they move too.
-  bool has_contents_of(const FileStamp& other) const;
   /// Whether new attributes account for all that differs from `earlier`.
   bool is_only_relabelled(const FileStamp& earlier) const {
     return has_contents_of(earlier) &&

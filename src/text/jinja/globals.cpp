@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/os/c_library.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -50,9 +51,7 @@ Value raise_exception(const Value& /*self*/, Arguments& arguments) {
 
 Value strftime_now(const Value& /*self*/, Arguments& arguments) {
   const Value pattern = arguments.required("format");
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
+  const std::tm local = os::local_time();
   std::array<char, 4096> text{};
   spend(100 + pattern.view().size());
   // The leading space tells an empty result from one that does not fit.

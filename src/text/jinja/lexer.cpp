@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/plain_text.h"
 #include "text/jinja/unicode.h"
 
 namespace suri::jinja {
@@ -25,8 +26,7 @@ std::string_view without_trailing_spaces(std::string_view text) {
 }  // namespace
 
 Lexer::Lexer(std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+  source = without_byte_order_mark(source);
   for (size_t i = 0; i < source.size(); ++i) {
     if (!source.substr(i).starts_with("\r\n")) source_ += source[i] == '\r' ? '\n' : source[i];
   }

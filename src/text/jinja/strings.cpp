@@ -1,9 +1,9 @@
 #include "text/jinja/strings.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
+#include "base/os/c_library.h"
 #include "text/jinja/unicode.h"
 
 namespace suri::jinja {
@@ -120,9 +120,7 @@ Items characters(const Value& string) {
 }
 
 size_t find_first(std::string_view text, std::string_view part, size_t from) {
-  // Unlike string_view::find, memmem is linear in the worst case.
-  const auto* found = static_cast<const char*>(
-      memmem(text.data() + from, text.size() - from, part.data(), part.size()));
+  const char* found = os::find_bytes({text.data() + from, text.size() - from}, part);
   const size_t offset = found == nullptr ? text.size() : found - text.data();
   spend(1 + (offset - from + part.size()) / 16);
   return found == nullptr ? kNotFound : offset;

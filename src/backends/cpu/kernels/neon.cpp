@@ -1,12 +1,11 @@
 #include "backends/cpu/kernels/prelude.h"
 
 // Clang declares these instructions only if the whole file is compiled for them.
-#if defined(__aarch64__) && defined(__linux__) && \
-    (!defined(__clang__) || defined(__ARM_FEATURE_DOTPROD))
+#if defined(__aarch64__) && (!defined(__clang__) || defined(__ARM_FEATURE_DOTPROD))
 
 #include <arm_neon.h>
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
+
+#include "base/os/machine.h"
 
 #if !defined(__ARM_FEATURE_DOTPROD)
 SURI_PUSH_TARGET("arch=armv8.2-a+dotprod")
@@ -35,11 +34,11 @@ SURI_POP_TARGET
 #endif
 
 std::vector<const suri::cpu::Kernels*> suri::cpu::neon_kernels() {
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return {};
+  if (!os::arm_features().dot_products) return {};
 #if defined(SURI_I8MM)
   static constexpr Kernels kWithI8mm =
       neon::kKernels.with("i8mm", neon::matrix<neon::SquareSchedule>);
-  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) return {&kWithI8mm, &neon::kKernels};
+  if (os::arm_features().int8_matrices) return {&kWithI8mm, &neon::kKernels};
 #endif
   return {&neon::kKernels};
 }

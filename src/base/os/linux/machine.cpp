@@ -1,7 +1,12 @@
-#include "base/machine.h"
+#include "base/os/machine.h"
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <unistd.h>
+#if defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <fstream>
@@ -17,7 +22,7 @@
 #include "base/format.h"
 #include "base/numbers.h"
 
-namespace suri {
+namespace suri::os {
 namespace {
 
 namespace fs = std::filesystem;
@@ -195,4 +200,28 @@ uint64_t available_memory(const fs::path& root) {
   return available;
 }
 
-}  // namespace suri
+uint64_t total_memory() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
+
+bool may_have_gpu() {
+  std::error_code absent;
+  if (!fs::is_empty("/dev/dri", absent) && !absent) return true;
+  for (const fs::directory_entry& device : fs::directory_iterator("/dev", absent)) {
+    const std::string name = device.path().filename();
+    for (const char* prefix : {"nvidia", "nvhost", "dxg", "mali", "kgsl"}) {
+      if (name.starts_with(prefix)) return true;
+    }
+  }
+  return false;
+}
+
+ArmFeatures arm_features() {
+#if defined(__aarch64__)
+  return {(getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0};
+#else
+  return {};
+#endif
+}
+
+}  // namespace suri::os

@@ -1,12 +1,13 @@
-#include "base/fault_guard.h"
+#include "base/os/fault_guard.h"
 
 #include <sched.h>
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <csignal>
 #include <mutex>
 
-namespace suri {
+namespace suri::os {
 namespace {
 
 /// A signal handler may not take a mutex. It may take this, because no thread reads a mapped file
@@ -39,6 +40,14 @@ void pass_to_host(int number, siginfo_t* info, void* context) {
   }
 }
 
+void on_bus_error(int number, siginfo_t* info, void* context) {
+  const int saved_error = errno;
+  const bool is_ours = info->si_code == BUS_ADRERR &&
+                       FaultGuard::absorb(static_cast<const std::byte*>(info->si_addr));
+  errno = saved_error;
+  if (!is_ours) pass_to_host(number, info, context);
+}
+
 }  // namespace
 
 FaultGuard::FaultGuard(std::span<std::byte> range, std::atomic<bool>& has_faulted)
@@ -46,7 +55,7 @@ FaultGuard::FaultGuard(std::span<std::byte> range, std::atomic<bool>& has_faulte
   static std::once_flag installed;
   std::call_once(installed, [] {
     struct sigaction action {};
-    action.sa_sigaction = on_signal;
+    action.sa_sigaction = on_bus_error;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;  // Go's runtime needs SA_ONSTACK
     sigaction(SIGBUS, &action, &host_action);
   });
@@ -74,12 +83,4 @@ bool FaultGuard::absorb(const std::byte* address) {
   return false;
 }
 
-void FaultGuard::on_signal(int number, siginfo_t* info, void* context) {
-  const int saved_error = errno;
-  const bool is_ours =
-      info->si_code == BUS_ADRERR && absorb(static_cast<const std::byte*>(info->si_addr));
-  errno = saved_error;
-  if (!is_ours) pass_to_host(number, info, context);
-}
-
-}  // namespace suri
+}  // namespace suri::os

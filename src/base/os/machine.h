@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-namespace suri {
+namespace suri::os {
 
 /// The processors in the calling thread's affinity mask, in ascending order.
 std::vector<int> allowed_cpus();
@@ -13,7 +13,7 @@ std::vector<int> allowed_cpus();
 void keep_thread_on(const std::vector<int>& cpus);
 
 /// The physical cores of `cpus`, fast or slow, or fewer if this process's cgroups have CPU quotas.
-/// `root` is where /proc and /sys are found.
+/// Tests give a `root` with a made-up /proc and /sys.
 int usable_cores(const std::filesystem::path& root = "/",
                  const std::vector<int>& cpus = allowed_cpus());
 
@@ -35,5 +35,17 @@ std::vector<NodeTeam> node_teams(int threads, const std::filesystem::path& root 
 /// The bytes that this process can take without swapping or passing a cgroup or address-space
 /// limit. File cache that the system can drop counts as available.
 uint64_t available_memory(const std::filesystem::path& root = "/");
+/// All that the machine has.
+uint64_t total_memory();
 
-}  // namespace suri
+/// False if there is no sign of a GPU. It loads no driver.
+bool may_have_gpu();
+
+/// Only the system knows what an Arm processor can do. All is false on any other.
+struct ArmFeatures {
+  bool dot_products = false;
+  bool int8_matrices = false;
+};
+ArmFeatures arm_features();
+
+}  // namespace suri::os

@@ -1,16 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <csignal>
 #include <cstddef>
 #include <span>
 
-namespace suri {
+namespace suri::os {
 
 /// Keeps the process alive when it reads a page of a mapped file that is gone, because the file was
 /// cut short or its disk failed. The whole range then becomes zeros, and `has_faulted` is set.
 ///
-/// The first guard installs a handler for SIGBUS. It passes any other SIGBUS on to the handler that
+/// The first guard installs a handler for such faults. It passes any other on to the handler that
 /// the host program had.
 class FaultGuard {
  public:
@@ -20,14 +19,13 @@ class FaultGuard {
   FaultGuard& operator=(const FaultGuard&) = delete;
   ~FaultGuard();
 
- private:
-  static void on_signal(int number, siginfo_t* info, void* context);
-  /// False if no guard covers `address`.
+  /// For the handler. False if no guard covers `address`.
   static bool absorb(const std::byte* address);
 
+ private:
   std::span<std::byte> range_;
   std::atomic<bool>& has_faulted_;
   FaultGuard* next_ = nullptr;
 };
 
-}  // namespace suri
+}  // namespace suri::os

@@ -1,15 +1,13 @@
-#include "cli/line_editor.h"
+#include "base/os/line_editor.h"
 
 #include <histedit.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <utility>
 
-#include "cli/console.h"
 #include "suri/error.h"
 
-namespace suri::cli {
+namespace suri::os {
 namespace {
 
 constexpr int kHistorySize = 1000;
@@ -28,7 +26,6 @@ struct LineEditor::State {
   bool color = false;
   std::string prompt;
   std::unique_ptr<History, void (*)(History*)> past{history_init(), history_end};
-  // It draws on standard error, which leaves standard output to the replies.
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor{el_init("suri", stdin, stderr, stderr),
                                                         el_end};
 };
@@ -55,34 +52,21 @@ LineEditor::LineEditor(bool color) : state_(std::make_unique<State>()) {
 
 LineEditor::~LineEditor() = default;
 
-std::optional<std::string> LineEditor::read_message() {
+LineEditor::Line LineEditor::read_line(const std::string& prompt) {
   EditLine* editor = state_->editor.get();
-  std::string message;
-  bool warned = false;
-  while (true) {
-    const std::string mark = message.empty() ? ">" : ".";
-    state_->prompt = state_->color ? "\1\x1b[1;32m\1" + mark + "\1\x1b[0m\1 " : mark + " ";
-    int count = 0;
-    const char* typed = el_gets(editor, &count);
-    if (typed == nullptr) {
-      const bool interrupted = count < 0 && errno == EINTR;
-      note("");
-      const LineInfoW* line = el_wline(editor);
-      const bool empty = message.empty() && line->lastchar == line->buffer;
-      if (!interrupted || (empty && warned)) return std::nullopt;
-      if (empty) note("Press Ctrl-C again, or Ctrl-D, to leave.");
-      warned = empty;
-      message.clear();
-      continue;
-    }
-    std::string line = typed;
-    while (line.ends_with('\n') || line.ends_with('\r')) line.pop_back();
-    HistEvent event;
-    if (!line.empty()) history(state_->past.get(), &event, H_ENTER, line.c_str());
-    message += line;
-    if (!line.ends_with('\\')) return message;
-    message.back() = '\n';
+  state_->prompt = state_->color ? "\1\x1b[1;32m\1" + prompt + "\1\x1b[0m\1 " : prompt + " ";
+  int count = 0;
+  const char* typed = el_gets(editor, &count);
+  if (typed == nullptr) {
+    if (count >= 0 || errno != EINTR) return {Line::End::no_more_input};
+    const LineInfoW* line = el_wline(editor);
+    return {.end = Line::End::ctrl_c, .was_begun = line->lastchar != line->buffer};
   }
+  std::string text = typed;
+  while (text.ends_with('\n') || text.ends_with('\r')) text.pop_back();
+  HistEvent event;
+  if (!text.empty()) history(state_->past.get(), &event, H_ENTER, text.c_str());
+  return {Line::End::enter, text};
 }
 
-}  // namespace suri::cli
+}  // namespace suri::os

@@ -1,0 +1,24 @@
+#include "base/os/c_library.h"
+
+#include <fnmatch.h>
+
+#include <cstring>
+
+namespace suri::os {
+
+const char* find_bytes(std::string_view text, std::string_view part) {
+  return static_cast<const char*>(memmem(text.data(), text.size(), part.data(), part.size()));
+}
+
+bool matches_glob(const std::string& pattern, const std::string& text) {
+  return fnmatch(pattern.c_str(), text.c_str(), FNM_CASEFOLD) == 0;
+}
+
+std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return parts;
+}
+
+}  // namespace suri::os

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <system_error>
+
+/// Ranges of address space. `Mapping` owns them, and says what each request is good for.
+namespace suri::os {
+
+class File;
+using Pages = std::span<const std::byte>;
+
+/// For reading only. Neither takes a `size` of zero.
+std::span<std::byte> map_file(const File& file, size_t size);
+std::span<std::byte> map_zeros(size_t size);
+void unmap(Pages whole);
+
+/// Advice, which the system may ignore. It applies to every page that `range` touches.
+void prefer_huge_pages(Pages range);
+void prefer_node(Pages range, int node);
+void preload(Pages range_of_file);
+void evict(Pages range_of_file);
+
+/// Keeps `range` out of swap, or says why it cannot.
+std::error_code lock_in_memory(Pages range);
+
+}  // namespace suri::os

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace suri::os {
+
+int64_t process_id();
+/// Has every child that this process forks call `reset` first.
+void on_fork(void (*reset)());
+void set_environment_variable(const char* name, const char* value);
+/// Asks to be allowed `wanted` open files and sockets at once, and returns how many are.
+size_t allow_open_files(size_t wanted);
+
+/// The processor time that this thread has used. Unlike a clock, it leaves out others' work.
+double thread_seconds();
+/// How often the system has taken the core from this thread. Waiting for a disk does not count.
+int64_t times_stopped();
+
+}  // namespace suri::os
