@@ -1,6 +1,7 @@
 #include "engine/drafter.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "engine/result_reader.h"
 
@@ -35,16 +36,13 @@ class DraftNotes final : public GuessNotes {
   /// Leaves in the lease only rows that `task` kept, and never its last token's, which is wanted.
   /// False if the cache has no room for the sequence.
   bool align_with(const Task& task) {
-    const std::span<const Token> before_last = std::span(task.tokens).first(task.wanted_begin);
-    if (!cache_.suits(lease, task.tokens.size())) cache_.release(lease);
-    if (!lease.pages.full.empty()) {
-      cache_.settle(lease, before_last, task.revocable_from);
+    if (lease.task != nullptr && cache_.suits(lease)) {
+      cache_.settle(lease);
       return true;
     }
-    lease = {.shared = task.uses_cache,
-             .prompt_end = static_cast<int>(task.tokens.size()),
-             .lineage = {task.cache_namespace}};
-    return cache_.attach(lease, task.tokens, task.reusable(), 0);
+    cache_.release(lease);
+    lease = cache_.attach(task, 0).value_or(Lease());
+    return lease.task != nullptr;
   }
 
   Lease lease;
@@ -62,7 +60,7 @@ class Drafter final : public Guesser {
         policy_(
             program, row_cost, most,
             std::min(RowBytes(draft.program).total() / RowBytes(program).total(), kMostDraftCost)),
-        cache_(draft.program, draft.plan, draft.runner),
+        cache_(draft.program, draft.plan, std::bind_front(&Runner::copy_page, &draft.runner)),
         results_(draft.program, draft.runner),
         target_width_(program.values[program.logits.value()].width) {}
 
@@ -84,7 +82,7 @@ class Drafter final : public Guesser {
  private:
   /// The guesses for one sequence in one step.
   struct Draft {
-    int behind() const { return static_cast<int>(entry->task->tokens.size()) - lease->computed(); }
+    int behind() const { return entry->task->length() - lease->computed(); }
 
     Scheduler::Entry* entry;
     Lease* lease;
@@ -132,7 +130,7 @@ class Drafter final : public Guesser {
       draft.wanted = 0;
       return;
     }
-    const int first_row = lease.add_to(batch_, missing.first(rows));
+    const int first_row = cache_.add_to(batch_, lease, missing.first(rows));
     // Vocabularies may differ in their padding, and any stand-in gives a guess.
     std::replace_if(
         batch_.tokens.begin() + first_row, batch_.tokens.end(),

@@ -2,6 +2,7 @@
 
 #include <cassert>
 #include <exception>
+#include <functional>
 #include <new>
 
 #include "base/format.h"
@@ -34,7 +35,7 @@ Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool ca
       results_(program, runner),
       causal_(causal),
       guesser_(std::move(guesser)),
-      cache_(program, plan, runner),
+      cache_(program, plan, std::bind_front(&Runner::copy_page, &runner)),
       scheduler_(plan, causal, cache_, runner.row_cost()),
       thread_([this] { serve(); }) {}
 
@@ -143,10 +144,9 @@ void Engine::step() {
     const double started = os::thread_seconds();
     const std::optional<std::string> error = deliver(entry);
     pacer_.charge(entry, os::thread_seconds() - started);
-    const bool is_done = scheduler_.settle(entry);
     if (error) {
       retire(entry)->fail(*error);
-    } else if (is_done) {
+    } else if (cache_.settle(entry.lease)) {
       retire(entry)->complete();
     } else {
       if (const std::shared_ptr<Chore> chore = entry.task->chore()) {

@@ -2,24 +2,34 @@
 
 #include <algorithm>
 #include <cassert>
+#include <utility>
 
 namespace suri {
 
-std::optional<int> PagePool::victim() const {
-  const int growth_limit = std::min(size_, 2 * most_in_use_ + idle_allowance_);
-  if (!free_.empty() || std::ssize(pages_) < growth_limit || idle_.empty()) return std::nullopt;
-  return idle_.front();
+PagePool::Found PagePool::find(const Label& wanted, const std::function<bool(Found)>& suits) const {
+  Found best;
+  for (auto [next, end] = labelled_.equal_range(wanted.before); next != end; ++next) {
+    const Found found{next->second, pages_[next->second].content.common_length(wanted.content)};
+    if (found.length > best.length && (!suits || suits(found))) best = found;
+  }
+  return best;
 }
 
 int PagePool::take() {
-  if (free_.empty()) {
-    assert(std::ssize(pages_) < size_);
-    free_.push_back(static_cast<int>(pages_.size()));
+  assert(available() > 0);
+  const int growth_limit = std::min(size_, 2 * most_in_use_ + idle_allowance_);
+  auto page = static_cast<int>(pages_.size());
+  if (!free_.empty()) {
+    page = free_.back();
+    free_.pop_back();
+  } else if (page >= growth_limit && !idle_.empty()) {
+    page = idle_.front();
+    idle_.pop_front();
+  } else {
     pages_.emplace_back();
   }
-  const int page = free_.back();
-  free_.pop_back();
-  pages_[page].users = 1;
+  remove_label(page);
+  pages_[page] = {.users = 1};
   most_in_use_ = std::max(most_in_use_, ++in_use_);
   return page;
 }
@@ -30,18 +40,28 @@ void PagePool::add_user(int page) {
   ++in_use_;
 }
 
-bool PagePool::remove_user(int page) {
-  assert(pages_[page].users > 0);
-  if (--pages_[page].users > 0) return false;
-  pages_[page].place = idle_.insert(idle_.end(), page);
+void PagePool::leave(int page, bool keep) {
+  Page& left = pages_[page];
+  assert(left.users > 0);
+  left.keep |= keep;
+  if (--left.users > 0) return;
   --in_use_;
-  return true;
+  if (left.keep && length(page) > 0) {
+    left.place = idle_.insert(idle_.end(), page);
+  } else {
+    remove_label(page);
+    free_.push_back(page);
+  }
 }
 
-void PagePool::discard(int page) {
-  assert(pages_[page].users == 0);
-  idle_.erase(pages_[page].place);
-  free_.push_back(page);
+void PagePool::set_label(int page, Label label) {
+  if (length(page) == 0) pages_[page].listing = labelled_.emplace(label.before, page);
+  pages_[page].content = std::move(label.content);
+}
+
+void PagePool::remove_label(int page) {
+  if (length(page) > 0) labelled_.erase(pages_[page].listing);
+  pages_[page].content = {};
 }
 
 }  // namespace suri

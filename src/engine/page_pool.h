@@ -1,15 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <list>
-#include <optional>
+#include <map>
 #include <vector>
+
+#include "engine/spans.h"
 
 namespace suri {
 
-/// Page numbers, each free, in use or idle. An idle page has no users but still holds something
-/// worth keeping. Freed pages are given out before new ones, which keeps committed memory low.
+/// The pages of one state group, each free, in use or idle. An idle page has no users, but can be
+/// found by its label until it is needed for something else. Freed pages are given out before new
+/// ones, which keeps committed memory low.
 class PagePool {
  public:
+  /// Says what a page was computed from.
+  struct Label {
+    /// See `PageChain`.
+    Sha256 before{};
+    /// At most a page of positions, which follow that.
+    Spans content;
+  };
+  struct Found {
+    int page = kNoPage;
+    /// How much of the wanted content it has.
+    int length = 0;
+  };
+
   /// The pool grows to hold idle pages only up to twice the most that were ever in use at once,
   /// plus `idle_allowance`. Otherwise short requests would in time commit all of a huge context's
   /// pages.
@@ -19,21 +36,28 @@ class PagePool {
   int available() const { return size_ - in_use_; }
   int in_use() const { return in_use_; }
   int users(int page) const { return pages_[page].users; }
-  /// The page that should be discarded before `take`, if any: the longest idle.
-  std::optional<int> victim() const;
+  /// The length of the content in a page's label, or zero if it has none.
+  int length(int page) const { return pages_[page].content.length(); }
+  /// The page that has the longest start of `wanted`, among those that `suits` accepts.
+  Found find(const Label& wanted, const std::function<bool(Found)>& suits = {}) const;
 
-  /// A free page, with one user.
+  /// A page with one user and no label: a free one, or else the longest idle.
   int take();
   void add_user(int page);
-  /// True if that leaves the page idle.
-  bool remove_user(int page);
-  /// Frees an idle page.
-  void discard(int page);
+  /// When its last user leaves, a page goes idle if it has a label and any of them wanted to `keep`
+  /// it. Otherwise it is freed.
+  void leave(int page, bool keep);
+  /// A page that has a label may only be given a longer one.
+  void set_label(int page, Label label);
+  void remove_label(int page);
 
  private:
   struct Page {
     int users = 0;
-    std::list<int>::iterator place;  // in `idle_`
+    bool keep = false;
+    Spans content;
+    std::multimap<Sha256, int>::iterator listing;  // in `labelled_`, if it has content
+    std::list<int>::iterator place;                // in `idle_`, if it is idle
   };
 
   int size_;
@@ -42,7 +66,8 @@ class PagePool {
   int most_in_use_ = 0;
   std::vector<Page> pages_;  // those ever taken
   std::vector<int> free_;
-  std::list<int> idle_;  // oldest first
+  std::list<int> idle_;                  // oldest first
+  std::multimap<Sha256, int> labelled_;  // by `Label::before`
 };
 
 }  // namespace suri

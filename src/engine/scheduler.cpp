@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <optional>
 #include <string_view>
 
 namespace suri {
@@ -13,7 +14,7 @@ namespace {
 constexpr double kMostStall = 12.8;
 
 int rows_left(const Scheduler::Entry& entry) {
-  return static_cast<int>(entry.task->tokens.size()) - entry.lease.computed();
+  return entry.task->length() - entry.lease.computed();
 }
 
 bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; }
@@ -57,12 +58,12 @@ class Places {
   const Client* largest_ = nullptr;
 };
 
-void append(Scheduler::Entry& entry, Batch& batch) {
+void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch) {
   const Task& task = *entry.task;
   const int first = entry.lease.computed();
   std::vector<Token> tokens(&task.tokens[first], &task.tokens[first] + entry.rows);
   tokens.insert(tokens.end(), entry.guesses.begin(), entry.guesses.end());
-  const int first_row = entry.lease.add_to(batch, tokens);
+  const int first_row = cache.add_to(batch, entry.lease, tokens);
   if (!task.token_types.empty()) {
     std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
   }
@@ -82,6 +83,8 @@ Scheduler::Scheduler(const Plan& plan, bool causal, PageCache& cache, double row
           std::round(std::min<double>(plan.batch_tokens, kMostStall / row_cost)))) {}
 
 void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
+  // In an encoder, what a position holds depends on those after it.
+  for (const auto& task : tasks) task->uses_cache &= causal_;
   waiting_.add(std::move(tasks));
   is_fair_ = false;
 }
@@ -139,7 +142,7 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
 
 Scheduler::Load Scheduler::plan_step() {
   for (Entry& entry : running_) {
-    if (entry.task && !cache_.suits(entry.lease, entry.task->tokens.size())) requeue(entry);
+    if (entry.task && !cache_.suits(entry.lease)) requeue(entry);
   }
   drop_retired();
   if (turned_away_ != nullptr && !is_fair_) is_fair_ = !share_places();
@@ -178,7 +181,9 @@ void Scheduler::give_rows(Entry& entry, int rows) const {
   const int end = entry.lease.computed() + rows;
   entry.rows = rows;
   entry.results = std::max(0, std::min(task.wanted_end, end) - task.wanted_begin);
-  const bool guesses = entry.may_guess && is_decoding(entry) && entry.results == 1;
+  // A reply has several rows in a step if its state had to go back to a snapshot.
+  const bool is_replying = is_decoding(entry) || task.length() > entry.lease.prompt_end;
+  const bool guesses = entry.may_guess && is_replying && entry.results == 1;
   const int room_end = std::min(round_up(end, kPageTokens), cache_.most_tokens(entry.lease));
   entry.guess_room = guesses ? std::min(task.guess_limit(), room_end - end) : 0;
   entry.guesses.clear();
@@ -187,21 +192,10 @@ void Scheduler::give_rows(Entry& entry, int rows) const {
 void Scheduler::fill(Batch& batch) {
   batch.clear();
   for (Entry& entry : running_) {
-    if (entry.rows > 0) append(entry, batch);
+    if (entry.rows > 0) append(entry, cache_, batch);
   }
   ++totals_.steps;
   totals_.computed_tokens += batch.tokens.size();
-}
-
-bool Scheduler::settle(Entry& entry) {
-  const Task& task = *entry.task;
-  if (task.wanted_begin < task.wanted_end) {
-    cache_.settle(entry.lease, std::span(task.tokens).first(task.wanted_begin),
-                  task.revocable_from);
-  } else {
-    cache_.settle(entry.lease, task.tokens, entry.lease.computed());
-  }
-  return rows_left(entry) == 0;
 }
 
 bool Scheduler::admit(Budget& budget) {
@@ -210,18 +204,13 @@ bool Scheduler::admit(Budget& budget) {
     return false;
   }
   const Task& task = waiting_.front();
-  const auto length = static_cast<int>(task.tokens.size());
   // An encoder's input is computed whole, so one that is longer than a step gets a step of its own.
-  if (!causal_ && length > budget.prompt_rows && !running_.empty()) return false;
+  if (!causal_ && task.length() > budget.prompt_rows && !running_.empty()) return false;
 
-  Lease lease{.shared = causal_ && task.uses_cache,
-              .prompt_end = length,
-              .lineage = {task.cache_namespace}};
-  const int reusable = causal_ ? task.reusable() : 0;
-  // A page for each running task to grow into keeps a newcomer from being paused at once.
-  const int spare = causal_ ? static_cast<int>(running_.size()) : 0;
-  if (!cache_.attach(lease, task.tokens, reusable, spare)) return false;
-  running_.push_back({waiting_.take_front(), std::move(lease)});
+  // Leaving the running tasks room to grow keeps a newcomer from being paused at once.
+  std::optional<Lease> lease = cache_.attach(task, causal_ ? static_cast<int>(running_.size()) : 0);
+  if (!lease) return false;
+  running_.push_back({waiting_.take_front(), std::move(*lease)});
   --budget.extra_logits;
   is_fair_ = false;
   running_.back().task->start(running_.back().lease.length);
@@ -237,8 +226,7 @@ bool Scheduler::holds_up_a_short_prompt(size_t index) const {
   }
   if (waiting_.empty() || std::ssize(running_) >= plan_.parallel) return false;
   const Task& next = waiting_.front();
-  return is_short(std::ssize(next.tokens) -
-                  (next.uses_cache ? cache_.cached_length(next.tokens, next.cache_namespace) : 0));
+  return is_short(next.length() - cache_.cached_length(next));
 }
 
 int Scheduler::rows_for(size_t index, const Budget& budget) const {

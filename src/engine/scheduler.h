@@ -70,8 +70,6 @@ class Scheduler {
   Load plan_step();
   /// Puts those rows, and the entries' guesses, in `batch`.
   void fill(Batch& batch);
-  /// After a step, keeps an entry's rows that turned out right. True if its task is done.
-  bool settle(Entry& entry);
   std::vector<Entry>& running() { return running_; }
   /// Frees an entry's pages and takes its task. The entry goes at the next `plan_step`.
   std::unique_ptr<Task> retire(Entry& entry);

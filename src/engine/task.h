@@ -10,13 +10,14 @@
 #include <vector>
 
 #include "engine/chore.h"
+#include "engine/spans.h"
 #include "sampling/logits.h"
 #include "suri/token.h"
 
 namespace suri {
 
 /// A sequence to compute, and what to do with its rows. Only the engine's thread uses it.
-class Task {
+class Task : public Spans {
  public:
   virtual ~Task() = default;
 
@@ -58,12 +59,9 @@ class Task {
 
   /// How many of its tokens may come from a cache.
   int reusable() const {
-    return uses_cache
-               ? std::min({wanted_begin, revocable_from, static_cast<int>(tokens.size()) - 1})
-               : 0;
+    return uses_cache ? std::min({wanted_begin, revocable_from, length() - 1}) : 0;
   }
 
-  std::vector<Token> tokens;
   /// Empty if every token is of type 0.
   std::vector<int> token_types;
   /// The positions whose results are still wanted. The engine moves `wanted_begin` on.

@@ -11,8 +11,8 @@ constexpr int kMostParallel = 1024;
 constexpr int kCpuBatchTokens = 256;
 constexpr int kGpuBatchTokens = 512;
 constexpr int kMostBatchTokens = 2048;
-/// Windowed layers get room for this many long conversations.
-constexpr int kWindowedConversations = 4;
+/// Groups that do not keep every position get room for this many long conversations.
+constexpr int kConversations = 4;
 constexpr int kMostCacheTokens = 1 << 30;
 
 int hint_or(int hint, int fallback, int most) { return hint > 0 ? std::min(hint, most) : fallback; }
@@ -52,12 +52,16 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
   plan.idle_pages =
       request.may_shrink ? pages_for(std::max(cache_tokens, kDefaultCacheTokens)) : whole;
   for (const StateGroup& group : program.groups) {
-    const int running = pages_for(group.window + capacity.rows) + 2;
-    const int kept = pages_for(group.window + kEditableTokens) + 1;
-    const int wanted = std::max(kWindowedConversations * (running + kept),
-                                request.cache_tokens > 0 ? plan.parallel * running : 0);
-    capacity.pages.push_back(group.window > 0 ? std::min(whole, lean ? running + kept : wanted)
-                                              : whole);
+    // What a sequence uses while it runs, and what stays cached after it.
+    const bool is_recurrent = group.kind == StateGroup::Kind::recurrent;
+    const int running = is_recurrent ? 2 : pages_for(group.window + capacity.rows) + 2;
+    const int kept = is_recurrent ? 4 : pages_for(group.window + kEditableTokens) + 1;
+    const int wanted = lean ? running + kept
+                            : std::max(kConversations * (running + kept),
+                                       request.cache_tokens > 0 ? plan.parallel * running : 0);
+    capacity.pages.push_back(is_recurrent       ? wanted
+                             : group.window > 0 ? std::min(whole, wanted)
+                                                : whole);
   }
   return plan;
 }

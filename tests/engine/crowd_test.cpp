@@ -135,8 +135,8 @@ class Sharing : public ::testing::Test {
     return counts;
   }
 
-  Plan plan_{.capacity = {256, 8, 1000, {100, 0}}, .parallel = 8, .batch_tokens = 256};
-  PageCache cache_{{100, 0}, 100, 0, {}};
+  Plan plan_{.capacity = {256, 8, 1000, {100}}, .parallel = 8, .batch_tokens = 256};
+  PageCache cache_{{}, plan_, {}};
   Scheduler scheduler_{plan_, true, cache_, 0.2};
 };
 

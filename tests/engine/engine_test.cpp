@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <future>
-#include <set>
 #include <tuple>
 
 #include "backends/cpu/cpu.h"
@@ -163,38 +162,8 @@ TEST(Engine, AWindowedModelKeepsTheCacheForARetryAnEditAndTheNextTurn) {
   EXPECT_EQ(edit_at(500, 2), 500);
 }
 
-TEST(PageCache, ALongSequenceTouchesOnlyAFewWindowPages) {
-  PageCache cache({2001, 1000}, 2001, 128, {});
-  const std::vector<Token> tokens(size_t{2000} * kPageTokens);
-  Lease lease{.shared = true, .prompt_end = 10};
-  ASSERT_TRUE(cache.attach(lease, tokens, 0, 0));
-  for (int end = 32; end <= std::ssize(tokens); end += 32) {
-    ASSERT_TRUE(cache.reserve(lease, end));
-    lease.tentative.resize(32);
-    cache.settle(lease, tokens, end);
-  }
-  EXPECT_LE(std::set(lease.pages.window.begin(), lease.pages.window.end()).size(), 5);
-  cache.release(lease);
-  EXPECT_EQ(cache.available(Pool::full), 2001);
-  EXPECT_EQ(cache.available(Pool::window), 1000);
-}
-
-TEST(PageCache, ShortRequestsDoNotCommitAHugePool) {
-  PageCache cache({100000, 0}, 50, 0, {});
-  for (Token first = 0; first < 1000; ++first) {
-    const std::vector<Token> tokens(100, first);
-    Lease lease{.shared = true};
-    ASSERT_TRUE(cache.attach(lease, tokens, 99, 0) && cache.reserve(lease, 100));
-    lease.tentative = tokens;
-    cache.settle(lease, tokens, 100);
-    ASSERT_LT(lease.pages.full.back(), 54);
-    cache.release(lease);
-  }
-  EXPECT_EQ(cache.cached_length(std::vector<Token>(100, 980)), 100);
-}
-
 TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
-  const Plan plan{.capacity = {256, 32, 10000, {1000, 0}}, .parallel = 32, .batch_tokens = 256};
+  const Plan plan{.capacity = {256, 32, 10000, {1000}}, .parallel = 32, .batch_tokens = 256};
   const auto request = [](int tasks, int length, Token token) {
     std::vector<std::unique_ptr<Task>> list(tasks);
     for (auto& task : list) {
@@ -203,7 +172,7 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
     return list;
   };
   for (const auto& [tasks, length] : {std::pair{1, 5000}, {500, 100}}) {
-    PageCache cache({1000, 0}, 1000, 0, {});
+    PageCache cache({}, plan, {});
     Scheduler scheduler(plan, true, cache, 0.2);
     scheduler.add(request(tasks, length, 1));
     scheduler.add(request(1, 20, 2));
@@ -216,9 +185,9 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
 }
 
 TEST(Scheduler, PromptsGetMoreOfAStreamsStepWhereRowsAreCheap) {
-  const Plan plan{.capacity = {512, 32, 10000, {1000, 0}}, .parallel = 32, .batch_tokens = 512};
+  const Plan plan{.capacity = {512, 32, 10000, {1000}}, .parallel = 32, .batch_tokens = 512};
   for (const auto& [row_cost, rows] : {std::pair{0.2, 64}, {0.04, 320}, {0.001, 511}}) {
-    PageCache cache({1000, 0}, 1000, 0, {});
+    PageCache cache({}, plan, {});
     Scheduler scheduler(plan, true, cache, row_cost);
     for (const int length : {1, 5000}) {
       std::vector<std::unique_ptr<Task>> tasks;

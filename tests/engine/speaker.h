@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/generation_task.h"
 #include "engine/lookup.h"
+#include "recurrent_toy.h"
 #include "support/random_program.h"
 #include "support/shortlisting_cpu.h"
 
@@ -53,13 +54,16 @@ struct Settings {
   int batch_tokens = 0;
   bool as_a_gpu = false;
   int short_context = 0;
+  /// Whether the model and its draft have a `RecurrentToy`.
+  bool recurrent = false;
 };
 
 class Speaker {
  public:
   explicit Speaker(const Settings& settings)
       : model({.window = settings.window, .short_context = settings.short_context}),
-        backend(make_cpu_backend({}), settings.as_a_gpu),
+        backend(settings.recurrent ? std::make_unique<RecurrentToy>() : make_cpu_backend({}),
+                settings.as_a_gpu),
         draft_({.window = settings.guessing == Guessing::rough_draft ? 24 : settings.window,
                 .short_context = settings.short_context}),
         plan_(plan_of(model.program, settings)),
@@ -110,7 +114,8 @@ class Speaker {
   ShortlistingCpu backend;
 
  private:
-  static Plan plan_of(const Program& program, const Settings& settings) {
+  static Plan plan_of(Program& program, const Settings& settings) {
+    if (settings.recurrent) program.group_for(RecurrentToy::kGroup);
     return plan_for(program,
                     {.context = kContext, .parallel = 8, .batch_tokens = settings.batch_tokens},
                     kContext, {});
