@@ -27,15 +27,16 @@ LAYERS: dict[str, list[str]] = {
     "server": [],
     "cli": ["server"],
 }
-# Every layer may include these public headers, but only API_USERS may include the others.
+# Every layer may include these public headers, since `api` implements nothing in them. Only
+# API_USERS may include the others.
 VALUE_HEADERS = {
     "cancel.h",
-    "chat.h",
-    "embedding.h",
+    "conversation.h",
+    "embedding_request.h",
     "error.h",
-    "generation.h",
     "log.h",
     "options.h",
+    "request.h",
     "sampling.h",
     "token.h",
 }

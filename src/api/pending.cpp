@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "engine/channel.h"
+#include "suri/embedding.h"
+#include "suri/generation.h"
 
 namespace suri {
 namespace {

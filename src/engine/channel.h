@@ -7,8 +7,8 @@
 #include <mutex>
 #include <utility>
 
-#include "suri/embedding.h"
-#include "suri/generation.h"
+#include "suri/embedding_request.h"
+#include "suri/request.h"
 
 namespace suri {
 

@@ -7,7 +7,7 @@
 #include "engine/grammar_tokens.h"
 #include "engine/phrase_guard.h"
 #include "sampling/sampler.h"
-#include "suri/generation.h"
+#include "suri/request.h"
 #include "text/reply_text.h"
 
 namespace suri {

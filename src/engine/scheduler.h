@@ -7,7 +7,7 @@
 #include "engine/task.h"
 #include "engine/waiting_line.h"
 #include "runtime/plan.h"
-#include "suri/generation.h"
+#include "suri/request.h"
 
 namespace suri {
 

@@ -3,7 +3,7 @@
 #include "formats/gguf.h"
 #include "models/prompts.h"
 #include "program/program.h"
-#include "suri/embedding.h"
+#include "suri/embedding_request.h"
 
 namespace suri {
 

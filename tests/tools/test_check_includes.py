@@ -38,6 +38,7 @@ def test_allowed(tmp_path, layer, name):
         ("src/base/x.cpp", "../quant/a.h", "src/quant/a.h"),
         ("src/models/x.cpp", "backends/cpu/a.h", "src/backends/cpu/a.h"),
         ("src/engine/x.cpp", "suri/model.h", "include/suri/model.h"),
+        ("src/text/x.cpp", "suri/chat.h", "include/suri/chat.h"),
         ("src/cli/x.cpp", "base/a.h", "src/base/a.h"),
         ("src/server/x.cpp", "base/thread_pool.h", "src/base/thread_pool.h"),
         ("src/c_api/x.cpp", "base/a.h", "src/base/a.h"),

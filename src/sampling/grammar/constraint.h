@@ -8,7 +8,7 @@
 
 #include "sampling/grammar/grammar.h"
 #include "sampling/grammar/token_index.h"
-#include "suri/generation.h"
+#include "suri/request.h"
 
 namespace suri::grammar {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/chat/syntax.h"
 #include "text/chat_template.h"
 

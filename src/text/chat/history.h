@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/chat/dialect.h"
 
 namespace suri::chat {

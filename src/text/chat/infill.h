@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/metadata.h"
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/tokenizer.h"
 
 namespace suri::chat {

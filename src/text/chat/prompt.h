@@ -1,6 +1,6 @@
 #pragma once
 
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/chat/dialect.h"
 #include "text/chat/syntax.h"
 #include "text/marked_text.h"

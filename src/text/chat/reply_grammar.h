@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/chat/syntax.h"
 
 namespace suri::chat {

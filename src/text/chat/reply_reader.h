@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "suri/chat.h"
+#include "suri/conversation.h"
 #include "text/chat/call_readers.h"
 #include "text/chat/syntax.h"
 
