@@ -38,6 +38,7 @@ VALUE_HEADERS = {
     "options.h",
     "request.h",
     "sampling.h",
+    "setting.h",
     "token.h",
 }
 API_USERS = {"api", "c_api", "server", "cli"}

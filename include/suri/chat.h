@@ -11,10 +11,9 @@
 #pragma GCC visibility push(default)
 namespace suri {
 
-class ReplyReader;
-
 /// Splits a reply's text into reasoning, content and tool calls as it arrives. The joined deltas do
 /// not depend on how the text was split, and no text makes it throw. Copy it for each reply.
+/// `Update::parts` has the same deltas, for a reply that needs no other division.
 class ReplyParser {
  public:
   explicit ReplyParser(std::unique_ptr<ReplyReader> reader);

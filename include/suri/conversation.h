@@ -48,16 +48,14 @@ struct ChatRequest {
   /// message. False leaves them to the template, which may drop them, as transformers does: for
   /// showing what the template alone renders, as /apply-template does.
   bool tool_fallback = true;
-  /// At most one of these: a JSON Schema or a GBNF grammar for the content of the reply. The model
-  /// may still reason first, or call a tool instead.
-  std::string json_schema;
-  std::string grammar;
   /// More variables for the template, as a JSON object: {"enable_thinking": false}.
   std::string template_variables;
   /// End the prompt by opening the assistant's turn.
   bool add_generation_prompt = true;
   /// Leave the last message, an assistant's, open. The reply holds only what follows it.
   bool continue_final_message = false;
+  /// If positive, a longer prompt loses its oldest turns, as in `fit_turns`.
+  int max_prompt_tokens = 0;
 };
 
 /// A part of a reply.

@@ -15,8 +15,9 @@ class Channel;
 /// Destroying it cancels the request. Its methods may be called from any thread.
 class Generation {
  public:
-  explicit Generation(std::shared_ptr<Channel> channel);
-  Generation(Generation&& other) noexcept = default;
+  /// `reader` may be null.
+  Generation(std::shared_ptr<Channel> channel, const ReplyReader* reader);
+  Generation(Generation&& other) noexcept;
   Generation& operator=(Generation&& other) noexcept;
   ~Generation();
 
@@ -33,7 +34,8 @@ class Generation {
   uint64_t held_bytes() const;
 
  private:
-  std::shared_ptr<Channel> channel_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace suri

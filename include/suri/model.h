@@ -59,11 +59,11 @@ class Vocabulary {
   bool has_chat_template() const;
   /// The template's source, byte for byte; ChatML's if the model has none.
   std::string_view chat_template() const;
-  /// The prompt that asks for the assistant's next turn; ChatML if the model has no template. The
-  /// text of a control token inside a message stays text.
-  std::vector<Token> chat_prompt(std::span<const Message> messages) const;
-  /// Returns `request` with the prompt, grammar and preserved tokens that `conversation` needs,
-  /// and a parser for the reply. Throws if the conversation is invalid or the template refuses it.
+  /// Returns `request` with the prompt, grammar, preserved tokens and reader that `conversation`
+  /// needs; ChatML if the model has no template. The text of a control token inside a message stays
+  /// text. The request's grammar or schema governs the reply's content: the model may still reason
+  /// first, or call a tool instead. Throws if the conversation is invalid or the template refuses
+  /// it.
   Chat chat(const ChatRequest& conversation, Request request = {}) const;
   /// Throws if the model has no fill-in-the-middle tokens. The text of a control token stays text.
   std::vector<Token> infill_prompt(const InfillRequest& request) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "suri/log.h"
+#include "suri/setting.h"
 
 #pragma GCC visibility push(default)
 namespace suri {
@@ -58,7 +59,7 @@ struct LoadOptions {
   bool deterministic = false;
 
   /// The most tokens to guess ahead and check in one step. Zero turns speculative decoding off,
-  /// and negative is the default. It never changes an answer that is otherwise repeatable.
+  /// and -1 is the default. It never changes an answer that is otherwise repeatable.
   int draft_tokens = -1;
   /// A smaller model with the same vocabulary, to make the guesses. Without one they are looked up
   /// in the sequence so far.
@@ -67,6 +68,45 @@ struct LoadOptions {
   /// `overrides` is meant for several models, so it may hold keys of other architectures.
   bool overrides_are_shared = false;
 };
+
+// clang-format off
+inline constexpr Setting<LoadOptions> kLoadSettings[] = {
+    {"threads", &LoadOptions::threads, "-t --threads", "Threads (default -1: one a physical core)"},
+    {"context", &LoadOptions::context, "-c --ctx-size --contextsize",
+     "Tokens of context (default 0: the model's, or what fits)", {0}},
+    {"cache_tokens", &LoadOptions::cache_tokens, "--cache-tokens",
+     "Tokens of KV cache for all requests (default 0: automatic)", {0}},
+    {"cache_type_k", &LoadOptions::cache_type_k, "-ctk --cache-type-k",
+     "Keys in the KV cache: f16 (default) or q8_0"},
+    {"cache_type_v", &LoadOptions::cache_type_v, "-ctv --cache-type-v",
+     "Values in the KV cache: f16 (default) or q8_0"},
+    {"parallel", &LoadOptions::parallel, "-np --parallel",
+     "Requests that run together (default -1: automatic)"},
+    {"batch_tokens", &LoadOptions::batch_tokens, "", "A hint for the tokens in one step"},
+    {"draft_model", &LoadOptions::draft_model, "", "A smaller model that guesses ahead"},
+    {"draft_tokens", &LoadOptions::draft_tokens, "--draft-max --draft --draft-n",
+     "Tokens to guess ahead (default -1: automatic; 0 is off)", {-1}},
+    {"mlock", &LoadOptions::mlock, "--mlock", "Ask the system to keep the weights in memory"},
+    {"mmap", &LoadOptions::mmap, "--no-mmap", "Copy every weight into memory"},
+    {"rope_freq_base", &LoadOptions::rope_freq_base, "--rope-freq-base",
+     "Replace the model's rotary base", {0}},
+    {"rope_freq_scale", &LoadOptions::rope_freq_scale, "--rope-freq-scale",
+     "Multiply positions by this", {0}},
+    {"rope_scaling", &LoadOptions::rope_scaling, "--rope-scaling", "none, linear or yarn"},
+    {"yarn_original_context", &LoadOptions::yarn_original_context, "--yarn-orig-ctx",
+     "The context that YaRN extends", {0}},
+    {"device", &LoadOptions::device, "-dev --device",
+     "auto, cpu, cuda[:N] or vulkan[:N]; see `suri devices`"},
+    {"gpu_layers", &LoadOptions::gpu_layers, "", "Layers on the GPU (default -1: what fits)"},
+    {"cpu_expert_layers", &LoadOptions::cpu_expert_layers, "",
+     "Layers whose experts stay on the CPU (-1 is all)"},
+    {"vram_limit", &LoadOptions::vram_limit, "--vram-limit",
+     "The most GPU memory to plan for, such as 6G"},
+    {"ram_limit", &LoadOptions::ram_limit, "--ram-limit", "The most system memory to plan for"},
+    {"deterministic", &LoadOptions::deterministic, "--deterministic",
+     "On a GPU too, the same answer whatever else runs"},
+};
+// clang-format on
 
 struct DeviceInfo {
   /// As `LoadOptions::device` takes it, such as "vulkan:0".

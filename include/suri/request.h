@@ -2,16 +2,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "suri/conversation.h"
 #include "suri/sampling.h"
 #include "suri/token.h"
 
 #pragma GCC visibility push(default)
 namespace suri {
+
+class ReplyReader;
 
 struct Request {
   std::vector<Token> prompt;
@@ -52,6 +56,8 @@ struct Request {
   /// Cached work is shared only between requests with the same namespace. Give each user one, since
   /// a cache hit shows, in its counts and its speed, that someone has sent that prompt.
   std::string cache_namespace;
+  /// Set by `Vocabulary::chat`, to find reasoning and tool calls for `Update::parts`.
+  std::shared_ptr<const ReplyReader> reply_reader;
 };
 
 /// Makes several replies of one `Request`.
@@ -98,6 +104,9 @@ struct Update {
   std::vector<GeneratedToken> tokens;
   /// Present in the last update.
   std::optional<Summary> summary;
+  /// `text` as reasoning, content and tool calls; all content, unless the request is a chat's. It
+  /// lags behind `text` while a marker may be incomplete.
+  std::vector<ChatDelta> parts;
 };
 
 /// What a model is doing, as of its last step. A request that has ended is never counted.

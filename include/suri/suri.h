@@ -74,6 +74,9 @@ typedef struct suri_load_options {
   const char* draft_model;
   suri_progress progress;
   void* progress_user;
+  /** Any load setting as "name=value", such as "vram_limit=6G". These win over the fields. */
+  const char* const* settings;
+  size_t setting_count;
 } suri_load_options;
 
 suri_status suri_load_options_init(suri_load_options* options, size_t size);
@@ -177,6 +180,10 @@ typedef struct suri_generate_options {
   const char* cache_namespace;
   /** The one flag is `SURI_MODEL_SAMPLERS`. */
   uint64_t flags;
+  /** Any sampling setting as "name=value", such as "dry_multiplier=0.8". These win over the fields
+   * and the model's file. */
+  const char* const* settings;
+  size_t setting_count;
 } suri_generate_options;
 
 /** Fills in suri's usual settings, whatever a model's file recommends. */

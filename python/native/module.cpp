@@ -29,34 +29,31 @@ nb::bytes to_bytes(const Items& items) {
 
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+/// Gives `type` an attribute for each row of `table`, and describes the rows as `type.settings`.
+void bind_settings(auto& type, const auto& table) {
+  // By the type of a `SettingValue`.
+  constexpr const char* kKinds[] = {"bool", "int", "float", "size", "str"};
+  nb::list rows;
+  for (const auto& setting : table) {
+    const std::string name(setting.name);
+    std::visit([&](auto field) { type.def_rw(name.c_str(), field); }, setting.field);
+    std::optional<SamplerStep> step;
+    if constexpr (requires { setting.step; }) step = setting.step;
+    rows.append(nb::make_tuple(name, kKinds[setting.field.index()], setting.range.least,
+                               setting.range.most, to_text(setting.help), step));
+  }
+  type.attr("settings") = rows;
+}
+
 void bind_sampling(nb::module_& module) {
-  nb::enum_<SamplerStep>(module, "SamplerStep")
-      .value("penalties", SamplerStep::penalties)
-      .value("dry", SamplerStep::dry)
-      .value("top_n_sigma", SamplerStep::top_n_sigma)
-      .value("top_k", SamplerStep::top_k)
-      .value("top_a", SamplerStep::top_a)
-      .value("tail_free", SamplerStep::tail_free)
-      .value("typical", SamplerStep::typical)
-      .value("top_p", SamplerStep::top_p)
-      .value("min_p", SamplerStep::min_p)
-      .value("xtc", SamplerStep::xtc)
-      .value("temperature", SamplerStep::temperature);
-  nb::class_<SamplingOptions>(module, "SamplingOptions")
-      .def(nb::init<>())
-      .def_rw("temperature", &SamplingOptions::temperature)
-      .def_rw("top_k", &SamplingOptions::top_k)
-      .def_rw("top_p", &SamplingOptions::top_p)
-      .def_rw("min_p", &SamplingOptions::min_p)
-      .def_rw("typical_p", &SamplingOptions::typical_p)
-      .def_rw("tail_free", &SamplingOptions::tail_free)
-      .def_rw("repeat_last_n", &SamplingOptions::repeat_last_n)
-      .def_rw("repeat_penalty", &SamplingOptions::repeat_penalty)
-      .def_rw("frequency_penalty", &SamplingOptions::frequency_penalty)
-      .def_rw("presence_penalty", &SamplingOptions::presence_penalty)
-      .def_rw("mirostat", &SamplingOptions::mirostat)
-      .def_rw("mirostat_tau", &SamplingOptions::mirostat_tau)
-      .def_rw("mirostat_eta", &SamplingOptions::mirostat_eta)
+  nb::enum_<SamplerStep> steps(module, "SamplerStep");
+  for (int index = 0; index <= static_cast<int>(SamplerStep::temperature); ++index) {
+    const auto step = static_cast<SamplerStep>(index);
+    steps.value(std::string(sampler_step_name(step)).c_str(), step);
+  }
+  nb::class_<SamplingOptions> options(module, "SamplingOptions");
+  bind_settings(options, kSamplingSettings);
+  options.def(nb::init<>())
       .def_rw("logit_bias", &SamplingOptions::logit_bias)
       .def_rw("seed", &SamplingOptions::seed)
       .def_rw("order", &SamplingOptions::order, nb::for_getter(nb::rv_policy::copy),
@@ -129,8 +126,6 @@ void bind_chat(nb::module_& module) {
       .def_rw("tools", &ChatRequest::tools)
       .def_rw("tool_choice", &ChatRequest::tool_choice)
       .def_rw("tool_name", &ChatRequest::tool_name)
-      .def_rw("json_schema", &ChatRequest::json_schema)
-      .def_rw("grammar", &ChatRequest::grammar)
       .def_rw("template_variables", &ChatRequest::template_variables);
 
   nb::enum_<ChatDelta::Kind>(module, "DeltaKind")
@@ -189,6 +184,8 @@ void bind_vocabulary(nb::module_& module) {
       .def("chat",
            [](const Vocabulary& vocabulary, const ChatRequest& conversation, const Request& base) {
              Chat chat = without_gil([&] { return vocabulary.chat(conversation, base); });
+             // A stream has a chunk for each token, so Python feeds the parser token by token.
+             chat.request.reply_reader.reset();
              return std::pair(std::move(chat.request), std::move(chat.parser));
            });
 }
@@ -206,26 +203,15 @@ void bind_loading(nb::module_& module) {
       return device.name == name && device.problem.empty();
     });
   });
-  nb::class_<LoadOptions>(module, "LoadOptions")
-      .def(nb::init<>())
-      .def_rw("device", &LoadOptions::device)
-      .def_rw("threads", &LoadOptions::threads)
-      .def_rw("context", &LoadOptions::context)
-      .def_rw("cache_tokens", &LoadOptions::cache_tokens)
-      .def_rw("batch_tokens", &LoadOptions::batch_tokens)
-      .def_rw("cache_type_k", &LoadOptions::cache_type_k)
-      .def_rw("cache_type_v", &LoadOptions::cache_type_v)
-      .def_rw("mmap", &LoadOptions::mmap)
-      .def_rw("mlock", &LoadOptions::mlock)
+  module.def("parse_size", [](const std::string& text) {
+    const std::optional<SettingValue> size = SettingRange().parse(text, uint64_t{0});
+    return size ? std::optional(std::get<uint64_t>(*size)) : std::nullopt;
+  });
+  nb::class_<LoadOptions> load_options(module, "LoadOptions");
+  bind_settings(load_options, kLoadSettings);
+  load_options.def(nb::init<>())
       .def_rw("overrides", &LoadOptions::overrides)
-      .def_rw("rope_scaling", &LoadOptions::rope_scaling)
-      .def_rw("yarn_original_context", &LoadOptions::yarn_original_context)
-      .def_rw("rope_freq_base", &LoadOptions::rope_freq_base)
-      .def_rw("rope_freq_scale", &LoadOptions::rope_freq_scale)
-      .def_rw("chat_template", &LoadOptions::chat_template)
-      .def_rw("gpu_layers", &LoadOptions::gpu_layers)
-      .def_rw("deterministic", &LoadOptions::deterministic)
-      .def_rw("draft_model", &LoadOptions::draft_model);
+      .def_rw("chat_template", &LoadOptions::chat_template);
   nb::class_<Loading>(module, "Loading")
       .def(nb::init<>())
       .def("status",

@@ -83,6 +83,11 @@ class LlamaBase:
         device: str | None = None,
         cache_tokens: int | None = None,
         deterministic: bool = False,
+        parallel: int | None = None,
+        draft_tokens: int | None = None,
+        cpu_expert_layers: int | None = None,
+        vram_limit: int | str | None = None,
+        ram_limit: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """Loads a GGUF file, a Hugging Face folder or "owner/repo[:quant]".
@@ -364,8 +369,10 @@ class LlamaBase:
         length: int,
         usual_temperature: float | None = None,
     ) -> _native.Request:
-        settings = {**arguments, "last_n_tokens_size": self.last_n_tokens_size}
-        request = make_request(settings, self._recommended(usual_temperature), self.n_vocab())
+        sampling = self._recommended(usual_temperature)
+        if (window := self.last_n_tokens_size) is not None:
+            sampling.repeat_last_n = _checks.integer("last_n_tokens_size", window)
+        request = make_request(arguments, sampling, self.n_vocab())
         request.prompt, request.max_tokens = prompt, length
         seed = read_seed(arguments.get("seed"))
         request.sampling.seed = self._seeds.draw() if seed is None else seed

@@ -99,7 +99,7 @@ def _response_schema(given: Any) -> str:
 
 
 def read_conversation(arguments: Arguments, base: _native.Request) -> _native.ChatRequest:
-    """Moves the grammar out of `base`, since it governs only the content of the reply."""
+    """Puts the schema of `response_format` in `base`."""
     conversation = _native.ChatRequest()
     messages = _checks.items("messages", arguments["messages"])
     conversation.messages = [_message(*message) for message in messages]
@@ -111,8 +111,5 @@ def read_conversation(arguments: Arguments, base: _native.Request) -> _native.Ch
     if response_format is not None and (schema := _response_schema(response_format)):
         if base.grammar or base.json_schema:
             raise ValueError("grammar and response_format cannot be used together")
-        conversation.json_schema = schema
-    else:
-        conversation.grammar, conversation.json_schema = base.grammar, base.json_schema
-    base.grammar = base.json_schema = ""
+        base.json_schema = schema
     return conversation

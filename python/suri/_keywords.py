@@ -42,11 +42,9 @@ def _is_from_langchain(arguments: Arguments) -> bool:
     return "n_parts" in arguments and "f16_kv" in arguments
 
 
-def read_context(arguments: Arguments) -> int:
-    """Zero is the model's own."""
-    given = arguments["n_ctx"]
-    context = 0 if given is None else _checks.integer("n_ctx", given, 0)
-    return 0 if context == _LANGCHAIN_CONTEXT and _is_from_langchain(arguments) else context
+def keep_own_context(arguments: Arguments, options: _native.LoadOptions) -> None:
+    if options.context == _LANGCHAIN_CONTEXT and _is_from_langchain(arguments):
+        options.context = 0
 
 
 def keep_own_rotation(

@@ -4,7 +4,7 @@ from typing import Any, Literal, Unpack, overload
 
 import numpy as np
 
-from . import _checks, _waiting
+from . import _checks, _tables, _waiting
 from ._base import LlamaBase
 from ._callbacks import make_steer
 from ._chat import ChatCompletion
@@ -24,6 +24,7 @@ from ._types import (
     CreateCompletionStreamResponse,
     CreateEmbeddingResponse,
     LogitsProcessor,
+    MoreSampling,
     Prompt,
     StoppingCriteria,
 )
@@ -96,6 +97,7 @@ class Llama(LlamaBase):
         logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
         grammar: LlamaGrammar | None = None,
         logit_bias: Mapping[int, float] | Mapping[str, float] | None = None,
+        **sampling: Unpack[MoreSampling],
     ) -> CreateCompletionResponse | _CompletionStream:
         """Continues a text or a list of ids, or with a `suffix` fills in the middle.
 
@@ -181,6 +183,7 @@ class Llama(LlamaBase):
         top_logprobs: int | None = None,
         *,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        **sampling: Unpack[MoreSampling],
     ) -> CreateChatCompletionResponse | _ChatStream:
         """The assistant's next message, in OpenAI's form.
 
@@ -274,3 +277,7 @@ class Llama(LlamaBase):
 
     def _name(self, model: str | None) -> str:
         return self.model_path if model is None else model
+
+
+_tables.document_sampling(Llama.create_completion)
+_tables.document_sampling(Llama.create_chat_completion)

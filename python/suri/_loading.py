@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from . import _checks, _keywords, _native
 from ._chat_formats import ChatFormat
 from ._keywords import architecture_value
 from ._settings import Arguments
+from ._tables import LOADING
 from ._waiting import in_background
 
 GGML_TYPE_F16 = 1
@@ -43,6 +43,8 @@ _TEMPLATE_KEY = "tokenizer.chat_template"
 _LEAST_CACHE_TOKENS = 4096
 # Smaller values of n_batch, such as LangChain's 8, would only make prompts slower.
 _USUAL_BATCH = 512
+# The keywords whose values are not the library's.
+_TRANSLATED = {"device", "type_k", "type_v", "rope_scaling_type", "draft_model"}
 
 
 def _choice(name: str, value: Any, choices: dict[int, Any]) -> Any:
@@ -78,30 +80,23 @@ def _device(arguments: Arguments, gpu_layers: int) -> str:
 
 
 def _load_options(arguments: Arguments) -> _native.LoadOptions:
-    def setting(name: str, check: Callable[..., Any], default: Any, *bounds: int) -> Any:
-        return default if arguments[name] is None else check(name, arguments[name], *bounds)
-
     options = _native.LoadOptions()
-    options.gpu_layers = setting("n_gpu_layers", _checks.integer, -1)
+    for keyword, setting in LOADING.items():
+        if keyword not in _TRANSLATED and arguments.get(keyword) is not None:
+            setattr(options, setting.name, setting.read(keyword, arguments[keyword]))
     options.device = _device(arguments, options.gpu_layers)
-    options.deterministic = bool(arguments["deterministic"])
-    options.threads = setting("n_threads", _checks.integer, 0)
-    options.context = _keywords.read_context(arguments)
-    least_cache = _LEAST_CACHE_TOKENS if 0 < options.context < _LEAST_CACHE_TOKENS else 0
-    options.cache_tokens = setting("cache_tokens", _checks.integer, least_cache, 0)
-    batch = setting("n_batch", _checks.integer, 0)
-    options.batch_tokens = batch if batch > _USUAL_BATCH else 0
+    _keywords.keep_own_context(arguments, options)
+    if arguments["cache_tokens"] is None and 0 < options.context < _LEAST_CACHE_TOKENS:
+        options.cache_tokens = _LEAST_CACHE_TOKENS
+    if options.batch_tokens <= _USUAL_BATCH:
+        options.batch_tokens = 0
     options.cache_type_k = _choice("type_k", arguments["type_k"], _CACHE_TYPES) or "f16"
     options.cache_type_v = _choice("type_v", arguments["type_v"], _CACHE_TYPES) or "f16"
-    options.mmap = arguments["use_mmap"] is None or bool(arguments["use_mmap"])
-    options.mlock = bool(arguments["use_mlock"])
-    overrides = setting("kv_overrides", _checks.mapping, {})
-    options.overrides = [_override(key, value) for key, value in overrides.items()]
+    if arguments["kv_overrides"] is not None:
+        overrides = _checks.mapping("kv_overrides", arguments["kv_overrides"])
+        options.overrides = [_override(key, value) for key, value in overrides.items()]
     scaling = _choice("rope_scaling_type", arguments["rope_scaling_type"], _ROPE_SCALINGS)
     options.rope_scaling = scaling or ""
-    options.rope_freq_base = setting("rope_freq_base", _checks.number, 0)
-    options.rope_freq_scale = setting("rope_freq_scale", _checks.number, 0)
-    options.yarn_original_context = setting("yarn_orig_ctx", _checks.integer, 0, 0)
     # Any other draft model changes only the speed, and prompt lookup is the library's default.
     if isinstance(draft := arguments["draft_model"], str | os.PathLike):
         options.draft_model = _checks.text("draft_model", os.fspath(draft))

@@ -4,36 +4,25 @@ Its errors arrive as ValueError. A closed or inherited session raises RuntimeErr
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import ClassVar
 
 version: str
 
+# The next two classes and LoadOptions have more members, of which these are used by name.
 class SamplerStep(Enum):
     penalties = auto()
-    dry = auto()
-    top_n_sigma = auto()
-    top_k = auto()
-    top_a = auto()
-    tail_free = auto()
-    typical = auto()
-    top_p = auto()
-    min_p = auto()
-    xtc = auto()
-    temperature = auto()
+
+# A setting's name, kind, least and greatest value, help, and sampler.
+SettingRow = tuple[str, str, float, float, str, SamplerStep | None]
 
 class SamplingOptions:
+    settings: ClassVar[list[SettingRow]]
     temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    typical_p: float
-    tail_free: float
     repeat_last_n: int
     repeat_penalty: float
     frequency_penalty: float
     presence_penalty: float
     mirostat: int
-    mirostat_tau: float
-    mirostat_eta: float
     logit_bias: list[tuple[int, float]]
     seed: int | None
     order: list[SamplerStep] | None
@@ -119,8 +108,6 @@ class ChatRequest:
     tools: list[str]
     tool_choice: ToolChoice
     tool_name: str
-    json_schema: str
-    grammar: str
     template_variables: str
 
 class DeltaKind(Enum):
@@ -141,29 +128,26 @@ class ReplyParser:
     def finish(self) -> list[ChatDelta]: ...
 
 class LoadOptions:
+    settings: ClassVar[list[SettingRow]]
     device: str
-    threads: int
     context: int
     cache_tokens: int
     batch_tokens: int
     cache_type_k: str
     cache_type_v: str
-    mmap: bool
-    mlock: bool
     overrides: list[str]
     rope_scaling: str
-    yarn_original_context: int
     rope_freq_base: float
     rope_freq_scale: float
     chat_template: str
     gpu_layers: int
-    deterministic: bool
     draft_model: str
 
 class Loading:
     def status(self) -> tuple[str, int, int]: ...
     def cancel(self) -> None: ...
 
+def parse_size(text: str, /) -> int | None: ...
 def has_device(name: str) -> bool: ...
 def inspect(
     source: bytes, options: LoadOptions, loading: Loading, /

@@ -6,44 +6,17 @@ from typing import Any
 
 from . import _checks, _native
 from ._grammar import LlamaGrammar
+from ._tables import SAMPLING
 
 # A method's arguments by name. One that is absent or None was left out.
 Arguments = Mapping[str, Any]
 
 LLAMA_DEFAULT_SEED = 0xFFFFFFFF
 
-_Step = _native.SamplerStep
-
-# The field of SamplingOptions for each argument.
-_NUMBERS = {
-    "temperature": "temperature",
-    "temp": "temperature",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "typical_p": "typical_p",
-    "tfs_z": "tail_free",
-    "repeat_penalty": "repeat_penalty",
-    "frequency_penalty": "frequency_penalty",
-    "presence_penalty": "presence_penalty",
-    "mirostat_tau": "mirostat_tau",
-    "mirostat_eta": "mirostat_eta",
-}
-_INTEGERS = {"top_k": "top_k", "mirostat_mode": "mirostat", "last_n_tokens_size": "repeat_last_n"}
-# The sampler that must run for each argument to have its effect.
-_STEPS = {
-    "temperature": _Step.temperature,
-    "temp": _Step.temperature,
-    "top_k": _Step.top_k,
-    "top_p": _Step.top_p,
-    "min_p": _Step.min_p,
-    "typical_p": _Step.typical,
-    "tfs_z": _Step.tail_free,
-    "repeat_penalty": _Step.penalties,
-    "frequency_penalty": _Step.penalties,
-    "presence_penalty": _Step.penalties,
-}
+# `generate` and `sample` have a name of their own for the temperature.
+_SAMPLERS = SAMPLING | {"temp": SAMPLING["temperature"]}
 # The keywords of a call that the constructor takes too.
-_PRESETS = {*_NUMBERS, "top_k", "mirostat_mode", "logit_bias", "stop", "grammar"}
+_PRESETS = {*_SAMPLERS, "logit_bias", "stop", "grammar"}
 
 
 def read_seed(seed: Any) -> int | None:
@@ -81,13 +54,17 @@ def _stop_strings(given: Any) -> list[str]:
 
 
 def with_presets(arguments: Arguments, constructor: Arguments) -> Arguments:
-    """What a call leaves out takes the value that was given to the constructor, if any."""
-    presets = {"temp": constructor.get("temperature"), **constructor}
+    """What a call leaves out takes the value that was given to the constructor, if any.
+    `arguments["sampling"]` holds the keywords that the method's signature does not name."""
+    more = arguments.get("sampling", {})
+    if unknown := more.keys() - SAMPLING.keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    presets = dict(constructor)
     if arguments.get("response_format") is not None:
         presets.pop("grammar", None)
     return {
         name: presets.get(name) if value is None and name in _PRESETS else value
-        for name, value in arguments.items()
+        for name, value in {**dict.fromkeys(SAMPLING), **arguments, **more}.items()
     }
 
 
@@ -96,19 +73,19 @@ def _read_sampling(
 ) -> _native.SamplingOptions:
     given = {name: value for name, value in arguments.items() if value is not None}
     sampling = recommended
+    chosen = {keyword: setting for keyword, setting in _SAMPLERS.items() if keyword in given}
     # A file's own choice of samplers gives way where it would skip what the caller asks for.
-    needed = {step for name, step in _STEPS.items() if name in given}
-    if sampling.order is not None and not needed <= set(sampling.order):
+    needed = {setting.name: setting.step for setting in chosen.values() if setting.step is not None}
+    if sampling.order is not None and not set(needed.values()) <= set(sampling.order):
         sampling.order = None
-    if needed - {_Step.temperature}:
+    if needed.keys() - {"temperature"}:
         sampling.mirostat = 0
-    for fields, check in ((_NUMBERS, _checks.number), (_INTEGERS, _checks.integer)):
-        for name, field in fields.items():
-            if name in given:
-                setattr(sampling, field, check(name, given[name]))
-    if -float("inf") < sampling.temperature < 0 and _Step.temperature in needed:
+    for keyword, setting in chosen.items():
+        setattr(sampling, setting.name, setting.read(keyword, given[keyword]))
+    if -float("inf") < sampling.temperature < 0 and "temperature" in needed:
         # llama-cpp-python's way to ask for the model's own distribution.
-        sampling.temperature, sampling.mirostat, sampling.order = 1, 0, [_Step.penalties]
+        sampling.temperature, sampling.mirostat = 1, 0
+        sampling.order = [_native.SamplerStep.penalties]
     penalties = (sampling.repeat_penalty - 1, sampling.frequency_penalty, sampling.presence_penalty)
     if any(penalties) and not given.get("penalize_nl", True):
         raise ValueError("suri does not support penalize_nl=False together with a penalty")

@@ -18,7 +18,26 @@ ChatCompletionRequestMessage = Mapping[str, Any]
 ChatCompletionTool = Mapping[str, Any]
 
 
-class SamplingArguments(TypedDict, total=False):
+class MoreSampling(TypedDict, total=False):
+    """The library's sampling settings that llama-cpp-python's methods lack."""
+
+    min_keep: int | None
+    top_a: float | None
+    top_n_sigma: float | None
+    dynatemp_range: float | None
+    dynatemp_exponent: float | None
+    smoothing_factor: float | None
+    repeat_last_n: int | None
+    repeat_slope: float | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+
+
+class SamplingArguments(MoreSampling, total=False):
     temperature: float | None
     top_p: float | None
     top_k: int | None

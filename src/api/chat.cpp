@@ -4,6 +4,7 @@
 
 #include "api/vocabulary.h"
 #include "sampling/grammar/schema.h"
+#include "suri/fitting.h"
 #include "text/chat/prompt.h"
 #include "text/chat/reply_grammar.h"
 #include "text/chat/reply_reader.h"
@@ -11,21 +12,20 @@
 namespace suri {
 namespace {
 
-void constrain(const ChatRequest& conversation, const chat::ReplySyntax& syntax, Request& request) {
+/// Widens the grammar of the reply's content, if need be, to one for reasoning and calls too.
+/// `content` may be `request` itself.
+void constrain(const ChatRequest& conversation, const Request& content,
+               const chat::ReplySyntax& syntax, Request& request) {
   const bool is_only_content = !syntax.tools && (syntax.start == chat::Start::at_answer ||
                                                  syntax.start == chat::Start::in_answer);
+  if (is_only_content) return;
+  grammar::Budget budget;
+  const auto rules = [&](std::string_view schema, std::string_view name) {
+    return schema_rules(schema, name, budget);
+  };
+  request.grammar = chat::reply_grammar(conversation, content, syntax, {rules, gbnf_literal});
+  request.json_schema.clear();
   request.grammar_triggers.clear();
-  if (is_only_content) {
-    request.grammar = conversation.grammar;
-    request.json_schema = conversation.json_schema;
-  } else {
-    grammar::Budget budget;
-    const auto rules = [&](std::string_view schema, std::string_view name) {
-      return schema_rules(schema, name, budget);
-    };
-    request.grammar = chat::reply_grammar(conversation, syntax, {rules, gbnf_literal});
-    request.json_schema.clear();
-  }
 }
 
 /// A model whose file asks for BOS gets exactly one, whether or not its template writes it. No
@@ -65,24 +65,32 @@ std::vector<ChatDelta> ReplyParser::finish() { return reader_->finish(); }
 const Message& ReplyParser::message() const { return reader_->message(); }
 
 Chat Vocabulary::chat(const ChatRequest& conversation, Request request) const {
-  const bool has_tools =
-      !conversation.tools.empty() && conversation.tool_choice != ToolChoice::none;
-  chat::Prompt prompt = chat::make_prompt(state_->dialect(has_tools), conversation);
+  const auto tools = std::make_shared<chat::Tools>(chat::offered_tools(conversation));
+  const chat::Dialect& dialect = state_->dialect(!tools->by_name.empty());
+  MarkedText prompt;
+  const int limit = conversation.max_prompt_tokens;
+  fit_turns(conversation.messages, limit > 0 ? limit : SIZE_MAX, 0, [&](std::vector<Message> kept) {
+    prompt = chat::render_prompt(dialect, conversation, std::move(kept), *tools);
+    request.prompt = prompt_tokens(prompt, state_->tokenizer);
+    return request.prompt.size();
+  });
 
-  request.prompt = prompt_tokens(prompt.text, state_->tokenizer);
-  const chat::ReplySyntax& syntax = prompt.reply;
-  if (syntax.is_constrained) constrain(conversation, syntax, request);
+  // A grammar with triggers says for itself where it begins.
+  const Request unconstrained;
+  const Request& content = request.grammar_triggers.empty() ? request : unconstrained;
+  const chat::ReplySyntax syntax =
+      chat::reply_syntax(conversation, content, tools, dialect.traits(), prompt);
+  if (syntax.is_constrained) constrain(conversation, content, syntax, request);
   if (syntax.start == chat::Start::may_think || syntax.start == chat::Start::in_thought) {
     preserve(markers(syntax.thought), request);
   }
   if (syntax.tools) preserve(markers(syntax.call), request);
 
-  ReplyParser parser(std::make_unique<ReplyReader>(syntax, prompt.text.text));
-  return {std::move(prompt.text.text), std::move(request), std::move(parser)};
-}
-
-std::vector<Token> Vocabulary::chat_prompt(std::span<const Message> messages) const {
-  return chat({.messages = {messages.begin(), messages.end()}}).request.prompt;
+  // The readers keep the tools for as long as the replies last, and parsed JSON is large.
+  tools->definitions.reset();
+  request.reply_reader = std::make_shared<const ReplyReader>(syntax, prompt.text);
+  ReplyParser parser(std::make_unique<ReplyReader>(*request.reply_reader));
+  return {std::move(prompt.text), std::move(request), std::move(parser)};
 }
 
 std::vector<Token> Vocabulary::infill_prompt(const InfillRequest& request) const {

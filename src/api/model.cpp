@@ -99,10 +99,13 @@ std::vector<Generation> Model::generate_all(Request request, Fanout fanout,
   if (!can_generate()) {
     fail("this model is an encoder: it makes embeddings, and cannot generate text");
   }
+  const std::shared_ptr<const ReplyReader> reader = std::move(request.reply_reader);
   GenerationTasks made =
       make_generation_tasks(std::move(request), std::move(fanout), state_->tokenizer(),
                             state_->grammar_tokens, state_->limits, on_update);
-  std::vector<Generation> generations(made.channels.begin(), made.channels.end());
+  std::vector<Generation> generations;
+  generations.reserve(made.channels.size());
+  for (const auto& channel : made.channels) generations.emplace_back(channel, reader.get());
   state_->engine.submit(std::move(made.tasks));
   return generations;
 }

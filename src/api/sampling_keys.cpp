@@ -1,108 +1,92 @@
 #include "api/sampling_keys.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
-#include <set>
 #include <sstream>
 
 #include "base/error.h"
 #include "formats/bytes.h"
-#include "suri/sampler_steps.h"
 
 namespace suri {
 namespace {
 
-class SamplingKeys {
- public:
-  explicit SamplingKeys(const Metadata& metadata) : metadata_(metadata) {}
+constexpr std::string_view kSamplingPrefix = "general.sampling.";
+constexpr std::string_view kSequenceKey = "general.sampling.sequence";
 
-  std::optional<float> real(std::string_view name) {
-    const auto value = metadata_.real(reading(name));
-    if (!value) return {};
-    require(std::abs(*value) <= std::numeric_limits<float>::max(), name, "a finite number");
-    return static_cast<float>(*value);
-  }
-
-  std::optional<float> positive(std::string_view name) {
-    const auto value = real(name);
-    require(!value || *value > 0, name, "above 0");
-    return value;
-  }
-
-  std::optional<float> probability(std::string_view name) {
-    const auto value = real(name);
-    require(!value || (*value >= 0 && *value <= 1), name, "from 0 to 1");
-    return value;
-  }
-
-  std::optional<int> integer(std::string_view name, int least,
-                             int most = std::numeric_limits<int>::max()) {
-    const auto value = metadata_.integer(reading(name));
-    if (!value) return {};
-    require(*value >= least && *value <= most, name, format("from {} to {}", least, most));
-    return static_cast<int>(*value);
-  }
-
-  /// Names with semicolons or commas between them. A list without any says nothing.
-  std::optional<std::vector<SamplerStep>> steps(std::string_view name) {
-    std::string names(metadata_.text(reading(name)).value_or(""));
-    std::ranges::replace_if(
-        names, [](char letter) { return letter == ';' || letter == ','; }, ' ');
-    std::vector<SamplerStep> steps;
-    std::istringstream words(names);
-    for (std::string word; words >> word;) {
-      const auto step = find_sampler_step(word);
-      if (!step) {
-        fail("key {} names the sampler '{}', which suri does not have", key(name),
-             printable(abridged(word)));
-      }
-      require(std::ranges::find(steps, *step) == steps.end(), name, "a list without repeats");
-      steps.push_back(*step);
-    }
-    if (steps.empty()) return {};
-    return steps;
-  }
-
-  /// Throws for a key that nothing has asked for, unless it is zero, which turns any sampler off.
-  void refuse_others() const {
-    for (const std::string_view other : metadata_.keys()) {
-      if (!other.starts_with(key("")) || read_.contains(other)) continue;
-      if (metadata_.describe(other) == "0") continue;
-      fail("key {} is not a sampling setting that suri knows", printable(abridged(other)));
-    }
-  }
-
- private:
-  static std::string key(std::string_view name) { return format("general.sampling.{}", name); }
-  const std::string& reading(std::string_view name) { return *read_.insert(key(name)).first; }
-
-  void require(bool holds, std::string_view name, std::string_view wanted) const {
-    if (holds) return;
-    fail("key {} should be {}, but is {}", key(name), wanted, metadata_.describe(key(name)));
-  }
-
-  const Metadata& metadata_;
-  std::set<std::string, std::less<>> read_;
+struct SamplingKey {
+  /// After the prefix.
+  std::string_view key;
+  std::string_view setting;
+  /// Narrower than the setting's own, since a file that is outside it is surely broken.
+  std::optional<SettingRange> range;
 };
+
+constexpr SettingRange kProbability{0, 1};
+constexpr SamplingKey kSamplingKeys[] = {
+    {"temp", "temperature"},
+    {"top_k", "top_k", SettingRange{-1}},
+    {"top_p", "top_p", kProbability},
+    {"min_p", "min_p", kProbability},
+    {"penalty_last_n", "repeat_last_n"},
+    {"penalty_repeat", "repeat_penalty"},
+    {"xtc_probability", "xtc_probability", kProbability},
+    {"xtc_threshold", "xtc_threshold", kProbability},
+    {"mirostat", "mirostat"},
+    {"mirostat_tau", "mirostat_tau"},
+    {"mirostat_eta", "mirostat_eta"},
+};
+
+SettingValue read_stated(const Metadata& metadata, std::string_view key, const SamplingKey& known) {
+  const SamplingSetting& setting = *find_setting(kSamplingSettings, known.setting);
+  const SettingRange range = known.range.value_or(setting.range);
+  const SettingValue example = setting.default_value();
+  // As text, so that a number too large for the setting is refused like any other.
+  const std::string text = std::holds_alternative<int>(example)
+                               ? format("{}", metadata.integer(key).value_or(0))
+                               : format("{}", metadata.real(key).value_or(0));
+  const std::optional<SettingValue> value = range.parse(text, example);
+  if (!value) {
+    fail("key {} should be {}, but is {}", key, range.describe(example), metadata.describe(key));
+  }
+  return *value;
+}
+
+/// Names with semicolons or commas between them. A list without any says nothing.
+std::optional<std::vector<SamplerStep>> read_sequence(const Metadata& metadata) {
+  std::string names(metadata.text(kSequenceKey).value_or(""));
+  std::ranges::replace_if(
+      names, [](char letter) { return letter == ';' || letter == ','; }, ' ');
+  std::vector<SamplerStep> steps;
+  std::istringstream words(names);
+  for (std::string word; words >> word;) {
+    const auto step = find_sampler_step(word);
+    if (!step) {
+      fail("key {} names the sampler '{}', which suri does not have", kSequenceKey,
+           printable(abridged(word)));
+    }
+    if (std::ranges::find(steps, *step) != steps.end()) {
+      fail("key {} should be a list without repeats, but is {}", kSequenceKey,
+           metadata.describe(kSequenceKey));
+    }
+    steps.push_back(*step);
+  }
+  if (steps.empty()) return {};
+  return steps;
+}
 
 }  // namespace
 
 SamplingDefaults read_sampling_defaults(const Metadata& metadata) {
-  SamplingKeys keys(metadata);
-  SamplingDefaults defaults{.temperature = keys.real("temp"),
-                            .top_k = keys.integer("top_k", -1),
-                            .top_p = keys.probability("top_p"),
-                            .min_p = keys.probability("min_p"),
-                            .repeat_last_n = keys.integer("penalty_last_n", -1),
-                            .repeat_penalty = keys.positive("penalty_repeat"),
-                            .xtc_probability = keys.probability("xtc_probability"),
-                            .xtc_threshold = keys.probability("xtc_threshold"),
-                            .mirostat = keys.integer("mirostat", 0, 2),
-                            .mirostat_tau = keys.real("mirostat_tau"),
-                            .mirostat_eta = keys.real("mirostat_eta"),
-                            .order = keys.steps("sequence")};
-  keys.refuse_others();
+  SamplingDefaults defaults{.order = read_sequence(metadata)};
+  for (const std::string_view key : metadata.keys()) {
+    if (!key.starts_with(kSamplingPrefix) || key == kSequenceKey) continue;
+    const auto* known =
+        std::ranges::find(kSamplingKeys, key.substr(kSamplingPrefix.size()), &SamplingKey::key);
+    if (known != std::end(kSamplingKeys)) {
+      defaults.stated.emplace_back(known->setting, read_stated(metadata, key, *known));
+    } else if (metadata.describe(key) != "0") {  // which turns any sampler off
+      fail("key {} is not a sampling setting that suri knows", printable(abridged(key)));
+    }
+  }
   return defaults;
 }
 

@@ -1,7 +1,6 @@
 #include "api/setup.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/source.h"
 #include "backends/reference/reference.h"
@@ -29,20 +28,11 @@ std::string rope_scaling(const std::string& name) {
 }
 
 NetworkOptions network_options(const LoadOptions& options) {
-  if (options.context < 0) fail("the context is {}, but cannot be negative", options.context);
-  for (const float setting : {options.rope_freq_base, options.rope_freq_scale}) {
-    if (!std::isfinite(setting) || setting < 0) {
-      fail("a rope frequency base or scale is {}, but should be above 0, or 0 for the model's",
-           setting);
-    }
-  }
-  return {options.context,
-          cache_type(options.cache_type_k),
-          cache_type(options.cache_type_v),
-          options.rope_freq_base,
-          options.rope_freq_scale,
-          rope_scaling(options.rope_scaling),
-          options.yarn_original_context};
+  for (const Setting<LoadOptions>& setting : kLoadSettings) setting.check(options);
+  NetworkOptions wanted{options, cache_type(options.cache_type_k),
+                        cache_type(options.cache_type_v)};
+  wanted.rope_scaling = rope_scaling(options.rope_scaling);
+  return wanted;
 }
 
 Network network_of(const Gguf& file, const NetworkOptions& options) {
@@ -56,8 +46,8 @@ Setup::Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_fil
   const NetworkOptions wanted = network_options(options);
   network = network_of(file, wanted);
   if (draft_file != nullptr) {
-    draft_network =
-        network_of(*draft_file, {request().context, wanted.key_type, wanted.value_type});
+    draft_network = network_of(
+        *draft_file, {{.context = request().context}, wanted.key_type, wanted.value_type});
   }
   if (options.context > network.context && network.has_fixed_context) {
     warn("the model has only {} positions, so that is the context, not {}", network.context,

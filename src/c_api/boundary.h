@@ -2,6 +2,7 @@
 
 // What every C function does at the edge: check its arguments, and turn exceptions into statuses.
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -51,6 +52,22 @@ std::span<T> array(T* items, size_t count, const char* name) {
 }
 
 std::vector<std::string> strings(const char* const* items, size_t count, const char* name);
+
+/// Calls `take(setting, value)` for each "name=value" in the `settings` of the caller's options.
+void read_settings(const auto& options, const auto& table, const auto& take) {
+  for (const std::string& entry : strings(options.settings, options.setting_count, "settings")) {
+    const size_t equals = entry.find('=');
+    const std::string name = entry.substr(0, equals);
+    const auto* setting = find_setting(table, name);
+    if (setting == nullptr || equals == std::string::npos) {
+      refuse("settings has \"" + entry + "\", which is not a known name, = and a value");
+    }
+    const std::string text = entry.substr(equals + 1);
+    const std::optional<SettingValue> value = setting->parse(text);
+    if (!value) throw Error(name + " takes " + setting->expected() + ", not \"" + text + '"');
+    take(*setting, *value);
+  }
+}
 
 /// Null leaves `setting` as it is.
 void assign(std::string& setting, const char* text);

@@ -1,12 +1,9 @@
-#include <optional>
 #include <utility>
 
 #include "c_api/boundary.h"
 
 struct suri_generation {  // NOLINT(readability-identifier-naming)
   suri::Generation stream;
-  /// A chat's, until its reply ends.
-  std::optional<suri::ReplyParser> parser;
   // What the last update points into.
   std::string text;
   std::string reasoning;
@@ -59,6 +56,8 @@ SamplingOptions sampling_options(const Model& model, const suri_generate_options
   for (const auto& entry : array(given.logit_bias, given.logit_bias_count, "logit_bias")) {
     sampling.logit_bias.emplace_back(entry.token, entry.bias);
   }
+  read_settings(given, kSamplingSettings,
+                [&](auto& setting, auto& value) { setting.choose(sampling, value); });
   return sampling;
 }
 
@@ -84,18 +83,14 @@ suri_generation* start_completion(Model& model, std::vector<Token> prompt,
 suri_generation* start_chat(Model& model, std::span<const suri_message> messages,
                             const suri_generate_options* options) {
   const suri_generate_options given = read_generate_options(model, options);
-  Request request = make_request(model, given);
   ChatRequest conversation;
   for (const suri_message& message : messages) {
     conversation.messages.push_back({.role = required(message.role, "a message's role"),
                                      .content = required(message.content, "a message's content")});
   }
-  // In a chat these govern the answer alone, and leave the model free to reason first.
-  conversation.grammar = std::exchange(request.grammar, {});
-  conversation.json_schema = std::exchange(request.json_schema, {});
   assign(conversation.template_variables, given.template_variables);
-  Chat chat = model.vocabulary().chat(conversation, std::move(request));
-  return new suri_generation{model.generate(std::move(chat.request)), std::move(chat.parser)};
+  Chat chat = model.vocabulary().chat(conversation, make_request(model, given));
+  return new suri_generation{model.generate(std::move(chat.request))};
 }
 
 int32_t finish_code(const Summary& summary) {
@@ -116,26 +111,13 @@ int32_t finish_code(const Summary& summary) {
   throw Error(summary.detail);
 }
 
-void add_deltas(suri_generation& generation, const std::vector<ChatDelta>& deltas) {
-  for (const ChatDelta& delta : deltas) {
-    const bool is_reasoning = delta.kind == ChatDelta::Kind::reasoning;
-    (is_reasoning ? generation.reasoning : generation.text) += delta.text;
-  }
-}
-
 void keep_output(suri_generation& generation, const Update& update) {
   generation.tokens.clear();
   for (const GeneratedToken& token : update.tokens) generation.tokens.push_back(token.token);
   generation.reasoning.clear();
-  if (!generation.parser) {
-    generation.text = update.text;
-    return;
-  }
   generation.text.clear();
-  add_deltas(generation, generation.parser->push(update.text));
-  if (update.summary) {
-    add_deltas(generation, generation.parser->finish());
-    generation.parser.reset();
+  for (const ChatDelta& part : update.parts) {
+    (part.kind == ChatDelta::Kind::reasoning ? generation.reasoning : generation.text) += part.text;
   }
 }
 

@@ -26,6 +26,8 @@ LoadOptions load_options(const suri_load_options& given) {
   assign(options.cache_type_v, given.cache_type_v);
   assign(options.chat_template, given.chat_template);
   assign(options.draft_model, given.draft_model);
+  read_settings(given, kLoadSettings,
+                [&](auto& setting, auto& value) { setting.set(options, value); });
   return options;
 }
 

@@ -12,10 +12,9 @@
 #include "base/plain_text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/device_flags.h"
 #include "cli/flag_values.h"
 #include "cli/flags.h"
-#include "cli/sampling_flags.h"
+#include "cli/settings.h"
 
 namespace suri::cli {
 namespace {
@@ -48,18 +47,17 @@ std::vector<Command> commands() {
       {"run",
        "Chat with a model, or answer one prompt",
        run_command,
-       {source_flags, input_flags, chat_flags, template_flags, load_flags, device_flags,
-        sampling_flags, grammar_flags}},
+       {source_flags, input_flags, chat_flags, template_flags, load_flags, sampling_flags,
+        grammar_flags}},
       {"serve",
        "Serve one or more models over HTTP",
        serve_command,
-       {source_flags, serve_flags, template_flags, load_flags, device_flags, sampling_flags,
-        grammar_flags},
+       {source_flags, serve_flags, template_flags, load_flags, sampling_flags, grammar_flags},
        text + system + " --no-conversation"},
       {"embed",
        "Turn each line or record of a text into a vector",
        embed_command,
-       {source_flags, input_flags, embed_flags, load_flags, device_flags},
+       {source_flags, input_flags, embed_flags, load_flags},
        chat},
       {"pull",
        "Download a model and print its path",
@@ -71,10 +69,7 @@ std::vector<Command> commands() {
        convert_command,
        {convert_flags},
        chat + model_edits},
-      {"info",
-       "Show a model's metadata and memory plan",
-       info_command,
-       {source_flags, load_flags, device_flags}},
+      {"info", "Show a model's metadata and memory plan", info_command, {source_flags, load_flags}},
       {"tokenize",
        "Show the tokens of a text",
        tokenize_command,
@@ -83,19 +78,19 @@ std::vector<Command> commands() {
       {"perplexity",
        "Measure how well a model predicts a text",
        perplexity_command,
-       {source_flags, input_flags, perplexity_flags, load_flags, device_flags},
+       {source_flags, input_flags, perplexity_flags, load_flags},
        chat},
       {"bench",
        "Measure prefill and decode speed",
        bench_command,
-       {source_flags, bench_flags, load_flags, device_flags},
+       {source_flags, bench_flags, load_flags},
        text + chat +
            " --model-draft --reverse-prompt --grammar --grammar-file --json-schema "
            "--json-schema-file"},
       {"check",
        "Compare a device's arithmetic with the reference's",
        check_command,
-       {source_flags, load_flags, device_flags},
+       {source_flags, load_flags},
        text + " --model-draft"},
       {"devices", "List the CPU and the GPUs", devices_command, {}},
   };
@@ -103,9 +98,8 @@ std::vector<Command> commands() {
 
 // llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them,
 // but for those that it lists as refused.
-constexpr GroupMaker kCommonGroups[] = {source_flags,   load_flags,     device_flags,
-                                        input_flags,    sampling_flags, chat_flags,
-                                        template_flags, grammar_flags,  ignored_flags};
+constexpr GroupMaker kCommonGroups[] = {source_flags, load_flags,     input_flags,   sampling_flags,
+                                        chat_flags,   template_flags, grammar_flags, ignored_flags};
 
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
@@ -193,7 +187,7 @@ class Parser {
 
   void apply(const std::string& name, const std::string& value) {
     const Flag& flag = flags_.at(name);
-    const bool asks_nothing = value.empty() && *flag.value != '\0';
+    const bool asks_nothing = value.empty() && !flag.value.empty();
     if (!asks_nothing && std::count(refused_.begin(), refused_.end(), name) > 0) {
       reject("`" + app_.get_name() + "` cannot apply " + name);
     }
@@ -201,7 +195,7 @@ class Parser {
     if (is_bench_ && std::count(std::begin(kSingleInBench), std::end(kSingleInBench), name) > 0) {
       for (const std::string& item : split(value, ',')) claim("value of " + name, name, item);
     }
-    if (flag.value == std::string_view("FILE")) arguments_.inputs.emplace_back(value);
+    if (flag.value == "FILE") arguments_.inputs.emplace_back(value);
     try {
       flag.set(value);
     } catch (const UsageError& expected) {
@@ -232,10 +226,10 @@ class Parser {
       if (long_name == names.end()) continue;
       for (const std::string& name : names) spellings_[name] = {*long_name, flag.value};
       flags_.emplace(*long_name, flag);
-      app_.add_option(*long_name, callback_of(*long_name), flag.help)
+      app_.add_option(*long_name, callback_of(*long_name), std::string(flag.help))
           ->trigger_on_parse()
-          ->option_text(CLI::detail::join(names, ", ") + " " + flag.value)
-          ->group(shown && *flag.help != '\0' ? group.title : "");
+          ->option_text(CLI::detail::join(names, ", ") + " " + std::string(flag.value))
+          ->group(shown && !flag.help.empty() ? group.title : "");
     }
   }
 
@@ -365,6 +359,7 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
   }
   for (const Command& command : commands()) {
     if (command.name != name) continue;
+    read_setting_variables(arguments);
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
     settle_models(command, arguments);

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <functional>
+#include <climits>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/output_file.h"
@@ -87,17 +88,17 @@ struct ModelArgument {
   std::string alias;
 };
 
-using SamplingChoice = std::function<void(SamplingOptions&)>;
-
 struct Arguments {
   /// Only `serve` and `bench` take several.
   std::vector<ModelArgument> models;
   /// The source of the first.
   std::string model;
   LoadOptions load;
+  /// Of -b and -ub so far.
+  int least_batch_hint = INT_MAX;
   /// `request_for` puts these two together with a model's defaults.
   Request request;
-  std::vector<SamplingChoice> sampling_choices;
+  std::vector<std::pair<const SamplingSetting*, SettingValue>> sampling_choices;
   InputArguments input;
   ChatArguments chat;
   TokenizeArguments tokenize;

@@ -9,7 +9,7 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/loading.h"
-#include "cli/sampling_flags.h"
+#include "cli/settings.h"
 
 namespace suri::cli {
 namespace {
@@ -202,7 +202,7 @@ void bench_command(const Arguments& arguments) {
     const bool is_encoder = Model::plan(source, smallest).cache_tokens == 0;
     const std::vector<BenchTest> tests = is_encoder ? without_cached_tests(wanted) : wanted;
     LoadOptions options = sized_for(tests, is_encoder, arguments.load);
-    for (const int threads : or_default(bench.threads, 0)) {
+    for (const int threads : or_default(bench.threads, arguments.load.threads)) {
       options.threads = std::max(threads, 0);
       Model model(source, options);
       Bench runner(model, request_for(arguments, model.info()).sampling);

@@ -1,11 +1,10 @@
 #include "cli/conversation.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "cli/console.h"
-#include "suri/error.h"
+#include "suri/fitting.h"
 
 namespace suri::cli {
 
@@ -15,17 +14,21 @@ Conversation::Conversation(const Model& model, bool templated, std::optional<std
       templated_(templated),
       system_(std::move(system)),
       drops_turns_(chat.drops_turns),
-      kept_(chat.keeps_first_turn ? 2 : 0) {}
+      kept_turns_(chat.keeps_first_turn ? 1 : 0) {}
 
 std::vector<Token> Conversation::prompt_for(const std::string& message, int max_tokens) {
   const int context = model_.memory().context;
-  const int room = std::max(1, max_tokens < 0 ? context / 4 : std::min(max_tokens, context / 4));
-  size_t dropped = 0;
-  std::vector<Token> prompt = render(dropped, message);
-  while (drops_turns_ && std::ssize(prompt) > context - room && kept_ + dropped < history_.size()) {
-    dropped += 2;
-    prompt = render(dropped, message);
+  std::vector<Message> messages = history_;
+  if (system_) {
+    messages.insert(messages.begin(), {"system", templated_ ? *system_ : *system_ + "\n"});
   }
+  messages.push_back({"user", message});
+  std::vector<Token> prompt;
+  const size_t room = drops_turns_ ? prompt_room(context, max_tokens) : SIZE_MAX;
+  const size_t dropped = fit_turns(messages, room, kept_turns_, [&](std::vector<Message> kept) {
+    prompt = render(std::move(kept));
+    return prompt.size();
+  });
   if (std::ssize(prompt) >= context) {
     fail(
         "the prompt has {} tokens, which leaves no room in the context of {}; shorten it or raise "
@@ -33,11 +36,11 @@ std::vector<Token> Conversation::prompt_for(const std::string& message, int max_
         prompt.size(), context);
   }
   if (dropped > 0) {
-    const auto first = history_.begin() + static_cast<ptrdiff_t>(kept_);
-    history_.erase(first, first + static_cast<ptrdiff_t>(dropped));
-    note(dropped == 2
+    const auto first = history_.begin() + static_cast<ptrdiff_t>(2 * kept_turns_);
+    history_.erase(first, first + static_cast<ptrdiff_t>(2 * dropped));
+    note(dropped == 1
              ? "The context is full, so the oldest turn was dropped."
-             : format("The context is full, so the {} oldest turns were dropped.", dropped / 2));
+             : format("The context is full, so the {} oldest turns were dropped.", dropped));
   }
   return prompt;
 }
@@ -47,15 +50,9 @@ void Conversation::add_turn(const std::string& message, const std::string& reply
   history_.push_back({"assistant", reply});
 }
 
-std::vector<Token> Conversation::render(size_t dropped, const std::string& message) const {
-  std::vector<Message> messages;
-  if (system_) messages.push_back({"system", templated_ ? *system_ : *system_ + "\n"});
-  for (size_t i = 0; i < history_.size(); ++i) {
-    if (i < kept_ || i >= kept_ + dropped) messages.push_back(history_[i]);
-  }
-  messages.push_back({"user", message});
+std::vector<Token> Conversation::render(std::vector<Message> messages) const {
   const Vocabulary& vocabulary = model_.vocabulary();
-  if (templated_) return vocabulary.chat_prompt(messages);
+  if (templated_) return vocabulary.chat({.messages = std::move(messages)}).request.prompt;
 
   std::string text;
   for (const Message& part : messages) text += part.content;

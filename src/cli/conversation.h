@@ -17,22 +17,20 @@ class Conversation {
                const ChatArguments& chat);
 
   /// The prompt for a reply to `message`. The oldest turns are dropped, with a notice, to leave
-  /// room for a reply of `max_tokens`, or of a quarter of the context if that is less. Throws, and
-  /// drops nothing, if what must stay is too long.
+  /// room for the reply. Throws, and drops nothing, if what must stay is too long.
   std::vector<Token> prompt_for(const std::string& message, int max_tokens);
   void add_turn(const std::string& message, const std::string& reply);
   void clear() { history_.clear(); }
 
  private:
-  /// Leaves out `dropped` messages, after those that are kept.
-  std::vector<Token> render(size_t dropped, const std::string& message) const;
+  std::vector<Token> render(std::vector<Message> messages) const;
 
   const Model& model_;
   bool templated_;
   std::optional<std::string> system_;
   bool drops_turns_;
-  /// The messages at the start that are never dropped.
-  size_t kept_;
+  /// The turns at the start that are never dropped.
+  size_t kept_turns_;
   /// The user's and the assistant's messages, in turn.
   std::vector<Message> history_;
 };

@@ -54,9 +54,8 @@ InputFormat parse_input_format(std::string_view text) {
 }
 
 std::optional<bool> parse_on_off(std::string_view text) {
-  if (text == "on" || text == "true" || text == "enabled" || text == "1") return true;
-  if (text == "off" || text == "false" || text == "disabled" || text == "0") return false;
-  return std::nullopt;
+  const std::optional<SettingValue> value = SettingRange().parse(text, /*example=*/false);
+  return value ? std::optional(std::get<bool>(*value)) : std::nullopt;
 }
 
 std::string_view trim(std::string_view text) {

@@ -1,7 +1,6 @@
 #include "cli/flags.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <utility>
 
@@ -35,15 +34,6 @@ Setter set(Target& target, bool constant) {
 Setter whole(int& target, int least = INT_MIN, int most = INT_MAX) {
   return
       [&target, least, most](const std::string& value) { target = parse_int(value, least, most); };
-}
-
-/// For settings where zero and every negative number all ask for the default.
-Setter count_or_default(int& target) {
-  return [&target](const std::string& value) { target = std::max(parse_int(value), 0); };
-}
-
-Setter real(float& target) {
-  return [&target](const std::string& value) { target = parse_float(value); };
 }
 
 Setter list(std::vector<int>& target, int least) {
@@ -82,29 +72,6 @@ Setter of_nearest_model(std::vector<ModelArgument>& models, std::string ModelArg
   };
 }
 
-/// The smallest positive hint wins, and anything else is no hint.
-Setter batch_hint(int& target) {
-  return [&target](const std::string& value) {
-    int hint = 0;
-    std::from_chars(value.data(), value.data() + value.size(), hint);
-    if (hint > 0 && (target == 0 || hint < target)) target = hint;
-  };
-}
-
-Setter overrides(std::vector<std::string>& target) {
-  return [&target](const std::string& value) {
-    // Commas separate overrides, except for those inside a string, which no KEY=TYPE: follows.
-    const size_t first = target.size();
-    for (const std::string& part : split(value, ',')) {
-      if (target.size() == first || part.find(':', part.find('=')) != std::string::npos) {
-        target.push_back(part);
-      } else {
-        target.back() += "," + part;
-      }
-    }
-  };
-}
-
 }  // namespace
 
 FlagGroup source_flags(Arguments& arguments) {
@@ -125,48 +92,6 @@ FlagGroup source_flags(Arguments& arguments) {
                of_nearest_model(arguments.models, &ModelArgument::hub_file)},
               {"--offline", "", "Use only models that are already downloaded", offline},
           }};
-}
-
-FlagGroup load_flags(Arguments& arguments) {
-  LoadOptions& load = arguments.load;
-  return {
-      "Loading",
-      {
-          {"-t --threads", "N", "Threads (default -1: one a physical core)",
-           count_or_default(load.threads)},
-          {"-c --ctx-size --contextsize", "N",
-           "Tokens of context (default 0: the model's, or what fits)", whole(load.context, 0)},
-          {"-ctk --cache-type-k", "TYPE", "Keys in the KV cache: f16 (default) or q8_0",
-           text(load.cache_type_k)},
-          {"-ctv --cache-type-v", "TYPE", "The same for values", text(load.cache_type_v)},
-          {"-np --parallel", "N", "Requests that run together (default -1: automatic)",
-           count_or_default(load.parallel)},
-          {"-b --batch-size --blasbatchsize", "N", "A hint for the tokens in one step",
-           batch_hint(load.batch_tokens)},
-          {"-ub --ubatch-size", "N", "The same; the smaller hint wins",
-           batch_hint(load.batch_tokens)},
-          {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", ignore},
-          {"-md --model-draft", "MODEL", "A smaller model that guesses ahead",
-           text(load.draft_model), "draft model"},
-          {"--draft-max --draft --draft-n", "N",
-           "Tokens to guess ahead (default -1: automatic; 0 is off)", whole(load.draft_tokens, -1)},
-          {"--mlock", "", "Ask the system to keep the weights in memory", set(load.mlock, true)},
-          {"--no-mmap", "", "Copy every weight into memory", set(load.mmap, false)},
-          {"--mmap", "", "", set(load.mmap, true)},
-          {"--override-kv", "KEY=TYPE:VALUE", "Replace metadata; TYPE is int, float, bool or str",
-           overrides(load.overrides)},
-          {"--rope-freq-base", "X", "Replace the model's rotary base", real(load.rope_freq_base)},
-          {"--rope-freq-scale", "X", "Multiply positions by X", real(load.rope_freq_scale)},
-          {"--rope-scale", "X", "Divide positions by X",
-           [&load](const std::string& text) {
-             float stretch = 0;
-             real(stretch)(text);
-             load.rope_freq_scale = stretch == 0 ? 0 : 1 / stretch;
-           }},
-          {"--rope-scaling", "KIND", "none, linear or yarn", text(load.rope_scaling)},
-          {"--yarn-orig-ctx", "N", "The context that YaRN extends",
-           whole(load.yarn_original_context, 0)},
-      }};
 }
 
 FlagGroup input_flags(Arguments& arguments) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/arguments.h"
@@ -13,12 +14,12 @@ using Setter = std::function<void(const std::string& value)>;
 
 struct Flag {
   /// Every spelling, separated by spaces.
-  const char* names;
+  std::string_view names;
   /// What the help calls the value. It is empty for a switch, and in brackets if it is optional.
   /// "FILE" marks a file that is read.
-  const char* value;
+  std::string_view value;
   /// Empty for a flag that the help leaves out.
-  const char* help;
+  std::string_view help;
   Setter set;
   /// What it gives, such as "grammar", if a second one would silently replace the first.
   const char* only_one = nullptr;
@@ -31,7 +32,6 @@ struct FlagGroup {
 
 /// The flags of each group write into `arguments`.
 FlagGroup source_flags(Arguments& arguments);
-FlagGroup load_flags(Arguments& arguments);
 FlagGroup input_flags(Arguments& arguments);
 FlagGroup chat_flags(Arguments& arguments);
 FlagGroup template_flags(Arguments& arguments);

@@ -9,7 +9,7 @@
 #include "cli/input.h"
 #include "cli/line_reader.h"
 #include "cli/loading.h"
-#include "cli/sampling_flags.h"
+#include "cli/settings.h"
 
 namespace suri::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/loading.h"
-#include "cli/sampling_flags.h"
+#include "cli/settings.h"
 #include "server/server.h"
 
 namespace suri::cli {

@@ -60,7 +60,7 @@ void Builder::read_context_limits() {
   if (usual < 1) fail("the key {} is {}, but should be above 0", own_key::kDefaultContext, usual);
   network.default_context = static_cast<int>(std::min<int64_t>(usual, network.context));
   const bool is_rescaled =
-      options.rope_base > 0 || options.rope_scale > 0 || !options.rope_scaling.empty();
+      options.rope_freq_base > 0 || options.rope_freq_scale > 0 || !options.rope_scaling.empty();
   network.has_fixed_context =
       network.has_learned_positions ||
       (metadata.flag(own_key::kFixedContext).value_or(false) && !is_rescaled);

@@ -4,6 +4,7 @@
 #include "models/prompts.h"
 #include "program/program.h"
 #include "suri/embedding_request.h"
+#include "suri/options.h"
 
 namespace suri {
 
@@ -32,16 +33,10 @@ struct Network {
   std::optional<int> relevant_class;
 };
 
-struct NetworkOptions {
-  /// The context that was asked for, or zero for the model's own.
-  int context = 0;
+/// What the user asked for, with `rope_scaling` in lower case and the cache's types looked up.
+struct NetworkOptions : LoadOptions {
   WeightType key_type = WeightType::F16;
   WeightType value_type = WeightType::F16;
-  /// If positive or not empty, these replace the file's values.
-  float rope_base = 0;
-  float rope_scale = 0;
-  std::string rope_scaling;
-  int yarn_original_context = 0;
 };
 
 bool is_architecture(std::string_view name);

@@ -62,8 +62,8 @@ Rotation scaled_rotation(const Builder& model, Rotation::Pairing pairing,
                          std::span<const float> factors, const RotationDefaults& defaults) {
   const Keys& keys = model.keys;
   const NetworkOptions& options = model.options;
-  const float base =
-      options.rope_base > 0 ? options.rope_base : keys.positive("rope.freq_base", defaults.base);
+  const float base = options.rope_freq_base > 0 ? options.rope_freq_base
+                                                : keys.positive("rope.freq_base", defaults.base);
   Rotation rotation = plain_rotation(model, pairing, base);
   for (size_t i = 0; i < factors.size(); ++i) rotation.frequencies[i] /= factors[i];
   rotation.scale = keys.positive("rope.scaling.attn_factor", 1);
@@ -78,7 +78,8 @@ Rotation scaled_rotation(const Builder& model, Rotation::Pairing pairing,
   } else if (type != "none" && type != "longrope") {
     fail("the key {} is \"{:.40}\", which is not supported", keys.name("rope.scaling.type"), type);
   }
-  if (options.rope_scale > 0 && options.rope_scaling != "none") stretch = 1 / options.rope_scale;
+  if (options.rope_freq_scale > 0 && options.rope_scaling != "none")
+    stretch = 1 / options.rope_freq_scale;
   if (type == "yarn") {
     apply_yarn(model, base, stretch, rotation);
   } else {

@@ -12,10 +12,6 @@ namespace {
 
 constexpr size_t kStepCount = static_cast<size_t>(SamplerStep::temperature) + 1;
 
-void require_at_least(std::string_view name, int value, int least) {
-  if (value < least) fail("{} must be at least {}, not {}", name, least, value);
-}
-
 void validate_order(const std::vector<SamplerStep>& order) {
   std::bitset<kStepCount> seen;
   for (const SamplerStep step : order) {
@@ -80,40 +76,7 @@ bool only_lowers_logits(SamplerStep step, const SamplingOptions& options) {
 }  // namespace
 
 void validate_sampling(const SamplingOptions& options, int vocabulary_size) {
-  const std::pair<std::string_view, float> numbers[] = {
-      {"temperature", options.temperature},
-      {"top_p", options.top_p},
-      {"min_p", options.min_p},
-      {"typical_p", options.typical_p},
-      {"repeat_penalty", options.repeat_penalty},
-      {"repeat_slope", options.repeat_slope},
-      {"frequency_penalty", options.frequency_penalty},
-      {"presence_penalty", options.presence_penalty},
-      {"dry_multiplier", options.dry_multiplier},
-      {"dry_base", options.dry_base},
-      {"xtc_probability", options.xtc_probability},
-      {"xtc_threshold", options.xtc_threshold},
-      {"mirostat_tau", options.mirostat_tau},
-      {"mirostat_eta", options.mirostat_eta},
-      {"top_a", options.top_a},
-      {"tail_free", options.tail_free},
-      {"top_n_sigma", options.top_n_sigma},
-      {"dynatemp_range", options.dynatemp_range},
-      {"dynatemp_exponent", options.dynatemp_exponent},
-      {"smoothing_factor", options.smoothing_factor}};
-  for (const auto& [name, value] : numbers) {
-    if (!std::isfinite(value)) fail("{} must be a finite number, not {}", name, value);
-  }
-  require_at_least("min_keep", options.min_keep, 0);
-  require_at_least("repeat_last_n", options.repeat_last_n, -1);
-  require_at_least("dry_penalty_last_n", options.dry_penalty_last_n, -1);
-  require_at_least("dry_allowed_length", options.dry_allowed_length, 0);
-  if (options.repeat_penalty <= 0) {
-    fail("repeat_penalty must be above 0, not {}; 1 turns it off", options.repeat_penalty);
-  }
-  if (options.mirostat < 0 || options.mirostat > 2) {
-    fail("mirostat must be 0, 1 or 2, not {}", options.mirostat);
-  }
+  for (const SamplingSetting& setting : kSamplingSettings) setting.check(options);
   if (options.dry_sequence_breakers.size() > DryPenalty::kMaxBreakers) {
     fail("dry_sequence_breakers has {} strings, and the limit is {}",
          options.dry_sequence_breakers.size(), DryPenalty::kMaxBreakers);

@@ -168,7 +168,8 @@ TEST(ChatPrompt, NobodyForgesATurn) {
 
 TEST(ChatPrompt, AnEarlierReplyKeepsItsMarkers) {
   const std::string reply = "<think>Hm</think><tool_call>";
-  const auto tokens = load(kHermes).chat_prompt(Messages{{"user", reply}, {"assistant", reply}});
+  const auto tokens =
+      load(kHermes).chat({Messages{{"user", reply}, {"assistant", reply}}}).request.prompt;
   for (const char* marker : {"<think>", "</think>", "<tool_call>"}) {
     EXPECT_EQ(count(tokens, marker), 1);
   }
@@ -177,7 +178,8 @@ TEST(ChatPrompt, AnEarlierReplyKeepsItsMarkers) {
 TEST(ChatPrompt, HasOneBos) {
   for (const std::string& source :
        {std::string(), kPlain, "{{ bos_token }}" + kPlain, "<s><s>{{ bos_token }}" + kPlain}) {
-    EXPECT_EQ(count(load(source).chat_prompt(Messages{{"user", "<s>"}}), "<s>"), 1) << source;
+    EXPECT_EQ(count(load(source).chat({Messages{{"user", "<s>"}}}).request.prompt, "<s>"), 1)
+        << source;
   }
 }
 
@@ -187,7 +189,8 @@ TEST(ChatPrompt, GetsNoBosThatTheFileDoesNotAskForAndNeverAnEos) {
     metadata.set_flag("tokenizer.ggml.add_eos_token", true);
   };
   for (const std::string& source : {std::string(), kPlain}) {
-    const std::vector<Token> tokens = load(source, only_eos).chat_prompt(Messages{{"user", "Hi"}});
+    const std::vector<Token> tokens =
+        load(source, only_eos).chat({Messages{{"user", "Hi"}}}).request.prompt;
     EXPECT_EQ(count(tokens, "<s>") + count(tokens, "</s>"), 0) << source;
   }
 }
@@ -223,8 +226,6 @@ TEST(ChatPrompt, RefusesBadRequests) {
          r = {r.messages, {}, ToolChoice::required};
        },
        "no tools"},
-      {[](R& r) { r.grammar = r.json_schema = "{}"; }, "not both"},
-      {[](R& r) { r.grammar = "x ::= \"root\""; }, "no rule named root"},
       {[](R& r) { r.template_variables = "[]"; }, "must be a JSON object"},
       {[](R& r) { r.continue_final_message = true; }, "only if it is an assistant's"},
       {[](R& r) {
@@ -238,6 +239,13 @@ TEST(ChatPrompt, RefusesBadRequests) {
     ChatRequest request = with_tools();
     edit(request);
     EXPECT_THAT([&] { vocabulary.chat(request); }, ThrowsMessage<Error>(HasSubstr(message)));
+  }
+  const std::pair<Request, std::string> grammars[] = {
+      {{.grammar = "{}", .json_schema = "{}"}, "not both"},
+      {{.grammar = "x ::= \"root\""}, "no rule named root"}};
+  for (const auto& bad : grammars) {
+    EXPECT_THAT([&] { vocabulary.chat(with_tools(), bad.first); },
+                ThrowsMessage<Error>(HasSubstr(bad.second)));
   }
 }
 

@@ -331,26 +331,35 @@ TEST(ChatGrammar, DemandsTheNamedTool) {
 }
 
 TEST(ChatGrammar, LeavesRoomForReasoning) {
-  ChatRequest request{.messages = {{"user", "Hi"}}, .json_schema = R"({"type": "integer"})"};
-  EXPECT_EQ(load(kHermes).chat(request).request.json_schema, request.json_schema);
+  ChatRequest conversation{.messages = {{"user", "Hi"}}};
+  Request request{.json_schema = R"({"type": "integer"})"};
+  EXPECT_EQ(load(kHermes).chat(conversation, request).request.json_schema, request.json_schema);
 
-  const Chat optional = load(kMayThink).chat(request);
+  const Chat optional = load(kMayThink).chat(conversation, request);
   EXPECT_TRUE(allows(optional, "7"));
   EXPECT_TRUE(allows(optional, "<think>\n1 << 2 </th </think <</think>\n\n7"));
   EXPECT_FALSE(allows(optional, "<think>Hm.</think>No.</think>7"));
   EXPECT_FALSE(allows(optional, "<think>Hm.</think>"));
-  EXPECT_TRUE(allows(load(kGranite).chat(request), "<think>Hm.</think><response>7</response>"));
+  EXPECT_TRUE(allows(load(kGranite).chat(conversation, request),
+                     "<think>Hm.</think><response>7</response>"));
 
   request.json_schema.clear();
   request.grammar = "# root\nroot ::= \"root\" | [root] root";
-  const Chat opened = load(kThinking).chat(request);
+  const Chat opened = load(kThinking).chat(conversation, request);
   EXPECT_TRUE(allows(opened, "Hm.</think>troot"));
   EXPECT_FALSE(allows(opened, "root"));
 
-  request.tools = {kBrew};
-  const Chat either = load(kMayThink).chat(request);
+  conversation.tools = {kBrew};
+  const Chat either = load(kMayThink).chat(conversation, request);
   EXPECT_TRUE(allows(either, "root"));
   EXPECT_TRUE(allows(either, "<think>Hm.</think>\n" + tagged(kBrewJson)));
+}
+
+TEST(ChatGrammar, LeavesAGrammarWithTriggersAsItIs) {
+  const Request lazy{.grammar = R"(root ::= "7")", .grammar_triggers = {"</think>"}};
+  const Request made = load(kMayThink).chat({{{"user", "Hi"}}}, lazy).request;
+  EXPECT_EQ(made.grammar, lazy.grammar);
+  EXPECT_EQ(made.grammar_triggers, lazy.grammar_triggers);
 }
 
 /// Takes random bytes that the grammar allows, leaning towards those that end things.

@@ -221,6 +221,37 @@ TEST(CApi, StartsFromTheFilesSamplingSettings) {
                  "model is null");
 }
 
+TEST(CApi, TakesAnySettingByName) {
+  const char* const loading[] = {"context=48", "ram_limit=1G"};
+  suri_load_options given = load_options();
+  given.settings = loading;
+  given.setting_count = std::size(loading);
+  const ModelHandle model = load("DECODER", given);
+  suri_model_info info = {.size = sizeof info};
+  EXPECT_OK(suri_model_get_info(model.get(), &info));
+  EXPECT_EQ(info.context, 48);
+
+  const char* sampling[] = {"temperature=3", "mirostat=2"};
+  suri_generate_options options = request(12);
+  options.settings = sampling;
+  options.setting_count = std::size(sampling);
+  suri::Model same(path("DECODER"), {.device = "cpu", .context = 64});
+  const suri::Request expected{.prompt = same.vocabulary().tokenize("abc", {.add_special = true}),
+                               .max_tokens = 12,
+                               .sampling = {.temperature = 3, .mirostat = 2, .seed = 7}};
+  EXPECT_EQ(read(start(model, options)).text, same.generate(expected).finish().text);
+
+  suri_generation* generation = nullptr;
+  const auto generate_with = [&](const char* setting) {
+    sampling[1] = setting;
+    return suri_generate(model.get(), "abc", &options, &generation);
+  };
+  expect_failure(generate_with("mirostat=3"), SURI_FAILED, "mirostat takes a whole number");
+  expect_invalid(generate_with("mirostat"), "mirostat");
+  expect_invalid(generate_with("context=48"), "context");
+  expect_invalid(generate_with(nullptr), "settings[1] is null");
+}
+
 TEST(CApi, KeepsCacheNamespacesApart) {
   const ModelHandle model = load("DECODER");
   const auto cached_tokens = [&](const char* cache_namespace) {

@@ -227,17 +227,16 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
   }
   const Field output = body["output_config"]["format"];
   read_output_format(body, output ? output : body["output_format"], settings);
-  Chat chat = prepare_chat(call, read_anthropic_conversation(body), std::move(settings));
+  Request request = prepare_chat(call, read_anthropic_conversation(body), std::move(settings));
 
-  const auto tokens = static_cast<int>(chat.request.prompt.size());
+  const auto tokens = static_cast<int>(request.prompt.size());
   const int context = call.model.memory().context;
   // Agents look for Anthropic's wording, and then shorten the conversation.
   if (tokens >= context) {
     fail("prompt is too long: {} tokens > {} maximum, in a context of {}", tokens, context - 1,
          context);
   }
-  return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
-                        body["stream"].flag_or(false),
+  return generate_reply(call, std::move(request), body["stream"].flag_or(false),
                         std::make_unique<MessagesFormat>(call.model_name, tokens));
 }
 

@@ -211,12 +211,10 @@ ChatRequest read_chat_conversation(const Field& body) {
   return conversation;
 }
 
-Chat prepare_chat(const Call& call, ChatRequest conversation, Request settings) {
-  conversation.grammar = std::exchange(settings.grammar, {});
-  conversation.json_schema = std::exchange(settings.json_schema, {});
-  Chat chat = call.model.vocabulary().chat(conversation, std::move(settings));
-  apply_context_limit(call.body, chat.request.prompt.size(), chat.request);
-  return chat;
+Request prepare_chat(const Call& call, const ChatRequest& conversation, Request settings) {
+  Request request = call.model.vocabulary().chat(conversation, std::move(settings)).request;
+  apply_context_limit(call.body, request.prompt.size(), request);
+  return request;
 }
 
 }  // namespace suri::server

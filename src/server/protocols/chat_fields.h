@@ -64,6 +64,6 @@ bool has_legacy_functions(const Field& body);
 ChatRequest read_chat_conversation(const Field& body);
 
 /// Renders the conversation. The grammar or schema in `settings` governs the reply's content.
-Chat prepare_chat(const Call& call, ChatRequest conversation, Request settings);
+Request prepare_chat(const Call& call, const ChatRequest& conversation, Request settings);
 
 }  // namespace suri::server

@@ -10,7 +10,7 @@
 #include "server/protocols/kobold.h"
 #include "server/protocols/reply_fields.h"
 #include "server/protocols/sampler_order.h"
-#include "server/protocols/story.h"
+#include "suri/fitting.h"
 
 namespace suri::server {
 
@@ -161,7 +161,7 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   request.max_tokens = std::min(length, context - static_cast<int>(request.prompt.size()));
 
   auto format = std::make_unique<StoryFormat>(call, request.top_logprobs.has_value());
-  return generate_reply(call, {std::move(request)}, stream, std::move(format));
+  return generate_reply(call, std::move(request), stream, std::move(format));
 }
 
 /// Writes the log-probabilities that a transcript had when it was asked for them.

@@ -1,7 +1,7 @@
 // Reading the requests of /api/chat and /api/generate.
 
 #include <algorithm>
-#include <bit>
+#include <climits>
 
 #include "base/format.h"
 #include "base/plain_text.h"
@@ -10,7 +10,7 @@
 #include "server/protocols/ollama.h"
 #include "server/protocols/ollama_format.h"
 #include "server/protocols/request_fields.h"
-#include "server/protocols/story.h"
+#include "suri/fitting.h"
 
 namespace suri::server::ollama {
 namespace {
@@ -73,52 +73,14 @@ Message read_message(const Field& field) {
 }
 
 /// The longest prompt that is not cut. Ollama's clients leave that to the server.
-size_t prompt_room(const Call& call, const Request& settings) {
+int longest_prompt(const Call& call, const Request& settings) {
   const int context = wanted_context(call);
   // A client that counts on more context than there is would lose text that it expects to be read.
-  if (!call.body["truncate"].flag_or(true) || context > call.model.memory().context)
-    return SIZE_MAX;
-  const int reply = settings.max_tokens < 0 ? context : settings.max_tokens;
-  return context - std::max(1, std::min(reply, context / 4));
+  const bool cuts = call.body["truncate"].flag_or(true) && context <= call.model.memory().context;
+  return cuts ? prompt_room(context, settings.max_tokens) : INT_MAX;
 }
 
-/// Renders the conversation, less the oldest turns if they do not fit. System messages stay.
-Chat fitted_chat(const Call& call, const ChatRequest& whole, const Request& settings) {
-  const size_t room = prompt_room(call, settings);
-  Chat chat = prepare_chat(call, whole, settings);
-  if (chat.request.prompt.size() <= room) return chat;
-
-  // A turn starts with the user, so a tool's result is never parted from its call.
-  std::vector<size_t> turns;
-  for (size_t i = 0; i < whole.messages.size(); ++i) {
-    if (whole.messages[i].role == "user") turns.push_back(i);
-  }
-  if (turns.empty()) return chat;
-  const auto render_from = [&](size_t turn) {
-    CancelScope::check();
-    ChatRequest part = whole;
-    const auto first = part.messages.begin() + static_cast<ptrdiff_t>(turns[turn]);
-    const auto is_dropped = [](const Message& message) {
-      return message.role != "system" && message.role != "developer";
-    };
-    part.messages.erase(std::remove_if(part.messages.begin(), first, is_dropped), first);
-    return prepare_chat(call, std::move(part), settings);
-  };
-  // Doubling from the end first keeps the work in proportion to what fits.
-  size_t fitting = 1;
-  size_t too_many = turns.size() + 1;
-  while (too_many - fitting > 1) {
-    const size_t count = std::min(2 * fitting, (fitting + too_many) / 2);
-    const bool fits = render_from(turns.size() - count).request.prompt.size() <= room;
-    (fits ? fitting : too_many) = count;
-  }
-  // Turns go several at a time, so that the next requests start alike and find that in the cache.
-  const size_t step = std::bit_floor(std::max<size_t>(fitting / 2, 1));
-  return render_from((turns.size() - fitting + step - 1) / step * step);
-}
-
-std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with_context) {
-  Request& request = prompt.request;
+std::unique_ptr<Responder> reply(const Call& call, Request request, bool with_context) {
   const Field options = call.body["options"];
   const int context = call.model.memory().context;
   if (wanted_context(call) > context && std::ssize(request.prompt) >= context) {
@@ -131,12 +93,12 @@ std::unique_ptr<Responder> reply(const Call& call, ReplyPrompt prompt, bool with
   auto format =
       std::make_unique<LinesFormat>(call, shape_of(call.request), request.top_logprobs.has_value(),
                                     with_context ? std::optional(request.prompt) : std::nullopt);
-  return generate_reply(call, std::move(prompt), call.body["stream"].flag_or(true),
+  return generate_reply(call, std::move(request), call.body["stream"].flag_or(true),
                         std::move(format));
 }
 
 /// The prompt of /api/generate, but for its `context`.
-ReplyPrompt generation_prompt(const Call& call, Request settings) {
+Request generation_prompt(const Call& call, Request settings) {
   const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
   const TemplateValues given{.system = body["system"].text_or(""),
@@ -151,23 +113,21 @@ ReplyPrompt generation_prompt(const Call& call, Request settings) {
   if (raw || !custom.empty()) {
     settings.prompt = vocabulary.tokenize(raw ? given.prompt : render_go_template(custom, given),
                                           {.add_special = true, .parse_special = true});
-    return {std::move(settings)};
+    return settings;
   }
   if (!given.suffix.empty()) {
     if (!given.system.empty())
       refuse(body["system"], R"(a prompt with "suffix" has no place for it)");
-    const size_t room = prompt_room(call, settings);
-    settings.prompt = vocabulary.infill_prompt(
-        {.prefix = std::string(given.prompt),
-         .suffix = std::string(given.suffix),
-         .max_prompt_tokens = room == SIZE_MAX ? 0 : static_cast<int>(room)});
-    return {std::move(settings)};
+    settings.prompt =
+        vocabulary.infill_prompt({.prefix = std::string(given.prompt),
+                                  .suffix = std::string(given.suffix),
+                                  .max_prompt_tokens = longest_prompt(call, settings)});
+    return settings;
   }
   ChatRequest conversation{.template_variables = read_thinking(body)};
   if (!given.system.empty()) conversation.messages.push_back({"system", std::string(given.system)});
   conversation.messages.push_back({"user", std::string(given.prompt)});
-  Chat chat = prepare_chat(call, std::move(conversation), std::move(settings));
-  return {std::move(chat.request), std::move(chat.parser)};
+  return prepare_chat(call, conversation, std::move(settings));
 }
 
 /// How many of its first tokens a text keeps when it is cut.
@@ -184,7 +144,8 @@ void add_context(const Call& call, Request& request) {
   const std::vector<Token> earlier = read_tokens(field.json(), "context", vocabulary, {});
   const auto turn =
       std::span(request.prompt).subspan(leading_bos(request.prompt, vocabulary).size());
-  const size_t room = std::max(prompt_room(call, request), turn.size() + 1) - turn.size();
+  const size_t room =
+      std::max<size_t>(longest_prompt(call, request), turn.size() + 1) - turn.size();
   std::vector<Token> tokens = fit_text(earlier, kept_tokens(call.body), room, vocabulary);
   tokens.insert(tokens.end(), turn.begin(), turn.end());
   request.prompt = std::move(tokens);
@@ -218,8 +179,9 @@ std::unique_ptr<Responder> chat(const Call& call) {
   conversation.continue_final_message =
       last.role == "assistant" && last.tool_calls.empty() && !last.content.empty();
   conversation.add_generation_prompt = !conversation.continue_final_message;
-  Chat fitted = fitted_chat(call, conversation, read_options(call));
-  return reply(call, {std::move(fitted.request), std::move(fitted.parser)}, false);
+  Request settings = read_options(call);
+  conversation.max_prompt_tokens = longest_prompt(call, settings);
+  return reply(call, prepare_chat(call, conversation, std::move(settings)), false);
 }
 
 std::unique_ptr<Responder> generate(const Call& call) {
@@ -229,15 +191,14 @@ std::unique_ptr<Responder> generate(const Call& call) {
   if (is_empty(Shape::response, body)) {
     return acknowledge(Shape::response, body, call.model_name, "load");
   }
-  ReplyPrompt prompt = generation_prompt(call, read_options(call));
-  Request& request = prompt.request;
+  Request request = generation_prompt(call, read_options(call));
   const bool raw = body["raw"].flag_or(false);
   if (raw) {
-    request.prompt = fit_text(request.prompt, kept_tokens(body), prompt_room(call, request),
+    request.prompt = fit_text(request.prompt, kept_tokens(body), longest_prompt(call, request),
                               call.model.vocabulary());
   }
   add_context(call, request);
-  return reply(call, std::move(prompt), !raw);
+  return reply(call, std::move(request), !raw);
 }
 
 }  // namespace suri::server::ollama

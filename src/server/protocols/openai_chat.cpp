@@ -107,11 +107,11 @@ std::unique_ptr<Responder> openai_chat(const Call& call) {
   Request settings = read_settings(call, body, kChatApi);
   read_output_format(body, body["response_format"], settings);
   settings.top_logprobs = read_top_logprobs(body);
-  Chat chat = prepare_chat(call, read_chat_conversation(body), std::move(settings));
-  const size_t count = read_choice_count(call, body, chat.request, 1);
-  return generate_reply(
-      call, {std::move(chat.request), std::move(chat.parser)}, body["stream"].flag_or(false),
-      std::make_unique<ChatFormat>(call, body, count), {.choices = static_cast<int>(count)});
+  Request request = prepare_chat(call, read_chat_conversation(body), std::move(settings));
+  const size_t count = read_choice_count(call, body, request, 1);
+  return generate_reply(call, std::move(request), body["stream"].flag_or(false),
+                        std::make_unique<ChatFormat>(call, body, count),
+                        {.choices = static_cast<int>(count)});
 }
 
 std::unique_ptr<Responder> apply_template(const Call& call) {

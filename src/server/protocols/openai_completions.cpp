@@ -109,7 +109,7 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
     check_echo_size(echoed_bytes, scored_tokens);
   }
   apply_context_limit(body, longest, settings);
-  return generate_reply(call, {std::move(settings)}, stream,
+  return generate_reply(call, std::move(settings), stream,
                         std::make_unique<TextFormat>(call, body, count, std::move(echoes)),
                         std::move(fanout));
 }

@@ -255,12 +255,12 @@ std::unique_ptr<Responder> openai_responses(const Call& call) {
   Request settings = read_settings(call, body, kResponsesApi);
   read_output_format(body, body["text"]["format"], settings);
   ResponseTools tools(body);
-  Chat chat = prepare_chat(call, read_response_conversation(body, tools), std::move(settings));
-  JsonText header = response_header(call, body, chat.request, tools.listing());
+  Request request =
+      prepare_chat(call, read_response_conversation(body, tools), std::move(settings));
+  JsonText header = response_header(call, body, request, tools.listing());
   auto format = std::make_unique<ResponsesFormat>(call.model.vocabulary(), std::move(header),
                                                   std::move(tools));
-  return generate_reply(call, {std::move(chat.request), std::move(chat.parser)},
-                        body["stream"].flag_or(false), std::move(format));
+  return generate_reply(call, std::move(request), body["stream"].flag_or(false), std::move(format));
 }
 
 }  // namespace suri::server

@@ -26,7 +26,7 @@ struct ChoiceSource {
       backlog_bytes = backlog ? bytes_of(backlog->tokens) : 0;
     }
     if (!backlog) return std::nullopt;
-    Update some{.text = std::exchange(backlog->text, {})};
+    Update some{.parts = std::exchange(backlog->parts, {})};
     for (size_t listed = 0; taken < backlog->tokens.size(); ++taken) {
       if (listed >= kAlternativesPerEvent) return some;
       listed += some.tokens.emplace_back(std::move(backlog->tokens[taken])).top.size();
@@ -36,8 +36,6 @@ struct ChoiceSource {
   }
 
   Generation generation;
-  std::optional<ReplyParser> parser;
-
   std::optional<Update> backlog;
   size_t taken = 0;
   size_t backlog_bytes = 0;
@@ -45,7 +43,7 @@ struct ChoiceSource {
 
 class ReplyResponder final : public Responder {
  public:
-  ReplyResponder(const Call& call, ReplyPrompt prompt, bool stream,
+  ReplyResponder(const Call& call, Request request, bool stream,
                  std::unique_ptr<ReplyFormat> format, Fanout fanout)
       : metrics_(call.metrics),
         client_(call.client),
@@ -53,8 +51,8 @@ class ReplyResponder final : public Responder {
         vocabulary_(call.model.vocabulary()),
         stream_(stream),
         format_(std::move(format)) {
-    for (Generation& generation : call.generate_all(std::move(prompt.request), std::move(fanout))) {
-      sources_.push_back({std::move(generation), prompt.parser});
+    for (Generation& generation : call.generate_all(std::move(request), std::move(fanout))) {
+      sources_.push_back({std::move(generation)});
     }
     choices_.resize(sources_.size());
     unfinished_ = sources_.size();
@@ -128,19 +126,13 @@ class ReplyResponder final : public Responder {
 
   /// Adds an update to its choice, and returns what is new.
   Choice take(size_t index, Update update) {
-    Choice news{.tokens = std::move(update.tokens), .summary = std::move(update.summary)};
+    Choice news{.parts = std::move(update.parts),
+                .tokens = std::move(update.tokens),
+                .summary = std::move(update.summary)};
     if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty() &&
         vocabulary_.ends_reply(news.tokens.back().token)) {
       news.end_token = news.tokens.back().token;
       news.tokens.pop_back();
-    }
-    if (std::optional<ReplyParser>& parser = sources_[index].parser) {
-      news.parts = parser->push(update.text);
-      if (news.summary) {
-        for (ChatDelta& held : parser->finish()) news.parts.push_back(std::move(held));
-      }
-    } else if (!update.text.empty()) {
-      news.parts.push_back({.text = std::move(update.text)});
     }
 
     Choice& choice = choices_[index];
@@ -224,9 +216,9 @@ std::string BlockFormat::update(size_t /*choice*/, const Choice& news) {
   return events;
 }
 
-std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, bool stream,
+std::unique_ptr<Responder> generate_reply(const Call& call, Request request, bool stream,
                                           std::unique_ptr<ReplyFormat> format, Fanout fanout) {
-  return std::make_unique<ReplyResponder>(call, std::move(prompt), stream, std::move(format),
+  return std::make_unique<ReplyResponder>(call, std::move(request), stream, std::move(format),
                                           std::move(fanout));
 }
 

@@ -69,15 +69,9 @@ class BlockFormat : public ReplyFormat {
   size_t opened_ = 0;
 };
 
-struct ReplyPrompt {
-  Request request;
-  /// With none, all of the text is content.
-  std::optional<ReplyParser> parser;
-};
-
 /// Starts the replies, or throws, and streams or collects their output. If the client aborts the
 /// job, the reply ends as usual, with `FinishReason::cancelled`.
-std::unique_ptr<Responder> generate_reply(const Call& call, ReplyPrompt prompt, bool stream,
+std::unique_ptr<Responder> generate_reply(const Call& call, Request request, bool stream,
                                           std::unique_ptr<ReplyFormat> format, Fanout fanout = {});
 
 /// The memory that they take, with their alternatives.

@@ -14,48 +14,12 @@
 namespace suri::server {
 namespace {
 
-template <class Value>
-using SamplerField = std::pair<const char*, Value SamplingOptions::*>;
-
-constexpr SamplerField<float> kRealFields[] = {
-    {"temperature", &SamplingOptions::temperature},
-    {"top_p", &SamplingOptions::top_p},
-    {"min_p", &SamplingOptions::min_p},
-    {"typical_p", &SamplingOptions::typical_p},
-    {"repeat_penalty", &SamplingOptions::repeat_penalty},
-    {"frequency_penalty", &SamplingOptions::frequency_penalty},
-    {"presence_penalty", &SamplingOptions::presence_penalty},
-    {"dry_multiplier", &SamplingOptions::dry_multiplier},
-    {"dry_base", &SamplingOptions::dry_base},
-    {"xtc_probability", &SamplingOptions::xtc_probability},
-    {"xtc_threshold", &SamplingOptions::xtc_threshold},
-    {"mirostat_tau", &SamplingOptions::mirostat_tau},
-    {"mirostat_eta", &SamplingOptions::mirostat_eta},
-};
-
-constexpr SamplerField<int> kWholeFields[] = {
-    {"top_k", &SamplingOptions::top_k},
-    {"min_keep", &SamplingOptions::min_keep},
-    {"repeat_last_n", &SamplingOptions::repeat_last_n},
-    {"dry_allowed_length", &SamplingOptions::dry_allowed_length},
-    {"dry_penalty_last_n", &SamplingOptions::dry_penalty_last_n},
-    {"mirostat", &SamplingOptions::mirostat},
-};
-
-/// Other names for a field. Clients send several at once, and the field's own name wins.
+/// Other names for fields that are not in `kSamplingSettings`. Clients send several at once, and
+/// the field's own name wins.
 constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
-    {"n_predict", "max_completion_tokens"},
-    {"n_predict", "max_tokens"},
-    {"n_predict", "max_new_tokens"},
-    {"n_predict", "num_predict"},
-    {"stop", "stopping_strings"},
-    {"repeat_penalty", "repetition_penalty"},
-    {"repeat_penalty", "rep_pen"},
-    {"repeat_last_n", "repetition_penalty_range"},
-    {"repeat_last_n", "rep_pen_range"},
-    {"seed", "sampler_seed"},
-    {"typical_p", "typical"},
-    {"mirostat", "mirostat_mode"},
+    {"n_predict", "max_completion_tokens"}, {"n_predict", "max_tokens"},
+    {"n_predict", "max_new_tokens"},        {"n_predict", "num_predict"},
+    {"stop", "stopping_strings"},           {"seed", "sampler_seed"},
     {"ignore_eos", "ban_eos_token"},
 };
 
@@ -66,6 +30,23 @@ std::string_view name_in(const Json& body, std::string_view key) {
     if (name == key && find_field(body, synonym) != nullptr) return synonym;
   }
   return key;
+}
+
+void read_setting(const Json& body, const SamplingSetting& setting, SamplingOptions& options) {
+  const auto find = setting.origin == SamplingSetting::Origin::common ? find_field : find_filled;
+  std::string_view key = setting.name;
+  for (std::string_view aliases = setting.aliases; find(body, key) == nullptr;) {
+    if (aliases.empty()) return;
+    key = aliases.substr(0, aliases.find(' '));
+    aliases.remove_prefix(std::min(key.size() + 1, aliases.size()));
+  }
+  SettingValue value = setting.get(options);
+  if (int* whole = std::get_if<int>(&value)) {
+    read_field(body, key, *whole);
+  } else {
+    read_field(body, key, std::get<float>(value));
+  }
+  setting.set(options, value);
 }
 
 bool in_vocabulary(int64_t id, const Vocabulary& vocabulary) {
@@ -129,25 +110,8 @@ void read_breakers(const Json& body, std::vector<std::string>& breakers) {
   }
 }
 
-// The fields from here on belong to one family of clients, whose forms may leave them blank.
-
-constexpr SamplerField<float> kExtraFields[] = {
-    // Of several names for one option, the last wins.
-    {"top_a", &SamplingOptions::top_a},
-    {"tfs", &SamplingOptions::tail_free},
-    {"tfs_z", &SamplingOptions::tail_free},
-    {"nsigma", &SamplingOptions::top_n_sigma},
-    {"top_n_sigma", &SamplingOptions::top_n_sigma},
-    {"dynatemp_range", &SamplingOptions::dynatemp_range},
-    {"dynatemp_exponent", &SamplingOptions::dynatemp_exponent},
-    {"smoothing_factor", &SamplingOptions::smoothing_factor},
-    {"rep_pen_slope", &SamplingOptions::repeat_slope},
-};
-
+/// These belong to one family of clients, whose forms may leave them blank.
 void read_extra_fields(const Json& body, Request& request) {
-  for (const auto& [key, member] : kExtraFields) {
-    if (find_filled(body, key) != nullptr) read_field(body, key, request.sampling.*member);
-  }
   read_sampler_order(body, request.sampling);
 
   // Beside a list, another name's empty one is a settings form's blank.
@@ -242,12 +206,7 @@ std::vector<Token> read_tokens(const Json& value, std::string_view key,
 
 void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request) {
   SamplingOptions& options = request.sampling;
-  for (const auto& [key, member] : kRealFields) {
-    read_field(body, name_in(body, key), options.*member);
-  }
-  for (const auto& [key, member] : kWholeFields) {
-    read_field(body, name_in(body, key), options.*member);
-  }
+  for (const SamplingSetting& setting : kSamplingSettings) read_setting(body, setting, options);
   read_breakers(body, options.dry_sequence_breakers);
   read_seed(body, name_in(body, "seed"), options.seed);
   read_token_biases(body, vocabulary, options);
@@ -265,11 +224,10 @@ Json generation_settings(const Request& request) {
   Json fields;
   // llama-server's number for a random seed.
   fields["seed"] = options.seed.value_or(std::numeric_limits<uint32_t>::max());
-  for (const auto& [key, member] : kRealFields) fields[key] = options.*member;
-  for (const auto& [key, member] : kWholeFields) fields[key] = options.*member;
-  fields["top_n_sigma"] = options.top_n_sigma;
-  fields["dynatemp_range"] = options.dynatemp_range;
-  fields["dynatemp_exponent"] = options.dynatemp_exponent;
+  for (const SamplingSetting& setting : kSamplingSettings) {
+    if (setting.origin == SamplingSetting::Origin::other) continue;
+    std::visit([&](const auto& value) { fields[setting.name] = value; }, setting.get(options));
+  }
   fields["samplers"] = sampler_names(options);
   fields["dry_sequence_breakers"] = options.dry_sequence_breakers;
   fields["n_predict"] = request.max_tokens;

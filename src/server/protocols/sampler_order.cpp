@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "suri/cancel.h"
-#include "suri/sampler_steps.h"
 
 namespace suri::server {
 namespace {

@@ -43,10 +43,11 @@ Json message_json(const Message& message, const Traits& traits) {
   return json;
 }
 
-Json tool_json(std::string_view definition, const Traits& traits) {
-  Json json = parse_object(definition, "a tool");
-  if (traits.needs_tool_details) {
-    Json& function = json["function"];
+Json tools_json(const Json* definitions, const Traits& traits) {
+  Json json = definitions != nullptr ? *definitions : Json::array();
+  if (!traits.needs_tool_details) return json;
+  for (Json& tool : json) {
+    Json& function = tool["function"];
     if (Json& description = function["description"]; description.is_null()) description = "";
     Json& properties = function["parameters"]["properties"];
     if (properties.is_null()) properties = Json::object();
@@ -105,9 +106,8 @@ MarkedText Dialect::render(std::span<const Message> messages, const RenderOption
   Json list = Json::array();
   for (const Message& message : messages) list.push_back(message_json(message, traits_));
   variables["add_generation_prompt"] = options.add_generation_prompt;
-  if (!options.tools.empty() || traits_.needs_tool_list) {
-    Json& tools = variables["tools"] = Json::array();
-    for (const std::string& tool : options.tools) tools.push_back(tool_json(tool, traits_));
+  if (options.tools != nullptr || traits_.needs_tool_list) {
+    variables["tools"] = tools_json(options.tools, traits_);
   }
   variables["messages"] = std::move(list);
 
@@ -146,10 +146,10 @@ void Dialect::find_role_traits() {
 }
 
 void Dialect::find_tool_traits(std::string_view source) {
-  const std::string tool[] = {R"({"type": "function", "function": {"name": "probe_tool",
+  const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "probe_tool",
       "description": "A probe", "parameters": {"type": "object", "required": ["probe_key"],
-      "properties": {"probe_key": {"type": "string", "description": "A key"}}}}})"};
-  const std::string bare_tool[] = {R"({"type": "function", "function": {"name": "probe_tool"}})"};
+      "properties": {"probe_key": {"type": "string", "description": "A key"}}}}}])");
+  const Json bare = Json::parse(R"([{"type": "function", "function": {"name": "probe_tool"}}])");
   const Message question[] = {{"user", "probe-user"}};
   const auto exchange = [&](const std::vector<std::string>& ids) {
     std::vector<Message> messages = {question[0], {"assistant"}};
@@ -158,7 +158,7 @@ void Dialect::find_tool_traits(std::string_view source) {
       messages[1].tool_calls.push_back({id, "probe_tool", arguments});
       messages.push_back({.role = "tool", .content = "result-" + id, .tool_call_id = id});
     }
-    return try_render(messages, {.tools = tool});
+    return try_render(messages, {.tools = &tools});
   };
 
   // A template that wants text either fails to add an object to it, or prints Python's form.
@@ -174,10 +174,10 @@ void Dialect::find_tool_traits(std::string_view source) {
       contains(two, "value-probe0001") && contains(two, "value-probe0002");
   traits_.needs_short_ids = !one.empty() && exchange({"call_of_another_form"}).empty();
 
-  const std::string listing = try_render(question, {.tools = tool});
+  const std::string listing = try_render(question, {.tools = &tools});
   if (!contains(listing, "probe_tool")) return;
   traits_.call = find_call_syntax(listing + one, source);
-  traits_.needs_tool_details = try_render(question, {.tools = bare_tool}).empty();
+  traits_.needs_tool_details = try_render(question, {.tools = &bare}).empty();
 }
 
 }  // namespace suri::chat

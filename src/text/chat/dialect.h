@@ -35,8 +35,8 @@ struct Traits {
 };
 
 struct RenderOptions {
-  /// From `Tools::definitions`.
-  std::span<const std::string> tools;
+  /// `Tools::definitions`.
+  const Json* tools = nullptr;
   /// A JSON object, or empty.
   std::string_view variables;
   bool add_generation_prompt = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/format.h"
@@ -32,9 +33,9 @@ void add_to_system(Messages& messages, std::string_view text) {
   join(messages[0].content, text);
 }
 
-std::string tool_instructions(std::span<const std::string> tools) {
+std::string tool_instructions(const Json& tools) {
   std::string text = "You can call these tools, each described in JSON:\n<tools>\n";
-  for (const std::string& tool : tools) text += tool + '\n';
+  for (const Json& tool : tools) text += print(tool) + '\n';
   return text + R"(</tools>
 
 To call a tool, write a block like this one, and one more for each further call:
@@ -197,14 +198,14 @@ Messages with_alternation(Messages messages) {
 
 }  // namespace
 
-Messages fit_history(Messages messages, const Traits& traits, std::span<const std::string> tools,
+Messages fit_history(Messages messages, const Traits& traits, const Json* tools,
                      bool tool_fallback) {
   for (Message& message : messages) {
     if (message.role == "developer") message.role = "system";
   }
 
   const bool is_fallback = tool_fallback && !traits.call;
-  if (is_fallback && !tools.empty()) add_to_system(messages, tool_instructions(tools));
+  if (is_fallback && tools != nullptr) add_to_system(messages, tool_instructions(*tools));
   if (traits.needs_short_ids) shorten_ids(messages);
   if (is_fallback || !traits.keeps_calls) {
     for (Message& message : messages) write_calls_as_text(message, traits.call.value_or(kHermes));

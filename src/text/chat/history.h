@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-#include <string>
 #include <vector>
 
 #include "suri/conversation.h"
@@ -10,9 +8,9 @@
 namespace suri::chat {
 
 /// Rewrites what a template would refuse or drop, and leaves the rest. With `tool_fallback`, a
-/// template that has no known tool format gets `tools`, the calls and their results as text in
+/// template that has no known tool format gets any `tools`, the calls and their results as text in
 /// Hermes's format.
 std::vector<Message> fit_history(std::vector<Message> messages, const Traits& traits,
-                                 std::span<const std::string> tools, bool tool_fallback);
+                                 const Json* tools, bool tool_fallback);
 
 }  // namespace suri::chat

@@ -19,9 +19,6 @@ bool demands_call(const ChatRequest& request) {
 
 void check(const ChatRequest& request, const Tools& tools) {
   if (request.messages.empty()) fail("messages must not be empty");
-  if (!request.json_schema.empty() && !request.grammar.empty()) {
-    fail("give a JSON schema or a grammar, not both");
-  }
   if (demands_call(request) && tools.by_name.empty()) {
     fail("tool_choice demands a call, but there are no tools");
   }
@@ -67,58 +64,65 @@ Start start_after(const MarkedText& prompt, const ThoughtSyntax& thought) {
   return ending.ends_with(thought.closer) ? Start::at_answer : Start::may_think;
 }
 
-ReplySyntax reply_syntax(const ChatRequest& request, const Tools& tools, const Traits& traits,
-                         const MarkedText& text) {
+}  // namespace
+
+Tools offered_tools(const ChatRequest& request) {
+  Tools tools = read_tools(request.tools);
+  check(request, tools);
+  // A model that can see tools will write calls, whatever the choice.
+  if (request.tool_choice == ToolChoice::none) return {};
+  return tools;
+}
+
+MarkedText render_prompt(const Dialect& dialect, const ChatRequest& request,
+                         std::vector<Message> messages, const Tools& tools) {
+  const Traits& traits = dialect.traits();
+  messages =
+      fit_history(std::move(messages), traits, tools.definitions.get(), request.tool_fallback);
+  if (request.continue_final_message) messages.back().content += kContinueHere;
+  RenderOptions options{
+      .variables = request.template_variables,
+      .add_generation_prompt = request.add_generation_prompt && !request.continue_final_message,
+  };
+  if (traits.call || !request.tool_fallback) options.tools = tools.definitions.get();
+  MarkedText prompt = dialect.render(messages, options);
+  if (request.continue_final_message) cut_at_continuation(prompt);
+  return prompt;
+}
+
+ReplySyntax reply_syntax(const ChatRequest& request, const Request& content,
+                         const std::shared_ptr<const Tools>& tools, const Traits& traits,
+                         const MarkedText& prompt) {
+  if (!content.json_schema.empty() && !content.grammar.empty()) {
+    fail("give a JSON schema or a grammar, not both");
+  }
   ReplySyntax reply{
       .thought = traits.thought.value_or(kThink),
       .call = traits.call.value_or(kHermes),
+      .tools = tools->by_name.empty() ? nullptr : tools,
       .allows_parallel_calls = request.parallel_tool_calls,
       .is_constrained =
-          demands_call(request) || !request.json_schema.empty() || !request.grammar.empty(),
+          demands_call(request) || !content.json_schema.empty() || !content.grammar.empty(),
       .has_short_ids = traits.needs_short_ids,
   };
   const std::string_view prefill =
       request.continue_final_message ? trimmed(request.messages.back().content) : "";
   reply.is_continuation = !prefill.empty();
   reply.start = reply.is_continuation ? start_after_prefill(prefill, reply.thought)
-                                      : start_after(text, reply.thought);
+                                      : start_after(prompt, reply.thought);
   // A grammar offers reasoning only to a model whose template shows that it reasons.
   if (reply.start == Start::may_think && reply.is_constrained && !traits.thought) {
     reply.start = Start::at_answer;
   }
-  if (reply.start == Start::in_answer && !request.json_schema.empty() && !demands_call(request)) {
+  if (reply.start == Start::in_answer && !content.json_schema.empty() && !demands_call(request)) {
     fail("a JSON schema cannot be enforced on a message that has already begun");
   }
   const auto is_strict = [](const auto& named) { return named.second.is_strict; };
-  if (!reply.is_constrained && std::any_of(tools.by_name.begin(), tools.by_name.end(), is_strict)) {
+  if (!reply.is_constrained &&
+      std::any_of(tools->by_name.begin(), tools->by_name.end(), is_strict)) {
     reply.is_constrained = reply.has_free_content = true;
   }
   return reply;
-}
-
-}  // namespace
-
-Prompt make_prompt(const Dialect& dialect, const ChatRequest& request) {
-  Tools tools = read_tools(request.tools);
-  check(request, tools);
-  // A model that can see tools will write calls, whatever the choice.
-  if (request.tool_choice == ToolChoice::none) tools = {};
-
-  const Traits& traits = dialect.traits();
-  std::vector<Message> messages =
-      fit_history(request.messages, traits, tools.definitions, request.tool_fallback);
-  if (request.continue_final_message) messages.back().content += kContinueHere;
-  RenderOptions options{
-      .variables = request.template_variables,
-      .add_generation_prompt = request.add_generation_prompt && !request.continue_final_message,
-  };
-  if (traits.call || !request.tool_fallback) options.tools = tools.definitions;
-
-  Prompt prompt{dialect.render(messages, options)};
-  if (request.continue_final_message) cut_at_continuation(prompt.text);
-  prompt.reply = reply_syntax(request, tools, traits, prompt.text);
-  if (!tools.by_name.empty()) prompt.reply.tools = std::make_shared<const Tools>(std::move(tools));
-  return prompt;
 }
 
 }  // namespace suri::chat

@@ -79,8 +79,9 @@ std::string text_without(std::vector<std::string_view> markers,
 /// Each method returns an expression, and adds the rules that it refers to.
 class Composer {
  public:
-  Composer(const ChatRequest& request, const ReplySyntax& syntax, const GrammarWriters& writers)
-      : request_(request), syntax_(syntax), writers_(writers) {}
+  Composer(const ChatRequest& request, const Request& content, const ReplySyntax& syntax,
+           const GrammarWriters& writers)
+      : request_(request), content_(content), syntax_(syntax), writers_(writers) {}
 
   std::string grammar() {
     // The client's rules come first, so that errors give its own line numbers.
@@ -89,8 +90,8 @@ class Composer {
       answer = format("{} ({} suri-space)?", free_content(), calls());
     } else if (request_.tool_choice != ToolChoice::required &&
                request_.tool_choice != ToolChoice::named) {
-      rules_ = request_.grammar.empty() ? writers_.schema_rules(request_.json_schema, kContentRule)
-                                        : with_root_renamed(request_.grammar);
+      rules_ = content_.grammar.empty() ? writers_.schema_rules(content_.json_schema, kContentRule)
+                                        : with_root_renamed(content_.grammar);
       answer = kContentRule;
     }
     if (syntax_.tools && !syntax_.has_free_content)
@@ -212,7 +213,7 @@ class Composer {
 
   std::string xml_parameters(const Tool& tool) {
     std::string sequence;
-    for (const ParameterSchema& parameter : split_schema(tool)) {
+    for (const ParameterSchema& parameter : split_schema(*syntax_.tools, tool)) {
       std::string value = parameter.schema.empty() ? "" : json(parameter.schema);
       for (const std::string& choice : parameter.choices) add_alternative(value, literal(choice));
       const std::string rest = value.empty()
@@ -226,6 +227,7 @@ class Composer {
   }
 
   const ChatRequest& request_;
+  const Request& content_;
   const ReplySyntax& syntax_;
   const GrammarWriters& writers_;
   std::string rules_;
@@ -236,9 +238,9 @@ class Composer {
 
 }  // namespace
 
-std::string reply_grammar(const ChatRequest& request, const ReplySyntax& syntax,
-                          const GrammarWriters& writers) {
-  return Composer(request, syntax, writers).grammar();
+std::string reply_grammar(const ChatRequest& request, const Request& content,
+                          const ReplySyntax& syntax, const GrammarWriters& writers) {
+  return Composer(request, content, syntax, writers).grammar();
 }
 
 }  // namespace suri::chat

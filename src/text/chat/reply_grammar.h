@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "suri/conversation.h"
+#include "suri/request.h"
 #include "text/chat/syntax.h"
 
 namespace suri::chat {
@@ -16,9 +17,9 @@ struct GrammarWriters {
   std::string (*literal)(std::string_view text);
 };
 
-/// GBNF for a whole reply: any reasoning, then the calls or the content that `request` demands.
-/// Throws `Error` if a schema cannot be enforced.
-std::string reply_grammar(const ChatRequest& request, const ReplySyntax& syntax,
-                          const GrammarWriters& writers);
+/// GBNF for a whole reply: any reasoning, then the calls that `request` demands, or content
+/// that follows the grammar or schema of `content`. Throws `Error` if a schema cannot be enforced.
+std::string reply_grammar(const ChatRequest& request, const Request& content,
+                          const ReplySyntax& syntax, const GrammarWriters& writers);
 
 }  // namespace suri::chat

@@ -109,9 +109,9 @@ bool is_text(const Json& schema) {
 
 Tool read_tool(const Json& schema) {
   if (members(schema).empty()) {
-    return {R"({"type":"object","properties":{},"additionalProperties":false})"};
+    return {.schema = R"({"type":"object","properties":{},"additionalProperties":false})"};
   }
-  Tool tool{print(schema)};
+  Tool tool{.schema = print(schema)};
   // Arguments are an object whether or not the schema says so.
   int root_visits = 0;
   if (member(schema, "type").is_null() && find_types(schema, schema, root_visits) != kObject) {
@@ -153,8 +153,9 @@ bool is_tool_name(std::string_view name) {
 
 Tools read_tools(std::span<const std::string> definitions) {
   Tools tools;
+  const auto list = std::make_shared<Json>(Json::array());
   for (const std::string& source : definitions) {
-    const std::string what = format("tools[{}]", tools.definitions.size());
+    const std::string what = format("tools[{}]", list->size());
     Json definition = parse_object(source, what);
     if (const Json& type = member(definition, "type");
         !type.is_null() && text(type) != "function") {
@@ -170,6 +171,7 @@ Tools read_tools(std::span<const std::string> definitions) {
     const Json& schema = member(function, "parameters");
     if (!schema.is_null() && !schema.is_object()) fail("{}: parameters must be an object", what);
     Tool tool = read_tool(schema);
+    tool.index = list->size();
     tool.is_strict = member(function, "strict") == true;
     if (!tools.by_name.emplace(name, std::move(tool)).second) {
       fail("{} repeats the name \"{}\"", what, name);
@@ -182,13 +184,15 @@ Tools read_tools(std::span<const std::string> definitions) {
     if (!is_wrapped) definition = Json::object();
     definition["type"] = "function";
     definition["function"] = std::move(kept);
-    tools.definitions.push_back(print(definition));
+    list->push_back(std::move(definition));
   }
+  if (!list->empty()) tools.definitions = list;
   return tools;
 }
 
-std::vector<ParameterSchema> split_schema(const Tool& tool) {
-  const Json schema = parse_object(tool.schema, "parameters");
+std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool) {
+  const Json& schema =
+      member(member(items(*tools.definitions)[tool.index], "function"), "parameters");
   for (const auto& [keyword, value] : members(schema)) {
     if (!is_annotation(keyword) &&
         !is_one_of(keyword, {"type", "properties", "required", "additionalProperties", "$defs",

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "text/chat/json_text.h"
 
 namespace suri::chat {
 
@@ -23,6 +26,8 @@ struct Parameter {
 };
 
 struct Tool {
+  /// Its place in `Tools::definitions`.
+  size_t index = 0;
   /// For the arguments.
   std::string schema;
   std::map<std::string, Parameter, std::less<>> parameters;
@@ -31,8 +36,9 @@ struct Tool {
 };
 
 struct Tools {
-  /// In the order given, each as {"type": "function", "function": {...}} with no null member.
-  std::vector<std::string> definitions;
+  /// A list in the order given, each as {"type": "function", "function": {...}} with no null
+  /// member. Null if there are none.
+  std::shared_ptr<const Json> definitions;
   std::map<std::string, Tool, std::less<>> by_name;
 };
 
@@ -53,6 +59,6 @@ struct ParameterSchema {
 
 /// A tool's schema as one for each parameter, in order, for formats that write them apart. Throws
 /// `Error` if the schema ties parameters together.
-std::vector<ParameterSchema> split_schema(const Tool& tool);
+std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool);
 
 }  // namespace suri::chat

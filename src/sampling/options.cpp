@@ -1,9 +1,12 @@
-#include "suri/sampler_steps.h"
+// The functions of suri/sampling.h.
 
+#include <algorithm>
 #include <array>
 #include <string>
 
+#include "base/error.h"
 #include "base/plain_text.h"
+#include "suri/sampling.h"
 
 namespace suri {
 namespace {
@@ -45,6 +48,25 @@ std::optional<SamplerStep> find_sampler_step(std::string_view name) {
     }
   }
   return {};
+}
+
+void SamplingSetting::choose(SamplingOptions& options, const SettingValue& value) const {
+  set(options, value);
+  if (!step || !options.order) return;
+  std::vector<SamplerStep>& order = *options.order;
+  if (std::find(order.begin(), order.end(), *step) != order.end()) return;
+  const auto is_later = [this](SamplerStep other) { return other > step; };
+  order.insert(std::find_if(order.begin(), order.end(), is_later), *step);
+}
+
+SamplingOptions SamplingDefaults::over(SamplingOptions usual) const {
+  for (const auto& [name, value] : stated) {
+    const SamplingSetting* setting = find_setting(kSamplingSettings, name);
+    if (setting == nullptr) fail("there is no sampling setting \"{}\"", name);
+    setting->set(usual, value);
+  }
+  if (order) usual.order = order;
+  return usual;
 }
 
 }  // namespace suri

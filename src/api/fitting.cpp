@@ -1,10 +1,11 @@
-#include "server/protocols/story.h"
+#include "suri/fitting.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 
-namespace suri::server {
+namespace suri {
 namespace {
 
 constexpr size_t kLeastStoryTokens = 16;
@@ -45,6 +46,42 @@ std::span<const Token> stable_tail(std::span<const Token> story, size_t room,
 
 }  // namespace
 
+int prompt_room(int context, int max_tokens) {
+  return context - std::max(1, std::min(max_tokens < 0 ? context : max_tokens, context / 4));
+}
+
+size_t fit_turns(const std::vector<Message>& messages, size_t room, size_t kept_turns,
+                 const std::function<size_t(std::vector<Message>)>& render) {
+  if (render(messages) <= room) return 0;
+  // Where each turn after the kept ones starts.
+  std::vector<size_t> turns;
+  for (size_t i = 0, seen = 0; i < messages.size(); ++i) {
+    if (messages[i].role == "user" && seen++ >= kept_turns) turns.push_back(i);
+  }
+  if (turns.empty()) return 0;
+  const size_t first_to_go = kept_turns > 0 ? turns.front() : 0;
+  const auto render_without = [&](size_t dropped) {
+    CancelScope::check();
+    std::vector<Message> kept;
+    for (size_t i = 0; i < messages.size(); ++i) {
+      const bool instructs = messages[i].role == "system" || messages[i].role == "developer";
+      if (instructs || i < first_to_go || i >= turns[dropped]) kept.push_back(messages[i]);
+    }
+    return render(std::move(kept));
+  };
+  // Doubling from the end first keeps the work in proportion to what fits.
+  size_t fitting = 1;
+  size_t too_many = turns.size() + 1;
+  while (too_many - fitting > 1) {
+    const size_t count = std::min(2 * fitting, (fitting + too_many) / 2);
+    (render_without(turns.size() - count) <= room ? fitting : too_many) = count;
+  }
+  const size_t step = std::bit_floor(std::max<size_t>(fitting / 2, 1));
+  const size_t dropped = (turns.size() - fitting + step - 1) / step * step;
+  render_without(dropped);
+  return dropped;
+}
+
 std::span<const Token> leading_bos(std::span<const Token> tokens, const Vocabulary& vocabulary) {
   // Some models have a token for BOS that they do not want, or use to open every turn.
   const std::vector<Token> added = vocabulary.tokenize("", {.add_special = true});
@@ -74,4 +111,4 @@ std::vector<Token> fit_text(std::span<const Token> tokens, size_t kept, size_t r
   return fit_story(tokens.first(kept), tokens.subspan(kept), room, vocabulary);
 }
 
-}  // namespace suri::server
+}  // namespace suri

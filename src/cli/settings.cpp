@@ -1,0 +1,198 @@
+#include "cli/settings.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "base/format.h"
+#include "base/plain_text.h"
+#include "cli/console.h"
+#include "cli/flag_values.h"
+
+namespace suri::cli {
+namespace {
+
+Setter seed(std::optional<uint64_t>& target) {
+  return [&target](const std::string& value) {
+    target.reset();
+    if (value == "-1") return;
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    if (error != std::errc() || *end != '\0') throw UsageError("a whole number, or -1 for random");
+    if (number != UINT32_MAX) target = number;  // which is -1 to llama.cpp
+  };
+}
+
+Setter logit_bias(std::vector<std::pair<Token, float>>& target) {
+  return [&target](const std::string& value) {
+    const size_t sign = std::min(value.find_first_of("+-"), value.size());
+    try {
+      target.emplace_back(parse_int(value.substr(0, sign), 0), parse_float(value.substr(sign)));
+    } catch (const UsageError&) {
+      throw UsageError("a token id and a signed bias, such as 15043+1 or 15043-inf");
+    }
+  };
+}
+
+Setter sequence_breaker(std::vector<std::string>& target) {
+  return [&target, first = true](const std::string& value) mutable {
+    if (std::exchange(first, false) || value == "none") target.clear();
+    if (value != "none") target.push_back(value);
+  };
+}
+
+Setter overrides(std::vector<std::string>& target) {
+  return [&target](const std::string& value) {
+    // Commas separate overrides, except for those inside a string, which no KEY=TYPE: follows.
+    const size_t first = target.size();
+    for (const std::string& part : split(value, ',')) {
+      if (target.size() == first || part.find(':', part.find('=')) != std::string::npos) {
+        target.push_back(part);
+      } else {
+        target.back() += "," + part;
+      }
+    }
+  };
+}
+
+/// The smallest positive hint wins, and anything else is no hint.
+Setter batch_hint(Arguments& arguments) {
+  return [&arguments](const std::string& value) {
+    int hint = 0;
+    std::from_chars(value.data(), value.data() + value.size(), hint);
+    if (hint <= 0 || hint > arguments.least_batch_hint) return;
+    arguments.load.batch_tokens = arguments.least_batch_hint = hint;
+  };
+}
+
+/// No value fails, so that a command written for another program still runs.
+int parse_gpu_layers(const std::string& text) {
+  constexpr int kAutomatic = -1;
+  if (upper_case(text) == "AUTO") return kAutomatic;
+  if (upper_case(text) == "ALL") return INT_MAX;
+  char* end = nullptr;
+  const long long layers = std::strtoll(text.c_str(), &end, 10);
+  if (text.empty() || *end != '\0') {
+    note("suri: warning: --gpu-layers takes a number, auto or all, not \"" + text +
+         "\"; using auto");
+    return kAutomatic;
+  }
+  // To llama.cpp, -2 is all.
+  return layers < kAutomatic || layers > INT_MAX ? INT_MAX : static_cast<int>(layers);
+}
+
+void store(const Setting<LoadOptions>& setting, const SettingValue& value, Arguments& arguments) {
+  setting.set(arguments.load, value);
+}
+
+/// It is kept apart, since it must hold against a model's own even at its usual value.
+void store(const SamplingSetting& setting, const SettingValue& value, Arguments& arguments) {
+  arguments.sampling_choices.emplace_back(&setting, value);
+}
+
+/// The flags of a table's rows, and then `others`.
+std::vector<Flag> flags_of(const auto& table, Arguments& arguments,
+                           const std::vector<Flag>& others) {
+  // By the type of a `SettingValue`.
+  constexpr std::string_view kValueNames[] = {"", "N", "X", "SIZE", "NAME"};
+  std::vector<Flag> flags;
+  for (const auto& setting : table) {
+    if (setting.flags.empty()) continue;
+    const SettingValue usual = setting.default_value();
+    const auto read = [&setting, &arguments, usual](const std::string& text) {
+      const bool* is_on = std::get_if<bool>(&usual);
+      const std::optional<SettingValue> value = is_on != nullptr ? !*is_on : setting.parse(text);
+      if (!value) throw UsageError(setting.expected());
+      store(setting, *value, arguments);
+    };
+    flags.push_back({setting.flags, kValueNames[usual.index()], setting.help, read});
+  }
+  flags.insert(flags.end(), others.begin(), others.end());
+  return flags;
+}
+
+void read_variables(const auto& table, Arguments& arguments) {
+  for (const auto& setting : table) {
+    const std::string variable = "SURI_" + upper_case(setting.name);
+    const char* text = std::getenv(variable.c_str());
+    if (text == nullptr || *text == '\0') continue;
+    const std::optional<SettingValue> value = setting.parse(text);
+    if (!value) {
+      throw UsageError(format("{} takes {}, not \"{}\"", variable, setting.expected(), text));
+    }
+    store(setting, *value, arguments);
+  }
+}
+
+}  // namespace
+
+FlagGroup load_flags(Arguments& arguments) {
+  using Text = const std::string&;
+  LoadOptions& load = arguments.load;
+  const auto stretch = [&load](Text text) {
+    const float factor = parse_float(text);
+    load.rope_freq_scale = factor == 0 ? 0 : 1 / factor;
+  };
+  const std::vector<Flag> others = {
+      {"-ngl --gpu-layers --n-gpu-layers --gpulayers", "N",
+       "Layers on the GPU, or all (default auto: what fits)",
+       [&load](Text layers) { load.gpu_layers = parse_gpu_layers(layers); }},
+      {"-cmoe --cpu-moe", "", "Keep every layer's experts on the CPU",
+       [&load](Text) { load.cpu_expert_layers = -1; }},
+      {"-ncmoe --n-cpu-moe", "N", "The same for the first N layers",
+       [&load](Text layers) { load.cpu_expert_layers = parse_int(layers, 0); }},
+      {"-b --batch-size --blasbatchsize", "N", "A hint for the tokens in one step",
+       batch_hint(arguments)},
+      {"-ub --ubatch-size", "N", "The same; the smaller hint wins", batch_hint(arguments)},
+      {"-fa --flash-attn", "[on|off]", "Accepted; attention is always tiled", [](Text) {}},
+      {"-md --model-draft", "MODEL", "A smaller model that guesses ahead",
+       [&load](Text model) { load.draft_model = model; }, "draft model"},
+      {"--mmap", "", "", [&load](Text) { load.mmap = true; }},
+      {"--override-kv", "KEY=TYPE:VALUE", "Replace metadata; TYPE is int, float, bool or str",
+       overrides(load.overrides)},
+      {"--rope-scale", "X", "Divide positions by X", stretch},
+  };
+  return {"Loading", flags_of(kLoadSettings, arguments, others)};
+}
+
+FlagGroup sampling_flags(Arguments& arguments) {
+  using Text = const std::string&;
+  Request& request = arguments.request;
+  const auto stop = [&request](Text value) {
+    if (!value.empty()) request.stop.push_back(value);
+  };
+  const std::vector<Flag> others = {
+      {"--dry-sequence-breaker", "TEXT", "Replaces \\n : \" *; repeatable, or none",
+       sequence_breaker(request.sampling.dry_sequence_breakers)},
+      {"-l --logit-bias", "ID+X", "Add to a token's logit; ID-inf bans it; repeatable",
+       logit_bias(request.sampling.logit_bias)},
+      {"-s --seed", "N", "Default -1: random", seed(request.sampling.seed)},
+      {"-n --predict --n-predict", "N", "The most tokens in a reply (default -1: no limit)",
+       [&request](Text count) { request.max_tokens = parse_int(count); }},
+      {"-r --reverse-prompt", "TEXT", "End the reply before this text; repeatable", stop},
+      {"--ignore-eos", "", "Never end the reply by choice",
+       [&request](Text) { request.ignore_eos = true; }},
+      {"-sp --special", "", "Show control tokens",
+       [&request](Text) { request.render_special = true; }},
+  };
+  return {"Sampling (a model's file may have other defaults; a flag wins over them)",
+          flags_of(kSamplingSettings, arguments, others)};
+}
+
+void read_setting_variables(Arguments& arguments) {
+  read_variables(kLoadSettings, arguments);
+  read_variables(kSamplingSettings, arguments);
+}
+
+Request request_for(const Arguments& arguments, const ModelInfo& model) {
+  Request request = arguments.request;
+  request.sampling = model.sampling.over(std::move(request.sampling));
+  for (const auto& [setting, value] : arguments.sampling_choices) {
+    setting->choose(request.sampling, value);
+  }
+  return request;
+}
+
+}  // namespace suri::cli
