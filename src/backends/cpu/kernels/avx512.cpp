@@ -19,6 +19,7 @@ SURI_PUSH_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,av
 // The primitives come first.
 #include "backends/cpu/kernels/brain_pairs.h"
 #include "backends/cpu/kernels/byte_quads.h"
+#include "backends/cpu/kernels/register_codebook.h"
 #include "backends/cpu/kernels/table.h"
 SURI_POP_TARGET
 

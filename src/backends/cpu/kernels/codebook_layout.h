@@ -13,26 +13,35 @@ constexpr int word_of_long(int lane) {
   return lane / 2 % 2 * kLanes + lane / 4 * 4 + lane % 2 * 2 + Word;
 }
 
-/// Step `step` of the codebook's entry for each row of a part.
-template <class Entry>
-SURI_INLINE Bytes find_entries(const Entry* book, const uint16_t* indices, int step) {
-  // Loads are what limits this, so each one brings two indices.
-  const auto entry_of = [&](int row) SURI_INLINE_LAMBDA {
-    return book[(load<uint32_t>(indices + row / 2 * 2) >> (row % 2 * 16)) & 0xFFFF];
-  };
-  if constexpr (sizeof(Entry) == kQuad) {
-    return gather<Entry>(entry_of);
-  } else {
-    // The compiler shares these between an entry's two steps.
-    const auto two_of_four = [&](int first) SURI_INLINE_LAMBDA {
-      return as<Floats>(gather<Entry>(
-          [&](int i) SURI_INLINE_LAMBDA { return entry_of(i / 2 * 4 + i % 2 + first); }));
+/// Turns indices into the codebook's entries. An instruction set may have a quicker way of its own.
+template <class Block>
+class EntryFinder {
+ public:
+  /// May replace all of a block's indices by whatever `find` would rather have.
+  SURI_INLINE void resolve(std::span<uint16_t> /*indices*/) const {}
+
+  /// Step `step` of an entry for each row of a part, given an index for each row of the strip.
+  SURI_INLINE Bytes find(const uint16_t* indices, int step, int part) const {
+    using Entry = std::remove_cvref_t<decltype(Block::kCodebook[0])>;
+    // Loads are what limits this, so each one brings two indices.
+    const auto entry_of = [&](int row) SURI_INLINE_LAMBDA {
+      const auto pair = load<uint32_t>(indices + part * kLanes + row / 2 * 2);
+      return Block::kCodebook[(pair >> (row % 2 * 16)) & 0xFFFF];
     };
-    const Floats a = two_of_four(0);
-    const Floats b = two_of_four(2);
-    return as<Bytes>(step == 0 ? shuffle<word_of_long<0>>(a, b) : shuffle<word_of_long<1>>(a, b));
+    if constexpr (sizeof(Entry) == kQuad) {
+      return gather<Entry>(entry_of);
+    } else {
+      // The compiler shares these between an entry's two steps.
+      const auto two_of_four = [&](int first) SURI_INLINE_LAMBDA {
+        return as<Floats>(gather<Entry>(
+            [&](int i) SURI_INLINE_LAMBDA { return entry_of(i / 2 * 4 + i % 2 + first); }));
+      };
+      const Floats a = two_of_four(0);
+      const Floats b = two_of_four(2);
+      return as<Bytes>(step == 0 ? shuffle<word_of_long<0>>(a, b) : shuffle<word_of_long<1>>(a, b));
+    }
   }
-}
+};
 
 /// A list of indices of `Bits` bits: their low bytes, and planes of the rest.
 template <int Bits, int Count>
@@ -153,6 +162,7 @@ class CodebookBlock {
    public:
     SURI_INLINE explicit Reader(const CodebookBlock& block) {
       block.indices_.get(indices_);
+      finder_.resolve(indices_);
       SURI_UNROLL
       for (int part = 0; part < kParts; ++part) block.get_marks(part, marks_[part]);
     }
@@ -160,14 +170,14 @@ class CodebookBlock {
     SURI_INLINE Bytes codes(int chunk, int step, int part) const {
       const uint16_t* own = &indices_[indices_.size() / kChunks * chunk];
       const Bytes found =
-          find_entries(Block::kCodebook.data(),
-                       own + step / kEntrySteps * kStripRows + part * kLanes, step % kEntrySteps);
+          finder_.find(own + step / kEntrySteps * kStripRows, step % kEntrySteps, part);
       return marked(found, marks_[part][chunk], step);
     }
 
    private:
     std::array<PartMarks, kParts> marks_;
-    typename Indices::Whole indices_;  // [entry][row]
+    [[no_unique_address]] EntryFinder<Block> finder_;
+    alignas(kCacheLine) typename Indices::Whole indices_;  // [entry][row]
   };
 
   static constexpr int kDCount = 1;

@@ -152,7 +152,8 @@ class LaneTile {
 template <class F>
 class LaneSchedule {
   static constexpr Shape kShape = F::kShape;
-  static constexpr bool kTilesUnpack = kUnpacksInTiles && !F::kIsCompressed;
+  /// A tile of several tokens has time to spare for unpacking plain bits.
+  static constexpr bool kTilesUnpack = kIntegerTile > 1 && !F::kIsCompressed;
 
  public:
   /// Quantizes one panel of one of `tokens` tokens, among the `inputs` of all.

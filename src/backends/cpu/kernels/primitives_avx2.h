@@ -32,7 +32,6 @@ SURI_INLINE Floats larger_or_second(Floats a, Floats b) { return _mm256_max_ps(a
 inline constexpr const char* kName = "AVX-VNNI";
 /// Twelve sums hide the instruction's latency of five cycles.
 inline constexpr int kIntegerTile = 6;
-inline constexpr bool kUnpacksInTiles = false;
 inline constexpr bool kUnsignedWeights = true;
 
 SURI_INLINE Ints add_quads(Ints sums, Bytes weights, const int8_t* levels, int step) {
@@ -48,7 +47,6 @@ SURI_INLINE Ints add_pairs(Ints sums, Shorts a, Shorts b) {
 
 inline constexpr const char* kName = "AVX2";
 inline constexpr int kIntegerTile = 4;
-inline constexpr bool kUnpacksInTiles = true;
 
 SURI_INLINE Shorts dot_pairs(Bytes a, Bytes b) {
   return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b)));

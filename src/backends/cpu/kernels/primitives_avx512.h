@@ -13,7 +13,6 @@ namespace suri::cpu::SURI_ISA {
 inline constexpr const char* kName = "AVX-512";
 inline constexpr int kRegisters = 32;
 inline constexpr int kIntegerTile = 6;
-inline constexpr bool kUnpacksInTiles = false;
 inline constexpr int kFloatTile = 12;
 
 template <class Vector>

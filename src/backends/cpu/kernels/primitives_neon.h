@@ -13,7 +13,6 @@ namespace suri::cpu::SURI_ISA {
 inline constexpr const char* kName = "NEON";
 inline constexpr int kRegisters = 32;
 inline constexpr int kIntegerTile = 4;
-inline constexpr bool kUnpacksInTiles = true;
 inline constexpr int kFloatTile = 6;
 
 template <class Vector>

@@ -13,8 +13,6 @@ inline constexpr int kRegisters = 16;
 /// The tokens that share one pass over a strip, as the registers allow.
 inline constexpr int kIntegerTile = 1;
 inline constexpr int kFloatTile = 2;
-/// Whether a tile of several tokens has registers and time to spare for unpacking its weights.
-inline constexpr bool kUnpacksInTiles = false;
 
 /// Stops the compiler from reordering the sum that `x` holds, which would spill registers.
 template <class Vector>
