@@ -73,10 +73,9 @@ target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
 
 suri_layer(server USES api LINKS ${CRYPTO})
 suri_embed_page(suri_server)
-include(cmake/vulkan.cmake)
-include(cmake/cuda.cmake)
+include(cmake/gpu.cmake)
 if(SURI_TESTS)
-  # Those two files give each GPU's tests entries of their own.
+  # Each GPU's tests have entries of their own.
   set_tests_properties(backends PROPERTIES ENVIRONMENT "GTEST_FILTER=-*/vulkan*:Vulkan*:*/cuda*:Cuda*")
   if(SURI_SANITIZE)
     # These two take a minute there, and the probe's other tests run the same code.

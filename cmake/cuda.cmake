@@ -41,16 +41,8 @@ add_custom_command(
 set_source_files_properties(${cuda_folder}/embedded.cpp PROPERTIES OBJECT_DEPENDS ${kernels}
                             COMPILE_DEFINITIONS SURI_CUDA_KERNELS="${kernels}")
 
-file(GLOB cuda_sources ${cuda_folder}/*.cpp)
-list(REMOVE_ITEM cuda_sources ${cuda_folder}/absent.cpp)
-get_target_property(other_sources suri_backends SOURCES)
-list(FILTER other_sources EXCLUDE REGEX "/backends/cuda/[^/]*$")
-set_target_properties(suri_backends PROPERTIES SOURCES "${other_sources}")
-add_library(suri_cuda OBJECT ${cuda_sources})
-set_target_properties(suri_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+suri_gpu_unit(cuda)
 target_include_directories(suri_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(suri_cuda PRIVATE suri_program)
-target_sources(suri_backends PRIVATE $<TARGET_OBJECTS:suri_cuda>)
 
 if(NOT SURI_TESTS)
   return()

@@ -13,18 +13,20 @@ if(NOT VULKAN_HEADERS OR NOT GLSLANG)
   return()
 endif()
 
-# suri_shader(NAME SOURCE [FLAGS...]) writes the SPIR-V as numbers, for shaders.cpp to include.
+# suri_shader(NAME SOURCE [FLAGS...]) writes the SPIR-V as numbers, and lists it for shaders.cpp.
+# Its debugging names stay, as settings are matched to constants by name.
 file(GLOB shader_headers CONFIGURE_DEPENDS ${vulkan_folder}/shaders/*.glsl)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated/shaders)
 function(suri_shader name source)
   set(output ${PROJECT_BINARY_DIR}/generated/shaders/${name}.inc)
   add_custom_command(
     OUTPUT ${output}
-    COMMAND ${GLSLANG} --quiet --target-env vulkan1.2 -g0 -x ${ARGN} -o ${output} ${source}
+    COMMAND ${GLSLANG} --quiet --target-env vulkan1.2 -x ${ARGN} -o ${output} ${source}
     DEPENDS ${source} ${shader_headers}
     COMMENT "Compiling shader ${name}"
     VERBATIM)
   target_sources(suri_shaders PRIVATE ${output})
+  set(shader_list "${shader_list}{\"${name}\", {\n#include \"${name}.inc\"\n}},\n" PARENT_SCOPE)
 endfunction()
 
 file(GLOB shaders CONFIGURE_DEPENDS ${vulkan_folder}/shaders/*.comp)
@@ -38,21 +40,16 @@ foreach(name product_strip product_tile)
   suri_shader(${name}_integer_teams ${vulkan_folder}/shaders/${name}.comp -DINTEGER -DTEAMS)
 endforeach()
 suri_shader(attention_teams ${vulkan_folder}/shaders/attention.comp -DTEAMS)
+suri_shader(attention_stores ${vulkan_folder}/shaders/attention.comp -DSTORES)
+suri_shader(attention_stores_teams ${vulkan_folder}/shaders/attention.comp -DSTORES -DTEAMS)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/shaders/all.inc CONTENT "${shader_list}")
 
-# This code only plans and records, so it is one unit of its own that is hardly optimised.
-file(GLOB vulkan_sources ${vulkan_folder}/*.cpp)
-list(REMOVE_ITEM vulkan_sources ${vulkan_folder}/absent.cpp)
-get_target_property(other_sources suri_backends SOURCES)
-list(FILTER other_sources EXCLUDE REGEX "/backends/vulkan/[^/]*$")
-set_target_properties(suri_backends PROPERTIES SOURCES "${other_sources}")
-add_library(suri_vulkan OBJECT ${vulkan_sources})
+# This code only plans and records, so it is not optimised.
+suri_gpu_unit(vulkan)
 add_dependencies(suri_vulkan suri_shaders)
-set_target_properties(suri_vulkan PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(suri_vulkan PRIVATE -O0)
 target_include_directories(suri_vulkan PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(suri_vulkan SYSTEM PRIVATE ${VULKAN_HEADERS})
-target_link_libraries(suri_vulkan PRIVATE suri_program)
-target_sources(suri_backends PRIVATE $<TARGET_OBJECTS:suri_vulkan>)
 
 if(NOT SURI_TESTS)
   return()
@@ -74,10 +71,10 @@ suri_gpu_test(vulkan_baseline "*/vulkan_baseline")
 # Most of a software driver's time goes in compiling shaders, which these then find in its cache.
 set_tests_properties(vulkan_small vulkan_baseline PROPERTIES DEPENDS vulkan)
 set(tuned /vulkan_gpu_tuning)
-set(attention "*Attention*${tuned}:*LongContext*${tuned}")
+set(attention "*Attention*${tuned}:*LongContext*${tuned}:*Fused*${tuned}:*BestLogits*${tuned}")
 suri_gpu_test(vulkan_gpu_tuning "*LongRows${tuned}:*ThreeFormats*${tuned}:${attention}")
 # scripts/install-test-tools puts a software driver with cooperative matrices here.
-set(more "*.Experts/vulkan:*LongContext*/vulkan")
+set(more "*.Experts/vulkan:*LongContext*/vulkan:*Fused*/vulkan:*BestLogits*/vulkan")
 set(lavapipe ${PROJECT_SOURCE_DIR}/.venv/lavapipe)
 suri_gpu_test(
   vulkan_matrices "VulkanMatrices.*:*AnyMagnitude/vulkan:*ThreeFormats*${tuned}:${more}"

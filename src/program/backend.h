@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -45,12 +44,8 @@ class Segment {
   /// These move a page to and from the host, as the `MemoryNeed::page` bytes of its group. The
   /// layout is the back end's own, so only the same cut on the same kind of back end can read them.
   /// Both wait for the device.
-  virtual void export_page(GroupId /*group*/, int /*page*/, std::span<std::byte> /*bytes*/) {
-    throw std::logic_error("this device cannot export a page");
-  }
-  virtual void import_page(GroupId /*group*/, int /*page*/, std::span<const std::byte> /*bytes*/) {
-    throw std::logic_error("this device cannot import a page");
-  }
+  virtual void export_page(GroupId group, int page, std::span<std::byte> bytes) = 0;
+  virtual void import_page(GroupId group, int page, std::span<const std::byte> bytes) = 0;
 };
 
 /// The bytes that a segment takes.

@@ -56,7 +56,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
                const std::vector<ValueId>& outputs, double tolerance, const Inputs& given = {}) {
     Cut cut = whole(p.program);
     cut.outputs = outputs;
-    Capacity capacity{.context = 8192, .pages = {160, 64}};
+    Capacity capacity{.context = 8192, .pages = {160, 64, 8}};
     for (const Batch& batch : batches) {
       capacity.rows = std::max(capacity.rows, batch.rows(RowSet::tokens));
     }

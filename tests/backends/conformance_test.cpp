@@ -3,6 +3,8 @@
 
 #include "backends/conformance.h"
 
+#include <set>
+
 #include "backends/cpu_setups.h"
 #include "backends/cuda_setups.h"
 #include "backends/vulkan_setups.h"
@@ -352,7 +354,6 @@ TEST_P(Conformance, CopiedPagesAnswerAlikeAndStaleSlotsAreIgnored) {
 }
 
 TEST_P(Conformance, AnExportedPageAnswersAlikeInAnotherSegment) {
-  if (!GetParam().is_cpu) GTEST_SKIP() << GetParam().name << " cannot export a page";
   for (Backend* backend : {device_.get(), reference_.get()}) {
     for (const ModelShape& shape : {ModelShape{}, {.cache = WeightType::Q8_0, .window = 30}}) {
       RandomModel model(shape);
@@ -461,6 +462,162 @@ TEST_P(Conformance, ExpertsLargerThanABuffer) {
     p.add(route);
     p.add(op);
     compare_rows(p, {count == 2 ? 1 : 20}, {op.out}, 2 * kByteInputError);
+  }
+}
+
+Batch one_row_each(const std::vector<int>& positions, const std::vector<std::vector<int>>& pages) {
+  Batch batch;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    batch.add(std::vector<Token>(1), positions[i], {pages[i], pages[i]});
+  }
+  return batch;
+}
+
+TEST_P(Conformance, FusedNormsReadTheirInputBeforeItsMemoryIsReused) {
+  for (const auto kind : {Normalizer::Kind::rms, Normalizer::Kind::layer}) {
+    for (const auto& [type, width] : {std::pair{WeightType::Q8_0, 288}, {WeightType::F16, 75}}) {
+      RandomProgram p;
+      const Norm first{p.value(width), p.normalizer(kind, width), {}, p.value(width)};
+      const Linear two_formats{first.out,
+                               {{{p.weight(type, width, width)}, p.value(width)},
+                                {{p.weight(WeightType::F32, 5, width)}, p.value(5)}}};
+      const Norm second{two_formats.parts[0].out, p.normalizer(kind, width), {}, p.value(width)};
+      const GatedLinear gated{second.out,
+                              {p.weight(type, width, width)},
+                              {p.weight(type, width, width)},
+                              Activation::silu,
+                              p.value(width)};
+      for (const Operation& op : std::vector<Operation>{first, two_formats, second, gated}) {
+        p.add(op);
+      }
+      compare_rows(p, {1, 2, 5, 20}, {two_formats.parts[1].out, gated.out},
+                   type == WeightType::F16 ? kHalfInputError : kByteInputError);
+    }
+  }
+}
+
+TEST_P(Conformance, FusedStoresAndHeadsOfEveryShape) {
+  struct Case {
+    int heads, kv_heads, head_size;
+    WeightType cache;
+  };
+  for (const Case& c : {Case{8, 2, 128, WeightType::F16},
+                        {3, 1, 256, WeightType::F16},
+                        {2, 2, 96, WeightType::Q8_0},
+                        {3, 1, 160, WeightType::Q8_0},
+                        {71, 1, 7, WeightType::F16},
+                        {130, 1, 4, WeightType::F16}}) {
+    SCOPED_TRACE(std::to_string(c.heads) + " heads of " + std::to_string(c.head_size));
+    AttentionProgram p(c.heads, {c.kv_heads, c.head_size, c.head_size, 0, c.cache, c.cache});
+    auto& store = std::get<RopeStore>(p.program.instructions[0].operation);
+    store.query_norm = p.normalizer(Normalizer::Kind::layer, c.head_size);
+    store.key_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);
+    const std::vector<std::vector<int>> pages = {{5, 2, 9}, {0}, {7}};
+    std::vector<Batch> batches(1);
+    batches[0].add(std::vector<Token>(127), 0, {pages[0], pages[0]});
+    batches[0].add(std::vector<Token>(3), 0, {pages[1], pages[1]});
+    batches.push_back(one_row_each({127, 3, 0}, pages));
+    batches.push_back(one_row_each({128}, pages));
+    compare(p, batches, {p.attention.out}, kCacheError);
+  }
+}
+
+TEST_P(Conformance, FusedStoresGiveTheBitsOfSeparateOnes) {
+  const auto backend = GetParam().make(1, true);
+  for (const WeightType cache : {WeightType::F16, WeightType::Q8_0}) {
+    AttentionProgram p(2, {2, 40, 40, 0, cache, cache});
+    auto& store = std::get<RopeStore>(p.program.instructions[0].operation);
+    store.query_norm = p.normalizer(Normalizer::Kind::rms, 40);
+    store.key_norm = p.normalizer(Normalizer::Kind::layer, 40);
+    constexpr int kRows = 9;
+    const auto segment = backend->compile(p.program, whole(p.program), {kRows, 1, kRows, {2}}, {});
+    const Floats rows = p.normal(size_t{80} * kRows);
+    Floats one_by_one;
+    for (int row = 0; row < kRows; ++row) {
+      const auto own = std::span(rows).subspan(size_t{80} * row, 80);
+      const Floats result = p.run(*segment, row, {1}, {own.begin(), own.end()});
+      one_by_one.insert(one_by_one.end(), result.begin(), result.end());
+    }
+    EXPECT_EQ(p.run(*segment, 0, {0}, rows), one_by_one) << type_info(cache).name;
+  }
+}
+
+TEST_P(Conformance, EncoderRowsSeeEachOtherWhenEachIsLargerThanHalfABuffer) {
+  AttentionProgram p(64, {1, 128});
+  std::get<Attention>(p.program.instructions[1].operation).causal = false;
+  const std::vector<int> page = {0};
+  Batch batch;
+  batch.add(std::vector<Token>(3), 0, {page});
+  compare(p, {&batch, 1}, {p.attention.out}, kCacheError);
+}
+
+TEST_P(Conformance, EachOfThreeGroupsHasItsOwnPageTable) {
+  RandomProgram p;
+  p.program.group_for({.window = 100});
+  p.program.group_for({.window = 70});
+  std::vector<ValueId> outputs;
+  for (const GroupId group : {2, 0, 1}) {
+    const RopeStore store{p.value(8), p.value(8), p.value(8), {}, {}, {}, p.state({1, 8, 8, group}),
+                          p.value(8)};
+    outputs.push_back(p.value(8));
+    p.add(store);
+    p.add(Attention{store.out, store.state, 1, 0, true, p.program.groups[group].window,
+                    outputs.back()});
+  }
+  // The second sequence starts with pages of the first, but with other ones in each group.
+  const std::vector<std::vector<int>> first = {{0, 1, 2}, {0, 1, 2}, {0, 1, 2}};
+  const std::vector<std::vector<int>> second = {{0, 0, 3}, {0, 1, 4}, {1, 0, 5}};
+  std::vector<Batch> batches(3);
+  batches[0].add(std::vector<Token>(128), 0, {first[0], first[1], first[2]});
+  for (const int rows : {1, 2}) {
+    batches[rows].add(std::vector<Token>(rows), 127 + rows, {first[0], first[1], first[2]});
+    batches[rows].add(std::vector<Token>(rows), 127 + rows, {second[0], second[1], second[2]});
+  }
+  compare(p, batches, outputs, kCacheError);
+}
+
+TEST_P(Conformance, BestLogitsAreAllThoseAboveSomeThreshold) {
+  // The widest makes each row a slab of its own on the smallest Vulkan device.
+  for (const int width : {1, 50, 1025, 130001}) {
+    RandomProgram p;
+    const Gather op{p.value(width, RowSet::kept), p.value(width, RowSet::scored)};
+    p.add(op);
+    p.program.logits = op.out;
+    const auto segment = device_->compile(p.program, whole(p.program), {4, 4}, {});
+    Batch batch = rows_of_one_sequence(4);
+    for (int row = 0; row < 4; ++row) batch.keep(row, true);
+    // Normal; ties between the two zeros; all equal; and a NaN.
+    Floats logits = p.normal(size_t{4} * width);
+    for (int i = 0; i < width; ++i) {
+      logits[width + i] = i % 7 != 0 || i > 1000 ? -1 - std::abs(logits[i])
+                          : i % 2 == 0           ? 0.0F
+                                                 : -0.0F;
+      logits[2 * width + i] = -INFINITY;
+    }
+    logits.back() = NAN;
+    segment->write(op.in, logits);
+    segment->run(batch, {});
+    if (GetParam().is_cpu) {
+      EXPECT_TRUE(segment->best_logits(0).empty());
+      continue;
+    }
+    for (const int row : {0, 1}) {
+      const auto best = segment->best_logits(row);
+      ASSERT_GE(std::ssize(best), std::min(width, kBestLogits));
+      const auto all = std::span(logits).subspan(static_cast<size_t>(row) * width, width);
+      std::set<Token> tokens;
+      float least = INFINITY;
+      for (const auto& [token, logit] : best) {
+        EXPECT_EQ(logit, all[token]);
+        tokens.insert(token);
+        least = std::min(least, logit);
+      }
+      EXPECT_EQ(tokens.size(), best.size());
+      EXPECT_EQ(std::count_if(all.begin(), all.end(), [&](float x) { return x >= least; }),
+                best.size());
+    }
+    EXPECT_EQ(segment->best_logits(2).size(), width <= 50 ? width : 0);
+    EXPECT_TRUE(segment->best_logits(3).empty());
   }
 }
 

@@ -1,5 +1,5 @@
-// Cases that reach the paths between which the CUDA back end chooses: the width of a tile, split
-// columns and positions, fused instructions, and the best logits.
+// Cases that reach the paths between which the CUDA back end chooses: the width of a tile, and
+// split columns and positions.
 
 #include <set>
 
@@ -17,14 +17,6 @@ Floats exact_inputs(RandomProgram& p, size_t count) {
     inputs[i] = static_cast<float>(i % 32 == 5 ? 127 : p.between(-127, 127)) / 64;
   }
   return inputs;
-}
-
-Batch one_row_each(const std::vector<int>& positions, const std::vector<std::vector<int>>& pages) {
-  Batch batch;
-  for (size_t i = 0; i < positions.size(); ++i) {
-    batch.add(std::vector<Token>(1), positions[i], {pages[i], pages[i]});
-  }
-  return batch;
 }
 
 TEST_P(CudaKernels, EveryFormatWithManyTokens) {
@@ -71,55 +63,6 @@ TEST_P(CudaKernels, AnOutputMatrixOf152064Rows) {
   p.add(op);
   compare_rows(p, {1, 9}, {op.parts[0].out}, kHalfInputError,
                {{op.in, exact_inputs(p, size_t{9} * 32)}});
-}
-
-TEST_P(CudaKernels, FusedNormsReadTheirInputBeforeItsMemoryIsReused) {
-  for (const auto kind : {Normalizer::Kind::rms, Normalizer::Kind::layer}) {
-    for (const auto& [type, width] : {std::pair{WeightType::Q8_0, 288}, {WeightType::F16, 75}}) {
-      RandomProgram p;
-      const Norm first{p.value(width), p.normalizer(kind, width), {}, p.value(width)};
-      const Linear two_formats{first.out,
-                               {{{p.weight(type, width, width)}, p.value(width)},
-                                {{p.weight(WeightType::F32, 5, width)}, p.value(5)}}};
-      const Norm second{two_formats.parts[0].out, p.normalizer(kind, width), {}, p.value(width)};
-      const GatedLinear gated{second.out,
-                              {p.weight(type, width, width)},
-                              {p.weight(type, width, width)},
-                              Activation::silu,
-                              p.value(width)};
-      for (const Operation& op : std::vector<Operation>{first, two_formats, second, gated}) {
-        p.add(op);
-      }
-      compare_rows(p, {1, 2, 5, 20}, {two_formats.parts[1].out, gated.out},
-                   type == WeightType::F16 ? kHalfInputError : kByteInputError);
-    }
-  }
-}
-
-TEST_P(CudaKernels, FusedStoresAndHeadsOfEveryShape) {
-  struct Case {
-    int heads, kv_heads, head_size;
-    WeightType cache;
-  };
-  for (const Case& c : {Case{8, 2, 128, WeightType::F16},
-                        {3, 1, 256, WeightType::F16},
-                        {2, 2, 96, WeightType::Q8_0},
-                        {3, 1, 160, WeightType::Q8_0},
-                        {71, 1, 7, WeightType::F16},
-                        {130, 1, 4, WeightType::F16}}) {
-    SCOPED_TRACE(std::to_string(c.heads) + " heads of " + std::to_string(c.head_size));
-    AttentionProgram p(c.heads, {c.kv_heads, c.head_size, c.head_size, 0, c.cache, c.cache});
-    auto& store = std::get<RopeStore>(p.program.instructions[0].operation);
-    store.query_norm = p.normalizer(Normalizer::Kind::layer, c.head_size);
-    store.key_norm = p.normalizer(Normalizer::Kind::rms, c.head_size);
-    const std::vector<std::vector<int>> pages = {{5, 2, 9}, {0}, {7}};
-    std::vector<Batch> batches(1);
-    batches[0].add(std::vector<Token>(127), 0, {pages[0], pages[0]});
-    batches[0].add(std::vector<Token>(3), 0, {pages[1], pages[1]});
-    batches.push_back(one_row_each({127, 3, 0}, pages));
-    batches.push_back(one_row_each({128}, pages));
-    compare(p, batches, {p.attention.out}, kCacheError);
-  }
 }
 
 TEST_P(CudaKernels, ContextsWithOddStridesAndWindows) {
@@ -200,46 +143,6 @@ TEST_P(CudaKernels, DeterministicSpansAreAlikeSplitOrInTurn) {
       };
       EXPECT_EQ(p.run(*segment, position, pages, row_in(rows)), row_in(together)) << position;
     }
-  }
-}
-
-TEST_P(CudaKernels, BestLogitsAreAllThoseAboveSomeThreshold) {
-  for (const int width : {1, 50, 1025, 152064}) {
-    RandomProgram p;
-    const Gather op{p.value(width, RowSet::kept), p.value(width, RowSet::scored)};
-    p.add(op);
-    p.program.logits = op.out;
-    const auto segment = device_->compile(p.program, whole(p.program), {4, 4}, {});
-    Batch batch = rows_of_one_sequence(4);
-    for (int row = 0; row < 4; ++row) batch.keep(row, true);
-    // Normal; ties between the two zeros; all equal; and a NaN.
-    Floats logits = p.normal(size_t{4} * width);
-    for (int i = 0; i < width; ++i) {
-      logits[width + i] = i % 7 != 0 || i > 1000 ? -1 - std::abs(logits[i])
-                          : i % 2 == 0           ? 0.0F
-                                                 : -0.0F;
-      logits[2 * width + i] = -INFINITY;
-    }
-    logits.back() = NAN;
-    segment->write(op.in, logits);
-    segment->run(batch, {});
-    for (const int row : {0, 1}) {
-      const auto best = segment->best_logits(row);
-      ASSERT_GE(std::ssize(best), std::min(width, kBestLogits));
-      const auto all = std::span(logits).subspan(static_cast<size_t>(row) * width, width);
-      std::set<Token> tokens;
-      float least = INFINITY;
-      for (const auto& [token, logit] : best) {
-        EXPECT_EQ(logit, all[token]);
-        tokens.insert(token);
-        least = std::min(least, logit);
-      }
-      EXPECT_EQ(tokens.size(), best.size());
-      EXPECT_EQ(std::count_if(all.begin(), all.end(), [&](float x) { return x >= least; }),
-                best.size());
-    }
-    EXPECT_EQ(segment->best_logits(2).size(), width <= 50 ? width : 0);
-    EXPECT_TRUE(segment->best_logits(3).empty());
   }
 }
 

@@ -9,8 +9,11 @@
 #include <random>
 #include <sstream>
 
+#include "backends/cuda/driver.h"
 #include "backends/cuda/encoder.h"
+#include "backends/cuda/specialize.h"
 #include "backends/cuda_setups.h"
+#include "backends/gpu/plan.h"
 #include "suri/error.h"
 
 namespace suri::testing {
@@ -72,11 +75,11 @@ struct LargeLayer : RandomProgram {
   }
 };
 
-std::vector<cuda::Launch> launches_of(const Program& program, const cuda::Target& target,
-                                      const gpu::StepShape& shape) {
-  const cuda::SegmentPlan plan(program, whole(program),
-                               {shape.rows[0], shape.rows[2], shape.positions, {1, 1}});
-  return cuda::encode_fused(target, plan, shape, nullptr);
+gpu::Launches launches_of(const Program& program, const cuda::Target& target,
+                          const gpu::StepShape& shape) {
+  const auto kernels = cuda::make_kernels(target);
+  const Capacity capacity{shape.rows[0], shape.rows[2], shape.positions, {1, 1}};
+  return gpu::Plan(*kernels, program, whole(program), capacity).encode(shape);
 }
 
 gpu::StepShape prompt_of(int rows, int positions) {
@@ -85,8 +88,7 @@ gpu::StepShape prompt_of(int rows, int positions) {
 
 TEST(CudaPlan, DecodingALayerTakesFiveLaunches) {
   std::vector<std::string> names;
-  for (const cuda::Launch& launch :
-       launches_of(LargeLayer().program, {kH100}, prompt_of(1, 1024))) {
+  for (const gpu::Launch& launch : launches_of(LargeLayer().program, {kH100}, prompt_of(1, 1024))) {
     names.emplace_back(launch.kernel.name);
   }
   const std::string product = "prepare_and_product_strips";
@@ -105,7 +107,7 @@ TEST(CudaPlan, LaunchesOfAnySizeStayWithinEachCardsLimits) {
         const int positions = trial % 3 == 0 ? 1 << 22 : 4096;
         const gpu::StepShape streams{{rows, rows, rows}, rows, 1, positions};
         for (const gpu::StepShape& shape : {prompt_of(rows, positions), streams}) {
-          for (const cuda::Launch& launch :
+          for (const gpu::Launch& launch :
                launches_of(layer.program, {chip, trial % 2 == 0}, shape)) {
             const auto [x, y, z] = launch.grid;
             ASSERT_TRUE(x > 0 && y > 0 && y <= 65535 && z > 0 && z <= 65535 &&
@@ -128,19 +130,22 @@ TEST(CudaPlan, EveryKernelThatAStepMayUseIsKnownAtLoad) {
     const Program& program = trial % 2 == 0 ? layer.program : with_experts.program;
     const cuda::Target target{trial % 3 == 0 ? kRtx2080 : kH100, trial % 5 == 0};
     const int most_rows = up_to(600);
-    cuda::SegmentPlan plan(program, whole(program), {most_rows, up_to(most_rows), 4096, {1, 1}});
-    std::set<cuda::Kernel> known;
-    for (const auto& launch : cuda::encode_each_kernel(target, plan)) known.insert(launch.kernel);
+    const auto kernels = cuda::make_kernels(target);
+    const Capacity capacity{most_rows, up_to(most_rows), 4096, {1, 1}};
+    gpu::Plan plan(*kernels, program, whole(program), capacity);
+    std::set<gpu::Kernel> known;
+    for (const gpu::StepShape& shape : kernels->shapes_to_compile(capacity)) {
+      for (const gpu::Launch& launch : plan.encode(shape)) known.insert(launch.kernel);
+    }
     for (int step = 0; step < 20; ++step) {
       Batch batch;
       const int rows = up_to(up_to(most_rows));
       for (int left = rows; left > 0; left = rows - batch.rows(RowSet::tokens)) {
         batch.add(std::vector<Token>(step % 2 == 0 ? 1 : up_to(left)), up_to(3000), {pages, pages});
       }
-      const int scored = up_to(plan.capacity.scored_rows);
+      const int scored = up_to(capacity.scored_rows);
       for (int row = up_to(rows), i = 0; i < row; ++i) batch.keep(i, i < scored);
-      for (const auto& launch :
-           cuda::encode_fused(target, plan, plan.tables.fill(batch), nullptr)) {
+      for (const auto& launch : plan.encode(plan.workspace.describe(batch))) {
         ASSERT_TRUE(known.contains(launch.kernel)) << launch.kernel.name << " in trial " << trial;
       }
     }
@@ -148,7 +153,7 @@ TEST(CudaPlan, EveryKernelThatAStepMayUseIsKnownAtLoad) {
 }
 
 /// What ptxas prints, which must be a success.
-std::string assemble(const cuda::Kernel& kernel, const cuda::Chip& chip) {
+std::string assemble(const gpu::Kernel& kernel, const cuda::Chip& chip) {
   const auto stem = std::filesystem::temp_directory_path() / ("suri-" + std::to_string(getpid()));
   const std::string source = stem.string() + ".ptx";
   const std::string log = stem.string() + ".log";
@@ -168,11 +173,11 @@ TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
   const LargeLayer layer;
   const RandomModel with_experts({.type = WeightType::F16, .experts = 5});
   for (const cuda::Chip& chip : {kRtx2080, kRtx4090, kH100}) {
-    std::map<std::string, cuda::Kernel> by_name;
+    std::map<std::string, gpu::Kernel> by_name;
     for (const Program* program : {&layer.program, &with_experts.program}) {
       for (const int rows : {1, 512, 8}) {
-        for (const cuda::Launch& launch : launches_of(*program, {chip}, prompt_of(rows, 1024))) {
-          by_name.emplace(launch.kernel.name, launch.kernel);
+        for (const gpu::Launch& launch : launches_of(*program, {chip}, prompt_of(rows, 1024))) {
+          by_name.emplace(std::string(launch.kernel.name), launch.kernel);
         }
       }
     }

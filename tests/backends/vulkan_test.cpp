@@ -8,10 +8,13 @@
 #include <fstream>
 #include <set>
 
+#include "backends/conformance.h"
+#include "backends/gpu/plan.h"
 #include "backends/gpu/weight_layout.h"
 #include "backends/reference/reference.h"
 #include "backends/vulkan/context.h"
-#include "backends/vulkan/spirv.h"
+#include "backends/vulkan/encoder.h"
+#include "backends/vulkan/shaders.h"
 #include "backends/vulkan_setups.h"
 #include "support/random_program.h"
 #include "suri/error.h"
@@ -19,6 +22,7 @@
 namespace suri::testing {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using ContextPointer = std::shared_ptr<vulkan::Context>;
@@ -133,12 +137,11 @@ TEST(GpuShaders, LeaveNoFusedProductToTheDriverAndUseNoDeviceScope) {
   constexpr uint32_t kAtomicAdd = 234;
   constexpr uint32_t kWorkgroupScope = 2;
   int products = 0;
-  for (int variant = 0; variant / 2 <= static_cast<int>(vulkan::Shader::route); ++variant) {
-    SCOPED_TRACE(variant);
+  for (const vulkan::Shader& shader : vulkan::all_shaders()) {
+    SCOPED_TRACE(shader.name);
     std::set<uint32_t> precise;
     std::map<uint32_t, uint32_t> constants;
-    const vulkan::Spirv code(
-        vulkan::spirv_of(static_cast<vulkan::Shader>(variant / 2), variant % 2 == 1));
+    const vulkan::Spirv code = vulkan::spirv_of(shader.name, false);
     for (const auto& [opcode, operands] : code.instructions) {
       if (opcode == vulkan::Spirv::op_decorate && operands[1] == kNoContraction) {
         precise.insert(operands[0]);
@@ -165,6 +168,56 @@ TEST(VulkanMatrices, ArePresent) {
 TEST_F(VulkanTest, AMissingDeviceIsNamed) {
   EXPECT_THAT([] { make_vulkan_backend({.device = 99}); },
               ThrowsMessage<Error>(HasSubstr("no device vulkan:99")));
+}
+
+TEST_F(VulkanTest, NormsAndStoresTakeNoLaunchOfTheirOwn) {
+  AttentionProgram p(2, {1, 16});
+  const Norm norm{p.attention.out, p.normalizer(Normalizer::Kind::rms, 32), {}, p.value(32)};
+  const Linear linear{norm.out, {{{p.weight(WeightType::Q8_0, 32, 32)}, p.value(32)}}};
+  p.add(norm);
+  p.add(linear);
+  p.program.hidden = linear.parts[0].out;
+  const ContextPointer context = open_context();
+  context->device.features = {.integer_dot = true};  // nothing is compiled
+  const auto kernels = vulkan::make_kernels(context->device, false);
+  const gpu::Plan plan(*kernels, p.program, whole(p.program), {2, 1, 64, {2}});
+  const auto names_for = [&](int runs, int run_rows) {
+    std::vector<std::string_view> names;
+    for (const gpu::Launch& launch : plan.encode({{2, 0, 0}, runs, run_rows, 64})) {
+      names.push_back(launch.kernel.name);
+    }
+    return names;
+  };
+  EXPECT_THAT(names_for(2, 1),
+              ElementsAre("attention_stores", "prepare_bytes", "product_strip_integer"));
+  EXPECT_THAT(names_for(1, 2),
+              ElementsAre("rope_store", "attention", "prepare_bytes", "product_strip_integer"));
+}
+
+TEST_F(VulkanTest, WhatHasNoKernelIsDeclinedAndRefusedByName) {
+  const AttentionProgram p(1, {1, 520});
+  EXPECT_FALSE(backend_->supports(p.program, p.attention));
+  EXPECT_THAT(
+      [&] {
+        backend_->compile(p.program, whole(p.program), {1, 1, 1, {1}}, {});
+      },
+      ThrowsMessage<Error>(HasSubstr("its heads are too large")));
+}
+
+TEST_F(VulkanTest, AStepIsWaitedForOnlyWhenItsResultsAreRead) {
+  static int waits = 0;
+  const auto segment = compile(*backend_);
+  const Replaced wait(context_->device.api.vkQueueWaitIdle, [](auto queue) {
+    ++waits;
+    return Replaced<PFN_vkQueueWaitIdle>::real(queue);
+  });
+  Batch batch;
+  batch.add(std::vector<Token>(1), 0, {});
+  segment->write(op_.in, Floats(64, 1));
+  segment->run(batch, {});
+  EXPECT_EQ(waits, 0);
+  segment->read(op_.parts[0].out, 0, {});
+  EXPECT_EQ(waits, 1);
 }
 
 TEST_F(VulkanTest, MeasureCoversWhatCompileTakesAndItIsGivenBack) {
@@ -313,7 +366,7 @@ TEST_F(VulkanTest, ALostDeviceIsAnErrorFromThenOn) {
   const auto segment = compile(*backend);
   const auto is_lost = ThrowsMessage<Error>(HasSubstr("device was lost"));
   {
-    const Replaced wait(context->device.api.vkWaitForFences,
+    const Replaced wait(context->device.api.vkQueueWaitIdle,
                         [](auto...) { return VK_ERROR_DEVICE_LOST; });
     EXPECT_THAT([&] { run(*segment); }, is_lost);
   }
@@ -332,8 +385,7 @@ TEST_F(VulkanTest, ThePipelineCacheIsReusedAndDamageToItIsHarmless) {
       return Replaced<PFN_vkCreatePipelineCache>::real(device, info, allocator, out);
     });
     vulkan::Pipelines pipelines(context_->device, path);
-    pipelines.get({vulkan::Shader::gather}, 3);
-    pipelines.save();
+    pipelines.compile({{.kernel = {"gather"}, .reads = {{}, {}}, .writes = {gpu::Range{}}}});
     return loaded_bytes;
   };
   EXPECT_EQ(bytes_loaded_from(folder), 0);

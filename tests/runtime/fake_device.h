@@ -91,6 +91,12 @@ class FakeDevice : public Backend {
       return best_;
     }
     void copy_page(GroupId group, int from, int to) override { inner_->copy_page(group, from, to); }
+    void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
+      inner_->export_page(group, page, bytes);
+    }
+    void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
+      inner_->import_page(group, page, bytes);
+    }
 
    private:
     std::unique_ptr<Segment> inner_;

@@ -88,6 +88,12 @@ class ShortlistingCpu : public Backend {
       return best = best_of(logits, device.offered);
     }
     void copy_page(GroupId group, int from, int to) override { inner->copy_page(group, from, to); }
+    void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
+      inner->export_page(group, page, bytes);
+    }
+    void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
+      inner->import_page(group, page, bytes);
+    }
 
     ShortlistingCpu& device;
     const Program& program;

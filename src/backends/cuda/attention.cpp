@@ -19,25 +19,26 @@ Settings cache_settings(const State& state) {
           {"byte_values", state.value_type == WeightType::Q8_0}};
 }
 
-RopeParameters queries_and_cache(const Step& step, ValueId queries, StateId state) {
-  return {.table = step.plan.table(),
-          .queries = step.value(queries),
-          .query_heads = step.width(queries) / step.program.states[state].key_size,
-          .cache = step.plan.cache[state]};
+RopeParameters queries_and_cache(const Task& task, ValueId queries, StateId state) {
+  const gpu::KvCache::Shard& shard = task.cache.shards(state).front();
+  return {
+      .table = task.table(),
+      .queries = task.value(queries),
+      .query_heads = task.width(queries) / task.program.states[state].key_size,
+      .cache = {pointer_to(task.cache.range(shard, 0)), task.cache.table_of(state), shard.heads}};
 }
 
-RopeParameters rope_parameters(const Step& step, const RopeStore& op) {
-  const Weights& weights = step.plan.weights;
-  RopeParameters p = queries_and_cache(step, op.queries, op.state);
-  p.keys = step.value(op.keys);
-  p.values = step.value(op.values);
-  p.out = step.value(op.out);
-  if (op.query_norm) p.query_norm = weights.copy_of(*op.query_norm);
-  if (op.key_norm) p.key_norm = weights.copy_of(*op.key_norm);
+RopeParameters rope_parameters(const Task& task, const RopeStore& op) {
+  RopeParameters p = queries_and_cache(task, op.queries, op.state);
+  p.keys = task.value(op.keys);
+  p.values = task.value(op.values);
+  p.out = task.value(op.out);
+  if (op.query_norm) p.query_norm = task.copy_of(*op.query_norm);
+  if (op.key_norm) p.key_norm = task.copy_of(*op.key_norm);
   if (op.rotation) {
-    const Rotation& rotation = step.program.rotations[*op.rotation];
-    p.frequencies = weights.copy_of(rotation.frequencies);
-    p.long_frequencies = weights.copy_of(rotation.frequencies_for(true));
+    const Rotation& rotation = task.program.rotations[*op.rotation];
+    p.frequencies = task.copy_of(rotation.frequencies);
+    p.long_frequencies = task.copy_of(rotation.frequencies_for(true));
     p.pairs = static_cast<int>(rotation.frequencies.size());
     p.adjacent = rotation.pairing == Rotation::Pairing::adjacent;
     p.scale = rotation.scale;
@@ -51,12 +52,12 @@ int attention_shared_bytes(int head_size, int units) {
 
 /// The blocks between which each block's positions are divided, if there are too few to fill the
 /// device.
-int count_splits(const Step& step, const Attention& op, int blocks, int block_units) {
-  const Target& target = step.target;
-  const int head_size = step.program.states[op.state].key_size;
-  const int positions = step.shape.positions;
+int count_splits(const Task& task, const Attention& op, int blocks, int block_units) {
+  const Target& target = task.target;
+  const int head_size = task.program.states[op.state].key_size;
+  const int positions = task.shape.positions;
   const int reach = op.window > 0
-                        ? std::min(positions - step.shape.run_rows, op.window) + step.shape.run_rows
+                        ? std::min(positions - task.shape.run_rows, op.window) + task.shape.run_rows
                         : positions;
   // More blocks than can run at once would leave a last, thin wave.
   const int places = std::min(
@@ -77,42 +78,47 @@ int count_splits(const Step& step, const Attention& op, int blocks, int block_un
 
 }  // namespace
 
-void encode(const Step& step, const RopeStore& op) {
-  const RopeParameters p = rope_parameters(step, op);
-  const std::array grid{step.rows(RowSet::tokens),
-                        ceil_div(p.cache.heads + p.query_heads, kRopeWarps), 1};
-  step.launches.emplace_back(Kernel{"rope_store", cache_settings(step.program.states[op.state])}, p,
-                             grid, kRopeWarps * kWarp, 0);
+uint64_t head_bytes(const State& state) {
+  return uint64_t{kPageTokens} *
+         (slot_bytes(state.key_size, state.key_type == WeightType::Q8_0) +
+          slot_bytes(state.value_size, state.value_type == WeightType::Q8_0));
 }
 
-void encode(const Step& step, const Attention& op, const RopeStore* store) {
-  const State& state = step.program.states[op.state];
+void encode(const Task& task, const RopeStore& op) {
+  const RopeParameters p = rope_parameters(task, op);
+  task.add({"rope_store", cache_settings(task.program.states[op.state])}, p,
+           {task.rows(), ceil_div(p.cache.heads + p.query_heads, kRopeWarps), 1},
+           kRopeWarps * kWarp, 0);
+}
+
+void encode(const Task& task, const Attention& op) {
+  const State& state = task.program.states[op.state];
   const int run_units =
-      step.shape.run_rows * (step.width(op.queries) / state.key_size / state.heads);
+      task.shape.run_rows * (task.width(op.queries) / state.key_size / state.heads);
   int block_units = std::min(round_up(run_units, kWarpUnits), kMostAttentionWarps * kWarpUnits);
-  while (attention_shared_bytes(state.key_size, block_units) > step.target.chip.shared_bytes) {
+  while (attention_shared_bytes(state.key_size, block_units) > task.target.chip.shared_bytes) {
     block_units -= kWarpUnits;
   }
   const int run_blocks = ceil_div(run_units, block_units);
 
   // A block can do the store only if no other block reads what it writes.
-  const bool stores = store != nullptr && step.shape.run_rows == 1 && run_blocks == 1;
-  if (store != nullptr && !stores) encode(step, *store);
+  const RopeStore* store = task.store;
+  const bool stores = store != nullptr && run_blocks == 1;
+  if (store != nullptr && !stores) encode(task, *store);
   Settings settings = cache_settings(state);
   settings.insert(
       {{"stores", stores}, {"soft_caps", op.soft_cap > 0}, whole_quads({state.key_size})});
 
-  const int blocks = step.shape.runs * run_blocks;
-  step.launches.emplace_back(
-      Kernel{"attention", std::move(settings)},
-      AttentionParameters{
-          stores ? rope_parameters(step, *store) : queries_and_cache(step, op.queries, op.state),
-          op.scale, op.soft_cap, op.causal, op.window, block_units, run_blocks,
-          step.target.deterministic ? kDeterministicSpan : 0, step.target.meeting,
-          step.value(op.out)},
-      std::array{blocks, state.heads, count_splits(step, op, blocks * state.heads, block_units)},
-      std::max(kFewestWarps, block_units / kWarpUnits) * kWarp,
-      attention_shared_bytes(state.key_size, block_units));
+  const int blocks = task.shape.runs * run_blocks;
+  task.add({"attention", std::move(settings)},
+           AttentionParameters{stores ? rope_parameters(task, *store)
+                                      : queries_and_cache(task, op.queries, op.state),
+                               op.scale, op.soft_cap, op.causal, op.window, block_units, run_blocks,
+                               task.target.deterministic ? kDeterministicSpan : 0,
+                               task.target.meeting, task.value(op.out)},
+           {blocks, state.heads, count_splits(task, op, blocks * state.heads, block_units)},
+           std::max(kFewestWarps, block_units / kWarpUnits) * kWarp,
+           attention_shared_bytes(state.key_size, block_units));
 }
 
 }  // namespace suri::cuda

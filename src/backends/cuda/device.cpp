@@ -70,35 +70,6 @@ uint64_t Device::free_bytes() const {
   return free;
 }
 
-Memory Device::allocate(uint64_t bytes, std::string_view what) const {
-  if (bytes == 0) return {};
-  CUdeviceptr address = 0;
-  const std::string action = format("take {} for {}", format_bytes(bytes), what);
-  const CUresult result = driver().cuMemAlloc(&address, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    fail("cannot {}: the GPU is out of memory; use a shorter context (-c) or fewer layers (-ngl)",
-         action);
-  }
-  check(result, action);
-  return own(std::bit_cast<std::byte*>(address),
-             [](std::byte* old) { driver().cuMemFree(address_of(old)); });
-}
-
-Memory Device::allocate_pinned(uint64_t bytes, std::string_view what) const {
-  if (bytes == 0) return {};
-  void* memory = nullptr;
-  // Addresses are unified on every 64-bit system, so kernels use this very pointer.
-  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
-        format("pin {} of the system's memory for {}", format_bytes(bytes), what));
-  return own(static_cast<std::byte*>(memory), driver().cuMemFreeHost);
-}
-
-Owned<CUevent> Device::make_event(unsigned flags) const {
-  CUevent event = nullptr;
-  check(driver().cuEventCreate(&event, flags), "make a CUDA event");
-  return own(event, driver().cuEventDestroy);
-}
-
 void Device::clean_up(const std::function<void()>& work) const {
   if (driver().cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
   work();

@@ -26,7 +26,6 @@ namespace suri::cuda {
   X(cuEventCreate)               \
   X(cuEventDestroy)              \
   X(cuEventRecord)               \
-  X(cuEventSynchronize)          \
   X(cuFuncSetAttribute)          \
   X(cuGetErrorName)              \
   X(cuGetErrorString)            \

@@ -1,16 +1,20 @@
 #pragma once
 
-// Turns instructions into launches. Nothing here calls the driver.
+// Turns operations into launches. Nothing here calls the driver.
 
+#include <cstring>
 #include <initializer_list>
+#include <memory>
 #include <optional>
-#include <vector>
 
-#include "backends/cuda/launch.h"
-#include "backends/cuda/segment_plan.h"
-#include "backends/gpu/operation_limits.h"
+#include "backends/cuda/chip.h"
+#include "backends/cuda/kernels/parameters.h"
+#include "backends/gpu/kernels.h"
 
 namespace suri::cuda {
+
+using gpu::Kernel;
+using gpu::Settings;
 
 /// Work is only split until a multiprocessor has this many blocks, which is all that attention has
 /// registers for. That bounds a `Meeting`.
@@ -28,60 +32,70 @@ struct Target {
   Meeting meeting;
 };
 
-/// The launches of one shape of batch, as they are added.
-struct Step {
-  int rows(RowSet set) const { return shape.rows[static_cast<int>(set)]; }
-  int width(ValueId id) const { return program.values[id].width; }
-  RowSet row_set(ValueId id) const { return program.values[id].rows; }
-  LiveRows live(ValueId id) const { return {plan.table(), row_set(id)}; }
-  float* value(std::optional<ValueId> id) const { return id ? plan.value(*id) : nullptr; }
+std::unique_ptr<gpu::Kernels> make_kernels(const Target& target);
+
+/// A range as kernels and copies take it: a buffer is known by its address. Null for no range.
+template <class T = std::byte>
+T* pointer_to(std::optional<gpu::Range> range) {
+  return range ? std::bit_cast<T*>(reinterpret_cast<uintptr_t>(range->buffer) + range->offset)
+               : nullptr;
+}
+
+// The rest is shared by the files that encode.
+
+/// A task, in pointers. CUDA's buffers have no limit, so there is one slab, a weight has one piece,
+/// and a state one shard.
+struct Task : gpu::Task {
+  const Table* table() const { return pointer_to<Table>(gpu::Task::table()); }
+  LiveRows live_rows(int per_token = 1) const { return {table(), row_set, per_token}; }
+  float* value(std::optional<ValueId> id) const {
+    return id ? pointer_to<float>(gpu::Task::value(*id)) : nullptr;
+  }
+  const std::byte* strips(WeightId id) const {
+    return pointer_to(weights.range(weights.pieces(id).front()));
+  }
+  const float* copy_of(const std::vector<float>& floats) const {
+    return pointer_to<float>(weights.copy_of(floats));
+  }
+  DeviceNormalizer copy_of(const Normalizer& normalizer) const {
+    return {copy_of(normalizer.gain), copy_of(normalizer.bias), normalizer.epsilon,
+            normalizer.kind == Normalizer::Kind::layer};
+  }
+
+  template <class Parameters>
+  void add(Kernel kernel, const Parameters& parameters, std::array<int, 3> grid, int threads,
+           int shared_bytes) const {
+    gpu::Words words(ceil_div(sizeof parameters, sizeof(gpu::Word)), 0);
+    std::memcpy(static_cast<void*>(words.data()), &parameters, sizeof parameters);
+    launches.push_back({.kernel = std::move(kernel),
+                        .parameters = std::move(words),
+                        .grid = grid,
+                        .threads = threads,
+                        .shared_bytes = shared_bytes});
+  }
 
   /// For a kernel whose blocks take a row each.
   template <class Parameters>
   void add_for_rows(Kernel kernel, const Parameters& parameters, int count,
                     int shared_bytes = kReduceBytes) const {
-    launches.emplace_back(std::move(kernel), parameters, std::array{count, 1, 1}, kRowThreads,
-                          shared_bytes);
+    add(std::move(kernel), parameters, {count, 1, 1}, kRowThreads, shared_bytes);
   }
 
   const Target& target;
-  const Program& program;
-  const SegmentPlan& plan;
-  const gpu::StepShape& shape;
-  std::vector<Launch>& launches;
 };
 
-/// The experts are what the kernels that choose and group them have shared memory for.
-inline constexpr gpu::OperationLimits kOperationLimits{.largest_head = kLargestHead,
-                                                       .most_experts = 4096};
-
-/// Whether `second`, the only reader of what `first` makes, can do the work of both.
-bool can_fuse(const Operation& first, const Operation& second);
-uint64_t scratch_bytes(const Program& program, const Operation& operation,
-                       const Capacity& capacity);
-
-/// A step's launches. If the plan has logits, `best` has room for the capacity's scored rows.
-std::vector<Launch> encode_fused(const Target& target, const SegmentPlan& plan,
-                                 const gpu::StepShape& shape, BestLogits* best);
-/// The same with a list for each instruction, which does just that instruction's work.
-std::vector<std::vector<Launch>> encode_apart(const Target& target, const SegmentPlan& plan,
-                                              const gpu::StepShape& shape, BestLogits* best);
-/// One launch of each kernel that `encode_fused` may use, for any batch within the plan's capacity.
-std::vector<Launch> encode_each_kernel(const Target& target, const SegmentPlan& plan);
-
-// The rest is shared by the files that encode.
-
-Settings layout_settings(WeightType type);
 Settings::value_type whole_quads(std::initializer_list<int> widths);
 
-uint64_t product_scratch_bytes(const Weight& weight, int rows);
-uint64_t experts_scratch_bytes(const Program& program, const Experts& op, int rows);
+// products.cpp
+int pieces_in_row(const Weight& weight);
+uint64_t prepared_bytes(const Weight& weight, int rows);
+void encode(const Task& task, const Linear& op);
+void encode(const Task& task, const GatedLinear& op);
+void encode(const Task& task, const Experts& op);
 
-// If there is a `norm` or a `store`, it is the instruction before, and has not been encoded.
-void encode(const Step& step, const Linear& op, const Norm* norm);
-void encode(const Step& step, const GatedLinear& op, const Norm* norm);
-void encode(const Step& step, const Attention& op, const RopeStore* store);
-void encode(const Step& step, const Experts& op);
-void encode(const Step& step, const RopeStore& op);
+// attention.cpp
+uint64_t head_bytes(const State& state);
+void encode(const Task& task, const RopeStore& op);
+void encode(const Task& task, const Attention& op);
 
 }  // namespace suri::cuda

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cassert>
 #include <climits>
+#include <map>
+#include <utility>
 
 #include "backends/cuda/encoder.h"
+#include "backends/gpu/experts_scratch.h"
 
 namespace suri::cuda {
 namespace {
@@ -36,13 +39,13 @@ bool can_tile(const Target& target, const Weight& weight) {
 }
 
 /// The tokens in a tile, when about `rows` share a matrix. Up to eight go to the strip kernel.
-int tile_tokens(const Step& step, const std::vector<WeightId>& weights, int rows) {
-  const Target& target = step.target;
+int tile_tokens(const Task& task, const std::vector<WeightId>& weights, int rows) {
+  const Target& target = task.target;
   // Summing in slices takes twice the registers.
   int tokens = std::min(gpu::power_of_two_above(rows),
                         target.deterministic ? kMostTileTokens / 2 : kMostTileTokens);
   for (const WeightId id : weights) {
-    const Weight& weight = step.program.weights[id];
+    const Weight& weight = task.program.weights[id];
     if (!can_tile(target, weight)) tokens = std::min(tokens, kMostStripTokens);
     while (tile_shared_bytes(tile_form(target, weight), tokens) > target.chip.shared_bytes) {
       tokens /= 2;
@@ -72,41 +75,42 @@ class Multiplier {
  public:
   /// `common` has the input, its tiles, and how their rows map to experts. The input has at most
   /// `rows` rows.
-  Multiplier(const Step& step, const ProductParameters& common, int rows, int tokens)
-      : step_(step), common_(common), rows_(rows), tokens_(tokens) {}
+  Multiplier(const Task& task, const ProductParameters& common, int rows, int tokens)
+      : task_(task), common_(common), rows_(rows), tokens_(tokens) {}
 
   const ProductParameters& common() const { return common_; }
 
   /// The weights have one format. `p` is `common()`, and what is to be done to the sums.
   void multiply(ProductParameters p, Activation activation, const std::vector<Factor>& factors) {
-    const Weight& weight = step_.program.weights[factors.front().weight];
+    const Weight& weight = task_.program.weights[factors.front().weight];
     const bool is_tiled = tokens_ > kMostStripTokens;
     const int item_strips = (is_tiled ? kTileStrips : kStripItemStrips) / (p.gated ? 2 : 1);
     bool whole = p.input.columns % 4 == 0;
     p.parts.fill({.first_item = INT_MAX});
     p.items = 0;
     for (size_t i = 0; i < factors.size(); ++i) {
-      const Weight& own = step_.program.weights[factors[i].weight];
+      const Weight& own = task_.program.weights[factors[i].weight];
       const bool has_items = i == 0 || !p.gated;
-      p.parts[i] = {step_.plan.weights.strips(factors[i].weight),
-                    step_.plan.weights.copy_of(own.scales),
+      const int strips = ceil_div(own.rows, gpu::kStripRows);
+      p.parts[i] = {task_.strips(factors[i].weight),
+                    task_.copy_of(own.scales),
                     factors[i].bias,
                     factors[i].out,
                     own.rows,
-                    strips_in_matrix(own),
+                    strips,
                     has_items ? p.items : INT_MAX};
-      if (has_items) p.items += ceil_div(strips_in_matrix(own), item_strips);
+      if (has_items) p.items += ceil_div(strips, item_strips);
       whole &= own.rows % 4 == 0;
     }
-    p.strip_bytes = strip_bytes(weight);
+    p.strip_bytes = gpu::strip_bytes(weight);
     p.pieces = pieces_in_row(weight);
     p.slice_pieces = ceil_div(p.pieces, kSlices);
     p.input.padded_columns = round_up(p.input.columns, kStageColumns);
-    const Form form = is_tiled               ? tile_form(step_.target, weight)
+    const Form form = is_tiled               ? tile_form(task_.target, weight)
                       : is_quantized(weight) ? Form::bytes
                                              : Form::floats;
     p.input.row_bytes = prepared_row_bytes(form, p.input.columns);
-    Settings settings = layout_settings(weight.type);
+    Settings settings = gpu::WeightLayout::of(weight.type).settings();
     settings.insert({{"whole_quads", whole},
                      {"tokens", tokens_},
                      {"activation", static_cast<int>(activation)}});
@@ -116,7 +120,7 @@ class Multiplier {
   /// out = activation(gate(input)) * up(input), where both name the same `out`.
   void multiply_gated(const Factor& gate, const Factor& up, Activation activation) {
     ProductParameters p = common_;
-    p.gated = step_.program.weights[gate.weight].type == step_.program.weights[up.weight].type;
+    p.gated = task_.program.weights[gate.weight].type == task_.program.weights[up.weight].type;
     if (p.gated) return multiply(p, activation, {gate, up});
     multiply(p, activation, {gate});
     p.operand = gate.out;
@@ -127,13 +131,13 @@ class Multiplier {
  private:
   void prepare(const PrepareParameters& input, Form form) {
     if (std::exchange(in_scratch_, form) == form) return;
-    step_.add_for_rows(
+    task_.add_for_rows(
         {"prepare", {{"form", static_cast<int>(form)}, whole_quads({input.columns})}}, input,
         rows_);
   }
 
   void add_strips(const ProductParameters& p, Form form, Settings settings) {
-    const Chip& chip = step_.target.chip;
+    const Chip& chip = task_.target.chip;
     const int with_own_input = strip_input_offset(tokens_) + tokens_ * p.input.row_bytes;
     const bool prepares =
         tokens_ <= kMostSelfPreparedTokens && with_own_input <= kMostStripSharedBytes;
@@ -148,14 +152,13 @@ class Multiplier {
     const int places = chip.multiprocessors * (takes_two ? 2 : 1);
     // Each block takes this many items in turn, with as few blocks as then suffice.
     const int turns = ceil_div(p.items, std::max(1, places / p.tiles));
-    step_.launches.emplace_back(
-        Kernel{prepares ? "prepare_and_product_strips" : "product_strips", std::move(settings)}, p,
-        std::array{p.tiles, ceil_div(p.items, turns), 1}, kRowThreads,
-        prepares ? with_own_input : strip_input_offset(tokens_));
+    task_.add({prepares ? "prepare_and_product_strips" : "product_strips", std::move(settings)}, p,
+              {p.tiles, ceil_div(p.items, turns), 1}, kRowThreads,
+              prepares ? with_own_input : strip_input_offset(tokens_));
   }
 
   void add_tiles(ProductParameters p, Form form, Settings settings) {
-    const Target& target = step_.target;
+    const Target& target = task_.target;
     prepare(p.input, form);
     const int results = p.items * p.tiles;
     if (!target.deterministic) {
@@ -176,134 +179,105 @@ class Multiplier {
       name = "product_warpgroups";
       settings.emplace("warpgroups", 1);
     }
-    step_.launches.emplace_back(Kernel{name, std::move(settings)}, p,
-                                std::array{results, p.splits, 1}, kTileThreads,
-                                tile_shared_bytes(form, tokens_));
+    task_.add({name, std::move(settings)}, p, {results, p.splits, 1}, kTileThreads,
+              tile_shared_bytes(form, tokens_));
   }
 
-  const Step& step_;
+  const Task& task_;
   ProductParameters common_;
   int rows_;
   int tokens_;
   std::optional<Form> in_scratch_;
 };
 
-Multiplier dense_multiplier(const Step& step, ValueId in, const Norm* norm,
-                            const std::vector<WeightId>& weights) {
-  const int rows = step.rows(step.row_set(in));
-  const int tokens = tile_tokens(step, weights, rows);
+Multiplier dense_multiplier(const Task& task, ValueId in, const std::vector<WeightId>& weights) {
+  const Norm* norm = task.norm;
+  const int rows = task.rows();
+  const int tokens = tile_tokens(task, weights, rows);
   const PrepareParameters input{
-      .rows = step.live(in),
-      .in = step.value(norm != nullptr ? norm->in : in),
-      .norm = norm != nullptr ? step.plan.weights.copy_of(norm->normalizer) : DeviceNormalizer{},
-      .columns = step.width(in),
-      .prepared = step.plan.scratch()};
-  return {step, {.input = input, .tiles = ceil_div(rows, tokens)}, rows, tokens};
+      .rows = task.live_rows(),
+      .in = task.value(norm != nullptr ? norm->in : in),
+      .norm = norm != nullptr ? task.copy_of(norm->normalizer) : DeviceNormalizer{},
+      .columns = task.width(in),
+      .prepared = pointer_to(task.workspace.scratch())};
+  return {task, {.input = input, .tiles = ceil_div(rows, tokens)}, rows, tokens};
 }
-
-/// The parts of the scratch memory. A pair is a row and one of its experts.
-struct ExpertsScratch {
-  ExpertsScratch(const Program& program, const Experts& op, int rows) {
-    const int pair_count = rows * program.values[op.experts].width;
-    const Weight& gate = program.weights[op.gate];
-    const Weight& down = program.weights[op.down];
-    tile_count = arena.plan(sizeof(int));
-    tiles = arena.plan(sizeof(TileRecord) * pair_count);
-    pairs = arena.plan(sizeof(int) * pair_count);
-    prepared = arena.plan(std::max({product_scratch_bytes(gate, rows),
-                                    product_scratch_bytes(program.weights[op.up], rows),
-                                    product_scratch_bytes(down, pair_count)}));
-    hidden = arena.plan(sizeof(float) * pair_count * gate.rows);
-    results = arena.plan(sizeof(float) * pair_count * down.rows);
-  }
-
-  Arena arena;
-  uint64_t tile_count;
-  uint64_t tiles;
-  uint64_t pairs;
-  uint64_t prepared;
-  uint64_t hidden;
-  uint64_t results;
-};
 
 }  // namespace
 
-uint64_t product_scratch_bytes(const Weight& weight, int rows) {
-  // The largest form that the weight may take.
+int pieces_in_row(const Weight& weight) {
+  const gpu::WeightLayout& layout = gpu::WeightLayout::of(weight.type);
+  return ceil_div(weight.columns, layout.is_quantized() ? gpu::kChunkColumns
+                                                        : float_piece_columns(layout.low_bits));
+}
+
+uint64_t prepared_bytes(const Weight& weight, int rows) {
   return uint64_t{1} * rows *
          prepared_row_bytes(is_quantized(weight) ? Form::halves : Form::floats, weight.columns);
 }
 
-uint64_t experts_scratch_bytes(const Program& program, const Experts& op, int rows) {
-  return ExpertsScratch(program, op, rows).arena.bytes();
-}
-
-void encode(const Step& step, const Linear& op, const Norm* norm) {
+void encode(const Task& task, const Linear& op) {
   std::vector<WeightId> weights;
   std::map<WeightType, std::vector<Factor>> by_format;
   for (const auto& [affine, out] : op.parts) {
     weights.push_back(affine.weight);
-    by_format[step.program.weights[affine.weight].type].push_back(
-        {affine.weight, step.plan.weights.copy_of(affine.bias), step.value(out)});
+    by_format[task.program.weights[affine.weight].type].push_back(
+        {affine.weight, task.copy_of(affine.bias), task.value(out)});
   }
-  Multiplier multiplier = dense_multiplier(step, op.in, norm, weights);
+  Multiplier multiplier = dense_multiplier(task, op.in, weights);
   ProductParameters p = multiplier.common();
   p.inner_scale = op.inner_scale;
   p.scale = op.scale;
-  p.operand = step.value(op.residual);
+  p.operand = task.value(op.residual);
   for (const auto& [type, factors] : by_format) multiplier.multiply(p, op.activation, factors);
 }
 
-void encode(const Step& step, const GatedLinear& op, const Norm* norm) {
+void encode(const Task& task, const GatedLinear& op) {
   const auto factor = [&](const Affine& affine) {
-    return Factor{affine.weight, step.plan.weights.copy_of(affine.bias), step.value(op.out)};
+    return Factor{affine.weight, task.copy_of(affine.bias), task.value(op.out)};
   };
-  dense_multiplier(step, op.in, norm, {op.gate.weight, op.up.weight})
+  dense_multiplier(task, op.in, {op.gate.weight, op.up.weight})
       .multiply_gated(factor(op.gate), factor(op.up), op.activation);
 }
 
-void encode(const Step& step, const Experts& op) {
-  const RowSet set = step.row_set(op.in);
-  ExpertsScratch scratch(step.program, op, step.plan.capacity.max_rows(set));
-  scratch.arena.place_at(step.plan.scratch());
-  const Arena& arena = scratch.arena;
-  const Weight& gate = step.program.weights[op.gate];
-  const int rows = step.rows(set);
-  const int chosen = step.width(op.experts);
-  const int pairs = rows * chosen;
-  const LiveRows live_pairs{step.plan.table(), set, chosen};
-  // Experts are unevenly loaded, so a tile has room for twice the average.
-  const int tokens =
-      tile_tokens(step, {op.gate, op.up, op.down}, std::min(rows, ceil_div(2 * pairs, gate.count)));
+void encode(const Task& task, const Experts& op) {
+  const int rows = task.rows();
+  const gpu::ExpertsScratch scratch(task.traits, task.program, op, rows, task.workspace.scratch());
+  const Weight& gate = task.program.weights[op.gate];
+  const int chosen = task.width(op.experts);
+  const LiveRows live_pairs = task.live_rows(chosen);
+  const int tokens = tile_tokens(task, {op.gate, op.up, op.down}, scratch.wanted_tile_pairs);
 
-  ProductParameters p{.tiles = std::min(pairs, pairs / tokens + gate.count)};
+  ProductParameters p{.tiles = scratch.most_tiles(tokens)};
   if (tokens == 1) {
-    p.experts = step.value(op.experts);
+    p.experts = task.value(op.experts);
   } else {
-    p.groups = {arena.at<int>(scratch.tile_count), arena.at<TileRecord>(scratch.tiles),
-                arena.at<int>(scratch.pairs)};
-    step.add_for_rows(
+    const auto from = [&](int index) { return scratch.groups.part(sizeof(int) * index, 0); };
+    p.groups = {pointer_to<int>(from(0)), pointer_to<TileRecord>(from(1)),
+                pointer_to<int>(from(scratch.first_pair()))};
+    task.add_for_rows(
         {"group_experts"},
-        GroupParameters{live_pairs, step.value(op.experts), gate.count, tokens, p.groups}, 1,
+        GroupParameters{live_pairs, task.value(op.experts), gate.count, tokens, p.groups}, 1,
         2 * gate.count * static_cast<int>(sizeof(int)));
   }
-  auto* hidden = arena.at<float>(scratch.hidden);
-  auto* results = arena.at<float>(scratch.results);
-  p.input = {.rows = step.live(op.in),
-             .in = step.value(op.in),
+  auto* hidden = pointer_to<float>(scratch.hidden);
+  auto* results = pointer_to<float>(scratch.results);
+  p.input = {.rows = task.live_rows(),
+             .in = task.value(op.in),
              .columns = gate.columns,
-             .prepared = arena.at(scratch.prepared)};
+             .prepared = pointer_to(scratch.prepared)};
   p.pairs_per_input = chosen;
-  Multiplier(step, p, rows, tokens)
+  Multiplier(task, p, rows, tokens)
       .multiply_gated({op.gate, nullptr, hidden}, {op.up, nullptr, hidden}, op.activation);
   p.input = {.rows = live_pairs, .in = hidden, .columns = gate.rows, .prepared = p.input.prepared};
   p.pairs_per_input = 1;
-  Multiplier(step, p, pairs, tokens).multiply(p, Activation::none, {{op.down, nullptr, results}});
-  const int width = step.width(op.out);
-  step.add_for_rows(
+  Multiplier(task, p, scratch.pairs, tokens)
+      .multiply(p, Activation::none, {{op.down, nullptr, results}});
+  const int width = task.width(op.out);
+  task.add_for_rows(
       {"mix_experts", {whole_quads({width})}},
-      MixParameters{step.live(op.out), results, step.value(op.shares), step.value(op.residual),
-                    width, chosen, op.scale, step.value(op.out)},
+      MixParameters{task.live_rows(), results, task.value(op.shares), task.value(op.residual),
+                    width, chosen, op.scale, task.value(op.out)},
       rows);
 }
 

@@ -19,7 +19,7 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
 }
 
 /// "sm >= 80", or several such joined by " and ".
-bool holds(std::string_view condition, const Settings& settings) {
+bool holds(std::string_view condition, const gpu::Settings& settings) {
   while (!condition.empty()) {
     std::string_view term = take_until(condition, " and ");
     const int value = settings.at(take_until(term, " "));
@@ -33,7 +33,7 @@ bool holds(std::string_view condition, const Settings& settings) {
 }
 
 /// Later devices run what is written for earlier ones, so only new instructions need a new target.
-std::string_view target_for(const Settings& settings) {
+std::string_view target_for(const gpu::Settings& settings) {
   if (settings.at("warpgroups") == 1) return "sm_90a";
   const int sm = settings.at("sm");
   return sm >= 90 ? "sm_90" : sm >= 80 ? "sm_80" : "sm_75";
@@ -41,11 +41,11 @@ std::string_view target_for(const Settings& settings) {
 
 }  // namespace
 
-std::string specialize(const Kernel& kernel, const Chip& chip) {
+std::string specialize(const gpu::Kernel& kernel, const Chip& chip) {
   constexpr std::string_view kEntry = ".visible .entry ";
   constexpr std::string_view kSetting = "0; // setting ";
   constexpr std::string_view kIf = "// if ";
-  Settings settings = kernel.settings;
+  gpu::Settings settings = kernel.settings;
   settings.emplace("sm", chip.sm);
   settings.emplace("warpgroups", 0);
 

@@ -15,8 +15,8 @@ int bucket_of(int count) { return count == 0 ? 0 : power_of_two_above(count); }
 }  // namespace
 
 uint64_t StepTables::most_bytes() const {
-  const uint64_t pools = (paged_[0] ? 1 : 0) + (paged_[1] ? 1 : 0);
-  return sizeof(int) * (kHeaderInts + slab_rows_ * (kEntryInts + pools * pages_for(context_)));
+  return sizeof(int) *
+         (kHeaderInts + slab_rows_ * (kEntryInts + groups_.size() * pages_for(context_)));
 }
 
 StepShape StepTables::fill(const Batch& batch) {
@@ -30,7 +30,7 @@ StepShape StepTables::fill(const Batch& batch) {
   for (size_t slab = 0; slab < tables_.size(); ++slab) {
     fill_slab(batch, static_cast<int>(slab) * slab_rows_, tables_[slab], shape);
   }
-  if (!paged_[0] && !paged_[1]) return {shape.rows};
+  if (groups_.empty()) return {shape.rows};
   return {shape.rows, bucket_of(shape.runs), bucket_of(shape.run_rows),
           std::max(kPageTokens, bucket_of(shape.positions))};
 }
@@ -45,16 +45,17 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
   table.resize(kHeaderInts + entries_.size() * kEntryInts);
 
   int runs = 0;
-  std::array<int, kMostGroups> pages{};
+  int pages = 0;
   for (int i = 0; i < rows[0]; ++i) {
     const int row = first_row + i;
     const SequenceRows& sequence = batch.sequences[batch.sequence_of[row]];
     const bool is_first = i == 0 || row == sequence.first_row;
-    for (GroupId pool = 0; pool < kMostGroups; ++pool) {
-      if (!is_first || !paged_[pool]) continue;
-      pages[pool] = static_cast<int>(table.size()) - kHeaderInts;
-      const auto used = sequence.pages[pool].first(pages_for(sequence.end_position()));
-      table.insert(table.end(), used.begin(), used.end());
+    if (is_first) {
+      pages = static_cast<int>(table.size()) - kHeaderInts;
+      for (const GroupId group : groups_) {
+        const auto used = sequence.pages[group].first(pages_for(sequence.end_position()));
+        table.insert(table.end(), used.begin(), used.end());
+      }
     }
     Entry& entry = entries_[i];
     entry.token = batch.tokens[row];
@@ -74,16 +75,6 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
   const Header header{rows, runs};
   std::memcpy(table.data(), &header, sizeof header);
   std::memcpy(&table[kHeaderInts], entries_.data(), entries_.size() * sizeof(Entry));
-}
-
-std::array<bool, kMostGroups> pools_of(const Program& program, const Cut& cut) {
-  std::array<bool, kMostGroups> used{};
-  for (const Instruction& instruction : cut.instructions(program)) {
-    if (const auto id = operands(instruction.operation).state) {
-      used.at(program.states[*id].group) = true;
-    }
-  }
-  return used;
 }
 
 }  // namespace suri::gpu

@@ -6,15 +6,12 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "program/batch.h"
-#include "program/cut.h"
 
 namespace suri::gpu {
-
-/// Kernels know of this many state groups.
-inline constexpr int kMostGroups = 2;
 
 constexpr int power_of_two_above(int count) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(count)));
@@ -47,8 +44,9 @@ class StepTables {
     int token_type = 0;
     int position = 0;
     int end_position = 0;
-    /// Where the row's page tables start, in integers from the first entry.
-    std::array<int, kMostGroups> pages{};
+    /// Where the row's page tables start, in integers from the first entry. They follow one
+    /// another, and each has `pages_for(end_position)` numbers.
+    int pages = 0;
     /// This entry of `Batch::kept` and of `Batch::scored`.
     int kept = 0;
     int scored = 0;
@@ -59,9 +57,9 @@ class StepTables {
     int is_long = 0;
   };
 
-  /// `paged` says which pools' page tables are wanted.
-  StepTables(int slab_rows, int run_rows, int context, std::array<bool, kMostGroups> paged)
-      : slab_rows_(slab_rows), run_rows_(run_rows), context_(context), paged_(paged) {}
+  /// `groups` are those whose page tables are wanted.
+  StepTables(int slab_rows, int run_rows, int context, std::vector<GroupId> groups)
+      : slab_rows_(slab_rows), run_rows_(run_rows), context_(context), groups_(std::move(groups)) {}
 
   uint64_t most_bytes() const;
 
@@ -75,12 +73,9 @@ class StepTables {
   int slab_rows_;
   int run_rows_;
   int context_;
-  std::array<bool, kMostGroups> paged_;
+  std::vector<GroupId> groups_;
   std::vector<Entry> entries_;
   std::vector<std::vector<int>> tables_;
 };
-
-/// Whether a cut has a state in each pool.
-std::array<bool, kMostGroups> pools_of(const Program& program, const Cut& cut);
 
 }  // namespace suri::gpu

@@ -223,15 +223,34 @@ uint64_t WeightLayout::strip_bytes(int columns) const {
                        chunks / block_chunks * scale_bits / 8);
 }
 
+Settings WeightLayout::settings() const {
+  const auto words = std::bit_cast<std::array<int, 4>>(table);
+  return {{"family", static_cast<int>(family)},
+          {"low_bits", low_bits},
+          {"high_bits", high_bits},
+          {"zero", zero},
+          {"table0", words[0]},
+          {"table1", words[1]},
+          {"table2", words[2]},
+          {"table3", words[3]},
+          {"groups", groups},
+          {"has_min", has_min},
+          {"factor_bits", factor_bits},
+          {"scale_zero", scale_zero},
+          {"block_shift", std::countr_zero(static_cast<unsigned>(block_chunks))},
+          {"scale_bits", scale_bits},
+          {"unit", std::bit_cast<int>(unit)}};
+}
+
 void pack_strips(ThreadPool& threads, const Weight& weight, int matrix, int first, int count,
                  std::byte* strips) {
-  const uint64_t strip_bytes = WeightLayout::of(weight.type).strip_bytes(weight.columns);
+  const uint64_t each = strip_bytes(weight);
   const auto row_of = [&](int64_t strip) {
     return std::min(weight.rows, (first + static_cast<int>(strip)) * kStripRows);
   };
   threads.for_ranges(count, 4, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) {
-      pack_strip(weight, matrix, row_of(i), strips + i * strip_bytes);
+      pack_strip(weight, matrix, row_of(i), strips + i * each);
     }
   });
   if (weight.file) {

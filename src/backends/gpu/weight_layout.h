@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/gpu/launch.h"
 #include "base/thread_pool.h"
 #include "program/program.h"
 
@@ -34,6 +35,8 @@ struct WeightLayout {
 
   bool is_quantized() const { return family <= Family::bytes; }
   uint64_t strip_bytes(int columns) const;
+  /// The fields below, for a kernel that reads such weights.
+  Settings settings() const;
 
   Family family = Family::floats;
   /// Bits of each weight in the first two planes. Of a plane of `b` bits, 32-bit word `q * b / 8`
@@ -53,6 +56,10 @@ struct WeightLayout {
   int scale_bits = 0;
   float unit = 1;
 };
+
+inline uint64_t strip_bytes(const Weight& weight) {
+  return WeightLayout::of(weight.type).strip_bytes(weight.columns);
+}
 
 /// Writes `count` strips of one matrix, from strip `first` on, and gives the file's pages back.
 /// Rows and columns that the matrix lacks become zeros.

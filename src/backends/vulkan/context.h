@@ -2,28 +2,48 @@
 
 #include <memory>
 
-#include "backends/vulkan/arena.h"
 #include "backends/vulkan/pipelines.h"
 #include "backends/vulkan/queue.h"
 
 namespace suri::vulkan {
 
-/// What all the segments on a device share. One thread at a time uses it.
-struct Context {
+/// Vulkan as a `gpu::Driver`.
+class Context final : public gpu::Driver {
+ public:
   /// A listener turns on the validation layer, and gets its messages.
   explicit Context(const VulkanOptions& options, Instance::Listener listener = {})
-      : index(options.device),
-        device(options, std::move(listener)),
+      : device(options, std::move(listener)),
         queue(device),
-        pipelines(device, options.pipeline_folder) {}
+        pipelines(device, options.pipeline_folder),
+        index_(options.device) {}
 
-  int index;
+  std::string name() const override;
+  GpuInfo::Grade grade() const override { return device.physical.info.grade; }
+  uint64_t free_bytes() const override {
+    return device.physical.free_bytes(device.api, device.allocated_bytes);
+  }
+
+  std::unique_ptr<gpu::Buffer> allocate(uint64_t bytes, gpu::Memory memory,
+                                        std::string_view what) override {
+    return std::make_unique<Buffer>(device, bytes, memory == gpu::Memory::host, what);
+  }
+  void copy(gpu::Range source, gpu::Range target) override { queue.copy(source, target); }
+  void compile(const gpu::Launches& launches) override { pipelines.compile(launches); }
+  void launch(const gpu::Launches& launches) override;
+  std::unique_ptr<gpu::Recording> record(const gpu::Launches& launches) override;
+  void time(std::span<const gpu::Launches> lists, std::span<double> seconds) override;
+  void wait() override;
+
   Device device;
   Queue queue;
   Pipelines pipelines;
-  WorkspacePool<Arena::Buffers> workspaces;
+
+ private:
+  int index_;
+  /// Vulkan runs nothing but recordings, so `launch` makes one, which lives until it has run.
+  std::unique_ptr<gpu::Recording> launched_;
 };
 
-std::unique_ptr<Backend> make_backend(std::shared_ptr<Context> context, bool deterministic);
+std::unique_ptr<Backend> make_backend(const std::shared_ptr<Context>& context, bool deterministic);
 
 }  // namespace suri::vulkan

@@ -21,10 +21,9 @@ PhysicalDevice usable_device(const Instance& instance, int index) {
 }
 
 /// A driver lists the faster of similar types first.
-uint32_t choose_memory_type(const PhysicalDevice& device, uint32_t allowed, Buffer::Place place) {
+uint32_t choose_memory_type(const PhysicalDevice& device, uint32_t allowed, bool on_host) {
   constexpr VkMemoryPropertyFlags kMapped =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  const bool on_host = place == Buffer::Place::host;
   const VkMemoryPropertyFlags needed = on_host ? kMapped : 0;
   const VkMemoryPropertyFlags liked =
       on_host ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
@@ -90,9 +89,10 @@ Device::Device(const VulkanOptions& options, Instance::Listener listener)
 
 Device::~Device() { api.vkDestroyDevice(handle, nullptr); }
 
-Buffer::Buffer(Device& device, uint64_t bytes, Place place) : device_(device), bytes_(bytes) {
+Buffer::Buffer(Device& device, uint64_t bytes, bool on_host, std::string_view what)
+    : device_(device), bytes_(bytes) {
   const Api& api = device.api;
-  const std::string action = "allocate " + format_bytes(bytes);
+  const std::string action = format("take {} for {}", format_bytes(bytes), what);
   if (device.allocations >= device.limits.allocations) {
     fail("cannot {}: the Vulkan device allows only {} allocations; put fewer layers on it (-ngl)",
          action, device.limits.allocations);
@@ -110,10 +110,10 @@ Buffer::Buffer(Device& device, uint64_t bytes, Place place) : device_(device), b
                         VkMemoryAllocateInfo{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                              .allocationSize = needs.size,
                                              .memoryTypeIndex = choose_memory_type(
-                                                 device.physical, needs.memoryTypeBits, place)},
+                                                 device.physical, needs.memoryTypeBits, on_host)},
                         action);
   check(api.vkBindBufferMemory(device.handle, buffer_.get(), memory_.get(), 0), action);
-  if (place == Place::host) {
+  if (on_host) {
     check(api.vkMapMemory(device.handle, memory_.get(), 0, VK_WHOLE_SIZE, 0, &data_), action);
   }
   allocated_bytes_ = needs.size;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include "backends/gpu/driver.h"
 #include "backends/vulkan/physical_device.h"
 
 namespace suri::vulkan {
@@ -50,32 +51,15 @@ class Device {
   uint64_t allocated_bytes = 0;
 };
 
-/// Some bytes of a buffer.
-struct Range {
-  VkBuffer buffer{};
-  uint64_t offset = 0;
-  uint64_t bytes = 0;
-
-  Range part(uint64_t from, uint64_t size) const { return {buffer, offset + from, size}; }
-  bool overlaps(const Range& other) const {
-    return buffer == other.buffer && offset < other.offset + other.bytes &&
-           other.offset < offset + bytes;
-  }
-};
-
 /// A buffer with an allocation of its own.
-class Buffer {
+class Buffer final : public gpu::Buffer {
  public:
-  enum class Place { device, host };
+  Buffer(Device& device, uint64_t bytes, bool on_host, std::string_view what);
+  ~Buffer() override;
 
-  Buffer(Device& device, uint64_t bytes, Place place);
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer();
-
-  Range range() const { return {buffer_.get(), 0, bytes_}; }
-  /// Only on the host.
-  std::byte* data() const { return static_cast<std::byte*>(data_); }
+  gpu::Range range() const override {
+    return {buffer_.get(), 0, bytes_, static_cast<std::byte*>(data_)};
+  }
 
  private:
   Device& device_;
@@ -85,5 +69,7 @@ class Buffer {
   Owned<VkBuffer> buffer_;
   void* data_ = nullptr;
 };
+
+inline VkBuffer buffer_of(const gpu::Range& range) { return static_cast<VkBuffer>(range.buffer); }
 
 }  // namespace suri::vulkan

@@ -1,7 +1,24 @@
 #include "backends/vulkan/encoder.h"
 
+#include "backends/gpu/weight_layout.h"
+
 namespace suri::vulkan {
 namespace {
+
+gpu::Traits traits_of(const Device& device) {
+  // The first two are what the shaders' shared memory and registers hold.
+  return {.largest_head = 512,
+          .most_experts = 2048,
+          .buffer_bytes = device.limits.buffer_bytes,
+          .most_slab_rows = 2048,  // more would only make the scratch memory larger
+          .most_banks = kMostBanks,
+          .run_rows = 32,
+          .head_bytes = head_bytes,
+          .prepared_bytes = prepared_bytes,
+          .attention_bytes = attention_bytes,
+          .most_recordings = 32,
+          .row_cost = 0.2};
+}
 
 void encode(const Task& task, const Embed& op) {
   const int columns = task.width(op.out);
@@ -9,75 +26,98 @@ void encode(const Task& task, const Embed& op) {
   for (size_t index = 0; index < tables.size(); ++index) {
     const std::optional<WeightId> id = tables[index];
     if (!id) continue;
-    const WeightType type = task.program.weights[*id].type;
-    const float scale = (index == 0 ? op.scale : 1) * task.program.weights[*id].scale(0);
-    for (const Weights::Piece& piece : task.weights.pieces(*id)) {
-      task.recording.add(
-          {{Shader::embed, Weights::kernel_constants(type)},
-           {task.table(), task.weights.range(piece)},
-           {task.value(op.out)},
-           {index, columns, gpu::WeightLayout::of(type).strip_bytes(columns) / sizeof(uint32_t),
-            piece.first_row, piece.rows, scale},
-           {ceil_div(columns, 4 * 64), task.rows(), 1}});
+    const Weight& weight = task.program.weights[*id];
+    const float scale = (index == 0 ? op.scale : 1) * weight.scale(0);
+    for (const gpu::Weights::Piece& piece : task.weights.pieces(*id)) {
+      task.add({{"embed", gpu::WeightLayout::of(weight.type).settings()},
+                {task.table(), task.weights.range(piece)},
+                {task.value(op.out)},
+                {index, columns, gpu::strip_bytes(weight) / sizeof(uint32_t), piece.first_row,
+                 piece.rows, scale},
+                {ceil_div(columns, 4 * 64), task.rows(), 1}});
     }
   }
 }
 
-void encode(const Task& task, const Norm& op) {
-  const int width = task.width(op.in);
-  const int threads = width >= 2048 && task.device.limits.threads >= 256 ? 256 : 64;
-  task.recording.add(
-      {{Shader::norm,
-        {threads, ceil_div(width, threads), op.normalizer.kind == Normalizer::Kind::layer}},
-       {task.table(), task.value(op.in), task.weights.constants(task.operation),
-        task.value(op.residual)},
-       {task.value(op.out)},
-       {task.row_set, width, op.normalizer.epsilon, op.residual.has_value()},
-       {task.rows(), 1, 1}});
-}
-
 void encode(const Task& task, const Route& op) {
-  task.recording.add({{Shader::route, {task.width(op.scores)}},
-                      {task.table(), task.value(op.scores)},
-                      {task.value(op.experts), task.value(op.shares)},
-                      {task.row_set, task.width(op.experts), op.renormalize},
-                      {task.rows(), 1, 1}});
+  task.add({{"route", {{"experts", task.width(op.scores)}}},
+            {task.table(), task.value(op.scores)},
+            {task.value(op.experts), task.value(op.shares)},
+            {task.row_set, task.width(op.experts), op.renormalize},
+            {task.rows(), 1, 1}});
 }
 
 void encode(const Task& task, const Gather& op) {
   const int width = task.width(op.in);
   const int slab_rows = task.workspace.slab_rows();
-  for (int slab = 0; task.Step::rows(task.program.values[op.in].rows, slab) > 0; ++slab) {
-    task.recording.add({{Shader::gather},
-                        {task.table(), task.workspace.value(op.in, slab)},
-                        {task.value(op.out)},
-                        {task.row_set, width, slab * slab_rows, slab_rows},
-                        {ceil_div(width, 128), task.rows(), 1}});
+  for (int slab = 0; task.rows(task.program.values[op.in].rows, slab) > 0; ++slab) {
+    task.add({{"gather"},
+              {task.table(), task.workspace.value(op.in, slab)},
+              {task.value(op.out)},
+              {task.row_set, width, slab * slab_rows, slab_rows},
+              {ceil_div(width, 128), task.rows(), 1}});
   }
 }
+
+class Kernels final : public gpu::Kernels {
+ public:
+  Kernels(const Device& device, bool deterministic)
+      : gpu::Kernels(traits_of(device)), device_(device), deterministic_(deterministic) {}
+
+  void encode_operation(const gpu::Task& task, const Operation& operation) const override {
+    std::visit([&](const auto& op) { encode(Task{task, device_, deterministic_}, op); }, operation);
+  }
+
+  void encode_best_logits(const gpu::Task& task, ValueId logits) const override {
+    const int threads = std::min(device_.tuning.best_logits_threads, device_.limits.threads);
+    task.launches.push_back({{"best_logits", {{"threads", threads}, {"wanted", kBestLogits}}},
+                             {task.table(), task.value(logits)},
+                             {task.workspace.best(task.slab)},
+                             {task.width(logits)},
+                             {task.rows(), 1, 1},
+                             2.0 * task.width(logits)});
+  }
+
+ private:
+  const Device& device_;
+  bool deterministic_;
+};
 
 }  // namespace
 
-uint64_t scratch_bytes(const Program& program, const Operation& operation, int slab_rows,
-                       const Capacity& capacity) {
-  if (const auto* attention = std::get_if<Attention>(&operation)) {
-    return attention_scratch_bytes(program, *attention, slab_rows);
-  }
-  // A batch's rows are rounded up, at most to a whole slab.
-  const int rows =
-      std::min(slab_rows, power_of_two_above(capacity.max_rows(row_set_of(program, operation))));
-  if (const auto* experts = std::get_if<Experts>(&operation)) {
-    return experts_scratch_bytes(program, *experts, rows);
-  }
-  const std::vector<WeightId> matrices = operands(operation).matrices;
-  return matrices.empty() ? 0 : product_scratch_bytes(program.weights[matrices[0]].columns, rows);
+std::unique_ptr<gpu::Kernels> make_kernels(const Device& device, bool deterministic) {
+  return std::make_unique<Kernels>(device, deterministic);
 }
 
-void encode(const Step& step, const Operation& operation) {
-  const RowSet set = row_set_of(step.program, operation);
-  for (int slab = 0; step.rows(set, slab) > 0; ++slab) {
-    std::visit([&](const auto& op) { encode(Task{step, operation, slab, set}, op); }, operation);
-  }
+uint32_t Task::start_of(const std::vector<float>& floats) const {
+  const std::optional<Range> copy = weights.copy_of(floats);
+  return copy ? (copy->offset - weights.constants().offset) / sizeof(float) : kAbsent;
+}
+
+gpu::Launch for_each_row(const Task& task, std::string_view shader, Range input, int columns,
+                         int rows_per_token, const Normalizer* normalizer, Range output) {
+  const int threads = columns >= 2048 && task.device.limits.threads >= 256 ? 256 : 64;
+  const Normalizer none;
+  const Normalizer& norm = normalizer != nullptr ? *normalizer : none;
+  return {{shader,
+           {{"threads", threads},
+            {"normalizes", normalizer != nullptr},
+            {"whole_quads", columns % 4 == 0},
+            {"centres", norm.kind == Normalizer::Kind::layer},
+            {"has_bias", !norm.bias.empty()}}},
+          {task.table(), input, task.weights.constants()},
+          {output},
+          {task.row_set, rows_per_token, columns, task.start_of(norm.gain),
+           task.start_of(norm.bias), norm.epsilon},
+          {1, task.rows() * rows_per_token, 1}};
+}
+
+void encode(const Task& task, const Norm& op) {
+  gpu::Launch launch = for_each_row(task, "norm", task.value(op.in), task.width(op.in), 1,
+                                    &op.normalizer, task.value(op.out));
+  launch.kernel.settings.emplace("has_residual", op.residual.has_value());
+  launch.reads.push_back(task.value(op.residual));
+  task.add(std::move(launch));
 }
 
 }  // namespace suri::vulkan

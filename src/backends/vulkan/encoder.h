@@ -1,69 +1,64 @@
 #pragma once
 
-// Turns operations into launches.
+// Turns operations into launches. Nothing here calls the driver.
 
 #include <algorithm>
+#include <iterator>
+#include <memory>
 #include <optional>
 
-#include "backends/gpu/operation_limits.h"
-#include "backends/vulkan/kv_cache.h"
-#include "backends/vulkan/recording.h"
-#include "backends/vulkan/weights.h"
-#include "backends/vulkan/workspace.h"
+#include "backends/gpu/kernels.h"
+#include "backends/vulkan/device.h"
 
 namespace suri::vulkan {
 
+using gpu::Kernel;
 using gpu::power_of_two_above;
+using gpu::Range;
+using gpu::Settings;
+using gpu::Words;
 
-/// What launches are made from: a segment's memory, and the shape of the batches that they serve.
-struct Step {
+std::unique_ptr<gpu::Kernels> make_kernels(const Device& device, bool deterministic);
+
+// The rest is shared by the files that encode.
+
+/// As in common.glsl.
+inline constexpr uint32_t kAbsent = UINT32_MAX;
+
+struct Task : gpu::Task {
+  /// The table stands in for a value that is absent, and so is never read.
+  Range value(std::optional<ValueId> id) const { return id ? gpu::Task::value(*id) : table(); }
+  /// Where a vector starts in `Weights::constants`, in floats; or `kAbsent`.
+  uint32_t start_of(const std::vector<float>& floats) const;
+  void add(gpu::Launch launch) const { launches.push_back(std::move(launch)); }
+
   const Device& device;
   bool deterministic;
-  const Program& program;
-  const Weights& weights;
-  const KvCache& cache;
-  const Workspace& workspace;
-  gpu::StepShape shape;
-  Recording& recording;
-
-  /// An upper bound on a slab's rows.
-  int rows(RowSet set, int slab) const {
-    return std::clamp(shape.rows[static_cast<int>(set)] - slab * workspace.slab_rows(), 0,
-                      workspace.slab_rows());
-  }
 };
 
-/// One operation on one slab.
-struct Task : Step {
-  const Operation& operation;
-  int slab;
-  /// Of the operation's outputs.
-  RowSet row_set;
+template <class List>
+List joined(List first, const std::type_identity_t<List>& second) {
+  std::copy(second.begin(), second.end(), std::inserter(first, first.end()));
+  return first;
+}
 
-  int rows() const { return Step::rows(row_set, slab); }
-  int width(ValueId id) const { return program.values[id].width; }
-  Range table() const { return workspace.table(slab); }
-  /// The table stands in for a value that is absent, and so is never read.
-  Range value(std::optional<ValueId> id) const { return id ? workspace.value(*id, slab) : table(); }
-};
-
-/// What the shaders' shared memory and registers hold.
-inline constexpr gpu::OperationLimits kOperationLimits{.largest_head = 512, .most_experts = 2048};
-
-/// What `encode` uses of `Workspace::scratch`, for any batch in slabs of `slab_rows`.
-uint64_t scratch_bytes(const Program& program, const Operation& operation, int slab_rows,
-                       const Capacity& capacity);
-void encode(const Step& step, const Operation& operation);
+/// A launch of a shader that includes row.glsl, with a workgroup for each row of `input`. It has
+/// `rows_per_token` of them for each of the task's.
+gpu::Launch for_each_row(const Task& task, std::string_view shader, Range input, int columns,
+                         int rows_per_token, const Normalizer* normalizer, Range output);
+void encode(const Task& task, const Norm& op);
 
 // products.cpp
-uint64_t product_scratch_bytes(int columns, int rows);
-uint64_t experts_scratch_bytes(const Program& program, const Experts& op, int rows);
+uint64_t prepared_bytes(const Weight& weight, int rows);
 void encode(const Task& task, const Linear& op);
 void encode(const Task& task, const GatedLinear& op);
 void encode(const Task& task, const Experts& op);
 
 // attention.cpp
-uint64_t attention_scratch_bytes(const Program& program, const Attention& op, int slab_rows);
+/// As many as cache.glsl declares.
+inline constexpr int kMostBanks = 8;
+uint64_t head_bytes(const State& state);
+uint64_t attention_bytes(const Program& program, const Attention& op, int slab_rows);
 void encode(const Task& task, const RopeStore& op);
 void encode(const Task& task, const Attention& op);
 

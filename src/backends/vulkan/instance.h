@@ -17,18 +17,17 @@
   X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdPipelineBarrier) X(vkCmdPushConstants)              \
   X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkCreateBuffer) X(vkCreateCommandPool)         \
   X(vkCreateComputePipelines) X(vkCreateDescriptorPool) X(vkCreateDescriptorSetLayout)           \
-  X(vkCreateDevice) X(vkCreateFence) X(vkCreatePipelineCache) X(vkCreatePipelineLayout)          \
-  X(vkCreateQueryPool) X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool)        \
-  X(vkDestroyDescriptorPool) X(vkDestroyDescriptorSetLayout) X(vkDestroyDevice)                  \
-  X(vkDestroyFence) X(vkDestroyInstance) X(vkDestroyPipeline) X(vkDestroyPipelineCache)          \
-  X(vkDestroyPipelineLayout) X(vkDestroyQueryPool) X(vkDestroyShaderModule)                      \
-  X(vkDeviceWaitIdle) X(vkEndCommandBuffer) X(vkEnumerateDeviceExtensionProperties)              \
-  X(vkEnumeratePhysicalDevices) X(vkFreeCommandBuffers) X(vkFreeMemory)                          \
-  X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetPhysicalDeviceFeatures2)           \
-  X(vkGetPhysicalDeviceMemoryProperties2) X(vkGetPhysicalDeviceProperties)                       \
-  X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceQueueFamilyProperties)                  \
-  X(vkGetPipelineCacheData) X(vkGetQueryPoolResults) X(vkMapMemory) X(vkQueueSubmit)             \
-  X(vkResetFences) X(vkUpdateDescriptorSets) X(vkWaitForFences)
+  X(vkCreateDevice) X(vkCreatePipelineCache) X(vkCreatePipelineLayout) X(vkCreateQueryPool)      \
+  X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) X(vkDestroyDescriptorPool)  \
+  X(vkDestroyDescriptorSetLayout) X(vkDestroyDevice) X(vkDestroyInstance) X(vkDestroyPipeline)   \
+  X(vkDestroyPipelineCache) X(vkDestroyPipelineLayout) X(vkDestroyQueryPool)                     \
+  X(vkDestroyShaderModule) X(vkDeviceWaitIdle) X(vkEndCommandBuffer)                             \
+  X(vkEnumerateDeviceExtensionProperties) X(vkEnumeratePhysicalDevices) X(vkFreeCommandBuffers)  \
+  X(vkFreeMemory) X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue)                           \
+  X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties2)                        \
+  X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2)                             \
+  X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkGetPipelineCacheData) X(vkGetQueryPoolResults) \
+  X(vkMapMemory) X(vkQueueSubmit) X(vkQueueWaitIdle) X(vkUpdateDescriptorSets)
 // clang-format on
 
 namespace suri::vulkan {

@@ -45,8 +45,7 @@ std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysica
   return best;
 }
 
-void use_khr_matrices(Spirv& code, uint32_t m_constant) {
-  constexpr uint32_t kSpecId = 1;
+void use_khr_matrices(Spirv& code, uint32_t m_id) {
   constexpr uint32_t kCapabilityNv = 5357;
   constexpr uint32_t kCapabilityKhr = 6022;
   constexpr std::string_view kExtensionNv = "SPV_NV_cooperative_matrix";
@@ -55,7 +54,6 @@ void use_khr_matrices(Spirv& code, uint32_t m_constant) {
 
   // The new constants 0, 1 and 2 name the three uses, and also row-major and column-major order.
   const uint32_t zero_id = code.id_bound();
-  uint32_t m_id = 0;
   uint32_t half_id = 0;
   std::set<uint32_t> true_ids;
   std::map<uint32_t, uint32_t> type_of_constant;
@@ -75,9 +73,6 @@ void use_khr_matrices(Spirv& code, uint32_t m_constant) {
         if (reinterpret_cast<const char*>(operands.data()) == kExtensionNv) {
           std::memcpy(operands.data(), kExtensionKhr.data(), kExtensionKhr.size());
         }
-        break;
-      case Spirv::op_decorate:
-        if (operands[1] == kSpecId && operands[2] == m_constant) m_id = operands[0];
         break;
       case Spirv::op_type_float:
         if (operands[1] == 16) half_id = operands[0];

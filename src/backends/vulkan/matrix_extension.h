@@ -32,7 +32,7 @@ std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysica
 
 /// Rewrites SPIR-V that uses SPV_NV_cooperative_matrix for the KHR extension, whose types also say
 /// which operand they are. Float matrices are sums; a matrix of halves is the left operand if its
-/// number of rows is specialization constant `m_constant`, and otherwise the right one.
-void use_khr_matrices(Spirv& code, uint32_t m_constant);
+/// number of rows is the constant `m_id`, and otherwise the right one.
+void use_khr_matrices(Spirv& code, uint32_t m_id);
 
 }  // namespace suri::vulkan

@@ -12,8 +12,6 @@ namespace suri::vulkan {
 
 /// The most buffers that one kernel binds.
 inline constexpr int kMostBindings = 14;
-/// Bound ranges start at multiples of this, the coarsest alignment that a device may ask for.
-inline constexpr uint64_t kRangeAlignment = 256;
 /// `kTeam` in shaders/team.glsl.
 inline constexpr int kTeamThreads = 8;
 
@@ -41,12 +39,13 @@ struct Features {
 struct Tuning {
   /// A software device gains nothing from hiding latency, and is slow to compile unrolled code.
   /// Its time goes in loads, which it does lane by lane.
-  static Tuning for_software() { return {32, 2, 1, 32, true}; }
+  static Tuning for_software() { return {32, 2, 1, 32, 32, true}; }
 
   int strip_threads = 256;
   int strip_tokens = 8;
   int chunks_ahead = 4;
   int tile_tokens = 128;
+  int best_logits_threads = 1024;
   /// Use few threads in attention, and teams if the device has them.
   bool saves_loads = false;
 };

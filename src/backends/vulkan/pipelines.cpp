@@ -4,7 +4,9 @@
 #include <fstream>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "backends/vulkan/shaders.h"
 #include "base/error.h"
 #include "base/output_file.h"
 
@@ -63,16 +65,18 @@ Pipelines::Pipelines(const Device& device, const std::filesystem::path& folder) 
                   "make a pipeline cache");
 }
 
-const Pipeline& Pipelines::get(const Kernel& kernel, size_t bindings) {
-  const auto found = pipelines_.find(kernel);
-  if (found != pipelines_.end()) return found->second;
-  return pipelines_.emplace(kernel, compile(kernel, bindings)).first->second;
+void Pipelines::compile(const gpu::Launches& launches) {
+  const size_t known = pipelines_.size();
+  for (const gpu::Launch& launch : launches) {
+    if (pipelines_.contains(launch.kernel)) continue;
+    pipelines_.emplace(launch.kernel,
+                       compile(launch.kernel, launch.reads.size() + launch.writes.size()));
+  }
+  // Now and not at the end, which a server may never reach.
+  if (pipelines_.size() > known && !path_.empty()) save();
 }
 
 void Pipelines::save() {
-  if (path_.empty() || std::exchange(saved_pipelines_, pipelines_.size()) == pipelines_.size()) {
-    return;
-  }
   const auto get_data = [&](size_t& size, char* data) {
     return device_.api.vkGetPipelineCacheData(device_.handle, cache_.get(), &size, data) ==
            VK_SUCCESS;
@@ -86,7 +90,7 @@ void Pipelines::save() {
   if (std::exchange(saved_checksum_, checksum) != checksum) write_cache(path_, data, checksum);
 }
 
-Pipeline Pipelines::compile(const Kernel& kernel, size_t bindings) const {
+Pipeline Pipelines::compile(const gpu::Kernel& kernel, size_t bindings) const {
   constexpr std::string_view kAction = "compile a shader";
   const Api& api = device_.api;
   Pipeline pipeline;
@@ -113,7 +117,8 @@ Pipeline Pipelines::compile(const Kernel& kernel, size_t bindings) const {
       kAction);
 
   const bool teams = device_.tuning.saves_loads && device_.features.teams;
-  const std::vector<uint32_t> code = spirv_of(kernel.shader, teams);
+  const Spirv spirv = spirv_of(kernel.name, teams);
+  const std::vector<uint32_t> code = spirv.words();
   const auto shader =
       device_.make(api.vkCreateShaderModule, api.vkDestroyShaderModule,
                    VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -121,11 +126,14 @@ Pipeline Pipelines::compile(const Kernel& kernel, size_t bindings) const {
                                             .pCode = code.data()},
                    kAction);
   std::vector<VkSpecializationMapEntry> entries;
-  for (uint32_t i = 0; i < kernel.constants.size(); ++i) {
-    entries.push_back({i, static_cast<uint32_t>(i * sizeof(Word)), sizeof(Word)});
+  std::vector<int> values;
+  for (const auto& [name, value] : kernel.settings) {
+    entries.push_back({spirv.constant(name).number,
+                       static_cast<uint32_t>(values.size() * sizeof(int)), sizeof(int)});
+    values.push_back(value);
   }
   const VkSpecializationInfo constants{static_cast<uint32_t>(entries.size()), entries.data(),
-                                       entries.size() * sizeof(Word), kernel.constants.data()};
+                                       values.size() * sizeof(int), values.data()};
   VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -137,7 +145,7 @@ Pipeline Pipelines::compile(const Kernel& kernel, size_t bindings) const {
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
       .requiredSubgroupSize = static_cast<uint32_t>(device_.features.subgroup_size)};
-  if (kernel.shader == Shader::product_matrix) {
+  if (kernel.name == "product_matrix") {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     chain(info.stage, subgroup);
   }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "backends/gpu/experts_scratch.h"
+#include "backends/gpu/weight_layout.h"
 #include "backends/vulkan/encoder.h"
 
 namespace suri::vulkan {
@@ -38,34 +40,34 @@ bool fits_halves(const Weight& weight) {
 
 /// Only product_matrix.comp takes tiles of 128 tokens, and an operation has one tiling for all its
 /// weights. Experts would seldom fill such tiles.
-bool takes_widest_tiles(const Task& task) {
+bool takes_widest_tiles(const Task& task, const std::vector<WeightId>& weights) {
   const std::optional<MatrixShape>& matrix = task.device.features.matrix;
-  const std::vector<WeightId> weights = operands(task.operation).matrices;
   return matrix && matrix->m == 16 && task.device.limits.shared_bytes >= 40960 &&
-         !std::holds_alternative<Experts>(task.operation) &&
-         std::all_of(weights.begin(), weights.end(),
-                     [&](WeightId id) { return fits_halves(task.program.weights[id]); });
+         std::all_of(weights.begin(), weights.end(), [&](WeightId id) {
+           return fits_halves(task.program.weights[id]) && task.program.weights[id].count == 1;
+         });
 }
 
 /// The tokens in a tile, when about `rows` share a matrix. It is the same for all batches of more
 /// than 64 rows, so the load-time probe tries the kernels that long prompts get.
-int tile_tokens(const Task& task, int rows) {
+int tile_tokens(const Task& task, const std::vector<WeightId>& weights, int rows) {
   const Tuning& tuning = task.device.tuning;
   if (task.deterministic || rows <= kSmallestTile / 2) {
     return std::min(tuning.strip_tokens, power_of_two_above(rows));
   }
   if (rows <= 64 || task.device.limits.shared_bytes < 32768) return kSmallestTile;
-  return std::min(tuning.tile_tokens, takes_widest_tiles(task) ? 128 : 64);
+  return std::min(tuning.tile_tokens, takes_widest_tiles(task, weights) ? 128 : 64);
 }
 
 /// Multiplies one input by several weights, and converts it just once.
 class Multiplier {
  public:
   /// The input has `rows_per_token` rows for each of the task's, and each row serves
-  /// `pairs_per_input` rows of output.
+  /// `pairs_per_input` rows of output. If the task has a norm, the input is its output.
   Multiplier(const Task& task, Range input, Range scratch, const Tiling& tiling,
              int rows_per_token = 1, int pairs_per_input = 1)
       : task_(task),
+        norm_(task.norm),
         input_(input),
         scratch_(scratch),
         tiling_(tiling),
@@ -74,25 +76,24 @@ class Multiplier {
 
   void multiply(WeightId id, const Ending& ending, Range output) {
     const Weight& weight = task_.program.weights[id];
-    const gpu::WeightLayout& layout = gpu::WeightLayout::of(weight.type);
     const InputForm form = form_for(weight);
     const Range input = prepared(form, weight.columns);
     const auto [kernel, group_channels] = choose_kernel(weight, form);
-    const std::optional<Range> scales = task_.weights.scales(id);
+    const std::optional<Range> scales = task_.weights.copy_of(weight.scales);
     const Range unused = task_.table();
-    for (const Weights::Piece& piece : task_.weights.pieces(id)) {
-      task_.recording.add({kernel,
-                           {task_.table(), task_.weights.range(piece), input,
-                            tiling_.groups.value_or(unused), ending.bias.value_or(unused),
-                            ending.residual.value_or(unused), scales.value_or(unused)},
-                           {output},
-                           {task_.row_set, weight.columns, weight.rows,
-                            layout.strip_bytes(weight.columns) / sizeof(uint32_t),
-                            piece.first_matrix, piece.matrices, piece.first_row, piece.rows,
-                            pairs_per_input_, scales.has_value(), ending.bias.has_value(),
-                            ending.inner_scale, ending.activation, ending.scale, ending.combine},
-                           {ceil_div(piece.rows, group_channels), tiling_.tiles, 1},
-                           static_cast<double>(group_channels) * tiling_.tokens * weight.columns});
+    for (const gpu::Weights::Piece& piece : task_.weights.pieces(id)) {
+      task_.add(
+          {kernel,
+           {task_.table(), task_.weights.range(piece), input, tiling_.groups.value_or(unused),
+            ending.bias.value_or(unused), ending.residual.value_or(unused),
+            scales.value_or(unused)},
+           {output},
+           {task_.row_set, weight.columns, weight.rows, gpu::strip_bytes(weight) / sizeof(uint32_t),
+            piece.first_matrix, piece.matrices, piece.first_row, piece.rows, pairs_per_input_,
+            scales.has_value(), ending.bias.has_value(), ending.inner_scale, ending.activation,
+            ending.scale, ending.combine},
+           {ceil_div(piece.rows, group_channels), tiling_.tiles, 1},
+           static_cast<double>(group_channels) * tiling_.tokens * weight.columns});
     }
   }
 
@@ -114,32 +115,40 @@ class Multiplier {
   }
 
   Range prepared(InputForm form, int columns) {
-    if (form == InputForm::floats) return input_;
+    if (form == InputForm::floats) {
+      if (norm_ != nullptr) encode(task_, *std::exchange(norm_, nullptr));
+      return input_;
+    }
     if (std::exchange(in_scratch_, form) == form) return scratch_;
-    const int rows = task_.rows() * rows_per_token_;
     const bool bytes = form == InputForm::bytes;
-    task_.recording.add(
-        {{bytes ? Shader::prepare_bytes : Shader::prepare_halves},
-         {task_.table(), input_},
-         {scratch_},
-         {task_.row_set, rows_per_token_, columns},
-         {bytes ? ceil_div(rows * (columns / gpu::kChunkColumns), 32) : rows, 1, 1}});
+    gpu::Launch launch =
+        for_each_row(task_, bytes ? "prepare_bytes" : "prepare_halves",
+                     norm_ != nullptr ? task_.value(norm_->in) : input_, columns, rows_per_token_,
+                     norm_ != nullptr ? &norm_->normalizer : nullptr, scratch_);
+    if (bytes) {
+      launch.grid[0] = ceil_div(columns / gpu::kChunkColumns, launch.kernel.settings.at("threads"));
+    }
+    task_.add(std::move(launch));
     return scratch_;
   }
 
   /// The kernel, and the rows of the weight that each of its workgroups takes.
   std::pair<Kernel, int> choose_kernel(const Weight& weight, InputForm form) const {
     const Device& device = task_.device;
-    const Words constants = joined(
-        Weights::kernel_constants(weight.type),
-        {tiling_.tokens, tiling_.groups.has_value(), weight.columns % gpu::kChunkColumns == 0});
+    const Settings settings = joined(gpu::WeightLayout::of(weight.type).settings(),
+                                     {{"tokens", tiling_.tokens},
+                                      {"grouped", tiling_.groups.has_value()},
+                                      {"whole_chunks", weight.columns % gpu::kChunkColumns == 0}});
     const bool bytes = form == InputForm::bytes;
     if (const auto& matrix = device.features.matrix; matrix && form == InputForm::halves) {
-      const Words shape = {8 * device.features.subgroup_size, matrix->m, matrix->n, matrix->k};
-      return {{Shader::product_matrix, joined(constants, shape)}, 8 * matrix->n};
+      const Settings shape = {{"threads", 8 * device.features.subgroup_size},
+                              {"m", matrix->m},
+                              {"n", matrix->n},
+                              {"k", matrix->k}};
+      return {{"product_matrix", joined(settings, shape)}, 8 * matrix->n};
     }
     if (is_tiled()) {
-      return {{bytes ? Shader::product_tile_integer : Shader::product_tile, constants}, 64};
+      return {{bytes ? "product_tile_integer" : "product_tile", settings}, 64};
     }
     const int threads =
         std::min(device.tuning.strip_threads, device.limits.threads < 256 ? 128 : 256);
@@ -148,12 +157,14 @@ class Multiplier {
     const int ahead = std::min(device.tuning.chunks_ahead, !is_light               ? 1
                                                            : weight.columns < 2048 ? 2
                                                                                    : 4);
-    return {{bytes ? Shader::product_strip_integer : Shader::product_strip,
-             joined(constants, {threads, ahead})},
+    return {{bytes ? "product_strip_integer" : "product_strip",
+             joined(settings, {{"threads", threads}, {"ahead", ahead}})},
             gpu::kStripRows};
   }
 
   const Task& task_;
+  /// Until it has written `input_`, which only floats need it to.
+  const Norm* norm_;
   Range input_;
   Range scratch_;
   Tiling tiling_;
@@ -162,94 +173,55 @@ class Multiplier {
   InputForm in_scratch_ = InputForm::floats;
 };
 
-Multiplier dense_multiplier(const Task& task, ValueId in) {
-  const int tokens = tile_tokens(task, task.rows());
+Multiplier dense_multiplier(const Task& task, ValueId in, const std::vector<WeightId>& weights) {
+  const int tokens = tile_tokens(task, weights, task.rows());
   return {task, task.value(in), task.workspace.scratch(), {tokens, ceil_div(task.rows(), tokens)}};
 }
 
-std::optional<Range> bias_of(const Task& task, const Affine& affine, size_t index) {
-  if (affine.bias.empty()) return {};
-  return task.weights.constants(task.operation, index);
-}
-
-/// The sizes of the parts of the scratch memory, in order. A pair is a row and one of its experts.
-struct ExpertsScratch {
-  ExpertsScratch(const Program& program, const Experts& op, int rows) {
-    const int pairs = rows * program.values[op.experts].width;
-    const Weight& gate = program.weights[op.gate];
-    groups = Arena::padded(sizeof(uint32_t) * (1 + 4 * pairs));  // at most a tile a pair
-    prepared = Arena::padded(std::max(product_scratch_bytes(gate.columns, rows),
-                                      product_scratch_bytes(gate.rows, pairs)));
-    hidden = Arena::padded(sizeof(float) * pairs * gate.rows);
-    results = Arena::padded(sizeof(float) * pairs * program.weights[op.down].rows);
-  }
-
-  uint64_t groups;
-  uint64_t prepared;
-  uint64_t hidden;
-  uint64_t results;
-};
-
 }  // namespace
 
-uint64_t product_scratch_bytes(int columns, int rows) {
+uint64_t prepared_bytes(const Weight& weight, int rows) {
   // As prepare_halves.comp writes them. Bytes take less.
-  return uint64_t{2} * rows * (round_up(columns, 64) + 8);
-}
-
-uint64_t experts_scratch_bytes(const Program& program, const Experts& op, int rows) {
-  const ExpertsScratch bytes(program, op, rows);
-  return bytes.groups + bytes.prepared + bytes.hidden + bytes.results;
+  return uint64_t{2} * rows * (round_up(weight.columns, 64) + 8);
 }
 
 void encode(const Task& task, const Linear& op) {
-  Multiplier multiplier = dense_multiplier(task, op.in);
-  for (size_t i = 0; i < op.parts.size(); ++i) {
-    const Linear::Part& part = op.parts[i];
+  Multiplier multiplier = dense_multiplier(task, op.in, operands(op).matrices);
+  for (const Linear::Part& part : op.parts) {
     multiplier.multiply(
         part.affine.weight,
-        {bias_of(task, part.affine, i), op.inner_scale, op.activation, op.scale,
+        {task.weights.copy_of(part.affine.bias), op.inner_scale, op.activation, op.scale,
          op.residual ? Combine::add_residual : Combine::none, task.value(op.residual)},
         task.value(part.out));
   }
 }
 
 void encode(const Task& task, const GatedLinear& op) {
-  dense_multiplier(task, op.in)
-      .multiply_gated(op.gate.weight, bias_of(task, op.gate, 0), op.activation, op.up.weight,
-                      bias_of(task, op.up, 1), task.value(op.out));
+  dense_multiplier(task, op.in, operands(op).matrices)
+      .multiply_gated(op.gate.weight, task.weights.copy_of(op.gate.bias), op.activation,
+                      op.up.weight, task.weights.copy_of(op.up.bias), task.value(op.out));
 }
 
 void encode(const Task& task, const Experts& op) {
-  const ExpertsScratch bytes(task.program, op, task.rows());
-  uint64_t used = 0;
-  const auto take = [&](uint64_t size) {
-    return task.workspace.scratch().part(std::exchange(used, used + size), size);
-  };
-  const Range groups = take(bytes.groups);
-  const Range prepared = take(bytes.prepared);
-  const Range hidden = take(bytes.hidden);
-  const Range results = take(bytes.results);
-
-  const int experts = task.program.weights[op.gate].count;
+  const gpu::ExpertsScratch scratch(task.traits, task.program, op, task.rows(),
+                                    task.workspace.scratch());
   const int chosen = task.width(op.experts);
-  const int pairs = task.rows() * chosen;
-  // Experts are unevenly loaded, so a tile has room for twice the average.
-  const int tokens = tile_tokens(task, std::min(task.rows(), ceil_div(2 * pairs, experts)));
-  const Tiling tiling{tokens, std::min(pairs, pairs / tokens + experts), groups};
-  task.recording.add({{Shader::group_experts, {experts}},
-                      {task.table(), task.value(op.experts)},
-                      {groups},
-                      {task.row_set, chosen, tokens, 1 + 3 * pairs}});
-  Multiplier(task, task.value(op.in), prepared, tiling, 1, chosen)
-      .multiply_gated(op.gate, {}, op.activation, op.up, {}, hidden);
-  Multiplier(task, hidden, prepared, tiling, chosen, 1).multiply(op.down, {}, results);
+  const int tokens = tile_tokens(task, operands(op).matrices, scratch.wanted_tile_pairs);
+  const Tiling tiling{tokens, scratch.most_tiles(tokens), scratch.groups};
+  task.add({{"group_experts", {{"experts", scratch.experts}}},
+            {task.table(), task.value(op.experts)},
+            {scratch.groups},
+            {task.row_set, chosen, tokens, scratch.first_pair()}});
+  Multiplier(task, task.value(op.in), scratch.prepared, tiling, 1, chosen)
+      .multiply_gated(op.gate, {}, op.activation, op.up, {}, scratch.hidden);
+  Multiplier(task, scratch.hidden, scratch.prepared, tiling, chosen, 1)
+      .multiply(op.down, {}, scratch.results);
   const int width = task.width(op.out);
-  task.recording.add({{Shader::mix_experts},
-                      {task.table(), results, task.value(op.shares), task.value(op.residual)},
-                      {task.value(op.out)},
-                      {task.row_set, width, chosen, op.scale, op.residual.has_value()},
-                      {ceil_div(width, 128), task.rows(), 1}});
+  task.add({{"mix_experts"},
+            {task.table(), scratch.results, task.value(op.shares), task.value(op.residual)},
+            {task.value(op.out)},
+            {task.row_set, width, chosen, op.scale, op.residual.has_value()},
+            {ceil_div(width, 128), task.rows(), 1}});
 }
 
 }  // namespace suri::vulkan

@@ -3,47 +3,55 @@
 #include <algorithm>
 #include <cassert>
 
+#include "backends/gpu/arena.h"
+#include "base/numbers.h"
+
 namespace suri::vulkan {
 namespace {
 
 constexpr int kSetsInPool = 32;
 
-bool any_overlap(const std::vector<Range>& some, const std::vector<Range>& others) {
+bool any_overlap(const std::vector<gpu::Range>& some, const std::vector<gpu::Range>& others) {
   return std::find_first_of(some.begin(), some.end(), others.begin(), others.end(),
-                            std::mem_fn(&Range::overlaps)) != some.end();
+                            std::mem_fn(&gpu::Range::overlaps)) != some.end();
 }
 
 }  // namespace
 
-Recording::Recording(Context& context, size_t timed_stages)
+Recording::Recording(Context& context, std::span<const gpu::Launches> lists, bool is_timed)
     : context_(context), api_(context.device.api) {
   start_submission();
-  if (timed_stages == 0 || context.device.physical.timestamp_bits == 0) return;
-  const auto count = static_cast<uint32_t>(timed_stages + 1);
-  timestamps_ =
-      context.device.make(api_.vkCreateQueryPool, api_.vkDestroyQueryPool,
-                          VkQueryPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
-                                                .queryType = VK_QUERY_TYPE_TIMESTAMP,
-                                                .queryCount = count},
-                          "make timers");
-  api_.vkCmdResetQueryPool(commands(), timestamps_.get(), 0, count);
-  end_stage();
+  if (is_timed && context.device.physical.timestamp_bits > 0) {
+    const auto count = static_cast<uint32_t>(lists.size() + 1);
+    timestamps_ =
+        context.device.make(api_.vkCreateQueryPool, api_.vkDestroyQueryPool,
+                            VkQueryPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                                  .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                                  .queryCount = count},
+                            "make timers");
+    api_.vkCmdResetQueryPool(commands(), timestamps_.get(), 0, count);
+  }
+  mark_time(0);
+  for (uint32_t i = 0; i < lists.size(); ++i) {
+    for (const gpu::Launch& launch : lists[i]) add(launch);
+    mark_time(i + 1);
+  }
+  // For later work, and for the host, which reads the best logits where they are written.
+  context.queue.barrier(commands());
+  check(api_.vkEndCommandBuffer(commands()), "record commands");
 }
 
 void Recording::start_submission() {
-  if (!submissions_.empty()) finish();
-  buffers_.push_back(context_.queue.begin_commands());
-  submissions_.push_back(buffers_.back().get());
+  if (!submissions_.empty()) check(api_.vkEndCommandBuffer(commands()), "record commands");
+  submissions_.push_back(context_.queue.begin_commands());
   submission_work_ = 0;
 }
 
-void Recording::finish() { check(api_.vkEndCommandBuffer(commands()), "record commands"); }
-
-void Recording::end_stage() {
+void Recording::mark_time(uint32_t number) {
   if (!timestamps_) return;
   barrier();
   api_.vkCmdWriteTimestamp(commands(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps_.get(),
-                           stages_++);
+                           number);
 }
 
 void Recording::barrier() {
@@ -58,7 +66,7 @@ void Recording::barrier() {
   written_.clear();
 }
 
-void Recording::order_after_earlier(const Launch& launch) {
+void Recording::order_after_earlier(const gpu::Launch& launch) {
   if (any_overlap(launch.reads, written_) || any_overlap(launch.writes, written_) ||
       any_overlap(launch.writes, read_)) {
     barrier();
@@ -67,7 +75,7 @@ void Recording::order_after_earlier(const Launch& launch) {
   written_.insert(written_.end(), launch.writes.begin(), launch.writes.end());
 }
 
-VkDescriptorSet Recording::describe(const Launch& launch, const Pipeline& pipeline) {
+VkDescriptorSet Recording::describe(const gpu::Launch& launch, const Pipeline& pipeline) {
   const Device& device = context_.device;
   if (sets_left_ == 0) {
     const VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, kSetsInPool * kMostBindings};
@@ -92,10 +100,10 @@ VkDescriptorSet Recording::describe(const Launch& launch, const Pipeline& pipeli
   std::array<VkDescriptorBufferInfo, kMostBindings> buffers;
   std::array<VkWriteDescriptorSet, kMostBindings> writes;
   uint32_t count = 0;
-  for (const std::vector<Range>* ranges : {&launch.reads, &launch.writes}) {
-    for (const Range& range : *ranges) {
-      assert(range.offset % kRangeAlignment == 0 && range.bytes <= device.limits.buffer_bytes);
-      buffers.at(count) = {range.buffer, range.offset, range.bytes};
+  for (const std::vector<gpu::Range>* ranges : {&launch.reads, &launch.writes}) {
+    for (const gpu::Range& range : *ranges) {
+      assert(range.offset % gpu::kRangeAlignment == 0 && range.bytes <= device.limits.buffer_bytes);
+      buffers.at(count) = {buffer_of(range), range.offset, range.bytes};
       writes[count] = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                        .dstSet = set,
                        .dstBinding = count,
@@ -109,11 +117,11 @@ VkDescriptorSet Recording::describe(const Launch& launch, const Pipeline& pipeli
   return set;
 }
 
-Recording::Triple Recording::largest_dispatch(const Launch& launch) const {
+Recording::Triple Recording::largest_dispatch(const gpu::Launch& launch) const {
   const Limits& limits = context_.device.limits;
   Triple size;
   for (size_t axis = 0; axis < size.size(); ++axis) {
-    size[axis] = std::min<uint32_t>(launch.groups[axis], limits.groups[axis]);
+    size[axis] = std::min<uint32_t>(launch.grid[axis], limits.groups[axis]);
   }
   while (launch.group_work * size[0] * size[1] * size[2] > limits.submission_work) {
     uint32_t& longest = *std::max_element(size.begin(), size.end());
@@ -123,15 +131,14 @@ Recording::Triple Recording::largest_dispatch(const Launch& launch) const {
   return size;
 }
 
-void Recording::add(const Launch& launch) {
-  const Pipeline& pipeline =
-      context_.pipelines.get(launch.kernel, launch.reads.size() + launch.writes.size());
+void Recording::add(const gpu::Launch& launch) {
+  const Pipeline& pipeline = context_.pipelines.get(launch.kernel);
   VkDescriptorSet set = describe(launch, pipeline);
   const Triple step = largest_dispatch(launch);
   const auto dispatch = [&](const Triple& first) {
     Triple size;
     for (size_t axis = 0; axis < size.size(); ++axis) {
-      size[axis] = std::min(step[axis], launch.groups[axis] - first[axis]);
+      size[axis] = std::min(step[axis], launch.grid[axis] - first[axis]);
     }
     const double work = launch.group_work * size[0] * size[1] * size[2];
     if (submission_work_ > 0 && submission_work_ + work > context_.device.limits.submission_work) {
@@ -139,15 +146,16 @@ void Recording::add(const Launch& launch) {
     }
     submission_work_ += work;
     order_after_earlier(launch);
-    const Words parameters = joined({first[0], first[1], first[2]}, launch.parameters);
+    gpu::Words parameters = launch.parameters;
+    parameters.insert(parameters.begin(), first.begin(), first.end());
     api_.vkCmdBindPipeline(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
     api_.vkCmdBindDescriptorSets(commands(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(),
                                  0, 1, &set, 0, nullptr);
     api_.vkCmdPushConstants(commands(), pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                            parameters.size() * sizeof(Word), parameters.data());
+                            parameters.size() * sizeof(gpu::Word), parameters.data());
     api_.vkCmdDispatch(commands(), size[0], size[1], size[2]);
   };
-  const auto end = [&](int axis) { return static_cast<uint32_t>(launch.groups[axis]); };
+  const auto end = [&](int axis) { return static_cast<uint32_t>(launch.grid[axis]); };
   for (uint32_t z = 0; z < end(2); z += step[2]) {
     for (uint32_t y = 0; y < end(1); y += step[1]) {
       for (uint32_t x = 0; x < end(0); x += step[0]) dispatch({x, y, z});
@@ -155,13 +163,12 @@ void Recording::add(const Launch& launch) {
   }
 }
 
-void Recording::run(std::span<double> seconds) {
-  context_.queue.run(submissions_);
+void Recording::read_times(std::span<double> seconds) const {
   std::fill(seconds.begin(), seconds.end(), 0);
   if (!timestamps_) return;
   const Device& device = context_.device;
-  std::vector<uint64_t> ticks(stages_);
-  check(api_.vkGetQueryPoolResults(device.handle, timestamps_.get(), 0, stages_,
+  std::vector<uint64_t> ticks(seconds.size() + 1);
+  check(api_.vkGetQueryPoolResults(device.handle, timestamps_.get(), 0, ticks.size(),
                                    ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
                                    VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
         "read timers");

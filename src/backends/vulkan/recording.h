@@ -8,55 +8,40 @@
 
 namespace suri::vulkan {
 
-/// One kernel over one grid.
-struct Launch {
-  Kernel kernel;
-  /// Bound from 0 on: first these, and then those.
-  std::vector<Range> reads;
-  std::vector<Range> writes;
-  Words parameters;
-  std::array<int, 3> groups = {1, 1, 1};
-  /// An upper bound on the multiply-adds of one workgroup, where they may be many.
-  double group_work = 1000;
-};
-
 /// Commands that are recorded once and run many times. It puts a barrier between launches that
 /// depend on each other, and keeps grids and submissions within the device's limits.
-class Recording {
+class Recording final : public gpu::Recording {
  public:
-  /// It times the given number of stages, if any.
-  Recording(Context& context, size_t timed_stages);
+  /// Their kernels must have been compiled.
+  Recording(Context& context, std::span<const gpu::Launches> lists, bool is_timed);
 
-  void add(const Launch& launch);
-  void end_stage();
-  void finish();
-
-  size_t submissions() const { return submissions_.size(); }
-  /// `seconds` has a place for each timed stage. A queue without a clock gives zeros.
-  void run(std::span<double> seconds);
+  void replay() override { context_.queue.submit(submissions_); }
+  size_t parts() const override { return submissions_.size(); }
+  /// The time of each list, once they have run. A queue without a clock gives zeros.
+  void read_times(std::span<double> seconds) const;
 
  private:
   using Triple = std::array<uint32_t, 3>;
 
-  VkCommandBuffer commands() const { return submissions_.back(); }
+  VkCommandBuffer commands() const { return submissions_.back().get(); }
+  void add(const gpu::Launch& launch);
+  void mark_time(uint32_t number);
   void start_submission();
   void barrier();
-  void order_after_earlier(const Launch& launch);
-  VkDescriptorSet describe(const Launch& launch, const Pipeline& pipeline);
-  Triple largest_dispatch(const Launch& launch) const;
+  void order_after_earlier(const gpu::Launch& launch);
+  VkDescriptorSet describe(const gpu::Launch& launch, const Pipeline& pipeline);
+  Triple largest_dispatch(const gpu::Launch& launch) const;
 
   Context& context_;
   const Api& api_;
   std::vector<Owned<VkDescriptorPool>> pools_;
   int sets_left_ = 0;
   Owned<VkQueryPool> timestamps_;
-  uint32_t stages_ = 0;
-  std::vector<Owned<VkCommandBuffer>> buffers_;
-  std::vector<VkCommandBuffer> submissions_;
+  std::vector<Owned<VkCommandBuffer>> submissions_;
   double submission_work_ = 0;
   /// Since the last barrier.
-  std::vector<Range> read_;
-  std::vector<Range> written_;
+  std::vector<gpu::Range> read_;
+  std::vector<gpu::Range> written_;
 };
 
 }  // namespace suri::vulkan

@@ -1,108 +1,35 @@
 #include "backends/vulkan/shaders.h"
 
-#include <initializer_list>
+#include <algorithm>
+#include <cassert>
+#include <string>
 
 #include "backends/vulkan/matrix_extension.h"
-#include "backends/vulkan/spirv.h"
 
 namespace suri::vulkan {
 namespace {
 
-/// In the order of `Shader`.
-constexpr std::initializer_list<std::initializer_list<uint32_t>> kSpirv = {
-    {
-#include "shaders/attention.inc"
-    },
-    {
-#include "shaders/embed.inc"
-    },
-    {
-#include "shaders/gather.inc"
-    },
-    {
-#include "shaders/group_experts.inc"
-    },
-    {
-#include "shaders/merge_attention.inc"
-    },
-    {
-#include "shaders/mix_experts.inc"
-    },
-    {
-#include "shaders/norm.inc"
-    },
-    {
-#include "shaders/prepare_bytes.inc"
-    },
-    {
-#include "shaders/prepare_halves.inc"
-    },
-    {
-#include "shaders/product_matrix.inc"
-    },
-    {
-#include "shaders/product_strip.inc"
-    },
-    {
-#include "shaders/product_strip_integer.inc"
-    },
-    {
-#include "shaders/product_tile.inc"
-    },
-    {
-#include "shaders/product_tile_integer.inc"
-    },
-    {
-#include "shaders/rope_store.inc"
-    },
-    {
-#include "shaders/route.inc"
-    },
+const std::initializer_list<Shader> kShaders = {
+#include "shaders/all.inc"
 };
 
-struct TeamSpirv {
-  Shader shader;
-  std::initializer_list<uint32_t> words;
-};
-
-/// The shaders that include team.glsl, compiled with TEAMS.
-constexpr std::initializer_list<TeamSpirv> kTeamSpirv = {
-    {Shader::attention,
-     {
-#include "shaders/attention_teams.inc"
-     }},
-    {Shader::product_strip,
-     {
-#include "shaders/product_strip_teams.inc"
-     }},
-    {Shader::product_strip_integer,
-     {
-#include "shaders/product_strip_integer_teams.inc"
-     }},
-    {Shader::product_tile,
-     {
-#include "shaders/product_tile_teams.inc"
-     }},
-    {Shader::product_tile_integer,
-     {
-#include "shaders/product_tile_integer_teams.inc"
-     }},
-};
-
-/// The `constant_id` of `kM` in product_matrix.comp.
-constexpr uint32_t kMatrixRowsConstant = 19;
+const Shader* find_shader(std::string_view name) {
+  return std::find_if(kShaders.begin(), kShaders.end(),
+                      [&](const Shader& shader) { return shader.name == name; });
+}
 
 }  // namespace
 
-std::vector<uint32_t> spirv_of(Shader shader, bool teams) {
-  std::initializer_list<uint32_t> words = kSpirv.begin()[static_cast<int>(shader)];
-  for (const auto& [name, team_words] : kTeamSpirv) {
-    if (teams && name == shader) words = team_words;
-  }
-  Spirv code(words);
+std::span<const Shader> all_shaders() { return kShaders; }
+
+Spirv spirv_of(std::string_view name, bool teams) {
+  const Shader* shader = find_shader(std::string(name) + "_teams");
+  if (!teams || shader == kShaders.end()) shader = find_shader(name);
+  assert(shader != kShaders.end());
+  Spirv code(shader->words);
   keep_fused_products_whole(code);
-  if (shader == Shader::product_matrix) use_khr_matrices(code, kMatrixRowsConstant);
-  return code.words();
+  if (name == "product_matrix") use_khr_matrices(code, code.constant("m").id);
+  return code;
 }
 
 }  // namespace suri::vulkan

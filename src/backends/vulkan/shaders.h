@@ -1,31 +1,23 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+#include "backends/vulkan/spirv.h"
 
 namespace suri::vulkan {
 
-/// The files of shaders/, as cmake/vulkan.cmake compiles them.
-enum class Shader {
-  attention,
-  embed,
-  gather,
-  group_experts,
-  merge_attention,
-  mix_experts,
-  norm,
-  prepare_bytes,
-  prepare_halves,
-  product_matrix,
-  product_strip,
-  product_strip_integer,
-  product_tile,
-  product_tile_integer,
-  rope_store,
-  route,
+/// A file of shaders/, or a variant of one, as cmake/vulkan.cmake compiles and names it.
+struct Shader {
+  std::string_view name;
+  std::initializer_list<uint32_t> words;
 };
 
+std::span<const Shader> all_shaders();
+
 /// With `teams`, shaders that include team.glsl share their loads within subgroups.
-std::vector<uint32_t> spirv_of(Shader shader, bool teams);
+Spirv spirv_of(std::string_view name, bool teams);
 
 }  // namespace suri::vulkan

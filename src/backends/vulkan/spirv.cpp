@@ -1,7 +1,10 @@
 #include "backends/vulkan/spirv.h"
 
 #include <algorithm>
+#include <cassert>
+#include <cctype>
 #include <set>
+#include <string>
 
 namespace suri::vulkan {
 
@@ -21,6 +24,24 @@ std::vector<uint32_t> Spirv::words() const {
     all.insert(all.end(), operands.begin(), operands.end());
   }
   return all;
+}
+
+Spirv::Constant Spirv::constant(std::string_view setting) const {
+  constexpr uint32_t kSpecId = 1;
+  std::string name = "k";
+  for (size_t i = 0; i < setting.size(); ++i) {
+    const bool starts_word = i == 0 || setting[i - 1] == '_';
+    if (setting[i] != '_')
+      name += starts_word ? static_cast<char>(std::toupper(setting[i])) : setting[i];
+  }
+  uint32_t id = 0;  // names come before decorations
+  for (const auto& [opcode, operands] : instructions) {
+    if (opcode == op_name && reinterpret_cast<const char*>(&operands[1]) == name) id = operands[0];
+    if (opcode == op_decorate && operands[0] == id && operands[1] == kSpecId)
+      return {id, operands[2]};
+  }
+  assert(false);
+  return {};
 }
 
 void keep_fused_products_whole(Spirv& code) {

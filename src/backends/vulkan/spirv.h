@@ -1,9 +1,10 @@
 #pragma once
 
-// Edits to compiled shaders, for what the GLSL compiler cannot express.
+// Reads compiled shaders, and edits them for what the GLSL compiler cannot express.
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace suri::vulkan {
@@ -11,6 +12,7 @@ namespace suri::vulkan {
 /// A module, taken apart into its instructions.
 struct Spirv {
   enum Opcode : uint32_t {
+    op_name = 5,
     op_extension = 10,
     op_ext_inst = 12,
     op_capability = 17,
@@ -33,9 +35,17 @@ struct Spirv {
     std::vector<uint32_t> operands;
   };
 
+  /// A specialization constant: what instructions call it, and its `constant_id`.
+  struct Constant {
+    uint32_t id = 0;
+    uint32_t number = 0;
+  };
+
   explicit Spirv(std::span<const uint32_t> words);
 
   std::vector<uint32_t> words() const;
+  /// The one for a setting, which must exist: "low_bits" is `kLowBits` in the shader.
+  Constant constant(std::string_view setting) const;
   /// The least id that is not in use.
   uint32_t& id_bound() { return header[3]; }
 

@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/gpu/best_logits.h"
 #include "backends/gpu/step_table.h"
 #include "backends/gpu/weight_layout.h"
-#include "program/backend.h"
 
 namespace suri::cuda {
 
@@ -244,7 +244,8 @@ constexpr int slot_bytes(int head_size, bool as_bytes) {
 /// A page has, head after head, the keys' slots and then the values'.
 struct DeviceCache {
   std::byte* pages;
-  GroupId group;
+  /// Which of a sequence's page tables numbers them.
+  int table;
   int heads;
 };
 
@@ -298,11 +299,7 @@ struct AttentionParameters {
 
 // Sampling.
 
-/// One row's, in the host's memory.
-struct BestLogits {
-  int count;
-  std::array<TokenLogit, 2 * kBestLogits> logits;
-};
+using gpu::BestLogits;
 
 inline constexpr int kBestLogitsThreads = 1024;
 

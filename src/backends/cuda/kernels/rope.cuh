@@ -31,7 +31,7 @@ SURI_DEVICE int value_slot_bytes() {
 class CachedHead {
  public:
   SURI_DEVICE CachedHead(const RopeParameters& p, int row, int head)
-      : cache_(p.cache), pages_(page_table_of(p.table, row, p.cache.group)), head_(head) {}
+      : cache_(p.cache), pages_(page_table_of(p.table, row, p.cache.table)), head_(head) {}
 
   SURI_DEVICE static int page_bytes() {
     return kPageTokens * (key_slot_bytes() + value_slot_bytes());

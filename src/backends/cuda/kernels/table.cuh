@@ -16,8 +16,10 @@ SURI_DEVICE int count_of(const LiveRows& rows) {
   return rows.table->rows[static_cast<int>(rows.set)] * rows.per_token;
 }
 
-SURI_DEVICE const int* page_table_of(const Table* table, int row, GroupId group) {
-  return reinterpret_cast<const int*>(table + 1) + entries_of(table)[row].pages[group];
+SURI_DEVICE const int* page_table_of(const Table* table, int row, int which) {
+  const Entry& entry = entries_of(table)[row];
+  return reinterpret_cast<const int*>(table + 1) + entry.pages +
+         which * pages_for(entry.end_position);
 }
 
 /// For a kernel whose blocks take a row each: waits, and says whether this block has one.

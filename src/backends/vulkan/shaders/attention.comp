@@ -5,13 +5,25 @@
 // Spans and pages are aligned to absolute positions, and masked slots add exact zeros, so a unit's
 // result does not depend on its neighbours. Unless one span covers everything, the result is a
 // part, for merge_attention.comp.
+//
+// With STORES, each run is one row, and this does the work of rope_store.comp too. No workgroup reads
+// the row's slot in the cache: those that need it make its cells themselves, and one stores them.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
 #include "team.glsl"
+#ifdef STORES
+#define OUTPUTS 5
+#define FIRST_BANK 6
+#define BANK_ACCESS
+#define STORE_PARAMETERS ROPE_PARAMETERS
+#else
+#define OUTPUTS 10
 #define FIRST_BANK 2
 #define BANK_ACCESS readonly
+#define STORE_PARAMETERS
+#endif
 #include "cache.glsl"
 
 // Powers of two. The last two are multiples of `kTeam`.
@@ -23,15 +35,21 @@ layout(constant_id = 8) const bool kSoftCap = false;
 layout(local_size_x_id = 5) in;
 
 layout(binding = 1) readonly buffer Queries { float queries[]; };
-layout(binding = 10) writeonly buffer Outputs { float outputs[]; };
+layout(binding = OUTPUTS) writeonly buffer Outputs { float outputs[]; };
 
 PARAMETERS(
-  CACHE_PARAMETERS
+  CACHE_PARAMETERS STORE_PARAMETERS
   float scale; float soft_cap; bool causal; uint window;
   uint run_groups;  // workgroups a run
   uint span; uint first_span;
   uint part_rows;  // zero to write the result itself
 );
+
+#ifdef STORES
+#define kQueries kUnits
+#include "rope.glsl"
+shared uvec2 new_cells[kKeyCells + kValueCells];
+#endif
 
 const float kMasked = -1e38;
 const uint kOwnSlots = kPageTokens / kSlotLanes;
@@ -57,7 +75,11 @@ vec4 four_scores(uint unit, uint quad) {
   return vec4(scores[at], scores[at + 1], scores[at + 2], scores[at + 3]);
 }
 
+// The bank `kAbsent` is `new_cells`.
 uvec2 load_cell(uint bank, uint at) {
+#ifdef STORES
+  if (bank == kAbsent) return new_cells[at];
+#endif
 #define LOAD(number, name) if (number > 0 && number < kBanks && bank == number) return name[at];
   EACH_BANK(LOAD)
   return bank0[at];
@@ -77,8 +99,15 @@ uvec2 visible_from(uint row) {
                causal ? next : entries[row].end_position);
 }
 
-// A thread takes every `kSlotLanes`-th key, and `kScoredUnits` units.
-void score_page(PageHead page, uint first_position) {
+float score_of(float product) {
+  precise float score = product * scale;
+  if (kSoftCap) score = soft_cap * safe_tanh(score / soft_cap);
+  return score;
+}
+
+// A thread takes every `kSlotLanes`-th key, and `kScoredUnits` units. The slot that is being stored,
+// if this page has it, gets a neighbour's score for now.
+void score_page(PageHead page, uint first_position, uint new_slot) {
   uint first_slot = THREAD % kSlotLanes;
   uint first_unit = THREAD / kSlotLanes * kScoredUnits;
   float dots[kScoredUnits][kOwnSlots];
@@ -88,7 +117,8 @@ void score_page(PageHead page, uint first_position) {
   for (uint quad = 0; quad < kQuads; ++quad) {
     vec4 keys[kOwnSlots];
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
-      uint start = page.keys + first_slot + s * kSlotLanes;
+      uint slot = first_slot + s * kSlotLanes;
+      uint start = page.keys + (slot == new_slot ? slot ^ 1 : slot);
       keys[s] = load_quad(page.bank, start, kPageTokens, quad, kByteKeys);
     }
     vec4 loaded;
@@ -114,8 +144,7 @@ void score_page(PageHead page, uint first_position) {
       bool is_seen = first_position + slot >= seen.x && first_position + slot < seen.y;
       float product = dots[u][0];
       [[unroll]] for (uint i = 1; i < kOwnSlots; ++i) product = s == i ? dots[u][i] : product;
-      precise float score = product * scale;
-      if (kSoftCap) score = soft_cap * safe_tanh(score / soft_cap);
+      float score = score_of(product);
       scores[4 * (first_unit + u) * kStride + slot] = is_seen ? score : kMasked;
     }
   }
@@ -170,8 +199,9 @@ uint own_quad(uint q) { return THREAD % kQuadLanes + q * kQuadLanes; }
 uint own_unit(uint u) { return THREAD / kQuadLanes + u * kUnitStep; }
 vec4 sums[kSummedUnits][kOwnQuads];
 
-// Slots outside those given may be stale, so their zero weights meet the nearest value instead.
-void sum_page(PageHead page, uint first_slot, uint last_slot) {
+// Slots outside those given may be stale, so their zero weights meet the nearest value instead. It
+// takes slots in fours, and stops before the four with `new_slot`.
+void sum_page(PageHead page, uint first_slot, uint last_slot, uint new_slot) {
   [[unroll]] for (uint u = 0; u < kSummedUnits; ++u) {
     float rescale = rescales[own_unit(u)];
     [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
@@ -179,7 +209,7 @@ void sum_page(PageHead page, uint first_slot, uint last_slot) {
       sums[u][q] = rescaled;
     }
   }
-  for (uint four = first_slot / 4; four <= last_slot / 4; ++four) {
+  for (uint four = first_slot / 4; four <= last_slot / 4 && four < new_slot / 4; ++four) {
     vec4 values[4][kOwnQuads];
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       uint start = page.values + clamp(4 * four + i, first_slot, last_slot) * kValueCells;
@@ -199,6 +229,39 @@ void sum_page(PageHead page, uint first_slot, uint last_slot) {
     }
   }
 }
+
+#ifdef STORES
+// These two have the arithmetic of the loops above, which they keep free of branches.
+
+void score_new_key(uint new_slot) {
+  for (uint unit = THREAD; unit < kUnits; unit += kThreads) {
+    float product = 0;
+    [[dont_unroll]] for (uint quad = 0; quad < kQuads; ++quad) {
+      vec4 key = load_quad(kAbsent, 0, 1, quad, kByteKeys);
+      product = add_products(product, key, unit_queries[unit * kQuads + quad]);
+    }
+    scores[4 * unit * kStride + new_slot] = score_of(product);
+  }
+}
+
+void sum_last_four(PageHead page, uint first_slot, uint new_slot) {
+  [[dont_unroll]] for (uint slot = max(first_slot, new_slot / 4 * 4); slot <= new_slot; ++slot) {
+    uint bank = slot == new_slot ? kAbsent : page.bank;
+    uint start = slot == new_slot ? kKeyCells : page.values + slot * kValueCells;
+    vec4 value[kOwnQuads];
+    [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
+      value[q] = load_quad(bank, start, 1, min(own_quad(q), kQuads - 1), kByteValues);
+    }
+    [[unroll]] for (uint u = 0; u < kSummedUnits; ++u) {
+      float weight = scores[4 * own_unit(u) * kStride + slot];
+      [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
+        precise vec4 sum = fma(vec4(weight), value[q], sums[u][q]);
+        sums[u][q] = sum;
+      }
+    }
+  }
+}
+#endif
 
 void main() {
   uint run = GROUP.x / run_groups;
@@ -221,12 +284,26 @@ void main() {
     if (i < kUnits) visible[i] = i < units ? visible_from(ROW_OF(i)) : uvec2(0);
     totals[i] = vec2(kMasked, 0);
   }
+#ifdef STORES
+  if (begin < end) open_heads(first_row, first_head + GROUP.y, first_unit, units);
+  if (begin < end && end > position_of(first_row)) {
+    stage_key_and_value();
+    for (uint i = THREAD; i < kKeyCells + kValueCells; i += kThreads) {
+      new_cells[i] = make_cell(i);
+      if (first_unit == 0) store_cell(first_row, GROUP.y, i, new_cells[i]);
+    }
+  }
+#define QUERY(unit, channel) rotated(unit, channel)
+#define NEW_SLOT(page_start) (position_of(first_row) - (page_start))
+#else
+#define QUERY(unit, channel) queries[HEAD_OF(unit) * kHeadSize + channel]
+#define NEW_SLOT(page_start) kAbsent
+#endif
   for (uint i = THREAD; begin < end && i < kUnits * kQuads; i += kThreads) {
-    uint start = HEAD_OF(min(i / kQuads, units - 1)) * kHeadSize;
-    vec4 query;
-    [[unroll]] for (uint c = 0; c < 4; ++c) {
+    vec4 query = vec4(0);
+    [[dont_unroll]] for (uint c = 0; c < 4; ++c) {
       uint channel = i % kQuads * 4 + c;
-      query[c] = channel < kHeadSize ? queries[start + channel] : 0;
+      if (i / kQuads < units && channel < kHeadSize) query[c] = QUERY(i / kQuads, channel);
     }
     unit_queries[i] = query;
   }
@@ -235,15 +312,28 @@ void main() {
     [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) sums[u][q] = vec4(0);
   }
 
-  uint page_table = entries[first_row].pages[pool];
+  uint table_start = page_table_start(first_row, page_table);
   for (uint at = begin - begin % kPageTokens; at < end; at += kPageTokens) {
-    PageHead page = find_head(page_table, at, GROUP.y, bank_heads, bank_pages);
+    PageHead page = find_head(table_start, at, GROUP.y, bank_heads, bank_pages);
+    uint first_slot = max(begin, at) - at;
+    uint new_slot = NEW_SLOT(at);
     barrier();
-    score_page(page, at);
+    score_page(page, at, new_slot);
     barrier();
+#ifdef STORES
+    if (new_slot < kPageTokens) {
+      score_new_key(new_slot);
+      barrier();
+    }
+#endif
     weigh_page();
     barrier();
-    if (own_unit(0) < kUnits) sum_page(page, max(begin, at) - at, min(end - at, kPageTokens) - 1);
+    if (own_unit(0) < kUnits) {
+      sum_page(page, first_slot, min(end - at, kPageTokens) - 1, new_slot);
+#ifdef STORES
+      if (new_slot < kPageTokens) sum_last_four(page, first_slot, new_slot);
+#endif
+    }
   }
 
   barrier();

@@ -17,9 +17,24 @@ const uint kKeyCells = kByteKeys ? kByteCells + kScaleCells : kQuads;
 const uint kValueCells = kByteValues ? kByteCells + kScaleCells : kQuads;
 
 #define CACHE_PARAMETERS                                                          \
-  uint pool; uint query_heads; uint kv_heads;                                     \
+  uint page_table; /* which of a sequence's */                                    \
+  uint query_heads; uint kv_heads;                                                \
   uint first_head; uint bank_heads; /* the KV heads that these banks hold */      \
   uint bank_pages;
+
+// These two are for rope.glsl. A gain or a bias is where a vector starts among the constants, and
+// with no gain there is no norm.
+struct Normalizer {
+  uint gain;
+  uint bias;
+  float epsilon;
+  uint centres;
+};
+
+#define ROPE_PARAMETERS                                                           \
+  Normalizer query_norm; Normalizer key_norm;                                     \
+  uint frequencies; uint long_frequencies; /* where they start in `constants` */  \
+  uint pairs; bool adjacent; float rotation_scale;
 
 #define EACH_BANK(DO) DO(0, bank0) DO(1, bank1) DO(2, bank2) DO(3, bank3) \
                       DO(4, bank4) DO(5, bank5) DO(6, bank6) DO(7, bank7)
@@ -38,8 +53,12 @@ struct PageHead {
   uint values;
 };
 
-PageHead find_head(uint page_table, uint position, uint head, uint heads, uint bank_pages) {
-  uint page = page_numbers[page_table + position / kPageTokens];
+uint page_table_start(uint row, uint which) {
+  return entries[row].pages + which * ((entries[row].end_position + kPageTokens - 1) / kPageTokens);
+}
+
+PageHead find_head(uint table_start, uint position, uint head, uint heads, uint bank_pages) {
+  uint page = page_numbers[table_start + position / kPageTokens];
   uint bank = kBanks > 1 ? page / bank_pages : 0;
   uint keys = ((page - bank * bank_pages) * heads + head) * (kKeyCells + kValueCells) * kPageTokens;
   return PageHead(bank, keys, keys + kKeyCells * kPageTokens);

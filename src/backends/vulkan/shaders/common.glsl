@@ -10,7 +10,7 @@
 struct Entry {
   uint indices[3];  // token, token type, position
   uint end_position;
-  uint pages[2];
+  uint pages;
   uint selections[2];  // kept, scored
   uint run_first_row;
   uint run_rows;
@@ -22,6 +22,11 @@ layout(binding = 0) readonly buffer Table {
   uint live_runs;
   Entry entries[];
 };
+
+const uint kAbsent = 0xFFFFFFFF;
+
+// The default scope is the device, which is an optional feature beside cooperative matrices.
+#define TAKE(counter, count) atomicAdd(counter, count, gl_ScopeWorkgroup, 0, 0)
 
 uint position_of(uint row) { return entries[row].indices[2]; }
 

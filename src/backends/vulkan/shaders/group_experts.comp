@@ -20,9 +20,6 @@ shared uint tallies[kExperts];  // each expert's pairs, and then where its next 
 shared uint next_pair;
 shared uint next_tile;
 
-// The default scope is the device, which is an optional feature beside cooperative matrices.
-#define TAKE(counter, count) atomicAdd(counter, count, gl_ScopeWorkgroup, 0, 0)
-
 uint expert_of(uint pair) { return min(uint(experts[pair]), kExperts - 1); }
 
 void main() {

@@ -4,21 +4,21 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
+#include "row.glsl"
 
-layout(local_size_x = 32) in;
-layout(binding = 1) readonly buffer Inputs { vec4 inputs[]; };
-layout(binding = 2) writeonly buffer Outputs { uvec4 outputs[]; };
-
-PARAMETERS(uint row_set; uint rows_per_token; uint columns;);
+layout(binding = 3) writeonly buffer Outputs { uvec4 outputs[]; };
 
 void main() {
-  uint chunk = GROUP.x * 32 + THREAD;
-  if (chunk >= live_rows[row_set] * rows_per_token * (columns / 32)) return;
+  if (!is_live()) return;
+  measure_row();
+  uint own = GROUP.x * kThreads + THREAD;
+  if (own >= columns / 32) return;
+  uint chunk = GROUP.y * (columns / 32) + own;
   vec4 x[8];
   // Magnitudes order as their bits do, with NaN on top, so one reaches the scale.
   uvec4 most = uvec4(0);
   [[unroll]] for (uint i = 0; i < 8; ++i) {
-    x[i] = inputs[chunk * 8 + i];
+    x[i] = row_quad(own * 8 + i);
     most = max(most, floatBitsToUint(x[i]) & 0x7FFFFFFF);
   }
   float largest = uintBitsToFloat(max(max(most.x, most.y), max(most.z, most.w)));

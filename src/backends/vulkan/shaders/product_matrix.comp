@@ -3,7 +3,7 @@
 // step's while they multiply. The inputs come from prepare_halves.comp.
 //
 // It is written for the NV extension, which older compilers know too; `use_khr_matrices` turns it
-// into the KHR one, and tells the operands apart by `kM`'s number.
+// into the KHR one, and tells the operands apart by `kM`.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require

@@ -16,7 +16,7 @@ layout(constant_id = 8) const uint kGroups = 1;
 layout(constant_id = 9) const bool kHasMin = false;
 layout(constant_id = 10) const uint kFactorBits = 0;
 layout(constant_id = 11) const int kScaleZero = 0;
-layout(constant_id = 12) const uint kBlockChunks = 1;
+layout(constant_id = 12) const uint kBlockShift = 0;
 layout(constant_id = 13) const uint kScaleBits = 16;
 layout(constant_id = 14) const float kUnit = 1;
 
@@ -70,7 +70,7 @@ Chunk load_chunk(uint strip, uint row, uint chunk, uint chunks) {
   if (kFactorBits > 0) result.factors = load_field(plane, item, kChunkFactorBits);
   plane += chunks * (kStripRows * kChunkFactorBits / 32);
   if (kScaleBits > 0) {
-    result.scale = load_field(plane, chunk / kBlockChunks * kStripRows + row, kScaleBits);
+    result.scale = load_field(plane, (chunk >> kBlockShift) * kStripRows + row, kScaleBits);
   }
   return result;
 }

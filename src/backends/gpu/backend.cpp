@@ -1,0 +1,79 @@
+#include "backends/gpu/backend.h"
+
+#include "backends/gpu/segment.h"
+#include "base/error.h"
+
+namespace suri::gpu {
+namespace {
+
+class Backend final : public suri::Backend {
+ public:
+  Backend(std::shared_ptr<Driver> driver, std::unique_ptr<Kernels> kernels)
+      : driver_(std::move(driver)),
+        kernels_(std::move(kernels)),
+        stream_(*driver_, kernels_->traits.buffer_bytes) {}
+
+  std::string name() const override { return driver_->name(); }
+  uint64_t free_bytes() const override { return driver_->free_bytes(); }
+  bool uses_system_memory() const override { return driver_->grade() != GpuInfo::Grade::discrete; }
+  bool runs_in_background() const override { return true; }
+  double row_cost() const override { return kernels_->traits.row_cost; }
+
+  bool supports(const Program& program, const Operation& operation) const override {
+    return obstacle(program, operation).empty();
+  }
+
+  MemoryNeed measure(const Program& program, const Cut& cut,
+                     const Capacity& capacity) const override {
+    Capacity without_pages = capacity;
+    without_pages.pages.clear();
+    return Plan(*kernels_, program, cut, without_pages).need();
+  }
+
+  std::unique_ptr<suri::Segment> compile(const Program& program, const Cut& cut,
+                                         const Capacity& capacity,
+                                         const Progress& progress) override {
+    for (const Instruction& instruction : cut.instructions(program)) {
+      if (const std::string_view why = obstacle(program, instruction.operation); !why.empty()) {
+        fail("{} cannot run this model's {}: {}", name(), instruction.name, why);
+      }
+    }
+    auto segment = std::make_unique<Segment>(*driver_, stream_, *kernels_, program, cut, capacity);
+    segment->load(capacity, workspaces_, progress);
+    return segment;
+  }
+
+ private:
+  /// Why no kernel can do the operation; or empty.
+  std::string_view obstacle(const Program& program, const Operation& operation) const {
+    const Operands used = operands(operation);
+    if (used.state) {
+      const State& state = program.states[*used.state];
+      if (state.key_size != state.value_size) return "its keys and values differ in size";
+      if (state.key_size > kernels_->traits.largest_head) return "its heads are too large";
+    }
+    const auto* store = std::get_if<RopeStore>(&operation);
+    if (store != nullptr && store->rotation && !program.rotations[*store->rotation].axes.empty()) {
+      return "its positions have several axes";
+    }
+    int experts = used.matrices.empty() ? 0 : program.weights[used.matrices[0]].count;
+    if (const auto* route = std::get_if<Route>(&operation)) {
+      experts = program.values[route->scores].width;
+    }
+    return experts > kernels_->traits.most_experts ? "its experts are too many" : "";
+  }
+
+  std::shared_ptr<Driver> driver_;
+  std::unique_ptr<Kernels> kernels_;
+  Stream stream_;
+  WorkspacePool<Arena::Buffers> workspaces_;
+};
+
+}  // namespace
+
+std::unique_ptr<suri::Backend> make_backend(std::shared_ptr<Driver> driver,
+                                            std::unique_ptr<Kernels> kernels) {
+  return std::make_unique<Backend>(std::move(driver), std::move(kernels));
+}
+
+}  // namespace suri::gpu

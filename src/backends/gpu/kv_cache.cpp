@@ -1,0 +1,71 @@
+#include "backends/gpu/kv_cache.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace suri::gpu {
+
+KvCache::KvCache(const Traits& traits, const Program& program, const Cut& cut,
+                 const Capacity& capacity)
+    : traits_(traits),
+      program_(program),
+      arena_("the KV cache", Memory::pages, traits.buffer_bytes) {
+  for (const Instruction& instruction : cut.instructions(program)) {
+    const std::optional<StateId> id = operands(instruction.operation).state;
+    if (!id || shards_.contains(*id)) continue;
+    const State& state = program.states[*id];
+    shards_[*id] = plan_shards(state, std::max(1, capacity.pages_in(state.group)));
+    if (table_of(*id) == std::ssize(groups_)) groups_.push_back(state.group);
+  }
+}
+
+std::vector<KvCache::Shard> KvCache::plan_shards(const State& state, int pages) {
+  const uint64_t head_bytes = traits_.head_bytes(state);
+  const int bank_pages = arena_.how_many_fit(pages, head_bytes);
+  if (ceil_div(pages, bank_pages) > traits_.most_banks) {
+    fail("this GPU's buffers hold a KV cache of at most {} tokens; use a shorter context (-c)",
+         int64_t{traits_.most_banks} * bank_pages * kPageTokens);
+  }
+  const int most_heads = arena_.how_many_fit(state.heads, head_bytes * pages);
+  std::vector<Shard> shards;
+  for (int head = 0; head < state.heads; head += most_heads) {
+    Shard shard{head, std::min(most_heads, state.heads - head), bank_pages};
+    for (int page = 0; page < pages; page += bank_pages) {
+      shard.banks.push_back(
+          arena_.plan(head_bytes * shard.heads * std::min(bank_pages, pages - page), "a KV page"));
+    }
+    shards.push_back(std::move(shard));
+  }
+  return shards;
+}
+
+std::vector<uint64_t> KvCache::page_bytes() const {
+  std::vector<uint64_t> bytes(program_.groups.size());
+  for (const auto& [id, shards] : shards_) {
+    const State& state = program_.states[id];
+    bytes[state.group] += state.heads * traits_.head_bytes(state);
+  }
+  return bytes;
+}
+
+int KvCache::table_of(StateId id) const {
+  return static_cast<int>(std::find(groups_.begin(), groups_.end(), program_.states[id].group) -
+                          groups_.begin());
+}
+
+std::vector<Range> KvCache::page(GroupId group, int number) const {
+  std::vector<Range> parts;
+  for (const auto& [id, shards] : shards_) {
+    const State& state = program_.states[id];
+    if (state.group != group) continue;
+    for (const Shard& shard : shards) {
+      const uint64_t bytes = shard.heads * traits_.head_bytes(state);
+      parts.push_back(
+          range(shard, number / shard.bank_pages).part(number % shard.bank_pages * bytes, bytes));
+    }
+  }
+  return parts;
+}
+
+}  // namespace suri::gpu

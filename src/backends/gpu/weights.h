@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backends/gpu/arena.h"
+#include "backends/gpu/stream.h"
+#include "backends/gpu/traits.h"
+#include "program/cut.h"
+#include "suri/log.h"
+
+namespace suri::gpu {
+
+/// A cut's weights, in the layout of weight_layout.h, and its constants: the short vectors of
+/// floats, such as gains, biases and frequencies. Construction only plans.
+class Weights {
+ public:
+  /// As much of a weight as fits in one buffer: whole matrices, or whole strips of one.
+  struct Piece {
+    int first_matrix = 0;
+    int matrices = 0;
+    int first_row = 0;
+    int rows = 0;
+    Arena::Slot slot;
+  };
+
+  Weights(const Traits& traits, const Program& program, const Cut& cut);
+
+  uint64_t bytes() const { return arena_.bytes(); }
+  void load(Driver& driver, Stream& stream, const Progress& progress);
+
+  const std::vector<Piece>& pieces(WeightId id) const { return pieces_.at(id); }
+  Range range(const Piece& piece) const { return arena_[piece.slot]; }
+
+  /// All the constants are in one range, so that a kernel can bind many at once.
+  Range constants() const { return arena_[constants_]; }
+  /// The part of that which holds one of the program's vectors, unless the vector is empty.
+  std::optional<Range> copy_of(const std::vector<float>& floats) const;
+
+ private:
+  void plan_pieces(WeightId id);
+
+  const Program& program_;
+  Arena arena_;
+  std::map<WeightId, std::vector<Piece>> pieces_;
+  Arena::Slot constants_;
+  std::map<const std::vector<float>*, uint64_t> constant_offsets_;
+};
+
+}  // namespace suri::gpu

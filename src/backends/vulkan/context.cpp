@@ -1,0 +1,40 @@
+#include "backends/vulkan/context.h"
+
+#include "backends/gpu/backend.h"
+#include "backends/vulkan/encoder.h"
+#include "backends/vulkan/recording.h"
+#include "base/format.h"
+
+namespace suri::vulkan {
+
+std::string Context::name() const {
+  return format("vulkan:{} ({})", index_, device.physical.info.description);
+}
+
+void Context::launch(const gpu::Launches& launches) {
+  std::unique_ptr<gpu::Recording> recording = record(launches);
+  recording->replay();  // which first waits for the one before
+  launched_ = std::move(recording);
+}
+
+std::unique_ptr<gpu::Recording> Context::record(const gpu::Launches& launches) {
+  return std::make_unique<Recording>(*this, std::span(&launches, 1), false);
+}
+
+void Context::time(std::span<const gpu::Launches> lists, std::span<double> seconds) {
+  Recording recording(*this, lists, true);
+  recording.replay();
+  wait();
+  recording.read_times(seconds);
+}
+
+void Context::wait() {
+  queue.wait();
+  launched_.reset();
+}
+
+std::unique_ptr<Backend> make_backend(const std::shared_ptr<Context>& context, bool deterministic) {
+  return gpu::make_backend(context, make_kernels(context->device, deterministic));
+}
+
+}  // namespace suri::vulkan
