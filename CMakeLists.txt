@@ -27,8 +27,8 @@ endif()
 
 # In a unity build, these stay apart: each sets macros or an instruction set for its own includes.
 file(GLOB kernel_sources src/backends/cpu/kernels/*.cpp)
-set_source_files_properties(${kernel_sources} src/base/format.cpp src/server/http/http.cpp
-                            src/cli/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${kernel_sources} src/base/format.cpp src/cli/arguments.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # GCC's early scheduler hoists loads until the tile's sums no longer fit in registers.
 set_property(SOURCE src/backends/cpu/kernels/neon.cpp APPEND PROPERTY COMPILE_OPTIONS
@@ -73,6 +73,8 @@ target_compile_definitions(suri_api PRIVATE SURI_VERSION="${PROJECT_VERSION}")
 
 suri_layer(server USES api LINKS ${CRYPTO})
 suri_embed_page(suri_server)
+# Boost is slow to compile, so it is kept from the rest of the server.
+suri_unit(server http USES base EXCEPT field.cpp json.cpp)
 include(cmake/gpu.cmake)
 if(SURI_TESTS)
   # Each GPU's tests have entries of their own.
@@ -92,7 +94,7 @@ target_compile_options(suri PRIVATE -O0)
 if(NOT SURI_SANITIZE)
   # These layers are never where the time goes, and optimising their libraries' templates fully
   # would take a large part of the whole build.
-  foreach(layer api convert hub models server)
+  foreach(layer api convert http hub models server)
     target_compile_options(suri_${layer} PRIVATE -O1)
   endforeach()
   # The kernels are unusable without inlining and vectorisation, whatever the build type.

@@ -41,7 +41,7 @@ add_custom_command(
 set_source_files_properties(${cuda_folder}/embedded.cpp PROPERTIES OBJECT_DEPENDS ${kernels}
                             COMPILE_DEFINITIONS SURI_CUDA_KERNELS="${kernels}")
 
-suri_gpu_unit(cuda)
+suri_unit(backends cuda USES program)
 target_include_directories(suri_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
 if(NOT SURI_TESTS)

@@ -47,3 +47,22 @@ function(suri_layer name)
     endforeach()
   endif()
 endfunction()
+
+# suri_unit(LAYER NAME USES layer [EXCEPT files...])
+#
+# Compiles src/LAYER/NAME as the unit suri_NAME of that layer, so that it has flags and includes of
+# its own. The files that are excepted stay where they were.
+function(suri_unit layer name)
+  cmake_parse_arguments(PARSE_ARGV 2 unit "" "USES" "EXCEPT")
+  set(folder ${PROJECT_SOURCE_DIR}/src/${layer}/${name})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM unit_EXCEPT PREPEND ${folder}/)
+  list(REMOVE_ITEM sources ${unit_EXCEPT})
+  get_target_property(others suri_${layer} SOURCES)
+  list(REMOVE_ITEM others ${sources})
+  list(FILTER sources EXCLUDE REGEX /absent\\.cpp$)
+  add_library(suri_${name} OBJECT ${sources})
+  set_target_properties(suri_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(suri_${name} PRIVATE suri_${unit_USES})
+  set_target_properties(suri_${layer} PROPERTIES SOURCES "${others};$<TARGET_OBJECTS:suri_${name}>")
+endfunction()

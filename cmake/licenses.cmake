@@ -1,8 +1,14 @@
 # Installs the notices of the libraries that are compiled in, as Debian's packages give them.
+# ggml is not linked, but the weight formats' codebooks and the K-quant search follow it.
 
 function(suri_wheel_license name notice)
   install(FILES ${notice} DESTINATION suri/third-party RENAME ${name}
           COMPONENT python EXCLUDE_FROM_ALL)
+endfunction()
+
+function(suri_ship_license name notice)
+  install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party RENAME ${name})
+  suri_wheel_license(${name} ${notice})
 endfunction()
 
 # suri_license(NAME FILES...): the first of the files that exists under a prefix's share/.
@@ -13,10 +19,10 @@ function(suri_license name)
     return()
   endif()
   file(REAL_PATH ${notice} notice)
-  install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party RENAME ${name})
-  suri_wheel_license(${name} ${notice})
+  suri_ship_license(${name} ${notice})
 endfunction()
 
+suri_ship_license(ggml ${PROJECT_SOURCE_DIR}/third-party/ggml)
 suri_license(boost doc/libboost1.81-dev/copyright doc/libboost-dev/copyright)
 suri_license(cli11 doc/libcli11-dev/copyright)
 suri_license(fmt doc/libfmt-dev/copyright)

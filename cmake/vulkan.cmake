@@ -45,7 +45,7 @@ suri_shader(attention_stores_teams ${vulkan_folder}/shaders/attention.comp -DSTO
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/shaders/all.inc CONTENT "${shader_list}")
 
 # This code only plans and records, so it is not optimised.
-suri_gpu_unit(vulkan)
+suri_unit(backends vulkan USES program)
 add_dependencies(suri_vulkan suri_shaders)
 target_compile_options(suri_vulkan PRIVATE -O0)
 target_include_directories(suri_vulkan PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -1,6 +1,7 @@
 #pragma once
 
 // The fixed vectors of the IQ1, IQ2 and IQ3 formats, one byte an element, the first lowest.
+// They are ggml's, whose notice is in third-party/ggml.
 
 #include <array>
 #include <cstdint>

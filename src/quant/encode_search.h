@@ -2,7 +2,8 @@
 
 // Chooses the scales and codes of the K formats. Each group of weights first gets the evenly spaced
 // levels that fit it best; those are then rounded to the block's integer scales. Errors count more
-// on large weights, which matter more to a model's output.
+// on large weights, which matter more to a model's output. The method follows ggml's, whose notice
+// is in third-party/ggml.
 
 #include "quant/block.h"
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.package
 ROOT = Path(__file__).parents[2]
 QUESTION = "What is the capital of France?"
 NOTICES = {"Apache-2.0", "boost", "cli11", "fmt", "libbsd", "libedit", "libmd", "ncurses"}
-NOTICES |= {"nlohmann-json", "openssl", "pcre2", "utf8proc", "vulkan-headers"}
+NOTICES |= {"ggml", "nlohmann-json", "openssl", "pcre2", "utf8proc", "vulkan-headers"}
 CHAT = """
 import sys
 from suri import Llama

@@ -5,6 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include <cstdint>
+#include <functional>
+#include <optional>
 #include "server/http/json.h"
 
 namespace suri::server {
@@ -22,16 +25,21 @@ class Field {
     bool operator==(const Iterator& other) const { return index == other.index; }
   };
 
-  /// See `parse_body`. The views that fields return last as long as any field of the body.
+  /// Reads an object; see `parse_value`. The views that fields return last as long as any field of
+  /// the body.
   static Field parse(std::string_view body);
+  /// The same, for a value that need not be an object.
+  static Field parse_any(std::string_view text);
 
   explicit operator bool() const { return value_ != nullptr; }
   bool is_text() const;
   bool is_number() const;
+  bool is_whole() const;
+  bool is_flag() const;
   bool is_list() const;
   bool is_object() const;
   bool is_false() const;
-  /// Whether it is absent, "", [] or {}.
+  /// Whether it is absent, or "", [] or {}, which settings forms send when nobody filled it in.
   bool is_blank() const;
   /// Whether it is a list with a number in it: one prompt in tokens, and not a list of prompts.
   bool holds_number() const;
@@ -45,11 +53,19 @@ class Field {
   Field item(size_t index) const;
   Iterator begin() const { return {*this, 0}; }
   Iterator end() const { return {*this, size()}; }
+  /// Visits the items of a list, or a lone value itself.
+  void each(const std::function<void(const Field&)>& visit) const;
+  void each_member(const std::function<void(std::string_view key, const Field&)>& visit) const;
+  /// The same field, but absent if it is blank.
+  Field filled() const;
 
   /// These throw if the field is absent.
   const Field& required() const;
-  const Json& json() const;
   std::string_view text() const;
+  /// Wraps around past 63 bits.
+  int64_t whole() const;
+  /// The value as compact JSON.
+  std::string json_text() const;
   std::string object_text() const;
 
   std::string_view text_or(std::string_view fallback) const;
@@ -58,15 +74,23 @@ class Field {
   /// Saturates.
   int whole_or(int fallback) const;
 
-  const std::string& path() const { return path_; }
+  /// Each leaves `value` as it is if the field is absent. Numbers saturate.
+  void read(bool& value) const { value = flag_or(value); }
+  void read(int& value) const { value = whole_or(value); }
+  void read(float& value) const;
+  void read(std::string& value) const { value = std::string(text_or(value)); }
+
+  std::string path() const;
   [[noreturn]] void reject(std::string_view expected) const;
 
  private:
-  Field child(const Json* value, std::string path) const;
+  Field member(std::string_view key, const Json* value) const;
 
   std::shared_ptr<const Json> body_;
   const Json* value_ = nullptr;
-  std::string path_;
+  /// The items of a list share its path, so that a long list is quick to read.
+  std::shared_ptr<const std::string> path_;
+  std::optional<size_t> index_;
 };
 
 }  // namespace suri::server

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include <boost/asio/post.hpp>
 #include "base/os/process.h"
 #include "server/http/connection.h"
 

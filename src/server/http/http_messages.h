@@ -1,6 +1,6 @@
 #pragma once
 
-// Between HTTP's bytes and the server's requests and responses. Part of http.cpp: see connection.h.
+// Between HTTP's bytes and the server's requests and responses.
 
 #include <boost/asio/buffer.hpp>
 #include <boost/beast/http/parser.hpp>

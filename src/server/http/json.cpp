@@ -1,7 +1,6 @@
 #include "server/http/json.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -29,16 +28,6 @@ void check_limits(std::string_view body) {
       throw Error("the JSON has more than " + std::to_string(kMaxJsonKeys) + " keys");
     }
   }
-}
-
-template <class Number>
-void read_number(const Json& object, std::string_view key, Number& value) {
-  const Json* field = find_field(object, key);
-  if (field == nullptr) return;
-  if (!field->is_number()) reject_field(key, "a number");
-  using Limits = std::numeric_limits<Number>;
-  value = static_cast<Number>(
-      std::clamp<double>(field->get<double>(), Limits::lowest(), Limits::max()));
 }
 
 /// Builds a value in linear time. The library's own builder looks for each key among all those
@@ -123,13 +112,6 @@ Json parse_value(std::string_view text) {
   return builder.take();
 }
 
-Json parse_body(std::string_view body) {
-  Json value = parse_value(body);
-  if (value.is_object()) return value;
-  discard(value);
-  throw Error("the body must be a JSON object");
-}
-
 void discard(Json& value) {
   if (!value.is_structured()) return;
   for (Json& item : value) discard(item);
@@ -138,8 +120,7 @@ void discard(Json& value) {
 
 bool is_json_object(std::string_view text) {
   try {
-    parse_body(text);
-    return true;
+    return parse_value(text).is_object();
   } catch (const Error&) {
     return false;
   }
@@ -154,46 +135,6 @@ std::string json_string(std::string_view text) { return dump(text); }
 bool is_utf8(const std::string& bytes) {
   const Json text = bytes;
   return dump(text) == text.dump(-1, ' ', false, Json::error_handler_t::ignore);
-}
-
-void reject_field(std::string_view key, std::string_view expected) {
-  throw Error("\"" + std::string(key) + "\" must be " + std::string(expected));
-}
-
-const Json* find_field(const Json& object, std::string_view key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
-bool is_blank(const Json& value) {
-  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
-}
-
-const Json* find_filled(const Json& object, std::string_view key) {
-  const Json* field = find_field(object, key);
-  return field != nullptr && !is_blank(*field) ? field : nullptr;
-}
-
-void read_field(const Json& object, std::string_view key, bool& value) {
-  const Json* field = find_field(object, key);
-  if (field == nullptr) return;
-  if (!field->is_boolean()) reject_field(key, "true or false");
-  value = field->get<bool>();
-}
-
-void read_field(const Json& object, std::string_view key, int& value) {
-  read_number(object, key, value);
-}
-
-void read_field(const Json& object, std::string_view key, float& value) {
-  read_number(object, key, value);
-}
-
-void read_field(const Json& object, std::string_view key, std::string& value) {
-  const Json* field = find_field(object, key);
-  if (field == nullptr) return;
-  if (!field->is_string()) reject_field(key, "a string");
-  value = field->get<std::string>();
 }
 
 }  // namespace suri::server

@@ -52,7 +52,7 @@ void read_chat_tools(const Field& body, ChatRequest& conversation) {
   };
   const Field older = body["function_call"];
   const Field newer = body["tool_choice"];
-  if (is_stated(older) && is_stated(newer) && dump(older.json()) != dump(newer.json())) {
+  if (is_stated(older) && is_stated(newer) && older.json_text() != newer.json_text()) {
     throw Error(R"(send either "tool_choice" or "function_call", not both)");
   }
   read_tool_choice(is_stated(older) ? older : newer, conversation);
@@ -67,7 +67,7 @@ Request read_settings(const Call& call, const Field& body, Api api) {
   if (api == kChatApi || api == kCompletionsApi) {
     request.max_tokens = body["max_length"].whole_or(request.max_tokens);
   }
-  read_sampling_fields(body.json(), call.model.vocabulary(), request);
+  read_sampling_fields(body, call.model.vocabulary(), request);
   request.max_tokens = body["max_output_tokens"].whole_or(request.max_tokens);
   return request;
 }

@@ -283,7 +283,7 @@ std::unique_ptr<Responder> llama_embedding(const Call& call) {
       request.inputs.emplace_back(std::string(input.text()));
     } else {
       request.inputs.emplace_back(
-          read_tokens(input.json(), input.path(), call.model.vocabulary(),
+          read_tokens(input, call.model.vocabulary(),
                       {.add_special = true, .parse_special = request.parse_special}));
     }
   }

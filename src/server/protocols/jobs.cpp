@@ -17,7 +17,7 @@ Claim::Claim(const HttpRequest& request, const Field& body)
     : client(format("{}\n{}\n{}\n{}", request.client_address, request.header("x-forwarded-for"),
                     request.header("authorization"), request.header("x-api-key"))) {
   const Field genkey = body["genkey"];
-  if (genkey) key = genkey.is_text() ? std::string(genkey.text()) : dump(genkey.json());
+  if (genkey) key = genkey.is_text() ? std::string(genkey.text()) : genkey.json_text();
 }
 
 Job::Job(Jobs& jobs, Claim claim, bool abortable, Wake wake)

@@ -115,7 +115,7 @@ std::unique_ptr<Responder> detokenize(const Call& call) {
   const Field ids = call.body["ids"].required();
   if (!ids.is_list()) ids.reject("a list of token ids");
   const Vocabulary& vocabulary = call.model.vocabulary();
-  const std::string text = spell_tokens(read_tokens(ids.json(), "ids", vocabulary, {}), vocabulary,
+  const std::string text = spell_tokens(read_tokens(ids, vocabulary, {}), vocabulary,
                                         call.body["special"].flag_or(true));
   return respond_json(JsonText::object({{"result", text}, {"success", true}}));
 }

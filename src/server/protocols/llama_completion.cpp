@@ -32,7 +32,8 @@ Json select_paths(const Json& fields, const std::vector<std::string>& paths) {
     const Json* value = &fields;
     for (size_t begin = 0; value != nullptr && begin <= path.size();) {
       const size_t end = std::min(path.find('/', begin), path.size());
-      value = find_field(*value, std::string_view(path).substr(begin, end - begin));
+      const auto found = value->find(std::string_view(path).substr(begin, end - begin));
+      value = found == value->end() ? nullptr : &*found;
       begin = end + 1;
     }
     if (value != nullptr && !selected.contains(path)) selected[path] = *value;
@@ -42,14 +43,13 @@ Json select_paths(const Json& fields, const std::vector<std::string>& paths) {
 
 /// The fields of a request that shape its reply but not its tokens.
 struct ReplyShape {
-  explicit ReplyShape(const Json& body) {
-    read_field(body, "stream", stream);
-    read_field(body, "return_tokens", return_tokens);
-    read_field(body, "n_indent", min_indent);
-    read_field(body, "t_max_predict_ms", max_milliseconds);
-    if (const Json* field = find_field(body, "response_fields"); field && !field->empty()) {
-      paths = strings_in(body, "response_fields", kPathLimits);
-    }
+  explicit ReplyShape(const Field& body) {
+    body["stream"].read(stream);
+    body["return_tokens"].read(return_tokens);
+    body["n_indent"].read(min_indent);
+    body["t_max_predict_ms"].read(max_milliseconds);
+    const Field listed = body["response_fields"];
+    if (listed.is_text() || !listed.is_blank()) paths = strings_in(listed, kPathLimits);
   }
 
   bool stream = false;
@@ -220,39 +220,26 @@ class CompletionResponder final : public Responder {
   Generation generation_;
 };
 
-std::vector<Token> completion_prompt(const Json& body, const Model& model) {
-  const Json* prompt = find_field(body, "prompt");
-  if (prompt == nullptr) throw Error("\"prompt\" is missing");
+std::vector<Token> completion_prompt(const Field& body, const Model& model) {
+  Field prompt = body["prompt"];
   // To llama-server, a list with no token id in it is a list of prompts.
-  if (prompt->is_array() && !prompt->empty() &&
-      std::none_of(prompt->begin(), prompt->end(), [](const Json& v) { return v.is_number(); })) {
-    if (prompt->size() > 1) throw Error("\"prompt\" lists several prompts; send one a request");
-    prompt = &prompt->front();
+  if (prompt.is_list() && !prompt.is_blank() && !prompt.holds_number()) {
+    if (prompt.size() > 1) throw Error("\"prompt\" lists several prompts; send one a request");
+    prompt = prompt.item(0);
   }
   TokenizeOptions options{.add_special = true, .parse_special = true};
-  read_field(body, "add_bos_token", options.add_special);
-  return read_tokens(*prompt, "prompt", model.vocabulary(), options);
+  body["add_bos_token"].read(options.add_special);
+  return read_tokens(prompt, model.vocabulary(), options);
 }
 
-std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
-  for (const std::string key : {"input_prefix", "input_suffix"}) {
-    if (find_field(body, key) == nullptr) throw Error('"' + key + "\" is missing");
-  }
+std::vector<Token> cursor_prompt(const Field& body, const Model& model) {
   InfillRequest request;
-  std::string current_line;
-  read_field(body, "input_prefix", request.prefix);
-  read_field(body, "input_suffix", request.suffix);
-  read_field(body, "prompt", current_line);
-  request.prefix += current_line;
-  if (const Json* extra = find_field(body, "input_extra")) {
-    constexpr std::string_view kExpected = R"(a list of {"text", "filename"})";
-    if (!extra->is_array()) reject_field("input_extra", kExpected);
-    for (const Json& item : *extra) {
-      if (find_field(item, "text") == nullptr) reject_field("input_extra", kExpected);
-      InfillRequest::File& file = request.files.emplace_back(InfillRequest::File{.name = "tmp"});
-      read_field(item, "filename", file.name);
-      read_field(item, "text", file.text);
-    }
+  request.prefix = body["input_prefix"].text();
+  request.suffix = body["input_suffix"].text();
+  request.prefix += body["prompt"].text_or("");
+  for (const Field& item : body["input_extra"]) {
+    request.files.push_back({.name = std::string(item["filename"].text_or("tmp")),
+                             .text = std::string(item["text"].text())});
   }
   // The room left does not follow "n_predict", so that a warm-up caches what later requests use.
   request.max_prompt_tokens = model.memory().context * 3 / 4;
@@ -261,7 +248,7 @@ std::vector<Token> cursor_prompt(const Json& body, const Model& model) {
 
 template <class MakePrompt>
 std::unique_ptr<Responder> start_completion(const Call& call, Api api, MakePrompt make_prompt) {
-  const Json& body = call.body.json();
+  const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
   Request request = read_settings(call, call.body, api);
   const Field logprobs = call.body["logprobs"];

@@ -23,17 +23,14 @@ JsonText token_with_piece(const Vocabulary& vocabulary, Token token) {
 }  // namespace
 
 std::unique_ptr<Responder> tokenize(const Call& call) {
-  const Json& body = call.body.json();
+  const Field& body = call.body;
   const Vocabulary& vocabulary = call.model.vocabulary();
   TokenizeOptions options{.add_special = false, .parse_special = true};
-  bool with_pieces = false;
-  read_field(body, "add_special", options.add_special);
-  read_field(body, "parse_special", options.parse_special);
-  read_field(body, "with_pieces", with_pieces);
+  body["add_special"].read(options.add_special);
+  body["parse_special"].read(options.parse_special);
+  const bool with_pieces = body["with_pieces"].flag_or(false);
   std::vector<Token> tokens;
-  if (const Json* content = find_field(body, "content")) {
-    tokens = read_tokens(*content, "content", vocabulary, options);
-  }
+  if (body["content"]) tokens = read_tokens(body["content"], vocabulary, options);
   const size_t count = tokens.size();
   auto item = [&vocabulary, tokens = std::make_shared<const std::vector<Token>>(std::move(tokens)),
                with_pieces](size_t i) {
@@ -44,12 +41,11 @@ std::unique_ptr<Responder> tokenize(const Call& call) {
 }
 
 std::unique_ptr<Responder> detokenize(const Call& call) {
-  const Json& body = call.body.json();
   const Vocabulary& vocabulary = call.model.vocabulary();
   std::string content;
-  if (const Json* tokens = find_field(body, "tokens")) {
-    if (!tokens->is_array()) reject_field("tokens", "a list of token ids");
-    content = spell_tokens(read_tokens(*tokens, "tokens", vocabulary, {}), vocabulary);
+  if (const Field tokens = call.body["tokens"]) {
+    if (!tokens.is_list()) tokens.reject("a list of token ids");
+    content = spell_tokens(read_tokens(tokens, vocabulary, {}), vocabulary);
   }
   return respond({.data = dump({{"content", std::move(content)}})});
 }

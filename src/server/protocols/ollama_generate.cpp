@@ -141,7 +141,7 @@ void add_context(const Call& call, Request& request) {
   const Field field = call.body["context"];
   if (field.size() == 0) return;
   const Vocabulary& vocabulary = call.model.vocabulary();
-  const std::vector<Token> earlier = read_tokens(field.json(), "context", vocabulary, {});
+  const std::vector<Token> earlier = read_tokens(field, vocabulary, {});
   const auto turn =
       std::span(request.prompt).subspan(leading_bos(request.prompt, vocabulary).size());
   const size_t room =

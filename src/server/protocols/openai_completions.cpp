@@ -55,7 +55,7 @@ std::vector<Token> read_completion_prompt(const Vocabulary& vocabulary, const Fi
   if (const std::string_view suffix = body["suffix"].text_or(""); !suffix.empty()) {
     return vocabulary.infill_prompt({std::string(prompt.text()), std::string(suffix)});
   }
-  return read_tokens(prompt.json(), prompt.path(), vocabulary,
+  return read_tokens(prompt, vocabulary,
                      {.add_special = body["add_bos_token"].flag_or(true), .parse_special = true});
 }
 

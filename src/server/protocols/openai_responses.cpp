@@ -60,7 +60,7 @@ ChatRequest read_response_conversation(const Field& body, const ResponseTools& t
 JsonText response_header(const Call& call, const Field& body, const Request& settings,
                          const JsonText& tools) {
   const auto repeated = [&](std::string_view key, const JsonText& fallback) {
-    return body[key] ? JsonText::verbatim(dump(body[key].json())) : fallback;
+    return body[key] ? JsonText::verbatim(body[key].json_text()) : fallback;
   };
   return JsonText::object({{"id", new_reply_id("resp_")},
                            {"object", "response"},

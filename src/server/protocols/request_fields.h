@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/http/json.h"
+#include "server/http/field.h"
 #include "suri/model.h"
 
 namespace suri::server {
@@ -18,16 +18,13 @@ struct StringLimits {
 inline constexpr StringLimits kStopLimits{1024, 4096};
 inline constexpr StringLimits kPhraseLimits{4096, 256};
 
-/// Reads text, or a list of token ids and texts, from the field `key`. Tokens such as BOS are added
+/// Reads text, or a list of token ids and texts. Tokens such as BOS are added
 /// only to a text that comes first.
-std::vector<Token> read_tokens(const Json& value, std::string_view key,
-                               const Vocabulary& vocabulary, TokenizeOptions options);
-
-/// Reads a string, or a list of them, in place of `strings`. Empty ones are left out.
-void read_strings(const Json& body, std::string_view key, std::vector<std::string>& strings);
+std::vector<Token> read_tokens(const Field& field, const Vocabulary& vocabulary,
+                               TokenizeOptions options);
 
 /// The strings that are not empty, from a list or a lone string. Throws past `limits`.
-std::vector<std::string> strings_in(const Json& body, std::string_view key, StringLimits limits);
+std::vector<std::string> strings_in(const Field& field, StringLimits limits);
 
 /// The text of a request's tokens. Throws if it is longer than a body may be, since one short id
 /// can stand for a long piece.
@@ -37,7 +34,7 @@ std::string spell_tokens(std::span<const Token> tokens, const Vocabulary& vocabu
 /// Reads the fields that the protocols share, under any of their names, into `request`, which holds
 /// the defaults: the samplers and their order, seed, logit bias, banned tokens and phrases, length,
 /// stop strings, grammar or schema, the showing of control tokens, `ignore_eos` and `cache_prompt`.
-void read_sampling_fields(const Json& body, const Vocabulary& vocabulary, Request& request);
+void read_sampling_fields(const Field& body, const Vocabulary& vocabulary, Request& request);
 
 /// The settings of `request`, under the names that requests use.
 Json generation_settings(const Request& request);

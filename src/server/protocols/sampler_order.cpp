@@ -29,61 +29,55 @@ void add_step(StepList& steps, SamplerStep step) {
   if (!holds(steps, step)) steps.push_back(step);
 }
 
-[[noreturn]] void reject_samplers() {
-  reject_field("samplers",
-               R"(a list of known samplers, such as "top_k", or a string of their letters)");
-}
-
+/// Empty for an unknown one.
 std::string_view name_of_letter(char letter) {
   for (const auto& [known, name] : kStepLetters) {
     if (known == letter) return name;
   }
-  reject_samplers();
+  return {};
 }
 
 /// llama.cpp's "samplers": a list of names, or a string of letters.
-StepList read_named_order(const Json& field) {
+StepList read_named_order(const Field& field) {
   StepList steps;
-  const auto add = [&steps](std::string_view name) {
+  const auto add = [&](std::string_view name) {
     CancelScope::check();
     // Whether these would have had an effect is for `refuse_unsupported` to judge.
     if (name == "adaptive_p" || name == "infill") return;
     const std::optional<SamplerStep> step = find_sampler_step(name);
-    if (!step) reject_samplers();
+    if (!step) {
+      field.reject(R"(a list of known samplers, such as "top_k", or a string of their letters)");
+    }
     add_step(steps, *step);
   };
-  if (field.is_string()) {
-    for (const char letter : field.get_ref<const std::string&>()) add(name_of_letter(letter));
-    return steps;
-  }
-  if (!field.is_array()) reject_samplers();
-  for (const Json& item : field) {
-    if (!item.is_string()) reject_samplers();
-    add(item.get_ref<const std::string&>());
+  if (field.is_text()) {
+    for (const char letter : field.text()) add(name_of_letter(letter));
+  } else {
+    field.each([&](const Field& item) { add(item.is_text() ? item.text() : ""); });
   }
   return steps;
 }
 
 /// Kobold's "sampler_order".
-StepList read_numbered_order(const Json& field) {
-  const auto is_id = [](const Json& id) {
-    return id.is_number_unsigned() && id.get<uint64_t>() < std::size(kByKoboldId);
-  };
-  if (!field.is_array() || !std::all_of(field.begin(), field.end(), is_id)) {
-    reject_field("sampler_order", "a list of ids from 0 to 6");
-  }
+StepList read_numbered_order(const Field& field) {
+  constexpr std::string_view kExpected = "a list of ids from 0 to 6";
+  if (!field.is_list()) field.reject(kExpected);
   StepList steps;
-  for (const Json& id : field) add_step(steps, kByKoboldId[id.get<size_t>()]);
+  for (const Field& id : field) {
+    if (!id.is_whole() || id.whole() < 0 || id.whole() >= std::ssize(kByKoboldId))
+      field.reject(kExpected);
+    add_step(steps, kByKoboldId[id.whole()]);
+  }
   return steps;
 }
 
 }  // namespace
 
-void read_sampler_order(const Json& body, SamplingOptions& options) {
-  if (const Json* named = find_filled(body, "samplers")) {
-    options.order = read_named_order(*named);
-  } else if (const Json* numbered = find_filled(body, "sampler_order")) {
-    set_kobold_order(options, read_numbered_order(*numbered));
+void read_sampler_order(const Field& body, SamplingOptions& options) {
+  if (const Field named = body["samplers"].filled()) {
+    options.order = read_named_order(named);
+  } else if (const Field numbered = body["sampler_order"].filled()) {
+    set_kobold_order(options, read_numbered_order(numbered));
   }
 }
 

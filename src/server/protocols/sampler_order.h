@@ -2,14 +2,14 @@
 
 #include <vector>
 
-#include "server/http/json.h"
+#include "server/http/field.h"
 #include "suri/sampling.h"
 
 namespace suri::server {
 
 /// Reads llama.cpp's "samplers", or else Kobold's "sampler_order", once the other options have been
 /// read. A blank field counts as absent.
-void read_sampler_order(const Json& body, SamplingOptions& options);
+void read_sampler_order(const Field& body, SamplingOptions& options);
 
 /// Orders the steps as KoboldCpp would, given those that a "sampler_order" names, if any.
 void set_kobold_order(SamplingOptions& options, std::vector<SamplerStep> steps = {});

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <limits>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/error.h"
@@ -41,73 +40,64 @@ std::optional<int64_t> spelled_id(std::string_view text) {
   return id;
 }
 
-[[noreturn]] void reject_logit_bias() {
-  reject_field("logit_bias", "[[token id or text, number or false], ...], or an object of those");
-}
-
-double read_bias(const Json& value) {
-  if (value.is_boolean() && !value.get<bool>()) return kBan;
-  if (!value.is_number()) reject_logit_bias();
-  return within_float(value.get<double>());
-}
-
-void read_logit_bias(const Json& field, const Vocabulary& vocabulary, BiasSums& sums) {
-  if (!field.is_structured()) reject_logit_bias();
-  const auto add = [&](const Json& target, double bias) {
-    if (target.is_number_integer()) {
-      return bias_token(target.get<int64_t>(), bias, vocabulary, sums);
-    }
-    if (!target.is_string()) reject_logit_bias();
-    for (const Token token : vocabulary.tokenize(target.get_ref<const std::string&>())) {
-      bias_token(token, bias, vocabulary, sums);
-    }
+void read_logit_bias(const Field& field, const Vocabulary& vocabulary, BiasSums& sums) {
+  constexpr std::string_view kExpected =
+      "[[token id or text, number or false], ...], or an object of those";
+  const auto bias_in = [&](const Field& value) {
+    if (!value.is_false() && !value.is_number()) field.reject(kExpected);
+    return value.is_false() ? kBan : within_float(value.number_or(0));
   };
-  for (auto item = field.begin(); item != field.end(); ++item) {
-    if (field.is_object()) {
-      const std::optional<int64_t> id = spelled_id(item.key());
-      add(id ? Json(*id) : Json(item.key()), read_bias(*item));
-    } else if (item->is_array() && item->size() == 2) {
-      add(item->front(), read_bias(item->back()));
-    } else {
-      reject_logit_bias();
-    }
+  const auto bias_text = [&](std::string_view text, double bias) {
+    for (const Token token : vocabulary.tokenize(text)) bias_token(token, bias, vocabulary, sums);
+  };
+  if (field.is_object()) {
+    return field.each_member([&](std::string_view key, const Field& value) {
+      const std::optional<int64_t> id = spelled_id(key);
+      id ? bias_token(*id, bias_in(value), vocabulary, sums) : bias_text(key, bias_in(value));
+    });
   }
+  field.each([&](const Field& pair) {
+    if (!pair.is_list() || pair.size() != 2) field.reject(kExpected);
+    const Field target = pair.item(0);
+    const double bias = bias_in(pair.item(1));
+    if (target.is_whole()) return bias_token(target.whole(), bias, vocabulary, sums);
+    if (!target.is_text()) field.reject(kExpected);
+    bias_text(target.text(), bias);
+  });
 }
 
-[[noreturn]] void reject_token_bans() {
-  reject_field("custom_token_bans", "a list of token ids, or a string of them with commas between");
-}
-
-void read_token_bans(const Json& field, const Vocabulary& vocabulary, BiasSums& sums) {
-  if (field.is_string()) {
-    std::istringstream words(field.get<std::string>());
+void read_token_bans(const Field& field, const Vocabulary& vocabulary, BiasSums& sums) {
+  constexpr std::string_view kExpected =
+      "a list of token ids, or a string of them with commas between";
+  if (field.is_text()) {
+    std::istringstream words{std::string(field.text())};
     for (std::string word; std::getline(words >> std::ws, word, ',');) {
       if (word.empty()) continue;
       const std::optional<int64_t> id =
           spelled_id(word.erase(word.find_last_not_of(" \t\r\n") + 1));
-      if (!id) reject_token_bans();
+      if (!id) field.reject(kExpected);
       bias_token(*id, kBan, vocabulary, sums);
     }
     return;
   }
-  if (!field.is_array()) reject_token_bans();
-  for (const Json& id : field) {
-    if (!id.is_number_integer()) reject_token_bans();
-    bias_token(id.get<int64_t>(), kBan, vocabulary, sums);
+  if (!field.is_list()) field.reject(kExpected);
+  for (const Field& id : field) {
+    if (!id.is_whole()) field.reject(kExpected);
+    bias_token(id.whole(), kBan, vocabulary, sums);
   }
 }
 
 }  // namespace
 
-void read_token_biases(const Json& body, const Vocabulary& vocabulary, SamplingOptions& options) {
+void read_token_biases(const Field& body, const Vocabulary& vocabulary, SamplingOptions& options) {
   BiasSums sums;
-  if (const Json* field = find_field(body, "logit_bias")) {
-    read_logit_bias(*field, vocabulary, sums);
+  if (const Field field = body["logit_bias"]) {
+    read_logit_bias(field, vocabulary, sums);
   } else {
     for (const auto& [token, bias] : options.logit_bias) sums[token] += bias;
   }
-  if (const Json* field = find_filled(body, "custom_token_bans")) {
-    read_token_bans(*field, vocabulary, sums);
+  if (const Field field = body["custom_token_bans"].filled()) {
+    read_token_bans(field, vocabulary, sums);
   }
   options.logit_bias.clear();
   for (const auto& [token, sum] : sums) {
