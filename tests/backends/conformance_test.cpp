@@ -497,6 +497,7 @@ TEST_P(Conformance, FusedNormsReadTheirInputBeforeItsMemoryIsReused) {
 }
 
 TEST_P(Conformance, FusedStoresAndHeadsOfEveryShape) {
+  pages_ = {10};  // the smallest Vulkan device holds few pages of a large head
   struct Case {
     int heads, kv_heads, head_size;
     WeightType cache;

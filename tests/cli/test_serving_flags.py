@@ -93,17 +93,18 @@ def test_serve_starts_from_the_files_sampling_and_flags_win(serve, model):
 
 
 def test_a_variable_comes_between_a_flag_and_the_file(serve, model, monkeypatch):
-    variables = {"TOP_K": 7, "TOP_P": 0.75, "MIN_KEEP": 3, "CONTEXT": 300, "PARALLEL": 2}
+    variables = {"TOP_K": 7, "TOP_P": 0.75, "MIN_KEEP": 3, "PARALLEL": 2}
     for name, value in (variables | {"MIN_P": "", "MMAP": "off"}).items():
         monkeypatch.setenv(f"SURI_{name}", str(value))
     keys = "general.sampling.top_p=float:0.5,general.sampling.min_p=float:0.25"
     props = serve(model(), "--override-kv", keys, "--top-k", 9, "-np", 3).get("/props").json()
     params = props["default_generation_settings"]["params"]
     assert [params[key] for key in ("top_k", "top_p", "min_p", "min_keep")] == [9, 0.75, 0.25, 3]
-    assert (props["n_ctx"], props["total_slots"]) == (300, 3)
+    assert props["total_slots"] == 3
 
 
 def test_a_flag_wins_over_a_smaller_hint_in_a_variable(suri, model):
+    assert "300 tokens" in suri("info", model(), env={"SURI_CONTEXT": 300}).stdout
     env = {"SURI_BATCH_TOKENS": 64}
     assert "up to 64 tokens" in suri("info", model(), env=env).stdout
     assert "up to 128 tokens" in suri("info", model(), "-b", 512, "-ub", 128, env=env).stdout

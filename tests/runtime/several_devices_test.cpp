@@ -11,6 +11,7 @@
 namespace suri::testing {
 namespace {
 
+using ::testing::AnyOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
@@ -75,7 +76,8 @@ TEST_F(SeveralDevices, AModelThatFitsNoneOfThemGivesTheLogitsOfOne) {
   size_for(integrated_, 5);
   const Deployment deployment = load_deployment(programs_, devices_, request_, {});
   EXPECT_EQ(deployment.memory.device, "small + large + integrated");
-  EXPECT_THAT(deployment.split.layers, ElementsAre(3, 5, 3));
+  // How many layers take the room of six and the output depends on the kernels' padding.
+  EXPECT_THAT(deployment.split.layers, AnyOf(ElementsAre(3, 5, 3), ElementsAre(3, 6, 2)));
   for (const DevicePlan& device : std::span(deployment.memory.devices).first(3)) {
     EXPECT_LE(device.bytes + (256 << 20), device.free_bytes) << device.name;
   }

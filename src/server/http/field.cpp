@@ -23,7 +23,6 @@ Field Field::parse_any(std::string_view text) {
   };
   root.body_ = std::shared_ptr<Json>(new Json(parse_value(text)), destroy);
   root.value_ = root.body_.get();
-  root.path_ = std::make_shared<std::string>();
   return root;
 }
 

@@ -89,7 +89,7 @@ class Field {
   std::shared_ptr<const Json> body_;
   const Json* value_ = nullptr;
   /// The items of a list share its path, so that a long list is quick to read.
-  std::shared_ptr<const std::string> path_;
+  std::shared_ptr<const std::string> path_ = std::make_shared<std::string>();
   std::optional<size_t> index_;
 };
 
