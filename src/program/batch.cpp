@@ -1,5 +1,7 @@
 #include "program/batch.h"
 
+#include "base/elementary.h"
+
 namespace suri {
 
 int Batch::add(std::span<const Token> new_tokens, int first_position, const PageTables& pages,
@@ -29,6 +31,29 @@ void Batch::clear() {
   }
   coordinates.clear();
   sequences.clear();
+}
+
+void Batch::assign_kept(const Batch& whole) {
+  clear();
+  int previous = -1;
+  for (const int row : whole.kept) {
+    const SequenceRows& own = whole.sequences[whole.sequence_of[row]];
+    if (row == own.first_row || row != previous + 1) {
+      sequences.push_back({rows(RowSet::tokens), 0, whole.positions[row], own.pages, own.is_long});
+    }
+    ++sequences.back().rows;
+    tokens.push_back(whole.tokens[row]);
+    token_types.push_back(whole.token_types[row]);
+    positions.push_back(whole.positions[row]);
+    coordinates.push_back(whole.coordinates[row]);
+    sequence_of.push_back(static_cast<int>(sequences.size()) - 1);
+    previous = row;
+  }
+}
+
+float query_growth(const RopeStore& op, int position) {
+  const int periods = position / op.growth_period;
+  return op.growth == 0 ? 1 : static_cast<float>(1 + op.growth * elementary::log(1 + periods));
 }
 
 }  // namespace suri

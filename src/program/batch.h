@@ -24,8 +24,9 @@ inline constexpr int kNoPage = -1;
 /// wholly before every row's window are not read, and may be anything.
 ///
 /// For a recurrent group, it has the snapshot to start from, and then for each row the page that
-/// receives the state after it. Any of them may be `kNoPage`: a sequence starts from nothing, and
-/// few rows are saved. The snapshot is read before any page is written, so it may be one of those.
+/// receives the state after it. Any but the last may be `kNoPage`: a sequence starts from zeros,
+/// and few rows are saved. The snapshot is read before any page is written, so it may be one of
+/// those.
 using PageTables = std::vector<std::span<const int>>;
 
 /// Where a row lies for a `Rotation` with axes: in time, down and across. Text has the same number
@@ -79,6 +80,9 @@ struct Batch {
   /// Adds a row to `kept`, and to `scored` too if `with_logits`.
   void keep(int row, bool with_logits);
   void clear();
+  /// Becomes the kept rows of `whole`, with a sequence for each run of consecutive ones. It serves
+  /// for causal attention, and not for recurrent groups.
+  void assign_kept(const Batch& whole);
 };
 
 /// The positions that a row attends to.
@@ -88,9 +92,13 @@ struct Visible {
 };
 
 inline Visible visible_from(const Attention& op, const SequenceRows& sequence, int position) {
-  return {op.window > 0 ? std::max(0, position + 1 - op.window) : 0,
-          op.causal ? position + 1 : sequence.end_position()};
+  const int end = op.causal ? position + 1 : sequence.end_position();
+  if (op.window <= 0) return {0, end};
+  return {std::max(0, position + 1 - op.window), std::min(end, position + op.window)};
 }
+
+/// See `RopeStore::growth`. It has the same bits on every machine.
+float query_growth(const RopeStore& op, int position);
 
 /// The largest batch that a compiled segment has to run, and the memory that it may keep.
 struct Capacity {

@@ -74,6 +74,12 @@ std::set<size_t> feeding_only_next(const Program& program, const Cut& cut) {
   return feeding;
 }
 
+bool takes_kept_batch(const Program& program, const Operation& operation) {
+  return (std::holds_alternative<Rotate>(operation) ||
+          std::holds_alternative<Attention>(operation)) &&
+         row_set_of(program, operation) == RowSet::kept;
+}
+
 ValueLayout ValueLayout::of(const Program& program, const Cut& cut,
                             const std::function<uint64_t(const Value&)>& bytes_of,
                             const std::set<size_t>& fused) {

@@ -35,6 +35,10 @@ std::vector<size_t> cut_points(const Program& program);
 /// kernel may do the work of both, and never write that value.
 std::set<size_t> feeding_only_next(const Program& program, const Cut& cut);
 
+/// Whether the operation depends on positions and has only the kept rows. A back end runs it as if
+/// the step were `Batch::assign_kept`.
+bool takes_kept_batch(const Program& program, const Operation& operation);
+
 /// Where each of a cut's values lies in one buffer. Values that are never live together share
 /// bytes.
 struct ValueLayout {

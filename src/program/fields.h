@@ -55,9 +55,9 @@ void visit_fields(AnyOperation& operation, const OnIndex& on_index, const OnSett
       settings(scale);
       indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Norm>) {
-      auto& [in, normalizer, residual, out] = op;
+      auto& [in, normalizer, residual, out, groups, scale] = op;
       indices(Role::input, in);
-      settings(normalizer);
+      settings(normalizer, groups, scale);
       indices(Role::residual, residual);
       indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Linear>) {
@@ -76,29 +76,66 @@ void visit_fields(AnyOperation& operation, const OnIndex& on_index, const OnSett
       affine(up);
       settings(activation);
       indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, HeadLinear>) {
+      auto& [in, weight, out] = op;
+      indices(Role::input, in);
+      indices(Role::matrix, weight);
+      indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, Gate>) {
+      auto& [in, gates, first, activation, residual, out] = op;
+      indices(Role::input, in, gates);
+      settings(first, activation);
+      indices(Role::residual, residual);
+      indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, Join>) {
+      auto& [left, right, heads, out] = op;
+      indices(Role::input, left, right);
+      settings(heads);
+      indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, RopeStore>) {
-      auto& [queries, keys, values, query_norm, key_norm, rotation, state, out] = op;
+      auto& [queries, keys, values, query_norm, key_norm, rotation, state, out, value_norm, growth,
+             growth_period] = op;
       indices(Role::input, queries, keys, values);
-      settings(query_norm, key_norm);
+      settings(query_norm, key_norm, value_norm, growth, growth_period);
       indices(Role::rotation, rotation);
       indices(Role::written_state, state);
       indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, Rotate>) {
+      auto& [queries, head_size, norm, rotation, out] = op;
+      indices(Role::input, queries);
+      settings(head_size, norm);
+      indices(Role::rotation, rotation);
+      indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Attention>) {
-      auto& [queries, state, scale, soft_cap, causal, window, out] = op;
+      auto& [queries, state, scale, soft_cap, causal, window, out, sinks, distance_bias] = op;
       indices(Role::input, queries);
       indices(Role::read_state, state);
-      settings(scale, soft_cap, causal, window);
+      settings(scale, soft_cap, causal, window, sinks, distance_bias);
+      indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, Convolution>) {
+      auto& [in, taps, bias, activation, state, out] = op;
+      indices(Role::input, in);
+      settings(taps, bias, activation);
+      indices(Role::written_state, state);
+      indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, Scan>) {
+      auto& [rule, in, steps, strengths, step_bias, rates, skips, key_heads, take_turns, epsilon,
+             state, out] = op;
+      indices(Role::input, in, steps, strengths);
+      settings(rule, step_bias, rates, skips, key_heads, take_turns, epsilon);
+      indices(Role::written_state, state);
       indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Route>) {
-      auto& [scores, renormalize, experts, shares] = op;
+      auto& [scores, renormalize, experts, shares, sigmoid, bias, groups, used_groups] = op;
       indices(Role::input, scores);
-      settings(renormalize);
+      settings(renormalize, sigmoid, bias, groups, used_groups);
       indices(Role::output, experts, shares);
     } else if constexpr (std::same_as<Kind, Experts>) {
-      auto& [in, experts, shares, gate, up, down, activation, scale, residual, out] = op;
+      auto& [in, experts, shares, gate, up, down, activation, scale, residual, out, gate_bias,
+             up_bias, down_bias] = op;
       indices(Role::input, in, experts, shares);
       indices(Role::matrix, gate, up, down);
-      settings(activation, scale);
+      settings(activation, scale, gate_bias, up_bias, down_bias);
       indices(Role::residual, residual);
       indices(Role::output, out);
     } else {

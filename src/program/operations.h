@@ -17,7 +17,20 @@ using StateId = int;
 using GroupId = int;
 using RotationId = int;
 
-enum class Activation { none, silu, gelu_tanh, gelu_erf, tanh };
+enum class Activation {
+  none,
+  silu,
+  gelu_tanh,
+  gelu_erf,
+  tanh,
+  sigmoid,
+  relu_squared,
+  /// gpt-oss's: g * sigmoid(1.702 g), where g = min(x, `kClampedLimit`). As the gate of a product,
+  /// it also makes its partner u into clamp(u, -limit, limit) + 1.
+  clamped_silu,
+};
+
+inline constexpr float kClampedLimit = 7;
 
 /// out = scale * tokens[token] + positions[position] + types[token type]
 struct Embed {
@@ -37,12 +50,15 @@ struct Normalizer {
   std::vector<float> bias;  // may be empty
 };
 
-/// out = normalizer(in) + residual
+/// out = scale * (normalizer(in) + residual)
 struct Norm {
   ValueId in = 0;
   Normalizer normalizer;
   std::optional<ValueId> residual;
   ValueId out = 0;
+  /// A row is cut into this many equal parts, and each is normalised alone.
+  int groups = 1;
+  float scale = 1;
 };
 
 /// weight * x + bias
@@ -53,7 +69,7 @@ struct Affine {
 
 /// For each part, out = scale * activation(affine(in) * inner_scale) + residual.
 struct Linear {
-  static constexpr size_t kMaxParts = 3;
+  static constexpr size_t kMaxParts = 4;
 
   struct Part {
     Affine affine;
@@ -76,6 +92,32 @@ struct GatedLinear {
   ValueId out = 0;
 };
 
+/// Multiplies each head of `in` by its own matrix. The weight stacks one for each head.
+struct HeadLinear {
+  ValueId in = 0;
+  WeightId weight = 0;
+  ValueId out = 0;
+};
+
+/// out[i] = in[i] * activation(gates[first + i]) + residual[i]. If `gates` has just one channel,
+/// that is the gate of all.
+struct Gate {
+  ValueId in = 0;
+  ValueId gates = 0;
+  int first = 0;
+  Activation activation = Activation::none;
+  std::optional<ValueId> residual;
+  ValueId out = 0;
+};
+
+/// Each of the `heads` of `out` is that head of `left`, and then that head of `right`.
+struct Join {
+  ValueId left = 0;
+  ValueId right = 0;
+  int heads = 1;
+  ValueId out = 0;
+};
+
 /// Normalises and rotates each head of the queries and keys, and writes the keys and values to the
 /// rows' slots in `state`.
 struct RopeStore {
@@ -87,10 +129,25 @@ struct RopeStore {
   std::optional<RotationId> rotation;
   StateId state = 0;
   ValueId out = 0;  // the queries
+  std::optional<Normalizer> value_norm;
+  /// Queries are multiplied by 1 + growth * ln(1 + floor(position / growth_period)).
+  float growth = 0;
+  int growth_period = 1;
+};
+
+/// What `RopeStore` does to queries, for a layer that reads another layer's keys and values. Since
+/// it stores nothing, it may have the kept rows only.
+struct Rotate {
+  ValueId queries = 0;
+  int head_size = 0;
+  std::optional<Normalizer> norm;
+  RotationId rotation = 0;
+  ValueId out = 0;
 };
 
 /// Softmax attention of each row over its own sequence's slots in `state`. Consecutive query heads
-/// share a KV head. A query head has the size of a key, and a head of `out` that of a value.
+/// share a KV head. A query head has the size of a key, and a head of `out` that of a value. If
+/// it is causal, it may have the kept rows only.
 struct Attention {
   ValueId queries = 0;
   StateId state = 0;
@@ -98,33 +155,106 @@ struct Attention {
   /// If positive, a score s becomes soft_cap * tanh(s / soft_cap).
   float soft_cap = 0;
   bool causal = true;
-  /// If positive, a row sees this many positions, its own included. Causal only.
+  /// If positive, a row sees this many positions, its own included. Unless it is causal, it sees as
+  /// far ahead too.
   int window = 0;
+  ValueId out = 0;
+  /// None, or for each query head the score of one more slot, whose value is zero.
+  std::vector<float> sinks;
+  /// None, or [query head][2 * reach + 1]: added last to a score, by the key's position less the
+  /// query's, from -reach to reach. Keys that are further away get the number at that end.
+  std::vector<float> distance_bias;
+};
+
+/// For each channel, out = activation(bias + the sum of taps[j] * in[position - last tap + j]).
+/// Inputs before position 0 are zeros. The state is recurrent and has one head: the latest inputs,
+/// of which there is one fewer than taps, by the channels.
+struct Convolution {
+  static constexpr int kMostTaps = 8;
+
+  ValueId in = 0;
+  std::vector<float> taps;  // [tap][channel], from 2 to `kMostTaps` of them
+  std::vector<float> bias;  // may be empty
+  Activation activation = Activation::none;
+  StateId state = 0;
   ValueId out = 0;
 };
 
-/// Chooses each row's best experts by softmax of `scores`; ties go to the lower index.
+/// A recurrent layer. Each head of the state is a matrix S, key channels by value channels. A row
+/// gives each head a query q, a key k, a value v and a step, d = softplus(steps + step_bias). Then:
+///
+///     S *= exp(rate * d)
+///     S += k u'
+///     out = S' q
+///
+/// Rows are taken one at a time, so that the result does not depend on how a prompt is divided.
+struct Scan {
+  enum class Rule {
+    /// Qwen's gated delta rule. `in` has all queries, all keys, and all values. Each q and k is
+    /// first
+    /// divided by sqrt(its sum of squares + epsilon), and q also by the root of its size.
+    /// u = sigmoid(strength) * (v - S' k).
+    delta,
+    /// Mamba-2. `in` has all values, all keys, and all queries. u = d * v, and `skips` times v is
+    /// added to the result.
+    mamba,
+  };
+
+  Rule rule = Rule::delta;
+  ValueId in = 0;
+  // These have a number for each head.
+  ValueId steps = 0;
+  std::optional<ValueId> strengths;  // of the delta rule
+  std::vector<float> step_bias;
+  std::vector<float> rates;  // negative
+  std::vector<float> skips;  // of Mamba
+  /// Queries and keys have this many heads. Consecutive heads of the state share one of them,
+  /// unless they `take_turns`.
+  int key_heads = 1;
+  bool take_turns = false;
+  float epsilon = 0;
+  StateId state = 0;
+  ValueId out = 0;
+};
+
+/// Chooses each row's best experts, by the softmax or the sigmoid of `scores`; ties go to the lower
+/// index. Those numbers are their shares.
 struct Route {
   ValueId scores = 0;
   /// Make the chosen experts' shares sum to one.
   bool renormalize = true;
   ValueId experts = 0;  // indices, best first, held as floats
   ValueId shares = 0;
+  bool sigmoid = false;
+  /// None, or a number for each expert that counts towards its choice but not its share.
+  std::vector<float> bias;
+  /// The experts are in equal groups of at least two. Only those in the `used_groups` best can be
+  /// chosen, and a group is as good as the sum of its best two.
+  int groups = 1;
+  int used_groups = 1;
 };
 
+/// Keeps `renormalize` from dividing by zero.
+inline constexpr float kLeastShares = 1e-20F;
+
 /// out = scale * sum(share * down(activation(gate(in)) * up(in))) + residual, summed in the order
-/// of `experts`. Each weight stacks one matrix an expert.
+/// of `experts`. Without a gate, the activation applies to up(in). Each weight stacks one matrix an
+/// expert.
 struct Experts {
   ValueId in = 0;
   ValueId experts = 0;
   ValueId shares = 0;
-  WeightId gate = 0;
+  std::optional<WeightId> gate;
   WeightId up = 0;
   WeightId down = 0;
   Activation activation = Activation::silu;
   float scale = 1;
   std::optional<ValueId> residual;
   ValueId out = 0;
+  // Each is empty, or [expert][the matrix's rows].
+  std::vector<float> gate_bias;
+  std::vector<float> up_bias;
+  std::vector<float> down_bias;
 };
 
 /// Keeps the rows of `in` that belong to the next smaller `RowSet`.
@@ -133,7 +263,7 @@ struct Gather {
   ValueId out = 0;
 };
 
-using Operation =
-    std::variant<Embed, Norm, Linear, GatedLinear, RopeStore, Attention, Route, Experts, Gather>;
+using Operation = std::variant<Embed, Norm, Linear, GatedLinear, HeadLinear, Gate, Join, RopeStore,
+                               Rotate, Attention, Convolution, Scan, Route, Experts, Gather>;
 
 }  // namespace suri

@@ -40,13 +40,23 @@ struct Weight {
   std::shared_ptr<const Mapping> file;
   /// None, or for each matrix a factor of all its numbers. Formats with a narrow range need it.
   std::vector<float> scales;
+  /// If there are any, each matrix is these rows of a larger one, which has `stored_rows`. Files
+  /// often fuse two matrices, and may interleave their rows.
+  std::vector<int> picked_rows;
+  int stored_rows = 0;
 
   float scale(int matrix) const { return scales.empty() ? 1 : scales[matrix]; }
   size_t row_bytes() const { return type_info(type).bytes(columns); }
   size_t bytes() const { return row_bytes() * rows * count; }
   const std::byte* row(int matrix, int index) const {
-    return data + (static_cast<size_t>(matrix) * rows + index) * row_bytes();
+    return stored_row(matrix, picked_rows.empty() ? index : picked_rows[index]);
   }
+  const std::byte* stored_row(int matrix, int index) const {
+    const size_t stride = picked_rows.empty() ? rows : stored_rows;
+    return data + (matrix * stride + index) * row_bytes();
+  }
+  /// The part of the file that has a matrix's rows from `first` up to `end`.
+  std::span<const std::byte> bytes_around(int matrix, int first, int end) const;
 };
 
 /// States that are kept by the same rule. They share a numbering of pages, so a sequence has one
@@ -68,6 +78,8 @@ struct StateGroup {
 
 /// Paged keys and values. A decoder has one a layer. An encoder needs nothing from an earlier step,
 /// so all its layers write over the same one.
+///
+/// In a recurrent group, a head is instead `key_size` by `value_size` floats.
 struct State {
   /// Keys and values are clamped to this, so that none becomes infinite in half precision.
   static constexpr float kLargest = 65000;
@@ -82,6 +94,28 @@ struct State {
   /// F16 or Q8_0.
   WeightType key_type = WeightType::F16;
   WeightType value_type = WeightType::F16;
+
+  /// Of one head of a recurrent state.
+  size_t head_floats() const { return static_cast<size_t>(key_size) * value_size; }
+};
+
+/// Where the parts of a `Scan`'s input start.
+class ScanLayout {
+ public:
+  ScanLayout(const Scan& op, const State& state);
+
+  int key_head_of(int head) const {
+    return take_turns_ ? head % key_heads_ : head / (heads_ / key_heads_);
+  }
+
+  int queries;
+  int keys;
+  int values;
+
+ private:
+  int heads_;
+  int key_heads_;
+  bool take_turns_;
 };
 
 /// Turns pair `i` of a head by the float32 product `position * frequencies[i]`, and multiplies it
@@ -129,6 +163,9 @@ struct Program {
   /// The most tokens in a sequence that is not long. All rotations that tell the two apart agree.
   int short_context() const;
 
+  bool is_recurrent(GroupId group) const {
+    return group < std::ssize(groups) && groups[group].kind == StateGroup::Kind::recurrent;
+  }
   /// Adds `group` unless it is there already.
   GroupId group_for(const StateGroup& group);
 
@@ -146,6 +183,7 @@ struct Operands {
   std::vector<WeightId> matrices;
   std::vector<WeightId> tables;
   std::optional<StateId> state;
+  std::optional<RotationId> rotation;
 };
 
 Operands operands(const Operation& operation);

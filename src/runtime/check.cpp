@@ -16,6 +16,7 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
   std::iota(pages.begin(), pages.end(), 0);
   const Capacity capacity{count, 1, count, std::vector(program.groups.size(), pages_for(count))};
 
+  SimpleTables tables;
   struct Step {
     Batch batch;
     KnownValues known;
@@ -25,7 +26,7 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
   for (int first = 0; first < count; first += split) {
     Batch& batch = steps.emplace_back().batch;
     const int rows = std::min(split, count - first);
-    batch.add(tokens.subspan(first, rows), first, PageTables(program.groups.size(), pages));
+    batch.add(tokens.subspan(first, rows), first, tables.make(program, pages, first, rows));
     for (int row = 0; row < rows; ++row) batch.keep(row, row + 1 == rows);
   }
 
@@ -41,18 +42,29 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
                       tolerance_of(program, instruction.operation)});
   }
   auto placed = placement.begin();
-  const std::vector<size_t> points = cut_points(program);
-  for (size_t point = 1; point < points.size(); ++point) {
-    const size_t begin = points[point - 1];
-    const size_t end = points[point];
-    while (placed->cut.end <= begin) ++placed;
-    const Cut cut = transparent_cut(program, begin, end);
-    const auto truth = reference.compile(program, cut, capacity, {});
-    const auto tested = placed->backend->compile(program, cut, capacity, {});
+  Program part = program;
+  std::map<StateId, size_t> stores;
+  for (size_t last = 0; last < program.instructions.size(); ++last) {
+    // Each instruction runs alone, except that attention needs the store that it reads.
+    const Operation& own = program.instructions[last].operation;
+    if (const auto* store = std::get_if<RopeStore>(&own)) {
+      stores[store->state] = last;
+      continue;
+    }
+    std::vector<size_t> indices = {last};
+    if (const auto* attention = std::get_if<Attention>(&own))
+      indices = {stores.at(attention->state), last};
+    part.instructions.clear();
+    for (const size_t i : indices) part.instructions.push_back(program.instructions[i]);
+
+    while (placed->cut.end <= last) ++placed;
+    const Cut cut = transparent_cut(part, 0, indices.size());
+    const auto truth = reference.compile(part, cut, capacity, {});
+    const auto tested = placed->backend->compile(part, cut, capacity, {});
     for (Step& step : steps) {
-      const KnownValues got = run_on(program, cut, *tested, step.batch, step.known);
-      step.known.merge(run_on(program, cut, *truth, step.batch, step.known));
-      for (size_t i = begin; i < end; ++i) {
+      const KnownValues got = run_on(part, cut, *tested, step.batch, step.known);
+      step.known.merge(run_on(part, cut, *truth, step.batch, step.known));
+      for (const size_t i : indices) {
         const Operation& operation = program.instructions[i].operation;
         for (const ValueId value : operands(operation).outputs) {
           const double error =
@@ -62,8 +74,8 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
         }
       }
     }
-    if (progress && bytes_before[end] > bytes_before[begin]) {
-      progress("checking", bytes_before[end], bytes_before.back());
+    if (progress && bytes_before[last + 1] > bytes_before[last]) {
+      progress("checking", bytes_before[last + 1], bytes_before.back());
     }
   }
   return checks;

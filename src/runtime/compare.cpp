@@ -13,6 +13,18 @@ constexpr double kFloatTolerance = 0.01;
 
 }  // namespace
 
+PageTables SimpleTables::make(const Program& program, std::span<const int> pages,
+                              int first_position, int rows) {
+  std::vector<int>& snapshots = recurrent_.emplace_back(rows + 1, kNoPage);
+  if (first_position > 0) snapshots.front() = pages.front();
+  snapshots.back() = pages.front();
+  PageTables tables;
+  for (GroupId group = 0; group < std::ssize(program.groups); ++group) {
+    tables.push_back(program.is_recurrent(group) ? snapshots : pages);
+  }
+  return tables;
+}
+
 Cut transparent_cut(const Program& program, size_t begin, size_t end) {
   Cut cut = Cut::of(program, begin, end);
   cut.outputs.clear();

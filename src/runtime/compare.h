@@ -8,11 +8,22 @@
 #include <span>
 #include <vector>
 
+#include <deque>
 #include "program/backend.h"
 
 namespace suri {
 
 using KnownValues = std::map<ValueId, std::vector<float>>;
+
+/// Makes and keeps page tables, for sequences that use the same pages in every group of attention.
+class SimpleTables {
+ public:
+  /// A recurrent group has the sequence's state in the first of its `pages`.
+  PageTables make(const Program& program, std::span<const int> pages, int first_position, int rows);
+
+ private:
+  std::deque<std::vector<int>> recurrent_;
+};
 
 /// A cut that gives out every value that it makes.
 Cut transparent_cut(const Program& program, size_t begin, size_t end);

@@ -102,6 +102,18 @@ int count_layers(const Program& program) {
   return layers;
 }
 
+int count_own_layers(const Program& program, const Cut& cut) {
+  std::map<int, size_t> homes;  // by layer
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    const Instruction& instruction = program.instructions[i];
+    if (instruction.layer < 0) continue;
+    homes.try_emplace(instruction.layer, i);
+    if (operands(instruction.operation).state) homes[instruction.layer] = i;
+  }
+  return static_cast<int>(std::ranges::count_if(
+      homes, [&](const auto& home) { return home.second >= cut.begin && home.second < cut.end; }));
+}
+
 Placement place_whole(const Program& program, Backend& backend) {
   for (const Instruction& instruction : program.instructions) {
     if (!backend.supports(program, instruction.operation)) {

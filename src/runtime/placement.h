@@ -41,6 +41,9 @@ struct Split {
 };
 
 int count_layers(const Program& program);
+/// The layers that count as the cut's. A layer is where its state is or, with none, where it
+/// begins.
+int count_own_layers(const Program& program, const Cut& cut);
 
 template <class Kind>
 int count_operations(std::span<const Instruction> instructions) {

@@ -305,7 +305,7 @@ class Planner {
       for (const PlacedCut& placed : layout.placements.front()) {
         if (placed.backend != backend) continue;
         const auto instructions = placed.cut.instructions(*programs_.front());
-        device.layers += count_operations<Attention>(instructions);
+        device.layers += count_own_layers(*programs_.front(), placed.cut);
         computes |= count_operations<Embed>(instructions) < std::ssize(instructions);
       }
       if (computes) memory.device += (memory.device.empty() ? "" : " + ") + device.name;

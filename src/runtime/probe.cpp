@@ -56,12 +56,14 @@ std::array<std::vector<ProbeRows>, 8> probe_steps(bool causal) {
            {{resuming(kSkippedPages * kPageTokens + kLast), 1, far}}}};
 }
 
-Batch probe_batch(const std::vector<ProbeRows>& step, size_t groups) {
+Batch probe_batch(const std::vector<ProbeRows>& step, const Program& program,
+                  SimpleTables& tables) {
   Batch batch;
   for (const ProbeRows& sequence : step) {
     const bool is_long = sequence.pages.size() > 1;
     batch.add(std::vector<Token>(sequence.rows), sequence.first_position,
-              PageTables(groups, sequence.pages), is_long);
+              tables.make(program, sequence.pages, sequence.first_position, sequence.rows),
+              is_long);
   }
   const int rows = batch.rows(RowSet::tokens);
   for (int row = 0; row < rows; ++row) {
@@ -149,7 +151,8 @@ void probe_gpu(const Program& model, const Placement& placement, Backend& gpu, B
   const auto truth = cpu.compile(program, cut, capacity, {});
   std::vector<StretchJudge> judges(program.values.size());
   for (const std::vector<ProbeRows>& step : probe_steps(causal)) {
-    const Batch batch = probe_batch(step, program.groups.size());
+    SimpleTables tables;
+    const Batch batch = probe_batch(step, program, tables);
     KnownValues inputs;
     for (const ValueId value : cut.inputs) {
       inputs[value] = sample.make_input(value, batch.rows(program.values[value].rows));

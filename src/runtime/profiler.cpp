@@ -35,7 +35,9 @@ void add_work(const Program& program, const Operation& operation, const Batch& b
       profile.bytes += rows * program.values[value].width * sizeof(float);
   }
   const auto* experts = std::get_if<Experts>(&operation);
-  const double products = rows * (experts != nullptr ? program.values[experts->experts].width : 1);
+  double products = rows * (experts != nullptr ? program.values[experts->experts].width : 1);
+  if (const auto* heads = std::get_if<HeadLinear>(&operation))
+    products *= program.weights[heads->weight].count;
   for (const WeightId id : used.matrices) {
     const Weight& weight = program.weights[id];
     profile.multiply_adds += products * weight.rows * weight.columns;
@@ -43,7 +45,15 @@ void add_work(const Program& program, const Operation& operation, const Batch& b
     profile.bytes += static_cast<double>(weight.bytes()) * std::min(1.0, products / weight.count);
   }
   if (const auto* attention = std::get_if<Attention>(&operation)) {
-    add_attention_work(program, *attention, batch, profile);
+    Batch kept;
+    if (takes_kept_batch(program, operation)) kept.assign_kept(batch);
+    add_attention_work(program, *attention, takes_kept_batch(program, operation) ? kept : batch,
+                       profile);
+  } else if (used.state && program.is_recurrent(program.states[*used.state].group)) {
+    const State& state = program.states[*used.state];
+    const auto floats = static_cast<double>(state.heads * state.head_floats());
+    profile.bytes += 2 * sizeof(float) * floats * static_cast<double>(batch.sequences.size());
+    profile.multiply_adds += (std::holds_alternative<Scan>(operation) ? 4 : 1) * floats * rows;
   }
 }
 

@@ -25,7 +25,9 @@ constexpr float kEpsilon = 1e-5F;
 float tame(float number) { return number == 0 || number == 1 ? number : 0.7F; }
 
 /// Instructions that have the same signature run the same kernels.
-std::string signature_of(const Program& program, const Instruction& instruction) {
+std::string signature_of(const Program& program, Instruction instruction) {
+  if (auto* gate = std::get_if<Gate>(&instruction.operation))
+    gate->first = std::min(gate->first, 1);
   std::string text = format("{} {}", instruction.name, kind_name(instruction.operation));
   const auto on_index = [&](Role role, int index) {
     text += format(" {}:", static_cast<int>(role));
@@ -51,7 +53,8 @@ std::string signature_of(const Program& program, const Instruction& instruction)
     }
   };
   visit_fields(instruction.operation, on_index, on_setting);
-  if (std::holds_alternative<Gather>(instruction.operation)) {
+  if (std::holds_alternative<Gather>(instruction.operation) ||
+      takes_kept_batch(program, instruction.operation)) {
     text += row_set_of(program, instruction.operation) == RowSet::kept ? " kept" : " scored";
   }
   return text;
@@ -91,7 +94,7 @@ const Instruction* feeder_of(const Program& program, size_t index,
     }
   } else if (index > 0 && feeding.contains(index - 1)) {
     const auto* norm = std::get_if<Norm>(&program.instructions[index - 1].operation);
-    if (norm != nullptr && factor_of(operation) == norm->out)
+    if (norm != nullptr && norm->groups == 1 && factor_of(operation) == norm->out)
       return &program.instructions[index - 1];
   }
   return nullptr;
@@ -127,6 +130,8 @@ void SampleProgram::imitate(const Cut& cut) {
     // A store is never tried alone, so its output has to be in view once.
     if (std::holds_alternative<Attention>(instruction.operation)) {
       add(feeder, instruction, {}, false);
+      // Layers that share a state do not read the store's queries, so those two cannot be fused.
+      if (!feeding.contains(feeder - model_.instructions.data())) continue;
     }
     for (const Try size : tries_at(instruction.operation)) add(feeder, instruction, size, true);
   }
@@ -185,6 +190,8 @@ Instruction SampleProgram::copy(Instruction instruction) {
     }
   };
   visit_fields(instruction.operation, on_index, on_setting);
+  if (auto* store = std::get_if<RopeStore>(&instruction.operation))
+    store->growth_period = kSampleWindow;
   return instruction;
 }
 
@@ -239,6 +246,20 @@ void SampleProgram::adjust(GatedLinear& op, Try size) {
   shrink(op.out, size, Try::rows);
 }
 
+void SampleProgram::adjust(HeadLinear& op, Try size) {
+  Weight& weight = program_.weights[op.weight];
+  weight.rows = size(Try::rows, weight.rows);
+  weight.columns = size(Try::columns, weight.columns);
+  program_.values[op.in].width = weight.count * weight.columns;
+  program_.values[op.out].width = weight.count * weight.rows;
+}
+
+void SampleProgram::adjust(Scan& op, Try /*size*/) {
+  // The state must fade, but slowly enough for an earlier step's rows to show.
+  for (float& rate : op.rates) rate = -std::abs(rate) / 8;
+  op.epsilon = kEpsilon;
+}
+
 void SampleProgram::adjust(Attention& op, Try /*size*/) {
   op.scale = 1 / std::sqrt(static_cast<float>(program_.states[op.state].key_size));
   if (op.soft_cap > 0) op.soft_cap = 2;
@@ -249,21 +270,33 @@ void SampleProgram::adjust(Route& op, Try /*size*/) {
   // No two scores are close, so rounding cannot change the choice.
   const int count = program_.values[op.scores].width;
   inputs_[op.scores] = {4.0F / static_cast<float>(count), count};
+  // Nor can the bias bring two close. It rules out every third expert, or else it makes a lone good
+  // expert in each group that must be passed over.
+  const int size = count / op.groups;
+  for (int i = 0; i < std::ssize(op.bias); ++i) {
+    const bool is_passed_over = i / size >= op.used_groups;
+    op.bias[i] =
+        is_passed_over ? (i % size == 0 ? 1.5F : -4) : (op.groups == 1 && i % 3 == 0 ? -1.5F : 0);
+  }
 }
 
 void SampleProgram::adjust(Experts& op, Try size) {
   shrink_factor(op.in, size);
   if (op.residual) shrink(*op.residual, size, Try::columns);
   const int width = shrink(op.out, size, Try::columns);
-  const int hidden = size(Try::rows, program_.weights[op.gate].rows);
+  const int hidden = size(Try::rows, program_.weights[op.up].rows);
   const int chosen = program_.values[op.experts].width;
-  int count = program_.weights[op.gate].count;
+  int count = program_.weights[op.up].count;
   if (size.whole == Try::rows || size.whole == Try::columns) count = std::min(count, chosen + 1);
-  for (const WeightId id : {op.gate, op.up, op.down}) {
+  for (const WeightId id : operands(op).matrices) {
     Weight& weight = program_.weights[id];
     weight.count = count;
     weight.rows = id == op.down ? width : hidden;
     weight.columns = id == op.down ? hidden : width;
+  }
+  for (std::vector<float>* bias : {&op.gate_bias, &op.up_bias, &op.down_bias}) {
+    if (!bias->empty())
+      bias->resize(static_cast<size_t>(count) * (bias == &op.down_bias ? width : hidden));
   }
   inputs_[op.experts] = {1, count};
   inputs_[op.shares] = {0.2F, chosen + 1};
@@ -356,6 +389,7 @@ void SampleProgram::make_data(WeightId id) {
   }
   weight.data = &bytes[skipped];
   weight.file = nullptr;
+  weight.picked_rows.clear();
   if (weight.scales.empty()) return;
   // Far enough from one, and from each other, for a missing or a wrong scale to show.
   weight.scales.resize(weight.count);

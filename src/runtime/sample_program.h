@@ -70,6 +70,8 @@ class SampleProgram {
   void adjust(Embed& op, Try size);
   void adjust(Linear& op, Try size);
   void adjust(GatedLinear& op, Try size);
+  void adjust(HeadLinear& op, Try size);
+  void adjust(Scan& op, Try size);
   void adjust(Attention& op, Try size);
   void adjust(Route& op, Try size);
   void adjust(Experts& op, Try size);

@@ -13,8 +13,9 @@
 namespace suri::testing {
 namespace {
 
-constexpr std::array kActivations = {Activation::none, Activation::silu, Activation::gelu_tanh,
-                                     Activation::gelu_erf, Activation::tanh};
+constexpr std::array kActivations = {
+    Activation::none, Activation::silu,    Activation::gelu_tanh,    Activation::gelu_erf,
+    Activation::tanh, Activation::sigmoid, Activation::relu_squared, Activation::clamped_silu};
 
 TEST_P(Conformance, LinearInEveryFormatAndAwkwardSize) {
   for (const TypeInfo& type : all_types()) {
@@ -102,7 +103,9 @@ TEST_P(Conformance, ActivationsScalesAndResiduals) {
   for (const Activation activation : kActivations) {
     for (const float inner_scale : {0.5F, 200.0F}) {
       RandomProgram p;
-      const auto affine = [&] { return Affine{p.weight(WeightType::F32, 21, 33), p.normal(21)}; };
+      const auto affine = [&] {
+        return Affine{p.weight(WeightType::F32, 21, 33), p.normal(21, 4)};
+      };
       const Linear plain{p.value(33), {{affine(), p.value(21)}}, inner_scale, activation, 3,
                          p.value(21)};
       const GatedLinear gated{plain.in, affine(), affine(), activation, p.value(21)};
@@ -396,7 +399,6 @@ TEST_P(Conformance, KeysAndValuesOfDifferentSizes) {
                              {2, 72, 34, 0, kByte, kByte},
                              {1, 16, 70, 0, kByte, kByte}}) {
     AttentionProgram p(4, state);
-    if (refuses(p.program)) GTEST_SKIP() << GetParam().name << " leaves these to the CPU";
     const std::vector<int> pages = {4, 0, 9, 2, 7};
     std::vector<Batch> batches(2);
     batches[0].add(std::vector<Token>(300), 0, {pages});

@@ -8,7 +8,8 @@
 namespace suri::testing {
 
 /// Adds what `RandomModel` lacks, before its output: layer norms, every activation, and attention
-/// with normed heads of an awkward size, the other pairing and a soft cap.
+/// with normed heads of an awkward size, the other pairing, a soft cap and sinks; then both
+/// recurrent layers.
 inline void add_remaining_options(RandomModel& model) {
   constexpr int kHead = 44;
   for (Instruction& instruction : model.program.instructions) {
@@ -40,10 +41,25 @@ inline void add_remaining_options(RandomModel& model) {
                         model.rotation(Rotation::Pairing::adjacent, 19),
                         model.state({1, kHead}),
                         model.value(2 * kHead)};
-  const Attention attention{store.out, store.state, 0.3F, 2, true, 0, model.value(2 * kHead)};
+  const Attention attention{store.out, store.state, 0.3F, 2, true, 0, model.value(2 * kHead),
+                            {0.5F, 3}};
   model.add(store);
   model.add(attention);
   x = linear(attention.out, width, Activation::none);
+  for (const Scan::Rule rule : {Scan::Rule::delta, Scan::Rule::mamba}) {
+    Scan scan = model.scan(rule, {4, 20, 37}, 2);
+    const Convolution convolution = model.convolution(
+        linear(x, model.program.values[scan.in].width, Activation::clamped_silu), 4, true);
+    scan.in = convolution.out;
+    scan.steps = linear(x, 4, Activation::none);
+    if (scan.strengths) scan.strengths = linear(x, 4, Activation::relu_squared);
+    const Norm norm{
+        scan.out, model.normalizer(Normalizer::Kind::rms, 148), {}, model.value(148), 4};
+    const Gate gate{norm.out,        linear(x, 148, Activation::none), 0, Activation::sigmoid, {},
+                    model.value(148)};
+    for (const Operation& op : std::vector<Operation>{convolution, scan, norm, gate}) model.add(op);
+    x = linear(gate.out, width, Activation::none);
+  }
   model.program.instructions.insert(model.program.instructions.end(), ending.begin(), ending.end());
 }
 

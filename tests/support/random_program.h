@@ -114,6 +114,40 @@ class RandomProgram {
     return static_cast<StateId>(program.states.size()) - 1;
   }
 
+  StateId recurrent_state(State sizes) {
+    sizes.group = program.group_for({.kind = StateGroup::Kind::recurrent});
+    return state(sizes);
+  }
+
+  /// With a bias, it has SiLU too.
+  Convolution convolution(ValueId in, int taps, bool has_bias) {
+    const int width = program.values[in].width;
+    return {in,
+            normal(static_cast<size_t>(taps) * width, 0.6F),
+            normal(has_bias ? width : 0),
+            has_bias ? Activation::silu : Activation::none,
+            recurrent_state({1, taps - 1, width}),
+            value(width)};
+  }
+
+  /// Its inputs are new values. The state fades over some tens of rows.
+  Scan scan(Scan::Rule rule, const State& sizes, int key_heads) {
+    const int width = sizes.heads * sizes.value_size;
+    Scan op{.rule = rule,
+            .in = value(2 * key_heads * sizes.key_size + width),
+            .steps = value(sizes.heads),
+            .step_bias = normal(sizes.heads),
+            .rates = normal(sizes.heads, 0.1F),
+            .key_heads = key_heads,
+            .epsilon = 0.01F,
+            .state = recurrent_state(sizes),
+            .out = value(width)};
+    for (float& rate : op.rates) rate = -std::abs(rate);
+    if (rule == Scan::Rule::delta) op.strengths = value(sizes.heads);
+    if (rule == Scan::Rule::mamba) op.skips = normal(sizes.heads);
+    return op;
+  }
+
  private:
   /// Draws until the scale fields, wherever the format has them, happen to be reasonable.
   std::vector<std::byte> block(const TypeInfo& info, int fill) {
@@ -148,7 +182,7 @@ struct ModelShape {
   int layers = 2;
 };
 
-/// Transformer layers, which use every operation.
+/// Transformer layers.
 struct RandomModel : RandomProgram {
   static constexpr int kVocabulary = 50;
 
@@ -230,10 +264,15 @@ inline Floats logits_alone(const Program& program, Backend& backend,
                            std::span<const Token> tokens) {
   const auto count = static_cast<int>(tokens.size());
   const std::vector<int> pages = consecutive(pages_for(count));
-  const auto segment = backend.compile(
-      program, whole(program), {count, count, count, {pages_for(count), pages_for(count)}}, {});
+  const auto segment = backend.compile(program, whole(program),
+                                       {count, count, count, std::vector(3, pages_for(count))}, {});
+  std::vector<int> snapshots(count + 1, kNoPage);
+  snapshots.back() = 0;
+  PageTables tables;
+  for (const GroupId group : {0, 1, 2})
+    tables.emplace_back(program.is_recurrent(group) ? snapshots : pages);
   Batch batch;
-  batch.add(tokens, 0, {pages, pages}, count > program.short_context());
+  batch.add(tokens, 0, tables, count > program.short_context());
   for (int row = 0; row < count; ++row) batch.keep(row, true);
   segment->run(batch, {});
   Floats logits(tokens.size() * program.values[*program.logits].width);

@@ -24,8 +24,7 @@ class Attender::Pass {
   Rows out;
 
   Visible visible(const Tile& tile, int query) const {
-    const int row = (tile.first_query + query) / group;
-    return visible_from(op, *tile.sequence, tile.sequence->first_position + row);
+    return visible_from(op, *tile.sequence, position_of(tile, query));
   }
 
   void gather_queries(const Tile& tile, const Scratch& scratch) const {
@@ -39,31 +38,49 @@ class Attender::Pass {
 
   void attend(const Tile& tile, int span, const Scratch& scratch, float* partials) const {
     std::array<Visible, kTileQueries> within;
+    std::array<DistanceBias, kTileQueries> biases;
+    const int distances = static_cast<int>(op.distance_bias.size()) / (group * cache.state().heads);
     for (int query = 0; query < tile.queries; ++query) {
       const Visible all = visible(tile, query);
       within[query] = {std::clamp(all.begin - span * kSpanTokens, 0, kSpanTokens),
                        std::clamp(all.end - span * kSpanTokens, 0, kSpanTokens)};
+      if (distances == 0) continue;
+      biases[query] = {&op.distance_bias[head_number(tile, query) * distances + distances / 2],
+                       distances / 2, position_of(tile, query) - span * kSpanTokens};
     }
     const std::span<const int> table = tile.sequence->pages[cache.state().group];
     const SpanPages pages =
         cache.span_pages(table.subspan(static_cast<size_t>(span) * kSpanPages), tile.kv_head,
                          {within[0].begin, within[tile.queries - 1].end}, scratch.decoded);
-    kernels.attend(
-        {scratch.queries, within.data(), tile.queries, key_size, value_size, op.soft_cap}, pages,
-        partials);
+    kernels.attend({scratch.queries, within.data(), tile.queries, key_size, value_size, op.soft_cap,
+                    distances > 0 ? biases.data() : nullptr},
+                   pages, partials);
   }
 
   void write(const Tile& tile, int query, const float* totals) const {
     float* head = head_of(out, value_size, tile, query);
     std::fill_n(head, value_size, 0.0F);
-    kernels.add_scaled(head, 1 / totals[padded_width(value_size) + kTotal], totals, value_size);
+    const float* fields = totals + padded_width(value_size);
+    float total = fields[kTotal];
+    if (!op.sinks.empty()) {
+      // The sink's weight is the exponential of its lead, which is 1 / sigmoid(-lead) - 1.
+      float sink = fields[kLargestScore] - op.sinks[head_number(tile, query)];
+      kernels.activate(Activation::sigmoid, &sink, &sink, 1);
+      total += 1 / sink - 1;
+    }
+    kernels.add_scaled(head, 1 / total, totals, value_size);
   }
 
  private:
+  int position_of(const Tile& tile, int query) const {
+    return tile.sequence->first_position + (tile.first_query + query) / group;
+  }
+  ptrdiff_t head_number(const Tile& tile, int query) const {
+    return tile.kv_head * group + (tile.first_query + query) % group;
+  }
   float* head_of(Rows rows, int size, const Tile& tile, int query) const {
-    const int index = tile.first_query + query;
-    const ptrdiff_t head = tile.kv_head * group + index % group;
-    return rows[tile.sequence->first_row + index / group] + head * size;
+    return rows[tile.sequence->first_row + (tile.first_query + query) / group] +
+           head_number(tile, query) * size;
   }
 };
 

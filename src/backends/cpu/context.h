@@ -16,20 +16,6 @@ struct Context {
   ThreadPool& threads;
 };
 
-/// The rows of a value. Each is padded to whole strips, whose spare channels may hold anything.
-struct Rows {
-  /// Rows whose length is a multiple of 1 KiB would fight over a few cache sets.
-  static size_t stride_for(int width) {
-    const size_t padded = padded_width(width);
-    return padded % 256 == 0 ? padded + kCacheLineFloats : padded;
-  }
-
-  float* operator[](int64_t row) const { return data + row * stride; }
-
-  float* data = nullptr;
-  size_t stride = 0;
-};
-
 /// Hands out consecutive pieces of a buffer. Without a buffer it only adds up their sizes, so that
 /// the code which takes memory is also the code which plans it.
 class Carver {

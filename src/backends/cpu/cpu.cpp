@@ -7,6 +7,7 @@
 #include "backends/cpu/attender.h"
 #include "backends/cpu/experts.h"
 #include "backends/cpu/multiplier.h"
+#include "backends/cpu/recurrence.h"
 #include "backends/cpu/runs.h"
 #include "base/elementary.h"
 #include "base/format.h"
@@ -35,11 +36,15 @@ class CpuSegment final : public Segment {
                                 })),
         multiplier_(context),
         attender_(context, capacity),
+        recurrence_(context, capacity),
         mixer_(context, multiplier_) {
     for (const Instruction& instruction : cut.instructions(program)) {
-      if (const auto state = operands(instruction.operation).state) {
-        caches_.try_emplace(*state, kernels_, program.states[*state]);
+      const auto state = operands(instruction.operation).state;
+      if (state && !program.is_recurrent(group_of(*state))) {
+        pages_[*state] =
+            &caches_.try_emplace(*state, kernels_, program.states[*state]).first->second.pages();
       }
+      has_kept_batch_ |= takes_kept_batch(program, instruction.operation);
       std::visit([&](const auto& op) { expect(op); }, instruction.operation);
     }
   }
@@ -52,7 +57,7 @@ class CpuSegment final : public Segment {
                     .page = std::vector<uint64_t>(program_.groups.size()),
                     .streamed = weights_.streamed_bytes(),
                     .shareable = plan.used()};
-    for (const auto& [id, cache] : caches_) need.page[cache.state().group] += cache.page_bytes();
+    for (const auto& [id, pages] : pages_) need.page[group_of(id)] += pages->page_bytes();
     return need;
   }
 
@@ -64,7 +69,7 @@ class CpuSegment final : public Segment {
     });
     Carver carver(workspace_->data());
     carve(carver);
-    for (auto& [id, cache] : caches_) cache.reserve(capacity_.pages_in(cache.state().group));
+    for (const auto& [id, pages] : pages_) pages->reserve(capacity_.pages_in(group_of(id)));
   }
 
   void write(ValueId value, std::span<const float> rows) override {
@@ -82,25 +87,26 @@ class CpuSegment final : public Segment {
   }
 
   void copy_page(GroupId group, int from, int to) override {
-    for_caches(group, [&](const KvCache& cache, size_t) {
-      std::memcpy(cache.page(to), cache.page(from), cache.page_bytes());
+    for_states(group, [&](const Pages& pages, size_t) {
+      std::memcpy(pages.page(to), pages.page(from), pages.page_bytes());
     });
   }
 
   void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
-    for_caches(group, [&](const KvCache& cache, size_t offset) {
-      std::memcpy(&bytes[offset], cache.page(page), cache.page_bytes());
+    for_states(group, [&](const Pages& pages, size_t offset) {
+      std::memcpy(&bytes[offset], pages.page(page), pages.page_bytes());
     });
   }
 
   void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
-    for_caches(group, [&](const KvCache& cache, size_t offset) {
-      std::memcpy(cache.page(page), &bytes[offset], cache.page_bytes());
+    for_states(group, [&](const Pages& pages, size_t offset) {
+      std::memcpy(pages.page(page), &bytes[offset], pages.page_bytes());
     });
   }
 
   void run(const Batch& batch, std::span<double> seconds) override {
     batch_ = &batch;
+    if (has_kept_batch_) kept_batch_.assign_kept(batch);
     Stopwatch watch;
     for (const auto& [id, turns] : turns_) fill_turns(program_.rotations[id], turns);
     for (size_t i = cut_.begin; i < cut_.end; ++i) {
@@ -110,6 +116,7 @@ class CpuSegment final : public Segment {
   }
 
  private:
+  GroupId group_of(StateId state) const { return program_.states[state].group; }
   int width_of(ValueId value) const { return program_.values[value].width; }
   int count_of(ValueId value) const { return batch_->rows(program_.values[value].rows); }
   int capacity_of(ValueId value) const { return capacity_.max_rows(program_.values[value].rows); }
@@ -122,21 +129,27 @@ class CpuSegment final : public Segment {
     return values.empty() ? nullptr : values.data();
   }
 
-  /// Calls `visit(cache, offset)`, with the place of each state's part in an exported page.
+  /// Calls `visit(pages, offset)`, with the place of each state's part in an exported page.
   template <class Visit>
-  void for_caches(GroupId group, const Visit& visit) const {
+  void for_states(GroupId group, const Visit& visit) const {
     size_t offset = 0;
-    for (const auto& [id, cache] : caches_) {
-      if (cache.state().group != group) continue;
-      visit(cache, offset);
-      offset += cache.page_bytes();
+    for (const auto& [id, pages] : pages_) {
+      if (group_of(id) != group) continue;
+      visit(*pages, offset);
+      offset += pages->page_bytes();
     }
   }
 
   ExpertMixer::Operands operands_of(const Experts& op) const {
-    return {weights_[op.gate],    weights_[op.up],      weights_[op.down],
-            width_of(op.experts), rows_of(op.in),       rows_of(op.experts),
-            rows_of(op.shares),   rows_of(op.residual), rows_of(op.out)};
+    return {op.gate ? &weights_[*op.gate] : nullptr,
+            weights_[op.up],
+            weights_[op.down],
+            width_of(op.experts),
+            rows_of(op.in),
+            rows_of(op.experts),
+            rows_of(op.shares),
+            rows_of(op.residual),
+            rows_of(op.out)};
   }
 
   // Planning: each operation says what scratch memory it will want.
@@ -153,15 +166,36 @@ class CpuSegment final : public Segment {
   void expect(const Norm& /*op*/) {}
   void expect(const Linear& op) { expect_products(op, op.in); }
   void expect(const GatedLinear& op) { expect_products(op, op.in); }
+  void expect(const HeadLinear& op) {
+    const Matrix& matrix = weights_[op.weight];
+    const int heads = matrix.source->count;
+    const int rows = std::min(capacity_of(op.in), Multiplier::kMaxTokens);
+    multiplier_.expect(std::array{&matrix}, heads, int64_t{heads} * rows);
+    padded_heads_width_ = std::max(padded_heads_width_, heads * padded_width(matrix.source->rows));
+    head_products_.reserve(heads);
+  }
+  void expect(const Gate& /*op*/) {}
+  void expect(const Join& /*op*/) {}
   void expect(const RopeStore& op) {
     const State& state = program_.states[op.state];
-    expect_row(padded_width(std::max(state.key_size, state.value_size)));
+    expect_row(padded_width(state.key_size) + padded_width(state.value_size));
     if (op.rotation) turns_.try_emplace(*op.rotation);
   }
+  void expect(const Rotate& op) {
+    expect_row(op.head_size);
+    turns_.try_emplace(op.rotation);
+  }
+  template <class Recurrent>
+  void expect_recurrent(const Recurrent& op) {
+    const uint64_t bytes = recurrence_.expect(op, program_.states[op.state]);
+    pages_[op.state] = &snapshots_.try_emplace(op.state, bytes).first->second;
+  }
+  void expect(const Convolution& op) { expect_recurrent(op); }
+  void expect(const Scan& op) { expect_recurrent(op); }
   void expect(const Attention& op) {
     attender_.expect(caches_.at(op.state), width_of(op.out) / program_.states[op.state].value_size);
   }
-  void expect(const Route& op) { expect_row(width_of(op.scores)); }
+  void expect(const Route& op) { expect_row(3 * width_of(op.scores)); }
   void expect(const Experts& op) { mixer_.expect(operands_of(op), capacity_of(op.in)); }
   void expect(const Gather& /*op*/) {}
 
@@ -175,6 +209,9 @@ class CpuSegment final : public Segment {
     }
     multiplier_.carve(carver);
     attender_.carve(carver);
+    recurrence_.carve(carver);
+    padded_heads_ =
+        carver.take_rows(padded_heads_width_ > 0 ? Multiplier::kMaxTokens : 0, padded_heads_width_);
     mixer_.carve(carver);
   }
 
@@ -238,9 +275,13 @@ class CpuSegment final : public Segment {
   }
 
   void execute(const Norm& op) {
-    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
-      kernels_.normalize(op.normalizer, rows_of(op.in)[row], rows_of(op.residual)[row],
-                         rows_of(op.out)[row]);
+    const int size = width_of(op.out) / op.groups;
+    for_rows(count_of(op.out) * op.groups, size, [&](int item, int) {
+      const int row = item / op.groups;
+      const int first = item % op.groups * size;
+      kernels_.normalize({op.normalizer, first, size, op.scale}, rows_of(op.in)[row] + first,
+                         op.residual ? rows_of(op.residual)[row] + first : nullptr,
+                         rows_of(op.out)[row] + first);
     });
   }
 
@@ -283,11 +324,67 @@ class CpuSegment final : public Segment {
     });
   }
 
+  void execute(const HeadLinear& op) {
+    const Weight& weight = program_.weights[op.weight];
+    const Rows in = rows_of(op.in);
+    const ptrdiff_t padded = padded_width(weight.rows);
+    for_chunks(count_of(op.in), [&](int first, int rows) {
+      head_products_.clear();
+      for (int head = 0; head < weight.count; ++head) {
+        head_products_.push_back({.weight = &weights_[op.weight],
+                                  .stacked = head,
+                                  .in = {in[first] + ptrdiff_t{head} * weight.columns, in.stride},
+                                  .tokens = rows,
+                                  .epilogue = {.out = padded_heads_[0] + head * padded,
+                                               .stride = padded_heads_.stride}});
+      }
+      multiplier_.run(head_products_);
+      for_rows(rows, width_of(op.out), [&](int row, int) {
+        float* out = rows_of(op.out)[first + row];
+        for (int head = 0; head < weight.count; ++head) {
+          out = std::copy_n(padded_heads_[row] + head * padded, weight.rows, out);
+        }
+      });
+    });
+  }
+
+  void execute(const Gate& op) {
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
+      kernels_.gate(op.activation, rows_of(op.gates)[row] + op.first, width_of(op.gates) == 1,
+                    rows_of(op.in)[row], rows_of(op.residual)[row], rows_of(op.out)[row],
+                    width_of(op.out));
+    });
+  }
+
+  void execute(const Join& op) {
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
+      float* out = rows_of(op.out)[row];
+      for (int head = 0; head < op.heads; ++head) {
+        for (const ValueId part : {op.left, op.right}) {
+          const ptrdiff_t size = width_of(part) / op.heads;
+          out = std::copy_n(rows_of(part)[row] + head * size, size, out);
+        }
+      }
+    });
+  }
+
+  /// Normalises and rotates one head of a query or a key. `row` is among all the batch's.
+  void place_head(const std::optional<Normalizer>& norm, std::optional<RotationId> id, int row,
+                  const float* in, int size, float* out) const {
+    if (norm) {
+      kernels_.normalize({*norm}, in, nullptr, out);
+    } else {
+      std::copy_n(in, size, out);
+    }
+    if (!id) return;
+    const Rotation& rotation = program_.rotations[*id];
+    kernels_.rotate(rotation.pairing, turns_.at(*id)[row],
+                    static_cast<int>(rotation.frequencies.size()), out);
+  }
+
   void execute(const RopeStore& op) {
     const KvCache& cache = caches_.at(op.state);
     const int size = cache.state().key_size;
-    const Rotation* rotation = op.rotation ? &program_.rotations[*op.rotation] : nullptr;
-    const Rows turns = op.rotation ? turns_.at(*op.rotation) : Rows{};
     const int rows = count_of(op.out);
     const int heads = cache.state().heads;
     const int group_width = width_of(op.out) / heads;  // of the queries that read one KV head
@@ -297,34 +394,56 @@ class CpuSegment final : public Segment {
     for_rows(heads * rows, values, [&](int item, int thread) {
       const int head = item / rows;
       const int row = item % rows;
-      const auto place = [&](const std::optional<Normalizer>& norm, const float* in, float* out) {
-        if (norm) {
-          kernels_.normalize(*norm, in, nullptr, out);
-        } else {
-          std::copy_n(in, size, out);
-        }
-        if (rotation == nullptr) return;
-        kernels_.rotate(rotation->pairing, turns[row],
-                        static_cast<int>(rotation->frequencies.size()), out);
-      };
+      const float growth = query_growth(op, batch_->positions[row]);
       for (int at = head * group_width; at < (head + 1) * group_width; at += size) {
-        place(op.query_norm, rows_of(op.queries)[row] + at, rows_of(op.out)[row] + at);
+        float* query = rows_of(op.out)[row] + at;
+        place_head(op.query_norm, op.rotation, row, rows_of(op.queries)[row] + at, size, query);
+        for (int i = 0; growth != 1 && i < size; ++i) query[i] *= growth;
       }
       const int position = batch_->positions[row];
       const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
       const int page = sequence.pages[cache.state().group][position / kPageTokens];
       const int key_at = head * size;
       const int value_at = head * cache.state().value_size;
-      place(op.key_norm, rows_of(op.keys)[row] + key_at, scratch_[thread]);
-      cache.store(page, position % kPageTokens, head, scratch_[thread],
-                  rows_of(op.values)[row] + value_at, half_scratch_ + thread * scratch_.stride);
+      float* key = scratch_[thread];
+      place_head(op.key_norm, op.rotation, row, rows_of(op.keys)[row] + key_at, size, key);
+      const float* value = rows_of(op.values)[row] + value_at;
+      if (op.value_norm) {
+        kernels_.normalize({*op.value_norm}, value, nullptr, key + padded_width(size));
+        value = key + padded_width(size);
+      }
+      cache.store(page, position % kPageTokens, head, key, value,
+                  half_scratch_ + thread * scratch_.stride);
+    });
+  }
+
+  bool is_kept(ValueId value) const { return program_.values[value].rows == RowSet::kept; }
+
+  void execute(const Rotate& op) {
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
+      for (int at = 0; at < width_of(op.out); at += op.head_size) {
+        place_head(op.norm, op.rotation, is_kept(op.out) ? batch_->kept[row] : row,
+                   rows_of(op.queries)[row] + at, op.head_size, rows_of(op.out)[row] + at);
+      }
     });
   }
 
   void execute(const Attention& op) {
+    if (count_of(op.out) == 0) return;
     const KvCache& cache = caches_.at(op.state);
-    attender_.run(op, cache, *batch_, width_of(op.out) / cache.state().value_size,
-                  rows_of(op.queries), rows_of(op.out));
+    attender_.run(op, cache, is_kept(op.out) ? kept_batch_ : *batch_,
+                  width_of(op.out) / cache.state().value_size, rows_of(op.queries),
+                  rows_of(op.out));
+  }
+
+  void execute(const Convolution& op) {
+    recurrence_.run(op, program_.states[op.state], snapshots_.at(op.state), *batch_, rows_of(op.in),
+                    rows_of(op.out));
+  }
+
+  void execute(const Scan& op) {
+    recurrence_.run(op, program_.states[op.state], snapshots_.at(op.state), *batch_,
+                    {rows_of(op.in), rows_of(op.steps), rows_of(op.strengths), rows_of(op.out)});
   }
 
   void execute(const Route& op) {
@@ -353,8 +472,11 @@ class CpuSegment final : public Segment {
   ValueLayout layout_;
   Multiplier multiplier_;
   Attender attender_;
+  Recurrence recurrence_;
   ExpertMixer mixer_;
   std::map<StateId, KvCache> caches_;
+  std::map<StateId, Pages> snapshots_;
+  std::map<StateId, Pages*> pages_;  // of both kinds
 
   std::shared_ptr<Mapping> workspace_;
   std::byte* values_ = nullptr;
@@ -362,7 +484,13 @@ class CpuSegment final : public Segment {
   int scratch_width_ = 0;
   Rows scratch_;  // a row for each thread
   Half* half_scratch_ = nullptr;
+  /// A product writes whole strips, so each head of a `HeadLinear` first gets room for that.
+  int padded_heads_width_ = 0;
+  Rows padded_heads_;
+  std::vector<Product> head_products_;
   const Batch* batch_ = nullptr;
+  bool has_kept_batch_ = false;
+  Batch kept_batch_;
 };
 
 class CpuBackend final : public Backend {

@@ -2,27 +2,64 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
-#include <utility>
 
 namespace suri::cpu {
+namespace {
+
+constexpr float kTaken = -std::numeric_limits<float>::infinity();
+/// Below any real merit, but above one that is taken.
+constexpr float kPassedOver = std::numeric_limits<float>::lowest();
+
+/// Marks the first of the largest merits as taken. Even among NaNs, none is taken twice.
+int take_best(float* merits, int count) {
+  int best = 0;
+  float largest = merits[0];
+  for (int i = 1; i < count; ++i) {
+    if (merits[i] > largest || largest == kTaken) largest = merits[best = i];
+  }
+  merits[best] = kTaken;
+  return best;
+}
+
+void pass_over_worse_groups(const Route& op, float* merits, int count, float* group_merits) {
+  const ptrdiff_t size = count / op.groups;
+  for (int group = 0; group < op.groups; ++group) {
+    float best = kPassedOver;
+    float second = kPassedOver;
+    for (const float merit : std::span(merits + group * size, size)) {
+      second = std::max(second, std::min(best, merit));
+      best = std::max(best, merit);
+    }
+    group_merits[group] = std::max(kPassedOver, best + second);
+  }
+  for (int k = 0; k < op.used_groups; ++k) take_best(group_merits, op.groups);
+  for (int group = 0; group < op.groups; ++group) {
+    if (group_merits[group] != kTaken) std::fill_n(merits + group * size, size, kPassedOver);
+  }
+}
+
+const float* bias_of(const std::vector<float>& biases, const Matrix& matrix, int expert) {
+  return biases.empty() ? nullptr : &biases[static_cast<size_t>(expert) * matrix.source->rows];
+}
+
+}  // namespace
 
 void route_row(const Kernels& kernels, const Route& op, const float* scores, int count, int used,
                float* scratch, float* experts, float* shares) {
-  std::copy_n(scores, count, scratch);
-  kernels.softmax(scratch, count);
-  constexpr float kTaken = -1;
-  float total = 0;
+  float* chances = scratch;
+  float* merits = chances + count;
+  kernels.activate(op.sigmoid ? Activation::sigmoid : Activation::none, scores, chances, count);
+  if (!op.sigmoid) kernels.softmax(chances, count);
+  std::copy_n(chances, count, merits);
+  if (!op.bias.empty()) kernels.add_scaled(merits, 1, op.bias.data(), count);
+  if (op.used_groups < op.groups) pass_over_worse_groups(op, merits, count, merits + count);
+  float total = kLeastShares;
   for (int k = 0; k < used; ++k) {
-    int best = 0;
-    float largest = scratch[0];
-    for (int i = 1; i < count; ++i) {
-      // Even among NaNs, no expert is chosen twice.
-      if (scratch[i] > largest || largest == kTaken) largest = scratch[best = i];
-    }
+    const int best = take_best(merits, count);
     experts[k] = static_cast<float>(best);
-    shares[k] = std::exchange(scratch[best], kTaken);
-    total += shares[k];
+    total += shares[k] = chances[best];
   }
   if (!op.renormalize) return;
   for (int k = 0; k < used; ++k) shares[k] /= total;
@@ -31,7 +68,10 @@ void route_row(const Kernels& kernels, const Route& op, const float* scores, int
 void ExpertMixer::expect(const Operands& operands, int rows) {
   const int count = operands.up.source->count;
   const int64_t choices = int64_t{std::min(rows, Multiplier::kMaxTokens)} * operands.used;
-  multiplier_.expect(std::array{&operands.gate, &operands.up}, count, choices);
+  const std::array first_stage = {&operands.up, operands.gate};
+  multiplier_.expect(
+      std::span<const Matrix* const>(first_stage).first(operands.gate != nullptr ? 2 : 1), count,
+      choices);
   multiplier_.expect(std::array{&operands.down}, count, choices);
   max_choices_ = std::max(max_choices_, choices);
   hidden_width_ = std::max(hidden_width_, operands.up.source->rows);
@@ -74,24 +114,29 @@ void ExpertMixer::run_chunk(const Experts& op, const Operands& operands, int fir
     products_.clear();
     for (int expert = 0, begin = 0; expert < std::ssize(ends_); begin = ends_[expert++]) {
       if (ends_[expert] == begin) continue;
-      Product& product = products_.emplace_back(product_from(begin));
+      Product& product = products_.emplace_back(product_from(expert, begin));
       product.stacked = expert;
       product.tokens = ends_[expert] - begin;
     }
     multiplier_.run(products_);
   };
-  multiply([&](int begin) {
-    return Product{
-        .weight = &operands.up,
-        .gate = &operands.gate,
-        .in = operands.in,
-        .rows = sorted_rows_ + begin,
-        .epilogue = {.activation = op.activation, .out = hidden_[begin], .stride = hidden_.stride}};
+  multiply([&](int expert, int begin) {
+    return Product{.weight = &operands.up,
+                   .gate = operands.gate,
+                   .in = operands.in,
+                   .rows = sorted_rows_ + begin,
+                   .epilogue = {.bias = bias_of(op.up_bias, operands.up, expert),
+                                .gate_bias = bias_of(op.gate_bias, operands.up, expert),
+                                .activation = op.activation,
+                                .out = hidden_[begin],
+                                .stride = hidden_.stride}};
   });
-  multiply([&](int begin) {
+  multiply([&](int expert, int begin) {
     return Product{.weight = &operands.down,
                    .in = {hidden_[begin], hidden_.stride},
-                   .epilogue = {.out = results_[begin], .stride = results_.stride}};
+                   .epilogue = {.bias = bias_of(op.down_bias, operands.down, expert),
+                                .out = results_[begin],
+                                .stride = results_.stride}};
   });
   mix(op, operands, first_row, rows);
 }

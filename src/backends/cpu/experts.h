@@ -6,7 +6,8 @@
 
 namespace suri::cpu {
 
-/// Fills one row's `experts` and `shares` from its `count` scores. `scratch` has room for those.
+/// Fills one row's `experts` and `shares` from its `count` scores. `scratch` has room for three
+/// times those.
 void route_row(const Kernels& kernels, const Route& op, const float* scores, int count, int used,
                float* scratch, float* experts, float* shares);
 
@@ -15,7 +16,7 @@ void route_row(const Kernels& kernels, const Route& op, const float* scores, int
 class ExpertMixer {
  public:
   struct Operands {
-    const Matrix& gate;
+    const Matrix* gate;  // may be null
     const Matrix& up;
     const Matrix& down;
     int used;  // experts for each row

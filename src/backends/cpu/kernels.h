@@ -81,6 +81,27 @@ enum PartialField { kLargestScore, kTotal };
 constexpr int padded_width(int width) { return round_up(width, kMostStripRows); }
 constexpr int partial_floats(int value_size) { return padded_width(value_size) + kCacheLineFloats; }
 
+/// The rows of a value. Each is padded to whole strips, whose spare channels may hold anything.
+struct Rows {
+  /// Rows whose length is a multiple of 1 KiB would fight over a few cache sets.
+  static size_t stride_for(int width) {
+    const size_t padded = padded_width(width);
+    return padded % 256 == 0 ? padded + kCacheLineFloats : padded;
+  }
+
+  float* operator[](int64_t row) const { return data + row * stride; }
+
+  float* data = nullptr;
+  size_t stride = 0;
+};
+
+/// One query's part of `Attention::distance_bias`.
+struct DistanceBias {
+  const float* at_own;  // the number for a distance of zero
+  int reach;
+  int own_position;  // counted from the span's start
+};
+
 struct SpanQueries {
   const float* queries;    // [count][key_size], already scaled
   const Visible* visible;  // [count], counted from the span's start, and within it
@@ -88,6 +109,49 @@ struct SpanQueries {
   int key_size;
   int value_size;
   float soft_cap;
+  const DistanceBias* biases;  // [count], or null
+};
+
+/// Some channels of a `Normalizer`, which are normalised alone.
+struct NormPart {
+  const Normalizer& normalizer;
+  int first = 0;
+  int width = static_cast<int>(normalizer.gain.size());
+  /// Multiplies the result, its residual included.
+  float scale = 1;
+};
+
+/// Some channels of one row of a `Convolution`.
+struct ConvolutionRow {
+  std::array<const float*, Convolution::kMostTaps> inputs;  // by tap
+  const float* taps;
+  int tap_count;
+  size_t tap_stride;
+  const float* bias;  // may be null
+  Activation activation;
+  float* out;
+};
+
+/// One sequence's rows of a `Scan`, for a strip of one head's value channels. The strip's state is
+/// [key channel][channel in the strip]. Each of the `Rows` starts at what this strip needs.
+struct ScanStrip {
+  int rows;
+  int key_size;
+  int channels;
+  Rows queries;
+  Rows keys;
+  Rows values;
+  /// One number a row: the factor of the state, and that of the update.
+  Rows decays;
+  Rows weights;
+  float skip;
+  Rows out;
+  /// The state before the first row.
+  const float* start;
+  /// The state after a row goes to its page of `snapshots`, or with `kNoPage` to `scratch`.
+  const int* pages;
+  Rows snapshots;
+  float* scratch;
 };
 
 struct Kernels {
@@ -97,8 +161,7 @@ struct Kernels {
   MatrixKernels (*matrix)(WeightType type, bool exact);
   void (*finish)(const Epilogue& epilogue, const float* sums, const float* gate_sums, int tokens);
   /// out = normalizer(in) + residual, which may be null. `out` may be `in`.
-  void (*normalize)(const Normalizer& normalizer, const float* in, const float* residual,
-                    float* out);
+  void (*normalize)(const NormPart& part, const float* in, const float* residual, float* out);
   /// sum += scale * term
   void (*add_scaled)(float* sum, float scale, const float* term, int count);
   void (*softmax)(float* scores, int count);
@@ -115,6 +178,17 @@ struct Kernels {
   void (*attend)(const SpanQueries& queries, const SpanPages& pages, float* partials);
   /// Adds to each of `count` partials the one from the span to its right.
   void (*merge)(float* partials, const float* later, int count, int value_size);
+  void (*activate)(Activation activation, const float* in, float* out, int count);
+  /// One row of a `Gate`. `residual` may be null.
+  void (*gate)(Activation activation, const float* gates, bool is_one_gate, const float* in,
+               const float* residual, float* out, int count);
+  void (*convolve)(const ConvolutionRow& row, int count);
+  /// out = scale * in / sqrt(its sum of squares + epsilon)
+  void (*to_unit_length)(const float* in, int size, float epsilon, float scale, float* out);
+  /// One row's `ScanStrip::decays` and `weights`, for every head. Mamba has no `strengths`.
+  void (*scan_gates)(const Scan& op, const float* steps, const float* strengths, float* decays,
+                     float* weights);
+  void (*scan)(Scan::Rule rule, const ScanStrip& strip);
 
   /// A set that differs from this one only in its products with weights.
   constexpr Kernels with(const char* other_name, decltype(matrix) other_matrix) const {

@@ -39,7 +39,8 @@ KvCache::KvCache(const Kernels& kernels, const State& state)
       key_levels_(levels_for(state.key_size)),
       value_levels_(levels_for(state.value_size)),
       key_bytes_(bytes_for(state.key_type, state.key_size)),
-      value_bytes_(bytes_for(state.value_type, state.value_size)) {}
+      value_bytes_(bytes_for(state.value_type, state.value_size)),
+      pages_(state.heads * (key_bytes_ + value_bytes_)) {}
 
 // A strip's height is a power of two, and a mask is far quicker than a division.
 
@@ -56,13 +57,6 @@ size_t KvCache::value_index(int slot, int channel) const {
 size_t KvCache::bytes_for(WeightType type, int size) const {
   if (type == WeightType::F16) return sizeof(Half) * levels_for(size);
   return levels_for(size) + sizeof(Half) * ceil_div(size, State::kBlockValues) * kPageTokens;
-}
-
-void KvCache::reserve(int pages) {
-  memory_ = Mapping::of_zeros(pages * page_bytes());
-  // Huge pages speed up long contexts, but a short one would commit far more than it uses.
-  constexpr size_t kShortContextBytes = size_t{2} << 20;
-  memory_.prefer_huge_pages(kShortContextBytes);
 }
 
 void KvCache::store(int page, int slot, int head, const float* key, const float* value,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/context.h"
+#include "backends/cpu/pages.h"
 
 namespace suri::cpu {
 
@@ -12,10 +13,7 @@ class KvCache {
   KvCache(const Kernels& kernels, const State& state);
 
   const State& state() const { return state_; }
-  uint64_t page_bytes() const { return state_.heads * (key_bytes_ + value_bytes_); }
-  /// Reserves addresses. Memory is committed as pages are written.
-  void reserve(int pages);
-  std::byte* page(int index) const { return memory_.data() + index * page_bytes(); }
+  Pages& pages() { return pages_; }
 
   /// Writes one head's key and value. `scratch` has room for a padded head.
   void store(int page, int slot, int head, const float* key, const float* value,
@@ -28,7 +26,7 @@ class KvCache {
 
  private:
   std::byte* keys(int index, int head) const {
-    return page(index) + head * (key_bytes_ + value_bytes_);
+    return pages_.page(index) + head * (key_bytes_ + value_bytes_);
   }
   std::byte* values(int index, int head) const { return keys(index, head) + key_bytes_; }
   size_t levels_for(int size) const {
@@ -46,7 +44,7 @@ class KvCache {
   size_t value_levels_;
   size_t key_bytes_;
   size_t value_bytes_;
-  Mapping memory_;
+  Pages pages_;
 };
 
 }  // namespace suri::cpu

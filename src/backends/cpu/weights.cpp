@@ -35,8 +35,21 @@ size_t Matrix::row_offset(int64_t strip) const {
 }
 
 void Matrix::pack(int64_t strip, std::byte* to) const {
-  const int left = source->rows - static_cast<int>(strip % strips) * strip_rows;
-  kernels.pack(rows + row_offset(strip), std::min(strip_rows, left), source->columns, to);
+  const auto stacked = static_cast<int>(strip / strips);
+  const int first = static_cast<int>(strip % strips) * strip_rows;
+  const int count = std::min(strip_rows, source->rows - first);
+  if (source->picked_rows.empty())
+    return kernels.pack(rows + row_offset(strip), count, source->columns, to);
+  const auto picked = std::span(source->picked_rows).subspan(first, count);
+  if (std::ranges::adjacent_find(picked, [](int a, int b) { return b != a + 1; }) == picked.end()) {
+    return kernels.pack(source->row(stacked, first), count, source->columns, to);
+  }
+  std::vector<std::byte> gathered;
+  for (int row = first; row < first + count; ++row) {
+    const std::byte* bytes = source->row(stacked, row);
+    gathered.insert(gathered.end(), bytes, bytes + source->row_bytes());
+  }
+  kernels.pack(gathered.data(), count, source->columns, to);
 }
 
 int64_t Matrix::packed_strips_in(const Band& band) const {
@@ -108,7 +121,7 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
 uint64_t Weights::own_bytes(const Matrix& matrix) const {
   if (matrix.source == nullptr) return 0;
   if (matrix.packed_strips > 0) return matrix.strip_bytes * matrix.packed_strips;
-  return context_.options.mmap ? 0 : matrix.source->bytes();
+  return context_.options.mmap || !matrix.source->picked_rows.empty() ? 0 : matrix.source->bytes();
 }
 
 std::vector<std::span<std::byte>> Weights::carve(Matrix& matrix,
@@ -183,12 +196,13 @@ void Weights::load(const Progress& progress) {
 void Weights::fill(const Matrix& matrix, std::byte* copy) const {
   const Weight& source = *matrix.source;
   const int64_t strips = copy == nullptr ? matrix.packed_strips : matrix.all_strips();
-  const auto file_rows = [&](int64_t first, int64_t end) {
-    return std::span(source.data + matrix.row_offset(first), source.data + matrix.row_offset(end));
+  const auto file_rows = [&](int stacked, int begin, int end) {
+    return source.bytes_around(stacked, begin * matrix.strip_rows,
+                               std::min(end * matrix.strip_rows, source.rows));
   };
   const auto fill_slice = [&](int stacked, int begin, int end) {
     const int64_t before = int64_t{stacked} * matrix.strips;
-    const std::span rows = file_rows(before + begin, before + end);
+    const std::span rows = file_rows(stacked, begin, end);
     if (source.file) source.file->preload(rows);
     if (copy == nullptr) {
       for (int i = begin; i < end; ++i) matrix.pack(before + i, matrix.packed_strip(stacked, i));
@@ -217,7 +231,10 @@ void Weights::fill(const Matrix& matrix, std::byte* copy) const {
     }
   });
   // Reading a slice also maps some pages of its neighbours.
-  if (source.file) source.file->evict(file_rows(0, strips));
+  if (!source.file) return;
+  const auto last = static_cast<int>((strips - 1) / matrix.strips);
+  const std::span tail = file_rows(last, 0, static_cast<int>((strips - 1) % matrix.strips) + 1);
+  source.file->evict({source.data, tail.data() + tail.size()});
 }
 
 }  // namespace suri::cpu

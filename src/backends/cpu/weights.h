@@ -20,7 +20,7 @@ struct Matrix {
   };
 
   int64_t all_strips() const { return int64_t{strips} * source->count; }
-  /// Where a strip's first row lies in the file's layout, or with `all_strips()`, the end.
+  /// The bytes of all the rows before a strip.
   size_t row_offset(int64_t strip) const;
   void pack(int64_t strip, std::byte* to) const;
   int64_t packed_strips_in(const Band& band) const;

@@ -61,6 +61,10 @@ void encode(const Task& task, const Route& op) {
       task.rows(), kReduceBytes + count * static_cast<int>(sizeof(int)));
 }
 
+// TEMPORARY, with `Traits::is_current`.
+template <class Op>
+void encode(const Task& /*task*/, const Op& /*op*/) {}
+
 class Kernels final : public gpu::Kernels {
  public:
   explicit Kernels(const Target& target) : gpu::Kernels(kTraits), target_(target) {}

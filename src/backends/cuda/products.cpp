@@ -243,10 +243,10 @@ void encode(const Task& task, const GatedLinear& op) {
 void encode(const Task& task, const Experts& op) {
   const int rows = task.rows();
   const gpu::ExpertsScratch scratch(task.traits, task.program, op, rows, task.workspace.scratch());
-  const Weight& gate = task.program.weights[op.gate];
+  const Weight& gate = task.program.weights[*op.gate];
   const int chosen = task.width(op.experts);
   const LiveRows live_pairs = task.live_rows(chosen);
-  const int tokens = tile_tokens(task, {op.gate, op.up, op.down}, scratch.wanted_tile_pairs);
+  const int tokens = tile_tokens(task, {*op.gate, op.up, op.down}, scratch.wanted_tile_pairs);
 
   ProductParameters p{.tiles = scratch.most_tiles(tokens)};
   if (tokens == 1) {
@@ -268,7 +268,7 @@ void encode(const Task& task, const Experts& op) {
              .prepared = pointer_to(scratch.prepared)};
   p.pairs_per_input = chosen;
   Multiplier(task, p, rows, tokens)
-      .multiply_gated({op.gate, nullptr, hidden}, {op.up, nullptr, hidden}, op.activation);
+      .multiply_gated({*op.gate, nullptr, hidden}, {op.up, nullptr, hidden}, op.activation);
   p.input = {.rows = live_pairs, .in = hidden, .columns = gate.rows, .prepared = p.input.prepared};
   p.pairs_per_input = 1;
   Multiplier(task, p, scratch.pairs, tokens)

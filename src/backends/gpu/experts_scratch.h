@@ -14,14 +14,14 @@ namespace suri::gpu {
 struct ExpertsScratch {
   ExpertsScratch(const Traits& traits, const Program& program, const Experts& op, int rows,
                  Range scratch)
-      : experts(program.weights[op.gate].count),
+      : experts(program.weights[op.up].count),
         pairs(rows * program.values[op.experts].width),
         // Experts are unevenly loaded, so a tile has room for twice the average.
         wanted_tile_pairs(std::min(rows, ceil_div(2 * pairs, experts))) {
     const auto take = [&](uint64_t size) {
       return scratch.part(std::exchange(bytes, bytes + padded(size)), padded(size));
     };
-    const Weight& gate = program.weights[op.gate];
+    const Weight& gate = program.weights[op.gate.value_or(op.up)];
     const Weight& down = program.weights[op.down];
     groups = take(sizeof(int) * (first_pair() + pairs));
     prepared = take(std::max({traits.prepared_bytes(gate, rows),

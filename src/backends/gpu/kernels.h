@@ -22,7 +22,7 @@ struct Task {
   }
   int rows() const { return rows(row_set, slab); }
   int width(ValueId id) const { return program.values[id].width; }
-  Range table() const { return workspace.table(slab); }
+  Range table() const { return workspace.table(slab, takes_kept_batch); }
   Range value(ValueId id) const { return workspace.value(id, slab); }
 
   const Traits& traits;
@@ -30,12 +30,14 @@ struct Task {
   const Weights& weights;
   const KvCache& cache;
   const Workspace& workspace;
-  const StepShape& shape;
+  StepShape shape;
   /// Receives the task's launches.
   Launches& launches;
   /// Of the operation's outputs.
   RowSet row_set = RowSet::tokens;
   int slab = 0;
+  /// If so, the table and `shape` are those of the kept batch, and `row_set` is all its tokens.
+  bool takes_kept_batch = false;
   /// The instruction before, if its work is left to this task: the norm of a product's input, or
   /// the store before attention. Nothing else reads its output, which need not be written. A store
   /// is left only where each sequence has one row.

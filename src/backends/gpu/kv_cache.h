@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/gpu/arena.h"
+#include "backends/gpu/step_table.h"
 #include "backends/gpu/traits.h"
 #include "program/batch.h"
 #include "program/cut.h"
@@ -11,7 +12,8 @@
 namespace suri::gpu {
 
 /// The pages of a cut's states. A page has one head after another, each laid out as the kernels
-/// choose. Construction only plans.
+/// choose. A recurrent head is `State::head_floats` floats, and has one bank. Construction only
+/// plans.
 class KvCache {
  public:
   /// Every page of some KV heads. A state that is larger than a buffer is split by heads, which
@@ -29,10 +31,9 @@ class KvCache {
   std::vector<uint64_t> page_bytes() const;
   void allocate(Driver& driver) { arena_.allocate(driver); }
 
-  /// The groups that the cut's states belong to. A sequence has a page table for each, in this
-  /// order.
-  const std::vector<GroupId>& groups() const { return groups_; }
-  /// Which of those tables a state uses.
+  /// The groups that the cut's states belong to.
+  const StepTables::Groups& groups() const { return groups_; }
+  /// Which of a sequence's page tables a state of attention uses.
   int table_of(StateId id) const;
 
   const std::vector<Shard>& shards(StateId id) const { return shards_.at(id); }
@@ -41,12 +42,13 @@ class KvCache {
   std::vector<Range> page(GroupId group, int number) const;
 
  private:
+  uint64_t head_bytes(const State& state) const;
   std::vector<Shard> plan_shards(const State& state, int pages);
 
   const Traits& traits_;
   const Program& program_;
   Arena arena_;
-  std::vector<GroupId> groups_;
+  StepTables::Groups groups_;
   std::map<StateId, std::vector<Shard>> shards_;
 };
 

@@ -9,7 +9,7 @@ namespace {
 bool can_fuse(const Operation& first, const Operation& second) {
   if (std::holds_alternative<RopeStore>(first)) return std::holds_alternative<Attention>(second);
   const auto* norm = std::get_if<Norm>(&first);
-  if (norm == nullptr || norm->residual) return false;
+  if (norm == nullptr || norm->residual || norm->groups > 1 || norm->scale != 1) return false;
   const auto* linear = std::get_if<Linear>(&second);
   return linear != nullptr ? linear->residual != norm->out
                            : std::holds_alternative<GatedLinear>(second);
@@ -71,6 +71,11 @@ std::vector<Launches> Plan::encode_lists(const StepShape& shape,
     if (fused.contains(i)) continue;
     const Operation& operation = program_.instructions[i].operation;
     Task task = first_task(lists[i - cut_.begin], row_set_of(program_, operation));
+    if (takes_kept_batch(program_, operation)) {
+      task.shape = shape.of_kept();
+      task.row_set = RowSet::tokens;
+      task.takes_kept_batch = true;
+    }
     if (fused.contains(i - 1)) {
       task.norm = std::get_if<Norm>(&program_.instructions[i - 1].operation);
       task.store = std::get_if<RopeStore>(&program_.instructions[i - 1].operation);

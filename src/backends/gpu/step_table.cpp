@@ -16,7 +16,7 @@ int bucket_of(int count) { return count == 0 ? 0 : power_of_two_above(count); }
 
 uint64_t StepTables::most_bytes() const {
   return sizeof(int) *
-         (kHeaderInts + slab_rows_ * (kEntryInts + groups_.size() * pages_for(context_)));
+         (kHeaderInts + slab_rows_ * (kEntryInts + groups_.paged.size() * pages_for(context_)));
 }
 
 StepShape StepTables::fill(const Batch& batch) {
@@ -30,9 +30,12 @@ StepShape StepTables::fill(const Batch& batch) {
   for (size_t slab = 0; slab < tables_.size(); ++slab) {
     fill_slab(batch, static_cast<int>(slab) * slab_rows_, tables_[slab], shape);
   }
-  if (groups_.empty()) return {shape.rows};
-  return {shape.rows, bucket_of(shape.runs), bucket_of(shape.run_rows),
-          std::max(kPageTokens, bucket_of(shape.positions))};
+  StepShape bucketed{.rows = shape.rows, .sequences = bucket_of(shape.sequences)};
+  if (groups_.paged.empty()) return bucketed;
+  bucketed.runs = bucket_of(shape.runs);
+  bucketed.run_rows = bucket_of(shape.run_rows);
+  bucketed.positions = std::max(kPageTokens, bucket_of(shape.positions));
+  return bucketed;
 }
 
 void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& table,
@@ -52,7 +55,7 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
     const bool is_first = i == 0 || row == sequence.first_row;
     if (is_first) {
       pages = static_cast<int>(table.size()) - kHeaderInts;
-      for (const GroupId group : groups_) {
+      for (const GroupId group : groups_.paged) {
         const auto used = sequence.pages[group].first(pages_for(sequence.end_position()));
         table.insert(table.end(), used.begin(), used.end());
       }
@@ -72,9 +75,32 @@ void StepTables::fill_slab(const Batch& batch, int first_row, std::vector<int>& 
   for (int i = 0; i < rows[1]; ++i) entries_[i].kept = batch.kept[first_row + i];
   for (int i = 0; i < rows[2]; ++i) entries_[i].scored = batch.scored[first_row + i];
 
-  const Header header{rows, runs};
+  const Header header{rows, runs, list_sequences(batch, first_row, rows[0])};
+  shape.sequences = std::max(shape.sequences, header.sequences);
   std::memcpy(table.data(), &header, sizeof header);
   std::memcpy(&table[kHeaderInts], entries_.data(), entries_.size() * sizeof(Entry));
+}
+
+int StepTables::list_sequences(const Batch& batch, int first_row, int rows) {
+  if (!groups_.recurrent) return 0;
+  int sequences = 0;
+  for (int i = 0; i < rows; ++i) {
+    const SequenceRows& sequence = batch.sequences[batch.sequence_of[first_row + i]];
+    const std::span<const int> table = sequence.pages[*groups_.recurrent];
+    const int done = first_row + i - sequence.first_row;
+    // A sequence that goes on in the next slab hands its state over in a page: the one that this
+    // row is saved to anyway, or else its last.
+    const auto handed_over = [&](int at) {
+      return table[at] != kNoPage ? table[at] : table[sequence.rows];
+    };
+    if (i == 0 || done == 0) {
+      entries_[sequences].sequence_first_row = i;
+      entries_[sequences++].sequence_snapshot = done == 0 ? table[0] : handed_over(done);
+    }
+    ++entries_[sequences - 1].sequence_rows;
+    entries_[i].saved_snapshot = i + 1 == rows ? handed_over(done + 1) : table[done + 1];
+  }
+  return sequences;
 }
 
 }  // namespace suri::gpu

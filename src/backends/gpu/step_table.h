@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "program/batch.h"
 
 namespace suri::gpu {
@@ -25,6 +26,14 @@ struct StepShape {
   int run_rows = 0;
   /// Positions are below this.
   int positions = 0;
+  /// The most sequences in any one table, if the cut has a recurrent state.
+  int sequences = 0;
+  /// As `runs` and `run_rows`, for operations that take the kept batch.
+  int kept_runs = 0;
+  int kept_run_rows = 0;
+
+  /// The shape of the kept batch.
+  StepShape of_kept() const { return {{rows[1], 0, 0}, kept_runs, kept_run_rows, positions}; }
 
   bool operator==(const StepShape&) const = default;
 };
@@ -37,6 +46,7 @@ class StepTables {
   struct Header {
     std::array<int, 3> rows{};  // by `RowSet`
     int runs = 0;
+    int sequences = 0;
   };
 
   struct Entry {
@@ -55,10 +65,22 @@ class StepTables {
     int run_rows = 0;
     /// One or zero. See `SequenceRows`.
     int is_long = 0;
+    /// The sequence with this entry's number: its rows in this slab, and the snapshot that they
+    /// start from, or `kNoPage` for zeros.
+    int sequence_first_row = 0;
+    int sequence_rows = 0;
+    int sequence_snapshot = 0;
+    /// The page that receives the recurrent state after this row, or `kNoPage`.
+    int saved_snapshot = 0;
   };
 
-  /// `groups` are those whose page tables are wanted.
-  StepTables(int slab_rows, int run_rows, int context, std::vector<GroupId> groups)
+  struct Groups {
+    /// Those of attention. A sequence has a page table for each, in this order.
+    std::vector<GroupId> paged;
+    std::optional<GroupId> recurrent;
+  };
+
+  StepTables(int slab_rows, int run_rows, int context, Groups groups)
       : slab_rows_(slab_rows), run_rows_(run_rows), context_(context), groups_(std::move(groups)) {}
 
   uint64_t most_bytes() const;
@@ -69,11 +91,13 @@ class StepTables {
 
  private:
   void fill_slab(const Batch& batch, int first_row, std::vector<int>& table, StepShape& shape);
+  /// Returns how many sequences the slab has.
+  int list_sequences(const Batch& batch, int first_row, int rows);
 
   int slab_rows_;
   int run_rows_;
   int context_;
-  std::vector<GroupId> groups_;
+  Groups groups_;
   std::vector<Entry> entries_;
   std::vector<std::vector<int>> tables_;
 };

@@ -254,7 +254,7 @@ void pack_strips(ThreadPool& threads, const Weight& weight, int matrix, int firs
     }
   });
   if (weight.file) {
-    weight.file->evict({weight.row(matrix, row_of(0)), weight.row(matrix, row_of(count))});
+    weight.file->evict(weight.bytes_around(matrix, row_of(0), row_of(count)));
   }
 }
 

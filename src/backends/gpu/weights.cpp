@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include <concepts>
 #include "backends/gpu/weight_layout.h"
 #include "base/error.h"
-#include "base/os/machine.h"
 #include "base/numbers.h"
+#include "base/os/machine.h"
 #include "base/thread_pool.h"
+#include "program/fields.h"
 
 namespace suri::gpu {
 namespace {
@@ -14,26 +16,20 @@ namespace {
 std::vector<const std::vector<float>*> constants_of(const Program& program,
                                                     const Operation& operation) {
   std::vector<const std::vector<float>*> vectors;
-  const auto add = [&](const Normalizer& norm) {
-    vectors.insert(vectors.end(), {&norm.gain, &norm.bias});
+  const auto on_index = [&](Role role, int index) {
+    if (role == Role::matrix) vectors.push_back(&program.weights[index].scales);
+    if (role != Role::rotation) return;
+    const Rotation& rotation = program.rotations[index];
+    vectors.insert(vectors.end(), {&rotation.frequencies, &rotation.long_frequencies});
   };
-  if (const auto* norm = std::get_if<Norm>(&operation)) {
-    add(norm->normalizer);
-  } else if (const auto* linear = std::get_if<Linear>(&operation)) {
-    for (const Linear::Part& part : linear->parts) vectors.push_back(&part.affine.bias);
-  } else if (const auto* gated = std::get_if<GatedLinear>(&operation)) {
-    vectors = {&gated->gate.bias, &gated->up.bias};
-  } else if (const auto* store = std::get_if<RopeStore>(&operation)) {
-    if (store->query_norm) add(*store->query_norm);
-    if (store->key_norm) add(*store->key_norm);
-    if (store->rotation) {
-      const Rotation& rotation = program.rotations[*store->rotation];
-      vectors.insert(vectors.end(), {&rotation.frequencies, &rotation.long_frequencies});
+  const auto on_setting = [&]<class Setting>(const Setting& setting) {
+    if constexpr (std::same_as<Setting, Normalizer>) {
+      vectors.insert(vectors.end(), {&setting.gain, &setting.bias});
+    } else if constexpr (std::same_as<Setting, std::vector<float>>) {
+      vectors.push_back(&setting);
     }
-  }
-  for (const WeightId id : operands(operation).matrices) {
-    vectors.push_back(&program.weights[id].scales);
-  }
+  };
+  visit_fields(operation, on_index, on_setting);
   return vectors;
 }
 

@@ -30,7 +30,7 @@ uint64_t scratch_bytes(const Traits& traits, const Program& program, const Opera
 
 Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cut,
                      const Capacity& capacity, const std::set<size_t>& fused,
-                     const std::vector<GroupId>& groups)
+                     const StepTables::Groups& groups)
     : program_(program),
       capacity_(capacity),
       has_logits_(std::count(cut.outputs.begin(), cut.outputs.end(), program.logits) > 0),
@@ -60,11 +60,16 @@ Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cu
     slab_rows_ = static_cast<int>(std::bit_floor(static_cast<unsigned>(slab_rows_ - 1)));
     tables_ = {slab_rows_, traits.run_rows, capacity.context, groups};
   }
+  for (const Instruction& instruction : cut.instructions(program)) {
+    if (!takes_kept_batch(program, instruction.operation)) continue;
+    kept_tables_ = {slab_rows_, traits.run_rows, capacity.context, {groups.paged}};
+  }
   scratch_ = arena_.plan(most_scratch(), "one token's scratch memory");
   for (int slab = 0; slab < ceil_div(capacity.rows, slab_rows_); ++slab) {
     ValueLayout layout = layout_of(slab);
     slabs_.push_back({arena_.plan(tables_.most_bytes(), "a page table"),
                       arena_.plan(layout.bytes, "one token's values"), std::move(layout.offsets)});
+    if (kept_tables_) slabs_.back().kept_table = arena_.plan(tables_.most_bytes(), "a page table");
     if (has_logits_) slabs_.back().best = results_.plan(best_bytes(slab), "the best logits");
   }
 }
@@ -115,11 +120,25 @@ void Workspace::read(Stream& stream, ValueId id, int first_row, std::span<float>
   });
 }
 
+StepShape Workspace::describe(const Batch& batch) {
+  StepShape shape = tables_.fill(batch);
+  if (!kept_tables_) return shape;
+  kept_batch_.assign_kept(batch);
+  const StepShape kept = kept_tables_->fill(kept_batch_);
+  shape.kept_runs = kept.runs;
+  shape.kept_run_rows = kept.run_rows;
+  return shape;
+}
+
 void Workspace::upload_tables(Stream& stream) const {
-  int slab = 0;
-  for (const std::vector<int>& words : tables_.tables()) {
-    stream.upload(table(slab++), std::as_bytes(std::span(words)));
-  }
+  const auto upload = [&](const StepTables& tables, bool of_kept_batch) {
+    int slab = 0;
+    for (const std::vector<int>& words : tables.tables()) {
+      stream.upload(table(slab++, of_kept_batch), std::as_bytes(std::span(words)));
+    }
+  };
+  upload(tables_, false);
+  if (kept_tables_) upload(*kept_tables_, true);
 }
 
 std::span<const TokenLogit> Workspace::best_logits(int row) const {

@@ -18,7 +18,7 @@ class Workspace {
  public:
   /// `fused` is as for `ValueLayout`, and `groups` as for `StepTables`.
   Workspace(const Traits& traits, const Program& program, const Cut& cut, const Capacity& capacity,
-            const std::set<size_t>& fused, const std::vector<GroupId>& groups);
+            const std::set<size_t>& fused, const StepTables::Groups& groups);
 
   /// What other segments may share, and what they may not.
   uint64_t bytes() const { return arena_.bytes(); }
@@ -28,7 +28,7 @@ class Workspace {
   void write(Stream& stream, ValueId id, std::span<const float> rows) const;
   void read(Stream& stream, ValueId id, int first_row, std::span<float> rows) const;
   /// Makes the batch's tables, for `upload_tables` to send.
-  StepShape describe(const Batch& batch) { return tables_.fill(batch); }
+  StepShape describe(const Batch& batch);
   void upload_tables(Stream& stream) const;
 
   /// Whether the cut makes the program's logits, and so chooses the best of them.
@@ -37,7 +37,9 @@ class Workspace {
   std::span<const TokenLogit> best_logits(int row) const;
 
   int slab_rows() const { return slab_rows_; }
-  Range table(int slab) const { return arena_[slabs_[slab].table]; }
+  Range table(int slab, bool of_kept_batch) const {
+    return arena_[of_kept_batch ? slabs_[slab].kept_table : slabs_[slab].table];
+  }
   Range value(ValueId id, int slab) const;
   /// A `BestLogits` for each scored row.
   Range best(int slab) const { return results_[slabs_[slab].best]; }
@@ -50,6 +52,7 @@ class Workspace {
     Arena::Slot values;
     std::vector<uint64_t> offsets;  // by `ValueId`
     Arena::Slot best;
+    Arena::Slot kept_table;
   };
 
   int most_rows(RowSet set, int slab) const;
@@ -65,6 +68,9 @@ class Workspace {
   Arena results_;
   int slab_rows_;
   StepTables tables_;
+  /// If any operation takes the kept batch.
+  std::optional<StepTables> kept_tables_;
+  Batch kept_batch_;
   std::vector<Slab> slabs_;
   Arena::Slot scratch_;
 };

@@ -7,94 +7,24 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <numbers>
-#include <numeric>
 #include <set>
 #include <utility>
 
+#include "backends/reference/formulas.h"
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
-#include "quant/half.h"
 
-namespace suri {
+namespace suri::reference {
 namespace {
 
 using Row = std::vector<float>;
 using Rows = std::vector<Row>;
 
-double dot(std::span<const float> a, std::span<const float> b) {
-  double sum = 0;
-  for (size_t i = 0; i < a.size(); ++i) sum += static_cast<double>(a[i]) * b[i];
-  return sum;
-}
-
-double activate(Activation activation, double x) {
-  switch (activation) {
-    case Activation::none:
-      break;
-    case Activation::silu:
-      return x / (1 + std::exp(-x));
-    case Activation::gelu_tanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::gelu_erf:
-      return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case Activation::tanh:
-      return std::tanh(x);
-  }
-  return x;
-}
-
-void softmax(std::vector<double>& scores) {
-  const double largest = *std::max_element(scores.begin(), scores.end());
-  double total = 0;
-  for (double& score : scores) total += score = std::exp(score - largest);
-  for (double& score : scores) score /= total;
-}
-
-void normalize(const Normalizer& norm, std::span<float> x) {
-  const auto size = static_cast<double>(x.size());
-  const double mean =
-      norm.kind == Normalizer::Kind::layer ? std::accumulate(x.begin(), x.end(), 0.0) / size : 0;
-  double variance = 0;
-  for (const float element : x) variance += (element - mean) * (element - mean) / size;
-  for (size_t i = 0; i < x.size(); ++i) {
-    const double unit = (x[i] - mean) / std::sqrt(variance + norm.epsilon);
-    x[i] = static_cast<float>(unit * norm.gain[i] + (norm.bias.empty() ? 0 : norm.bias[i]));
-  }
-}
-
-void rotate(const Rotation& rotation, const Batch& batch, int row, std::span<float> head) {
-  const size_t pairs = rotation.frequencies.size();
-  const bool adjacent = rotation.pairing == Rotation::Pairing::adjacent;
-  for (size_t i = 0; i < pairs; ++i) {
-    float& x = head[adjacent ? 2 * i : i];
-    float& y = head[adjacent ? 2 * i + 1 : i + pairs];
-    const double angle = batch.angle(rotation, row, i);
-    const double turned_x = x * std::cos(angle) - y * std::sin(angle);
-    const double turned_y = x * std::sin(angle) + y * std::cos(angle);
-    x = static_cast<float>(turned_x * rotation.scale);
-    y = static_cast<float>(turned_y * rotation.scale);
-  }
-}
-
-/// Leaves in a head what a cache of `type` would give back.
-void round_for_cache(WeightType type, std::span<float> head) {
-  for (float& x : head) x = std::clamp(x, -State::kLargest, State::kLargest);
-  for (size_t begin = 0; begin < head.size(); begin += State::kBlockValues) {
-    const auto block =
-        head.subspan(begin, std::min<size_t>(State::kBlockValues, head.size() - begin));
-    float step = 0;
-    for (const float x : block) step = std::max(step, std::abs(x) / 127);
-    for (float& x : block) {
-      if (type == WeightType::Q8_0 && step > 0) x = std::rint(x / step) * Half::from(step).value();
-      x = Half::from(x).value();
-    }
-  }
-}
-
-/// A page is, for each slot and each head, a key and then a value.
-size_t page_floats(const State& state) {
+/// A page of attention is, for each slot and each head, a key and then a value.
+size_t page_floats(const Program& program, StateId id) {
+  const State& state = program.states[id];
+  if (program.is_recurrent(state.group)) return state.heads * state.head_floats();
   return size_t{kPageTokens} * state.heads * (state.key_size + state.value_size);
 }
 
@@ -120,10 +50,12 @@ class ReferenceSegment final : public Segment {
   }
 
   void run(const Batch& batch, std::span<double> seconds) override {
-    batch_ = &batch;
+    kept_.assign_kept(batch);
     Stopwatch watch;
     for (size_t i = cut_.begin; i < cut_.end; ++i) {
-      std::visit([&](const auto& op) { execute(op); }, program_.instructions[i].operation);
+      const Operation& operation = program_.instructions[i].operation;
+      batch_ = takes_kept_batch(program_, operation) ? &kept_ : &batch;
+      std::visit([&](const auto& op) { execute(op); }, operation);
       if (!seconds.empty()) seconds[i - cut_.begin] = watch.lap();
     }
   }
@@ -169,7 +101,7 @@ class ReferenceSegment final : public Segment {
   }
 
   Row& page_of(StateId id, int page) {
-    return pages_.try_emplace({id, page}, page_floats(program_.states[id])).first->second;
+    return pages_.try_emplace({id, page}, page_floats(program_, id)).first->second;
   }
 
   Slot slot(StateId id, int row, int position, int head) {
@@ -199,7 +131,7 @@ class ReferenceSegment final : public Segment {
     threads_.for_ranges(in.empty() ? 0 : width, 64, [&](int64_t begin, int64_t end, int) {
       for (auto channel = static_cast<int>(begin); channel < end; ++channel) {
         const Row weights = weight_row(affine.weight, matrix, channel);
-        const double bias = affine.bias.empty() ? 0 : affine.bias[channel];
+        const double bias = affine.bias.empty() ? 0 : affine.bias[matrix * width + channel];
         for (size_t row = 0; row < in.size(); ++row) {
           out[row][channel] = static_cast<float>(dot(weights, in[row]) + bias);
         }
@@ -208,13 +140,13 @@ class ReferenceSegment final : public Segment {
     return out;
   }
 
-  Rows apply_gated(const Affine& gate, const Affine& up, Activation activation, const Rows& in,
+  Rows apply_gated(const Affine& gating, const Affine& up, Activation activation, const Rows& in,
                    int matrix = 0) {
-    const Rows gates = apply(gate, in, matrix);
+    const Rows gates = apply(gating, in, matrix);
     Rows out = apply(up, in, matrix);
     for (size_t row = 0; row < out.size(); ++row) {
       for (size_t i = 0; i < out[row].size(); ++i) {
-        out[row][i] *= static_cast<float>(activate(activation, gates[row][i]));
+        out[row][i] = static_cast<float>(gate(activation, gates[row][i], out[row][i]));
       }
     }
     return out;
@@ -247,8 +179,16 @@ class ReferenceSegment final : public Segment {
 
   void execute(const Norm& op) {
     Rows& out = values_[op.out] = values_[op.in];
-    for (Row& row : out) normalize(op.normalizer, row);
+    const size_t size = program_.values[op.in].width / op.groups;
+    for (Row& row : out) {
+      for (int group = 0; group < op.groups; ++group) {
+        normalize(op.normalizer, head_of(row, group, size), group * size);
+      }
+    }
     add_residual(out, op.residual);
+    for (Row& row : out) {
+      for (float& x : row) x *= op.scale;
+    }
   }
 
   void execute(const Linear& op) {
@@ -267,6 +207,46 @@ class ReferenceSegment final : public Segment {
     values_[op.out] = apply_gated(op.gate, op.up, op.activation, values_[op.in]);
   }
 
+  void execute(const HeadLinear& op) {
+    const Weight& weight = program_.weights[op.weight];
+    Rows& out = start(op.out);
+    for (int head = 0; head < weight.count; ++head) {
+      Rows in;
+      for (Row& row : values_[op.in]) {
+        const std::span<float> own = head_of(row, head, weight.columns);
+        in.emplace_back(own.begin(), own.end());
+      }
+      const Rows results = apply({op.weight}, in, head);
+      for (size_t row = 0; row < out.size(); ++row) {
+        std::ranges::copy(results[row], head_of(out[row], head, weight.rows).begin());
+      }
+    }
+  }
+
+  void execute(const Gate& op) {
+    Rows& out = values_[op.out] = values_[op.in];
+    for (size_t row = 0; row < out.size(); ++row) {
+      const Row& gates = values_[op.gates][row];
+      for (size_t i = 0; i < out[row].size(); ++i) {
+        out[row][i] *= static_cast<float>(
+            activate(op.activation, gates[gates.size() == 1 ? 0 : op.first + i]));
+      }
+    }
+    add_residual(out, op.residual);
+  }
+
+  void execute(const Join& op) {
+    Rows& out = start(op.out);
+    for (size_t row = 0; row < out.size(); ++row) {
+      auto next = out[row].begin();
+      for (int head = 0; head < op.heads; ++head) {
+        for (Row* part : {&values_[op.left][row], &values_[op.right][row]}) {
+          next = std::ranges::copy(head_of(*part, head, part->size() / op.heads), next).out;
+        }
+      }
+    }
+  }
+
   void execute(const RopeStore& op) {
     const State& state = program_.states[op.state];
     Rows& queries = values_[op.out] = values_[op.queries];
@@ -278,13 +258,26 @@ class ReferenceSegment final : public Segment {
       for (int head = 0; head < std::ssize(queries[row]) / state.key_size; ++head) {
         place(op.query_norm, head_of(queries[row], head, state.key_size));
       }
+      for (float& x : queries[row]) x *= query_growth(op, batch_->positions[row]);
       for (int head = 0; head < state.heads; ++head) {
         const auto [key, value] = slot(op.state, row, batch_->positions[row], head);
         std::ranges::copy(head_of(values_[op.keys][row], head, key.size()), key.begin());
         std::ranges::copy(head_of(values_[op.values][row], head, value.size()), value.begin());
         place(op.key_norm, key);
+        if (op.value_norm) normalize(*op.value_norm, value);
         round_for_cache(state.key_type, key);
         round_for_cache(state.value_type, value);
+      }
+    }
+  }
+
+  void execute(const Rotate& op) {
+    Rows& out = values_[op.out] = values_[op.queries];
+    for (int row = 0; row < std::ssize(out); ++row) {
+      for (int head = 0; head < std::ssize(out[row]) / op.head_size; ++head) {
+        const std::span<float> query = head_of(out[row], head, op.head_size);
+        if (op.norm) normalize(*op.norm, query);
+        rotate(program_.rotations[op.rotation], *batch_, row, query);
       }
     }
   }
@@ -292,8 +285,10 @@ class ReferenceSegment final : public Segment {
   void execute(const Attention& op) {
     const State& state = program_.states[op.state];
     const int heads = program_.values[op.queries].width / state.key_size;
-    Rows& out = start(op.out);
-    for (int row = 0; row < batch_->rows(RowSet::tokens); ++row) {
+    const int distances = static_cast<int>(op.distance_bias.size()) / heads;
+    Rows& out = values_[op.out] =
+        Rows(batch_->rows(RowSet::tokens), Row(program_.values[op.out].width));
+    for (int row = 0; row < std::ssize(out); ++row) {
       const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
       const Visible visible = visible_from(op, sequence, batch_->positions[row]);
       for (int head = 0; head < heads; ++head) {
@@ -303,7 +298,12 @@ class ReferenceSegment final : public Segment {
         for (int position = visible.begin; position < visible.end; ++position) {
           const double score = op.scale * dot(query, slot(op.state, row, position, kv_head).key);
           shares.push_back(op.soft_cap > 0 ? op.soft_cap * std::tanh(score / op.soft_cap) : score);
+          if (distances == 0) continue;
+          const int at =
+              std::clamp(position - batch_->positions[row] + distances / 2, 0, distances - 1);
+          shares.back() += op.distance_bias[head * distances + at];
         }
+        if (!op.sinks.empty()) shares.push_back(op.sinks[head]);
         softmax(shares);
         for (int position = visible.begin; position < visible.end; ++position) {
           add_scaled(head_of(out[row], head, state.value_size),
@@ -314,33 +314,57 @@ class ReferenceSegment final : public Segment {
     }
   }
 
+  /// Calls `advance(row, snapshot)` for each row in order, and saves the snapshots that are wanted.
+  template <class Advance>
+  void recur(StateId id, const Advance& advance) {
+    for (const SequenceRows& sequence : batch_->sequences) {
+      const std::span<const int> table = sequence.pages[program_.states[id].group];
+      Row snapshot = table[0] == kNoPage ? Row(page_floats(program_, id)) : page_of(id, table[0]);
+      for (int i = 0; i < sequence.rows; ++i) {
+        advance(sequence.first_row + i, snapshot);
+        if (table[i + 1] != kNoPage) page_of(id, table[i + 1]) = snapshot;
+      }
+    }
+  }
+
+  void execute(const Convolution& op) {
+    Rows& out = start(op.out);
+    recur(op.state,
+          [&](int row, Row& snapshot) { convolve(op, values_[op.in][row], snapshot, out[row]); });
+  }
+
+  void execute(const Scan& op) {
+    Rows& out = start(op.out);
+    recur(op.state, [&](int row, Row& snapshot) {
+      scan(op, program_.states[op.state], values_[op.in][row], values_[op.steps][row],
+           op.strengths ? values_[*op.strengths][row] : Row(), snapshot, out[row]);
+    });
+  }
+
   void execute(const Route& op) {
     Rows& experts = start(op.experts);
     Rows& shares = start(op.shares);
     for (size_t row = 0; row < experts.size(); ++row) {
-      std::vector<double> left(values_[op.scores][row].begin(), values_[op.scores][row].end());
-      softmax(left);
-      double total = 0;
-      for (size_t k = 0; k < experts[row].size(); ++k) {
-        const auto best = std::max_element(left.begin(), left.end());  // the first of equals
-        experts[row][k] = static_cast<float>(best - left.begin());
-        shares[row][k] = static_cast<float>(*best);
-        total += std::exchange(*best, -1);
-      }
-      if (!op.renormalize) continue;
-      for (float& share : shares[row]) share = static_cast<float>(share / total);
+      route(op, values_[op.scores][row], experts[row], shares[row]);
     }
   }
 
   void execute(const Experts& op) {
+    const Affine gating{op.gate.value_or(0), op.gate_bias};
+    const Affine up{op.up, op.up_bias};
+    const Affine down{op.down, op.down_bias};
     Rows& out = start(op.out);
     for (size_t row = 0; row < out.size(); ++row) {
       for (size_t k = 0; k < values_[op.experts][row].size(); ++k) {
         const auto expert = static_cast<int>(values_[op.experts][row][k]);
-        const Rows hidden =
-            apply_gated({op.gate}, {op.up}, op.activation, {values_[op.in][row]}, expert);
+        const Rows in = {values_[op.in][row]};
+        Rows hidden =
+            op.gate ? apply_gated(gating, up, op.activation, in, expert) : apply(up, in, expert);
+        if (!op.gate) {
+          for (float& x : hidden.front()) x = static_cast<float>(activate(op.activation, x));
+        }
         add_scaled(out[row], op.scale * values_[op.shares][row][k],
-                   apply({op.down}, hidden, expert).front());
+                   apply(down, hidden, expert).front());
       }
     }
     add_residual(out, op.residual);
@@ -356,6 +380,7 @@ class ReferenceSegment final : public Segment {
   Cut cut_;
   ThreadPool& threads_;
   const Batch* batch_ = nullptr;
+  Batch kept_;
   std::map<ValueId, Rows> values_;
   std::map<std::pair<StateId, int>, Row> pages_;
 };
@@ -382,7 +407,7 @@ class ReferenceBackend final : public Backend {
       }
     }
     for (const StateId id : states_of(program, cut)) {
-      need.page[program.states[id].group] += sizeof(float) * page_floats(program.states[id]);
+      need.page[program.states[id].group] += sizeof(float) * page_floats(program, id);
     }
     return need;
   }
@@ -398,9 +423,8 @@ class ReferenceBackend final : public Backend {
 };
 
 }  // namespace
+}  // namespace suri::reference
 
-std::unique_ptr<Backend> make_reference_backend(int threads) {
-  return std::make_unique<ReferenceBackend>(threads);
+std::unique_ptr<suri::Backend> suri::make_reference_backend(int threads) {
+  return std::make_unique<reference::ReferenceBackend>(threads);
 }
-
-}  // namespace suri

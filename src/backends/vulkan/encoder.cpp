@@ -59,6 +59,10 @@ void encode(const Task& task, const Gather& op) {
   }
 }
 
+// TEMPORARY, with `Traits::is_current`.
+template <class Op>
+void encode(const Task& /*task*/, const Op& /*op*/) {}
+
 class Kernels final : public gpu::Kernels {
  public:
   Kernels(const Device& device, bool deterministic)

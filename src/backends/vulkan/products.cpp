@@ -213,7 +213,7 @@ void encode(const Task& task, const Experts& op) {
             {scratch.groups},
             {task.row_set, chosen, tokens, scratch.first_pair()}});
   Multiplier(task, task.value(op.in), scratch.prepared, tiling, 1, chosen)
-      .multiply_gated(op.gate, {}, op.activation, op.up, {}, scratch.hidden);
+      .multiply_gated(*op.gate, {}, op.activation, op.up, {}, scratch.hidden);
   Multiplier(task, scratch.hidden, scratch.prepared, tiling, chosen, 1)
       .multiply(op.down, {}, scratch.results);
   const int width = task.width(op.out);

@@ -11,7 +11,7 @@ namespace suri::cpu::SURI_ISA {
 
 /// Turns a query's scores in [begin, end) into weights, and notes their largest and their total.
 SURI_INLINE void weigh(float* scores, int begin, int end, Visible visible, float soft_cap,
-                       float* fields) {
+                       const DistanceBias* bias, float* fields) {
   if (visible.begin >= visible.end) {
     std::fill(scores + begin, scores + end, 0.0F);
     fields[kLargestScore] = -kInfinity;
@@ -21,6 +21,11 @@ SURI_INLINE void weigh(float* scores, int begin, int end, Visible visible, float
   if (soft_cap > 0) {
     for (int i = begin; i < end; i += kLanes) {
       store(scores + i, soft_cap * hyperbolic_tangent(load<Floats>(scores + i) / soft_cap));
+    }
+  }
+  if (bias != nullptr) {
+    for (int i = visible.begin; i < visible.end; ++i) {
+      scores[i] += bias->at_own[std::clamp(i - bias->own_position, -bias->reach, bias->reach)];
     }
   }
   std::fill(scores + begin, scores + visible.begin, -kInfinity);
@@ -69,7 +74,7 @@ inline void attend(const SpanQueries& span, const SpanPages& pages, float* parti
     }
     for (int i = 0; i < count; ++i) {
       weigh(&scores[i * kScoreStride], begin, end, visible[i], span.soft_cap,
-            out + i * stride + padded);
+            span.biases != nullptr ? &span.biases[first + i] : nullptr, out + i * stride + padded);
     }
     for (int at = seen.begin; at < seen.end;) {
       const int tokens = std::min(kPageTokens - at % kPageTokens, seen.end - at);

@@ -65,6 +65,19 @@ SURI_INLINE Floats normal_cdf(Floats x) {
   return x < 0 ? tail : 1 - tail;
 }
 
+/// ln(1 + e^x), to a few ulps.
+SURI_INLINE Floats softplus(Floats x) {
+  // ln(1 + e) is 2 artanh(z), and z is at most a third.
+  const Floats e = bounded_exponential(-absolute(x));
+  const Floats z = e / (2 + e);
+  Floats series = splat(1.0F / 15);
+  SURI_UNROLL
+  for (const float odd : {13.0F, 11.0F, 9.0F, 7.0F, 5.0F, 3.0F, 1.0F}) {
+    series = multiply_add(series, z * z, splat(1 / odd));
+  }
+  return (x < 0 ? Floats{} : x) + 2 * z * series;
+}
+
 SURI_INLINE Floats activate(Activation activation, Floats x) {
   switch (activation) {
     case Activation::none:
@@ -77,6 +90,13 @@ SURI_INLINE Floats activate(Activation activation, Floats x) {
       return x * normal_cdf(x);
     case Activation::tanh:
       return hyperbolic_tangent(x);
+    case Activation::sigmoid:
+      return 1 / (1 + exponential(-x));
+    case Activation::relu_squared:
+      return x < 0 ? Floats{} : x * x;
+    case Activation::clamped_silu:
+      x = splat(kClampedLimit) < x ? splat(kClampedLimit) : x;
+      return x / (1 + exponential(-1.702F * x));
   }
   return x;
 }

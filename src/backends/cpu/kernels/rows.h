@@ -17,6 +17,10 @@ inline void finish(const Epilogue& epilogue, const float* sums, const float* gat
     if (gate_sums != nullptr) {
       auto gate = load<Floats>(gate_sums + i * kLanes);
       if (e.gate_bias != nullptr) gate += load_some(e.gate_bias + channel, e.channels - channel);
+      if (e.activation == Activation::clamped_silu) {
+        y = splat(kClampedLimit) < y ? splat(kClampedLimit) : y;
+        y = larger_or_second(splat(-kClampedLimit), y) + 1;
+      }
       y *= activate(e.activation, gate);
     } else {
       y = e.scale * activate(e.activation, y * e.inner_scale);
@@ -26,8 +30,10 @@ inline void finish(const Epilogue& epilogue, const float* sums, const float* gat
   }
 }
 
-inline void normalize(const Normalizer& norm, const float* in, const float* residual, float* out) {
-  const auto width = static_cast<int>(norm.gain.size());
+inline void normalize(const NormPart& part, const float* in, const float* residual, float* out) {
+  const Normalizer& norm = part.normalizer;
+  const int width = part.width;
+  const float scale = part.scale;
   float mean = 0;
   if (norm.kind == Normalizer::Kind::layer) {
     const float total = ordered_sum(width, [&](Floats sum, int i, int lanes) SURI_INLINE_LAMBDA {
@@ -40,13 +46,13 @@ inline void normalize(const Normalizer& norm, const float* in, const float* resi
     return multiply_add(x, x, sum);
   });
   const float inverse = 1 / std::sqrt(squares / static_cast<float>(width) + norm.epsilon);
-  const float* gain = norm.gain.data();
-  const float* bias = norm.bias.empty() ? nullptr : norm.bias.data();
+  const float* gain = &norm.gain[part.first];
+  const float* bias = norm.bias.empty() ? nullptr : &norm.bias[part.first];
   for_vectors(width, [&](int i, int lanes) SURI_INLINE_LAMBDA {
     Floats y = (load_some(in + i, lanes) - mean) * inverse * load_some(gain + i, lanes);
     if (bias != nullptr) y += load_some(bias + i, lanes);
     if (residual != nullptr) y += load_some(residual + i, lanes);
-    store_some(out + i, lanes, y);
+    store_some(out + i, lanes, y * scale);
   });
 }
 
@@ -54,6 +60,23 @@ inline void add_scaled(float* sum, float scale, const float* term, int count) {
   for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
     store_some(sum + i, lanes,
                multiply_add(splat(scale), load_some(term + i, lanes), load_some(sum + i, lanes)));
+  });
+}
+
+inline void activate_row(Activation activation, const float* in, float* out, int count) {
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    store_some(out + i, lanes, activate(activation, load_some(in + i, lanes)));
+  });
+}
+
+inline void gate_row(Activation activation, const float* gates, bool is_one_gate, const float* in,
+                     const float* residual, float* out, int count) {
+  const Floats only = activate(activation, splat(*gates));
+  for_vectors(count, [&](int i, int lanes) SURI_INLINE_LAMBDA {
+    Floats y = load_some(in + i, lanes) *
+               (is_one_gate ? only : activate(activation, load_some(gates + i, lanes)));
+    if (residual != nullptr) y += load_some(residual + i, lanes);
+    store_some(out + i, lanes, y);
   });
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/float_matrix.h"
 #include "backends/cpu/kernels/integer_matrix.h"
+#include "backends/cpu/kernels/recurrence.h"
 #include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/kernels/small_float_matrix.h"
 
@@ -41,8 +42,9 @@ MatrixKernels matrix(WeightType type, bool /*exact*/) {
   }
 }
 
-inline constexpr Kernels kKernels = {kName,     kStripRows,   matrix<>, finish,
-                                     normalize, add_scaled,   softmax,  rotate,
-                                     to_halves, decode_strip, attend,   merge};
+inline constexpr Kernels kKernels = {
+    kName,        kStripRows, matrix<>,  finish,         normalize,  add_scaled,
+    softmax,      rotate,     to_halves, decode_strip,   attend,     merge,
+    activate_row, gate_row,   convolve,  to_unit_length, scan_gates, scan};
 
 }  // namespace suri::cpu::SURI_ISA

@@ -15,11 +15,16 @@ struct Entry {
   uint run_first_row;
   uint run_rows;
   uint is_long;
+  uint sequence_first_row;
+  uint sequence_rows;
+  uint sequence_snapshot;
+  uint saved_snapshot;
 };
 
 layout(binding = 0) readonly buffer Table {
   uint live_rows[3];  // by row set
   uint live_runs;
+  uint live_sequences;
   Entry entries[];
 };
 
