@@ -9,13 +9,44 @@
 #include "models/unread_keys.h"
 
 namespace suri::models {
+namespace {
 
-Builder::Builder(const Gguf& file, std::string_view architecture, const NetworkOptions& options)
+/// Ollama's names for some tensors, after llama.cpp's.
+constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
+    {"attn_output", "attn_out"},
+    {"post_attention_norm", "post_attn_norm"},
+    {"post_ffw_norm", "post_ffn_norm"},
+    {"ffn_latent_down", "ffn_latent_in"},
+    {"ffn_latent_up", "ffn_latent_out"}};
+
+int count_own_layers(const Keys& keys) {
+  const int all = keys.size("block_count");
+  const int predicting = keys.count("nextn_predict_layers");
+  if (predicting >= all)
+    fail("the key {} is {}, which leaves no other layer", keys.name("nextn_predict_layers"),
+         predicting);
+  return all - predicting;
+}
+
+}  // namespace
+
+Normalizer repeated(const Normalizer& one, int groups) {
+  Normalizer all{one.kind, one.epsilon};
+  for (int i = 0; i < groups; ++i) {
+    all.gain.insert(all.gain.end(), one.gain.begin(), one.gain.end());
+    all.bias.insert(all.bias.end(), one.bias.begin(), one.bias.end());
+  }
+  return all;
+}
+
+Builder::Builder(const Gguf& file, std::string_view architecture, const NetworkOptions& options,
+                 Part part)
     : metadata(file.metadata),
       keys(file.metadata, architecture),
       options(options),
       width(keys.size("embedding_length")),
-      layers(keys.size("block_count")),
+      layers(count_own_layers(keys)),
+      part(part),
       tensors_(file) {
   network.context = keys.size("context_length");
   if (!keys.flag("attention.causal", true)) make_encoder();
@@ -31,6 +62,14 @@ void Builder::make_encoder() {
 }
 
 Network Builder::finish() {
+  // Guesses change no result, so nothing that a predictor leaves unread can do harm.
+  if (part == Part::predictor) return std::move(network);
+  tensors_.skip_all("mtp.");
+  // Each of these takes a pass over the tensors, and no real file has more.
+  constexpr int kMostPredictionLayers = 16;
+  for (int i = 0; i < std::min(keys.count("nextn_predict_layers"), kMostPredictionLayers); ++i) {
+    tensors_.skip_all(format("blk.{}.", layers + i));
+  }
   tensors_.review_leftovers();
   if (const int out = keys.count("embedding_length_out"); out != 0 && out != width) {
     fail("the key {} asks for a projection after pooling, which is not supported",
@@ -67,8 +106,14 @@ void Builder::read_context_limits() {
 }
 
 std::string Builder::full_name(std::string_view tensor, std::string_view suffix) const {
-  return layer_ < 0 ? format("{}.{}", tensor, suffix)
-                    : format("blk.{}.{}.{}", layer_, tensor, suffix);
+  const auto spell = [&](std::string_view name) {
+    return format("{}{}{}{}", layer_ < 0 ? "" : format("blk.{}.", layer_), name,
+                  suffix.empty() ? "" : ".", suffix);
+  };
+  for (const auto& [usual, other] : kOtherNames) {
+    if (tensor == usual && tensors_.has(spell(other))) return spell(other);
+  }
+  return spell(tensor);
 }
 
 void Builder::skip(std::string_view tensor, std::string_view suffix) {
@@ -76,20 +121,25 @@ void Builder::skip(std::string_view tensor, std::string_view suffix) {
 }
 
 void Builder::emit(std::string_view name, Operation operation) {
-  program.instructions.push_back({std::move(operation), std::string(name), layer_});
+  program.instructions.push_back({std::move(operation), std::string(name),
+                                  part == Part::model ? layer_ : std::min(layer_, 0)});
 }
 
 ValueId Builder::value_like(ValueId other, int channels) {
   return program.add_value(channels, program.values[other].rows);
 }
 
+WeightId Builder::unscaled_weight(std::string_view tensor, int count, int rows, int columns) {
+  program.weights.push_back(tensors_.weight(full_name(tensor, "weight"), count, rows, columns));
+  return static_cast<WeightId>(program.weights.size()) - 1;
+}
+
 WeightId Builder::weight(std::string_view tensor, int count, int rows, int columns) {
-  std::vector<Weight>& weights = program.weights;
-  weights.push_back(tensors_.weight(full_name(tensor, "weight"), count, rows, columns));
-  weights.back().scales = tensors_.matrix_scales(full_name(tensor, "scale"), count);
+  const WeightId id = unscaled_weight(tensor, count, rows, columns);
+  program.weights[id].scales = tensors_.matrix_scales(full_name(tensor, "scale"), count);
   // It is for engines that round the product's input to the weight's own narrow floats.
   skip(tensor, "input_scale");
-  return static_cast<WeightId>(weights.size()) - 1;
+  return id;
 }
 
 Affine Builder::affine(std::string_view tensor, int rows, int columns) {
@@ -99,22 +149,48 @@ Affine Builder::affine(std::string_view tensor, int rows, int columns) {
 
 std::vector<Affine> Builder::split_affine(std::string_view tensor, std::span<const int> rows,
                                           int columns) {
-  std::vector<Weight>& weights = program.weights;
   const Affine whole = affine(tensor, std::accumulate(rows.begin(), rows.end(), 0), columns);
-  const Weight source = std::move(weights.back());
-  weights.pop_back();
   std::vector<Affine> parts;
   int first = 0;
   for (const int count : rows) {
-    Affine& part = parts.emplace_back(Affine{static_cast<WeightId>(weights.size())});
-    weights.push_back(
-        {source.type, 1, count, columns, source.row(0, first), source.file, source.scales});
-    if (!whole.bias.empty()) {
-      part.bias.assign(whole.bias.begin() + first, whole.bias.begin() + first + count);
-    }
+    parts.push_back(pick_rows(whole, {first, count}));
     first += count;
   }
   return parts;
+}
+
+WeightId Builder::pick_rows(WeightId whole, std::span<const RowRuns> runs) {
+  Weight weight = program.weights[whole];
+  std::vector<int> picked;
+  for (const auto& [first, size, period] : runs) {
+    for (int start = first; start<weight.rows; start += period> 0 ? period : weight.rows) {
+      for (int row = start; row < start + size; ++row) {
+        picked.push_back(weight.picked_rows.empty() ? row : weight.picked_rows[row]);
+      }
+    }
+  }
+  if (weight.picked_rows.empty()) weight.stored_rows = weight.rows;
+  weight.rows = static_cast<int>(picked.size());
+  weight.picked_rows = std::move(picked);
+  program.weights.push_back(std::move(weight));
+  return static_cast<WeightId>(program.weights.size()) - 1;
+}
+
+Affine Builder::pick_rows(const Affine& whole, std::span<const RowRuns> runs) {
+  Affine picked{pick_rows(whole.weight, runs)};
+  if (whole.bias.empty()) return picked;
+  // Both lists are of stored rows, and the whole's is in order.
+  const std::vector<int>& all = program.weights[whole.weight].picked_rows;
+  for (const int row : program.weights[picked.weight].picked_rows) {
+    picked.bias.push_back(
+        whole.bias[all.empty() ? row : std::ranges::lower_bound(all, row) - all.begin()]);
+  }
+  return picked;
+}
+
+std::vector<float> Builder::numbers(std::string_view tensor, std::string_view suffix,
+                                    int64_t size) {
+  return tensors_.flat_numbers(full_name(tensor, has(tensor, "") ? "" : suffix), size);
 }
 
 std::vector<float> Builder::optional_numbers(std::string_view tensor, int size) {
@@ -122,12 +198,23 @@ std::vector<float> Builder::optional_numbers(std::string_view tensor, int size) 
 }
 
 Normalizer Builder::normalizer(std::string_view tensor, int size) {
+  Normalizer norm = plain_normalizer(0);
+  norm.gain = tensors_.numbers(full_name(tensor, "weight"), size);
+  norm.bias = tensors_.optional_numbers(full_name(tensor, "bias"), size);
+  return norm;
+}
+
+Normalizer Builder::plain_normalizer(int size) const {
   const bool rms = norm_kind == Normalizer::Kind::rms;
   return {norm_kind,
           keys.positive(rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon",
                         default_epsilon),
-          tensors_.numbers(full_name(tensor, "weight"), size),
-          tensors_.optional_numbers(full_name(tensor, "bias"), size)};
+          std::vector<float>(size, 1)};
+}
+
+StateId Builder::add(const State& state) {
+  program.states.push_back(state);
+  return static_cast<StateId>(program.states.size()) - 1;
 }
 
 RotationId Builder::add(Rotation rotation) {
@@ -143,10 +230,40 @@ ValueId Builder::narrow(ValueId value, RowSet rows) {
 }
 
 ValueId Builder::norm(std::string_view tensor, ValueId in, std::optional<ValueId> residual) {
-  if (residual) residual = narrow(*residual, program.values[in].rows);
-  const ValueId out = value_like(in, width_of(in));
-  emit(tensor, Norm{in, normalizer(tensor, width_of(in)), residual, out});
+  return apply(tensor, Norm{in, normalizer(tensor, width_of(in)), residual});
+}
+
+ValueId Builder::apply(std::string_view name, Norm op) {
+  if (op.residual) op.residual = narrow(*op.residual, program.values[op.in].rows);
+  const ValueId out = op.out = value_like(op.in, width_of(op.in));
+  emit(name, std::move(op));
   return out;
+}
+
+ValueId Builder::apply(std::string_view name, Gate op) {
+  if (op.residual) op.residual = narrow(*op.residual, program.values[op.in].rows);
+  op.gates = narrow(op.gates, program.values[op.in].rows);
+  op.out = value_like(op.in, width_of(op.in));
+  emit(name, op);
+  return op.out;
+}
+
+ValueId Builder::join(std::string_view name, ValueId left, ValueId right, int heads) {
+  const Join op{left, right, heads, value_like(left, width_of(left) + width_of(right))};
+  emit(name, op);
+  return op.out;
+}
+
+std::vector<ValueId> Builder::project(std::string_view name, ValueId in,
+                                      std::vector<Affine> affines) {
+  Linear op{.in = in};
+  std::vector<ValueId> outputs;
+  for (Affine& affine : affines) {
+    outputs.push_back(value_like(in, program.weights[affine.weight].rows));
+    op.parts.push_back({std::move(affine), outputs.back()});
+  }
+  emit(name, std::move(op));
+  return outputs;
 }
 
 ValueId Builder::apply(std::string_view name, Affine affine, ValueId in, const Then& then) {

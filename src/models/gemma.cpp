@@ -42,11 +42,7 @@ void build(Builder& model, const Gemma& gemma) {
     x = model.norm("post_ffw_norm", fed, x);
   });
 
-  Then capped;
-  if (const float cap = gemma.logit_cap; cap > 0) {
-    capped = {.inner_scale = 1 / cap, .activation = Activation::tanh, .scale = cap};
-  }
-  predict_tokens(model, model.norm("output_norm", x), capped);
+  predict_tokens(model, final_norm(model, x), soft_capped(gemma.logit_cap));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "base/error.h"
 
 namespace suri::models {
@@ -40,6 +41,13 @@ std::optional<int64_t> Keys::layer_entry(std::string_view key, int layer) const 
 int Keys::layer_size(std::string_view key, int layer, std::optional<int> fallback) const {
   const std::optional<int64_t> entry = layer_entry(key, layer);
   return entry ? within(key, entry, fallback, 1) : size(key, fallback);
+}
+
+int Keys::largest_size(std::string_view key, std::optional<int> fallback) const {
+  if (!metadata_.is_array(reading(key))) return size(key, fallback);
+  const std::vector<int64_t> entries =
+      metadata_.integers(name(key)).value_or(std::vector<int64_t>{});
+  return within(key, entries.empty() ? 0 : std::ranges::max(entries), fallback, 1);
 }
 
 float Keys::positive(std::string_view key, std::optional<float> fallback) const {

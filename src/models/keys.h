@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <initializer_list>
 #include "formats/metadata.h"
 
 namespace suri::models {
@@ -26,6 +27,8 @@ class Keys {
   int size(std::string_view key, std::optional<int> fallback = {}) const;
   /// The same for one layer; the key may hold an array with a number for each.
   int layer_size(std::string_view key, int layer, std::optional<int> fallback = {}) const;
+  /// The same, but of an array the largest number. Layers that lack a part have a zero for it.
+  int largest_size(std::string_view key, std::optional<int> fallback = {}) const;
   /// A whole number of at least 0.
   int count(std::string_view key, int fallback = 0) const;
   /// A finite number above 0. Writers mark an unused key with 0, so that gives the fallback too.
@@ -34,6 +37,11 @@ class Keys {
   std::string_view text(std::string_view key, std::string_view fallback) const;
   /// The layer's entry if the key holds an array, and otherwise nothing.
   std::optional<int64_t> layer_entry(std::string_view key, int layer) const;
+  bool has(std::string_view key) const { return metadata_.contains(name(key)); }
+  /// For keys that say only what the tensors do.
+  void pass_over(std::initializer_list<std::string_view> keys) const {
+    for (const std::string_view key : keys) reading(key);
+  }
   /// Empty if the key is missing.
   std::vector<std::string_view> texts(std::string_view key) const;
 

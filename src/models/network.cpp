@@ -1,7 +1,6 @@
 #include "models/network.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "models/architectures.h"
@@ -14,41 +13,80 @@ struct Architecture {
   void (*build)(models::Builder&);
 };
 
-constexpr std::array<Architecture, 12> kArchitectures = {{
+constexpr Architecture kArchitectures[] = {
     {"bert", models::bert},
+    {"deepseek2", models::deepseek2},
     {"gemma2", models::gemma2},
     {"gemma3", models::gemma3},
+    {"gemma4", models::gemma4},
+    {"glm4", models::glm4},
+    {"glm4moe", models::glm4moe},
+    {"gpt-oss", models::gpt_oss},
     {"gpt2", models::gpt2},
     {"granite", models::granite},
+    {"granitehybrid", models::granite},
     {"granitemoe", models::granite},
+    {"lfm2", models::lfm2},
+    {"lfm2moe", models::lfm2},
     {"llama", models::llama},
+    {"mistral3", models::mistral3},
+    {"muse-glimmer", models::muse_glimmer},
+    {"nemotron_h", models::nemotron_h},
+    {"nemotron_h_moe", models::nemotron_h},
     {"nomic-bert", models::nomic_bert},
     {"phi3", models::phi3},
     {"qwen2", models::qwen},
     {"qwen3", models::qwen},
+    {"qwen35", models::qwen35},
+    {"qwen35moe", models::qwen35},
     {"qwen3moe", models::qwen},
-}};
+    {"qwen3next", models::qwen3next},
+    // Ollama's names.
+    {"glm4moelite", models::deepseek2},
+    {"glmocr", models::glm4},
+    {"gptoss", models::gpt_oss},
+};
 
-}  // namespace
-
-bool is_architecture(std::string_view name) {
-  return std::any_of(kArchitectures.begin(), kArchitectures.end(),
-                     [&](const Architecture& known) { return known.name == name; });
-}
-
-Network build_network(const Gguf& file, const NetworkOptions& options) {
+const Architecture& architecture_of(const Gguf& file) {
   const auto name = file.metadata.text("general.architecture");
   if (!name) fail("the key general.architecture is missing");
   std::string known;
   for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == *name) {
-      models::Builder builder(file, architecture.name, options);
-      architecture.build(builder);
-      return builder.finish();
-    }
+    if (architecture.name == *name) return architecture;
     known += format("{}{}", known.empty() ? "" : ", ", architecture.name);
   }
   fail("the architecture \"{:.80}\" is not supported; these are: {}", *name, known);
+}
+
+Network build_part(const Gguf& file, const NetworkOptions& options, models::Builder::Part part) {
+  const Architecture& architecture = architecture_of(file);
+  models::Builder builder(file, architecture.name, options, part);
+  architecture.build(builder);
+  return builder.finish();
+}
+
+}  // namespace
+
+bool is_architecture(std::string_view name) {
+  return std::any_of(std::begin(kArchitectures), std::end(kArchitectures),
+                     [&](const Architecture& known) { return known.name == name; });
+}
+
+Network build_network(const Gguf& file, const NetworkOptions& options) {
+  return build_part(file, options, models::Builder::Part::model);
+}
+
+bool has_predictor(const Gguf& file) {
+  return std::ranges::any_of(file.tensors, [](const Tensor& tensor) {
+    return tensor.name.ends_with(".nextn.eh_proj.weight");
+  });
+}
+
+Network build_predictor(const Gguf& file, const NetworkOptions& options) {
+  Network network = build_part(file, options, models::Builder::Part::predictor);
+  if (network.program.groups.back().kind == StateGroup::Kind::recurrent)
+    fail("its prediction layer is recurrent");
+  return network;
 }
 
 }  // namespace suri

@@ -13,7 +13,8 @@ namespace {
 
 /// YaRN leaves alone the pairs that turn many times in the original context, slows those that turn
 /// less than once by the whole `stretch`, and blends the ones between.
-void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotation) {
+void apply_yarn(const Builder& model, float base, float stretch, bool rounds_ramp,
+                Rotation& rotation) {
   const Keys& keys = model.keys;
   const int stated = model.options.yarn_original_context;
   const double context =
@@ -24,33 +25,80 @@ void apply_yarn(const Builder& model, float base, float stretch, Rotation& rotat
     return pairs * elementary::log(context / (times * 2 * std::numbers::pi)) /
            elementary::log(base);
   };
-  const double first =
-      std::max(0.0, std::floor(pair_that_turns(keys.positive("rope.scaling.yarn_beta_fast", 32))));
-  const double last = std::min(
-      2 * pairs - 1, std::ceil(pair_that_turns(keys.positive("rope.scaling.yarn_beta_slow", 1))));
+  // The second of each two keys is Ollama's.
+  double first = pair_that_turns(
+      keys.positive("rope.scaling.yarn_beta_fast", keys.positive("rope.scaling.beta_fast", 32)));
+  double last = pair_that_turns(
+      keys.positive("rope.scaling.yarn_beta_slow", keys.positive("rope.scaling.beta_slow", 1)));
+  if (keys.flag("rope.scaling.yarn_truncate", rounds_ramp)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(0.0, first);
+  last = std::min(2 * pairs - 1, last);
   for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
     const double slowed =
         std::clamp((static_cast<double>(i) - first) / std::max(0.001, last - first), 0.0, 1.0);
     rotation.frequencies[i] *= static_cast<float>(1 - slowed + slowed / stretch);
   }
-  if (stretch > 1) rotation.scale *= 1 + 0.1F * static_cast<float>(elementary::log(stretch));
+}
+
+struct Scaling {
+  std::string_view type;
+  float stretch = 1;
+
+  float yarn_magnitude(float weight) const {
+    if (type != "yarn" || stretch <= 1) return 1;
+    return 1 + 0.1F * weight * static_cast<float>(elementary::log(stretch));
+  }
+};
+
+Scaling read_scaling(const Builder& model, const RotationDefaults& defaults) {
+  const Keys& keys = model.keys;
+  const NetworkOptions& options = model.options;
+  Scaling scaling{options.rope_scaling.empty() ? keys.text("rope.scaling.type", defaults.scaling)
+                                               : options.rope_scaling};
+  if (scaling.type == "linear" || scaling.type == "yarn") {
+    scaling.stretch =
+        keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", defaults.stretch));
+  } else if (scaling.type != "none" && scaling.type != "longrope") {
+    fail("the key {} is \"{:.40}\", which is not supported", keys.name("rope.scaling.type"),
+         scaling.type);
+  }
+  if (options.rope_freq_scale > 0 && options.rope_scaling != "none")
+    scaling.stretch = 1 / options.rope_freq_scale;
+  return scaling;
 }
 
 }  // namespace
 
+float yarn_magnitude(const Builder& model, float weight) {
+  return read_scaling(model, {}).yarn_magnitude(weight);
+}
+
+bool has_rotary_sections(const Builder& model) {
+  // The second key is Ollama's.
+  for (const char* key : {"rope.dimension_sections", "rope.mrope_section"}) {
+    if (model.keys.has(key) && model.keys.layer_entry(key, 0) > 0 &&
+        model.keys.layer_entry(key, 1) > 0)
+      return true;
+  }
+  return false;
+}
+
 int rotary_pairs(const Builder& model) {
-  const int head_size = read_heads(model).size;
+  const int head_size = read_head_size(model);
   const int channels = model.keys.size("rope.dimension_count", head_size);
-  if (channels % 2 != 0 || channels > head_size) {
+  if (channels == 0 || channels % 2 != 0 || channels > head_size) {
     fail("{} is {}, but should be even and at most the head size, {}",
          model.keys.name("rope.dimension_count"), channels, head_size);
   }
   return channels / 2;
 }
 
-Rotation plain_rotation(const Builder& model, Rotation::Pairing pairing, float base) {
-  Rotation rotation{.pairing = pairing, .frequencies = std::vector<float>(rotary_pairs(model))};
-  const auto pairs = static_cast<double>(rotation.frequencies.size());
+Rotation plain_rotation(const Builder& model, Rotation::Pairing pairing, float base, int pairs) {
+  if (pairs == 0) pairs = rotary_pairs(model);
+  Rotation rotation{.pairing = pairing, .frequencies = std::vector<float>(pairs)};
   for (size_t i = 0; i < rotation.frequencies.size(); ++i) {
     rotation.frequencies[i] =
         static_cast<float>(elementary::pow(base, -static_cast<double>(i) / pairs));
@@ -68,20 +116,11 @@ Rotation scaled_rotation(const Builder& model, Rotation::Pairing pairing,
   for (size_t i = 0; i < factors.size(); ++i) rotation.frequencies[i] /= factors[i];
   rotation.scale = keys.positive("rope.scaling.attn_factor", 1);
 
-  const std::string_view type = options.rope_scaling.empty()
-                                    ? keys.text("rope.scaling.type", "linear")
-                                    : options.rope_scaling;
-  float stretch = 1;
-  if (type == "linear" || type == "yarn") {
-    stretch =
-        keys.positive("rope.scaling.factor", keys.positive("rope.scale_linear", defaults.stretch));
-  } else if (type != "none" && type != "longrope") {
-    fail("the key {} is \"{:.40}\", which is not supported", keys.name("rope.scaling.type"), type);
-  }
-  if (options.rope_freq_scale > 0 && options.rope_scaling != "none")
-    stretch = 1 / options.rope_freq_scale;
-  if (type == "yarn") {
-    apply_yarn(model, base, stretch, rotation);
+  const Scaling scaling = read_scaling(model, defaults);
+  const float stretch = scaling.stretch;
+  if (scaling.type == "yarn") {
+    apply_yarn(model, base, stretch, defaults.rounds_ramp, rotation);
+    rotation.scale *= scaling.yarn_magnitude(1);
   } else {
     for (float& frequency : rotation.frequencies) frequency /= stretch;
   }

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include <functional>
+#include <numeric>
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/bytes.h"
@@ -23,7 +25,8 @@ std::string shape_text(std::span<const int64_t> shape) {
 }
 
 bool is_for_images_or_sound(std::string_view name) {
-  constexpr std::array kPrefixes = {"v.", "a.", "mm.", "vision_", "multi_modal_", "resampler."};
+  constexpr std::array kPrefixes = {
+      "v.", "a.", "mm.", "vision_", "multi_modal_", "resampler.", "model.vision_tower."};
   return std::any_of(kPrefixes.begin(), kPrefixes.end(),
                      [&](const char* prefix) { return name.starts_with(prefix); });
 }
@@ -60,9 +63,20 @@ Weight Tensors::weight(const std::string& name, int count, int rows, int columns
 }
 
 std::vector<float> Tensors::numbers(const std::string& name, int size) {
-  const Weight row = weight(name, 1, 1, size);
-  std::vector<float> values(row.columns);
-  dequantize(row.type, row.data, values);
+  return flat_numbers(name, weight(name, 1, 1, size).columns);
+}
+
+std::vector<float> Tensors::flat_numbers(const std::string& name, int64_t size) {
+  const Tensor* tensor = file_.find(name);
+  if (tensor == nullptr) fail("the tensor {} is missing", name);
+  if (std::accumulate(tensor->shape.begin(), tensor->shape.end(), int64_t{1}, std::multiplies()) !=
+      size) {
+    fail("the tensor {} is {}, but the model's keys call for {} numbers", name,
+         shape_text(tensor->shape), size);
+  }
+  taken_.insert(tensor);
+  std::vector<float> values(size);
+  dequantize(tensor->type, tensor->data.data(), values);
   if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {
     fail("the tensor {} holds a number that is not finite", name);
   }
@@ -80,6 +94,12 @@ std::vector<float> Tensors::matrix_scales(const std::string& name, int count) {
          shape_text(tensor->shape), count == 1 ? "matrix" : format("of the {} experts", count));
   }
   return optional_numbers(name, count);
+}
+
+void Tensors::skip_all(std::string_view prefix) {
+  for (const Tensor& tensor : file_.tensors) {
+    if (tensor.name.starts_with(prefix)) taken_.insert(&tensor);
+  }
 }
 
 void Tensors::review_leftovers() const {

@@ -23,6 +23,8 @@ class Tensors {
   Weight weight(const std::string& name, int count, int rows, int columns);
   /// Decoded, and all finite.
   std::vector<float> numbers(const std::string& name, int size);
+  /// The same from a tensor of any shape, where writers disagree on that.
+  std::vector<float> flat_numbers(const std::string& name, int64_t size);
   /// Empty if there is no such tensor.
   std::vector<float> optional_numbers(const std::string& name, int size);
   /// One number for each of `count` matrices, or empty if there is no such tensor.
@@ -30,6 +32,7 @@ class Tensors {
 
   /// Passes over a tensor, if there is one, that no result needs.
   void skip(const std::string& name) { taken_.insert(file_.find(name)); }
+  void skip_all(std::string_view prefix);
 
   /// Throws for a tensor that was neither taken nor skipped, since the model would then compute
   /// something else than it should. Those for images and sound are skipped with a notice.

@@ -26,25 +26,26 @@ constexpr std::string_view kHarmlessKeys[] = {
     "rope.freq_base", "rope.dimension_count", "rope.scale_linear", "rope.scaling.type",
     "rope.scaling.factor", "rope.scaling.attn_factor", "rope.scaling.original_context_length",
     "rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow", "rope.scaling.finetuned",
+    "rope.scaling.yarn_truncate",
     // Copied from a field that neither transformers nor llama.cpp applies to these architectures.
     "rope.scaling.yarn_attn_factor",
     // For images and sound. A text's tokens have the same position on every axis.
     "vision.", "audio.", "mm.", "deepstack_mapping", "n_deepstack_layers",
-    "rope.dimension_sections", "rope.mrope_section",
+    "rope.dimension_sections", "rope.mrope_section", "mrope_sections", "rope.mrope_interleaved",
+    "spatial_merge_size", "image_token_index",
     // The request says whether to normalise.
     "normalize_embeddings"};
 
 /// Each with the value that asks for what suri computes anyway, and for which zero is no "unset".
 constexpr std::pair<std::string_view, std::string_view> kRequiredValues[] = {
-    {"rope.scaling.yarn_ext_factor", "1"},
-    {"rope.scaling.extrapolation_factor", "1"},
-    {"rope.scaling.yarn_truncate", "true"}};
+    {"rope.scaling.yarn_ext_factor", "1"}, {"rope.scaling.extrapolation_factor", "1"}};
 
 /// Each with the value, besides zero, that asks for what suri computes anyway.
 constexpr std::pair<std::string_view, std::string_view> kNeutralValues[] = {
     {"embedding_scale", "1"},
     {"residual_scale", "1"},
     {"logit_scale", "1"},
+    {"rope.partial_rotary_factor", "1"},
     {"expert_weights_scale", "1"},
     {"expert_gating_func", "1"},  // softmax
     {"expert_group_count", "1"},
@@ -66,6 +67,7 @@ bool changes_nothing(std::string_view key, std::string_view value) {
     return listed.ends_with('.') ? key.starts_with(listed) : key == listed;
   };
   if (std::any_of(std::begin(kHarmlessKeys), std::end(kHarmlessKeys), covers)) return true;
+  if (key.ends_with("_token_id")) return true;  // marks an image or a sound
   for (const auto& [listed, required] : kRequiredValues) {
     if (key == listed) return value == required;
   }

@@ -30,6 +30,7 @@ void Batch::clear() {
     list->clear();
   }
   coordinates.clear();
+  fed.clear();
   sequences.clear();
 }
 

@@ -159,6 +159,8 @@ struct Program {
   /// logits.
   std::optional<ValueId> hidden;
   std::optional<ValueId> logits;
+  /// A value that no operation makes, and whose rows come from `Batch::fed`.
+  std::optional<ValueId> fed;
 
   /// The most tokens in a sequence that is not long. All rotations that tell the two apart agree.
   int short_context() const;

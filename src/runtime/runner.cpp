@@ -51,6 +51,10 @@ void Runner::run(const Batch& batch) {
   has_checked_files_ = false;
   for (const auto& [cut, segment] : stages_) {
     for (const ValueId id : cut.inputs) {
+      if (id == program_.fed) {
+        segment->write(id, batch.fed);
+        continue;
+      }
       const Value& value = program_.values[id];
       const auto rows =
           std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
