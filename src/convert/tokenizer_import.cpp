@@ -94,6 +94,8 @@ void read_source(const fs::path& folder, const Settings& settings, Source& sourc
                  Metadata& metadata) {
   if (const fs::path path = folder / "tokenizer.json"; is_file(path)) {
     const json file = read_json(path);
+    const json& type = member(settings.model, "model_type");
+    source.keeps_merges = type.is_string() && type.get<std::string>().starts_with("gemma4");
     blaming(path, [&] { read_tokenizer_json(file, source, metadata); });
   } else if (const fs::path model = folder / "tokenizer.model"; is_file(model)) {
     blaming(model, [&] { read_sentence_piece_model(model, source, metadata); });
@@ -206,6 +208,7 @@ void set_roles(const Settings& settings, Source& source, Metadata& metadata) {
     add_bos = !frame->opening.empty();
     add_eos = !frame->closing.empty();
     if (add_bos) bos = frame->opening.front();
+    if (frame->opening.size() > 1) metadata.set_int32s(key::kOpening, frame->opening);
     if (add_eos) eos = frame->closing.back();
     if (add_eos && (source.kind == Kind::word_piece || frame->separator.size() > 1))
       separator = eos;
@@ -253,7 +256,8 @@ void respell(Kind kind, Token id, SourceToken& token) {
 
 void set_vocabulary(Source& source, Metadata& metadata) {
   constexpr std::string_view kModels[] = {"gpt2", "llama", "bert", "t5"};  // by Kind
-  metadata.set_text(key::kModel, kModels[static_cast<int>(source.kind)]);
+  const bool is_gemma4 = source.keeps_merges && source.kind == Kind::sentence_piece;
+  metadata.set_text(key::kModel, is_gemma4 ? "gemma4" : kModels[static_cast<int>(source.kind)]);
   if (source.kind != Kind::byte_bpe) metadata.set_text(key::kPre, "default");
   if (source.unknown && source.kind != Kind::word_piece) {
     source.at(*source.unknown).type = TokenType::unknown;
@@ -278,7 +282,7 @@ void set_vocabulary(Source& source, Metadata& metadata) {
   }
   metadata.set_texts(key::kTokens, texts);
   metadata.set_int32s(key::kTypes, types);
-  if (source.kind == Kind::sentence_piece || source.kind == Kind::unigram) {
+  if ((source.kind == Kind::sentence_piece && !is_gemma4) || source.kind == Kind::unigram) {
     metadata.set_float32s(key::kScores, scores);
   }
   for (const auto& [name, ids] : marked) metadata.set_int32s(name, ids);

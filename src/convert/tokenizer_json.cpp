@@ -63,6 +63,12 @@ std::string merge_text(const json& merge) {
   return merge.is_string() ? text_of(merge) : text_of(merge.at(0)) + ' ' + text_of(merge.at(1));
 }
 
+void set_merges(const json& model, Metadata& metadata) {
+  std::vector<std::string> merges;
+  for (const json& merge : model.at("merges")) merges.push_back(merge_text(merge));
+  metadata.set_texts(key::kMerges, merges);
+}
+
 void read_vocabulary(const json& vocabulary, Source& source) {
   for (const auto& [text, id] : vocabulary.get_ref<const json::object_t&>()) {
     source.at(id.get<int64_t>()) = {.text = text, .type = TokenType::normal};
@@ -108,9 +114,7 @@ std::string split_pattern(const json& step) {
 void read_byte_bpe(const json& model, const Steps& steps, Source& source, Metadata& metadata) {
   source.kind = Kind::byte_bpe;
   read_vocabulary(model.at("vocab"), source);
-  std::vector<std::string> merges;
-  for (const json& merge : model.at("merges")) merges.push_back(merge_text(merge));
-  metadata.set_texts(key::kMerges, merges);
+  set_merges(model, metadata);
   if (lacks_a_byte(model.at("vocab"))) read_named_unknown(model, source);
   if (source.unknown) {
     if (is_set(model, "fuse_unk")) fail("byte-level BPE with fuse_unk is not supported");
@@ -195,7 +199,6 @@ void read_space_steps(const Steps& steps, Metadata& metadata) {
     metadata.set_text(key::kWhitespace, splits ? "split" : "collapse");
 }
 
-/// Scores stand in for the merges: the earlier a piece is made, the higher its score.
 void read_sentence_piece_bpe(const json& model, Source& source, Metadata& metadata) {
   if (is_set(model, "ignore_merges")) fail("ignore_merges is supported only in byte-level BPE");
   if (!is_set(model, "fuse_unk")) metadata.set_flag(key::kUnknownForEach, true);
@@ -203,6 +206,8 @@ void read_sentence_piece_bpe(const json& model, Source& source, Metadata& metada
   const json& vocabulary = model.at("vocab");
   read_vocabulary(vocabulary, source);
   read_named_unknown(model, source);
+  if (source.keeps_merges) return set_merges(model, metadata);
+  // Scores stand in for the merges: the earlier a piece is made, the higher its score.
   for (SourceToken& token : source.tokens) token.score = kUnmergedScore;
   float score = 0;
   for (const json& merge : model.at("merges")) {
@@ -278,8 +283,8 @@ std::optional<SourceFrame> read_frame(const json& file) {
     if (type != "TemplateProcessing") continue;
     const auto single = template_gaps(*step, "single");
     if (single.size() != 2) refuse(*step);
-    if (single[0].size() > 1 || single[1].size() > 1) {
-      fail("its post_processor puts several tokens at one end of a text, which is not supported");
+    if (single[1].size() > 1) {
+      fail("its post_processor puts several tokens at the end of a text, which is not supported");
     }
     SourceFrame frame{.opening = single[0], .closing = single[1]};
     if (const auto pair = template_gaps(*step, "pair"); pair.size() == 3) frame.separator = pair[1];

@@ -37,6 +37,8 @@ struct Source {
   SourceToken& at(int64_t id);
 
   Kind kind = Kind::byte_bpe;
+  /// Whether a SentencePiece-style BPE is written with its merges, as Gemma 4's, or with scores.
+  bool keeps_merges = false;
   /// One for each row of the model. Those that no file names stay unused.
   std::vector<SourceToken> tokens;
   std::optional<Token> unknown;

@@ -17,7 +17,7 @@ namespace suri {
 struct Frame {
   std::optional<Token> bos;
   std::optional<Token> eos;
-  std::optional<Token> opening;
+  std::vector<Token> opening;
   std::optional<Token> closing;
   /// Between the texts of a pair.
   std::vector<Token> separator;
@@ -44,7 +44,7 @@ Frame read_bert_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
   Frame frame{.pair_has_types = true};
   frame.bos = read_opening(metadata, vocabulary, vocabulary.find_any("[CLS]", 101));
   frame.eos = vocabulary.read_id(metadata, key::kEos);
-  frame.opening = frame.bos;
+  if (frame.bos) frame.opening = {*frame.bos};
   frame.closing = vocabulary.read_id(metadata, key::kSeparator,
                                      frame.eos.value_or(vocabulary.find_any("[SEP]", 102)));
   if (frame.closing) frame.separator = {*frame.closing};
@@ -58,11 +58,14 @@ Frame read_roberta_frame(const Metadata& metadata, const Vocabulary& vocabulary)
   const auto separator = vocabulary.read_id(metadata, key::kSeparator);
   frame.eos =
       vocabulary.read_id(metadata, key::kEos, separator.value_or(vocabulary.find_any("</s>")));
-  if (metadata.flag(key::kAddBos).value_or(true)) frame.opening = frame.bos;
+  if (frame.bos && metadata.flag(key::kAddBos).value_or(true)) frame.opening = {*frame.bos};
   if (metadata.flag(key::kAddEos).value_or(true)) frame.closing = frame.eos;
   if (frame.closing) frame.separator = {*frame.closing};
+  // ModernBERT has one token between two texts, though some of its files ask for a second.
+  if (frame.closing && metadata.text("general.architecture") == "modern-bert") return frame;
   // It both closes the first text and separates it from the second.
-  if (frame.eos && metadata.flag(key::kAddSeparator).value_or(frame.opening && frame.closing)) {
+  const bool is_framed = !frame.opening.empty() && frame.closing;
+  if (frame.eos && metadata.flag(key::kAddSeparator).value_or(is_framed)) {
     frame.separator.push_back(separator.value_or(*frame.eos));
   }
   return frame;
@@ -70,15 +73,15 @@ Frame read_roberta_frame(const Metadata& metadata, const Vocabulary& vocabulary)
 
 /// Where the file is silent, the defaults are llama.cpp's.
 Frame read_decoder_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
-  const bool is_llama = vocabulary.kind() == Kind::sentence_piece;
+  const std::optional<CharacterBpe> bpe = find_character_bpe(metadata);
+  const bool is_llama = vocabulary.kind() == Kind::sentence_piece && !bpe;
   const bool is_t5 = vocabulary.kind() == Kind::unigram;
-  const auto pre = find_pre_tokenizer(metadata.text(key::kPre).value_or(""));
+  const auto pre = find_pre_tokenizer(pre_tokenizer_name(metadata));
   Frame frame;
   frame.bos = vocabulary.read_id(metadata, key::kBos, is_llama ? 1 : kNoToken);
   frame.eos = vocabulary.read_id(metadata, key::kEos, is_llama ? 2 : is_t5 ? 1 : kNoToken);
-  if (metadata.flag(key::kAddBos).value_or(is_llama || (pre && pre->adds_bos))) {
-    frame.opening = frame.bos;
-  }
+  const bool adds_bos = metadata.flag(key::kAddBos).value_or(is_llama || (pre && pre->adds_bos));
+  if (frame.bos && (adds_bos || (bpe && bpe->needs_bos))) frame.opening = {*frame.bos};
   if (metadata.flag(key::kAddEos).value_or(is_t5)) frame.closing = frame.eos;
   return frame;
 }
@@ -89,6 +92,9 @@ Frame read_frame(const Metadata& metadata, const Vocabulary& vocabulary) {
   Frame frame = vocabulary.kind() == Kind::word_piece ? read_bert_frame(metadata, vocabulary)
                 : is_encoder                          ? read_roberta_frame(metadata, vocabulary)
                                                       : read_decoder_frame(metadata, vocabulary);
+  if (!frame.opening.empty() && metadata.contains(key::kOpening)) {
+    frame.opening = vocabulary.read_ids(metadata, key::kOpening);
+  }
   if (metadata.contains(key::kPairSeparator)) {
     frame.separator = vocabulary.read_ids(metadata, key::kPairSeparator);
   }
@@ -195,8 +201,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, TokenizeOptions opti
   }
   if (options.add_special) {
     const Frame& frame = parts_->frame;
-    if (frame.opening && (tokens.empty() || tokens[0] != *frame.opening)) {
-      tokens.insert(tokens.begin(), *frame.opening);
+    if (!frame.opening.empty() && (tokens.empty() || tokens[0] != frame.opening[0])) {
+      tokens.insert(tokens.begin(), frame.opening.begin(), frame.opening.end());
     }
     if (frame.closing) tokens.push_back(*frame.closing);
   }
@@ -206,7 +212,7 @@ std::vector<Token> Tokenizer::encode(std::string_view text, TokenizeOptions opti
 TokenPair Tokenizer::encode_pair(std::string_view query, std::string_view document) const {
   const Frame& frame = parts_->frame;
   TokenPair pair{.tokens = encode(query, {})};
-  if (frame.opening) pair.tokens.insert(pair.tokens.begin(), *frame.opening);
+  pair.tokens.insert(pair.tokens.begin(), frame.opening.begin(), frame.opening.end());
   pair.tokens.insert(pair.tokens.end(), frame.separator.begin(), frame.separator.end());
   pair.types.resize(pair.tokens.size(), 0);
   for (const Token token : encode(document, {})) pair.tokens.push_back(token);

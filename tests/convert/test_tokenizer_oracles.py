@@ -8,7 +8,15 @@ import gguf
 import pytest
 import sentencepiece
 import transformers
-from tokenizer_samples import PRE_TOKENIZERS, SAMPLES, byte_level, random_texts, split
+from tokenizer_samples import (
+    PATTERNS,
+    PRE_TOKENIZERS,
+    SAMPLES,
+    byte_level,
+    random_texts,
+    split,
+    splits,
+)
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
@@ -131,6 +139,28 @@ def test_known_pre_tokenizers(load_saved, name):
     assert not {"suri.splits", "suri.ignore_merges", "suri.normal_form"} & set(fields)
     if tokenizer.normalizer is None:
         assert_round_trips(probe, TEXTS)
+
+
+def test_names_that_only_other_converters_write(load_saved, tmp_path):
+    tokenizer = train_byte_bpe([byte_level(False)])
+    probe = load_saved(tokenizer)
+    imported = probe.path
+    for name, patterns in PATTERNS.items():
+        keys = {"tokenizer.ggml.pre": name, "tokenizer.suri.splits": None}
+        probe.path = extended(imported, tmp_path / f"{name}.gguf", keys)
+        tokenizer.pre_tokenizer = pre.Sequence(splits(*patterns))
+        tokenizer.model.ignore_merges = name in ("minicpm5", "youtu", "tekken-num3")
+        for text, ids in zip(TEXTS, probe.encode(TEXTS), strict=True):
+            assert ids == tokenizer.encode(text).ids, f"{name}: {text!a}"
+
+
+def test_several_tokens_may_open_a_text(load_saved):
+    tokenizer = train_byte_bpe([byte_level(True)])
+    special = [("<|start|>", 0), ("<|stop|>", 1)]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<|start|> <|stop|> $A", special_tokens=special
+    )
+    assert_same_ids(load_saved(tokenizer), tokenizer)
 
 
 UNNAMED = {
@@ -257,6 +287,46 @@ def test_sentence_piece_style_bpe(load_saved, tmp_path, name):
     assert_same_ids(load_saved(tokenizer), tokenizer)
 
 
+@pytest.fixture
+def character_bpe(tmp_path):
+    """Like Gemma 4's. Its merges are shuffled and thinned, so no scores could stand for them."""
+    trained = train_sentence_piece(tmp_path, **LLAMA)
+    vocab = {trained.id_to_piece(i): i for i in range(len(trained))}
+    halves = [(piece[:i], piece[i:]) for piece in vocab for i in range(1, len(piece))]
+    merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
+    merges = random.Random(4).sample(merges, len(merges) * 3 // 4)
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = SPACE_STEPS["gemma"]
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|turn>", "<turn|>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+GEMMA4 = {"model_type": "gemma4_text"}
+
+
+def test_gemma_4_under_each_of_its_labels(load_saved, tmp_path, character_bpe):
+    probe = load_saved(character_bpe, config=GEMMA4)
+    assert probe.fields()["ggml.model"] == "gemma4"
+    assert_same_ids(probe, character_bpe)
+    assert_round_trips(probe, [text for text in TEXTS if "▁" not in text])
+    imported = probe.path
+
+    def relabel(model, name, **keys):
+        keys |= {"model": model, "pre": name, "add_space_prefix": None}
+        keys = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+        probe.path = extended(imported, tmp_path / f"{name}.gguf", keys)
+        return probe
+
+    assert_same_ids(relabel("llama", "gemma4", add_bos_token=False), character_bpe)
+    assert_same_ids(relabel("gpt2", "granite-embed-multi-311m"), character_bpe)
+    character_bpe.pre_tokenizer = pre.Metaspace()
+    assert_same_ids(relabel("gpt2", "mmbert"), character_bpe)
+    character_bpe.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+    first = {"metaspace.prepend_scheme": "first"}
+    assert_same_ids(relabel("gpt2", "domyn-small", **first), character_bpe)
+
+
 @pytest.mark.parametrize("spaces", ["split", "collapse", "keep"])
 def test_unigram(load_saved, tmp_path, spaces):
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
@@ -350,9 +420,9 @@ def test_roles_templates_and_padding(load_saved, tmp_path, plain):
     assert "ggml.padding_token_id" not in fields
 
 
-TWO_OPENINGS = {
+TWO_CLOSINGS = {
     "type": "TemplateProcessing",
-    "single": [{"SpecialToken": {"id": "both"}}, {"Sequence": {"id": "A"}}],
+    "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "both"}}],
     "special_tokens": {"both": {"ids": [0, 1]}},
 }
 DAMAGE = {
@@ -360,7 +430,7 @@ DAMAGE = {
     "too many tokens": (lambda file: file["model"]["vocab"].update(z=5000), "5000"),
     "unknown step": (lambda file: file.update(normalizer={"type": "Lowercase"}), "Lowercase"),
     "dropout": (lambda file: file["model"].update(dropout=0.1), "dropout"),
-    "two openings": (lambda file: file.update(post_processor=TWO_OPENINGS), "several tokens"),
+    "two closings": (lambda file: file.update(post_processor=TWO_CLOSINGS), "several tokens"),
 }
 
 
@@ -383,10 +453,12 @@ def test_a_missing_or_cut_tokenizer_model_is_refused(load, tmp_path):
     assert "tokenizer.model: it is cut short" in load(tmp_path).imported.stderr
 
 
-@pytest.mark.parametrize("kind", ["bytes", "sentencepiece"])
-def test_llama_cpp_reads_the_keys(llama_cpp, load, load_saved, tmp_path, plain, kind):
+@pytest.mark.parametrize("kind", ["bytes", "sentencepiece", "gemma4"])
+def test_llama_cpp_reads_the_keys(llama_cpp, load, load_saved, request, tmp_path, plain, kind):
     if kind == "bytes":
         probe = load_saved(plain)
+    elif kind == "gemma4":
+        probe = load_saved(request.getfixturevalue("character_bpe"), config=GEMMA4)
     else:
         train_sentence_piece(tmp_path, **LLAMA)
         probe = load(tmp_path)

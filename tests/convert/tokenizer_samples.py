@@ -60,6 +60,8 @@ CASED = [f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*"]
 TEKKEN = "|".join(CASED) + r"|\p{N}" + SYMBOLS + r"[\r\n/]*" + SPACES
 GPT_4O = "".join(f"{word}{CONTRACTION}?|" for word in CASED)
 GPT_4O += r"\p{N}{1,3}" + SYMBOLS + r"[\r\n/]*" + SPACES
+QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 DEEPSEEK_V3 = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
     "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*" + SPACES
@@ -86,7 +88,8 @@ PRE_TOKENIZERS = {
     "olmo": {"steps": [byte_level(True)], "normalizer": normalizers.NFC()},
     "llama-bpe": {"steps": splits(LLAMA3), "ignore_merges": True},
     "dbrx": {"steps": [pre.Split(Regex(LLAMA3), "removed", invert=True), byte_level(False)]},
-    "qwen2": {"steps": splits(LLAMA3.replace("{1,3}", "")), "normalizer": normalizers.NFC()},
+    "qwen2": {"steps": splits(QWEN2), "normalizer": normalizers.NFC()},
+    "qwen35": {"steps": splits(QWEN35), "normalizer": normalizers.NFC()},
     "smollm": {"steps": [pre.Digits(individual_digits=True), byte_level(True)]},
     "tekken": {"steps": splits(TEKKEN), "ignore_merges": True},
     "gpt-4o": {"steps": splits(GPT_4O), "ignore_merges": True},
@@ -110,4 +113,49 @@ PRE_TOKENIZERS = {
         "steps": splits(r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", DEEPSEEK_V3)
     },
     "bloom": {"steps": splits(r" ?[^(\s|[.,!?…。，、।۔،])]+")},
+}
+
+THREE = r"\p{N}{1,3}"
+CJK = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
+THOUSANDS = r"(?=(\d{3})+(?!\d))"
+YOUTU_SCRIPTS = "[가-힣ㄱ-ㆎ]+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+|" + CJK
+AFMOE_SCRIPTS = (
+    "[\u4e00-\u9fff\u3400-\u4dbf\uf900-\ufaff\u3040-\u30ff\uff65-\uff9f\u2f00-\u2fdf\u0e40-\u0eff"
+    "\u1780-\u17ff\u1000-\u109f\uaa60-\uaa7f\ua9e0-\ua9ff\uac00-\ud7af\u1100-\u11ff]+"
+)
+HALVING_SPACES = "".join(rf"\s{{{2**power}}}(?!\S)|" for power in range(9, 1, -1))
+KIMI = r"[\p{Han}]+|" + GPT_4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/", "")
+
+# The patterns behind further names that llama.cpp's files have.
+PATTERNS = {
+    "minicpm5": [THREE, LLAMA3.replace("{1,3}", "+")],
+    "spark2_5": [THREE, CJK, DEEPSEEK_V3.replace("[\r\n]*|\\s*[\\r\\n]+", "|[\r\n]"), r"\p{N}"],
+    "flint": [THREE, CJK, GPT_4O.split(THREE)[0] + r" ?[\p{P}\p{S}]+[\r\n]*" + SPACES],
+    "youtu": [YOUTU_SCRIPTS, GPT_4O.replace("{1,3}", "")],
+    "laguna": [r"[^\n]+|[\n]+", QWEN2],
+    "ufakzeka": [QWEN2.removeprefix(CONTRACTION + "|")],
+    "jais-2": [LLAMA3.replace(r"\s+(?!\S)|\s+", HALVING_SPACES + r"\s{1,2}(?!\S)|\s")],
+    "exaone-moe": [
+        CONTRACTION
+        + "|"
+        + LEAD
+        + r"(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\p{N}"
+        + SYMBOLS
+        + r"[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+    ],
+    "k2-horizon": [LLAMA3.replace(r"?\p{L}+", r"?(?:\p{L}|\p{M}|\u200C|\u200D)+")],
+    "kimi-k2": [KIMI],
+    "zonos3": [THREE + r"| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"],
+    "tekken-num3": [TEKKEN.replace(r"|\p{N}|", "|" + THREE + r"(?=(?:\p{N}{3})*(?!\p{N}))|")],
+    "tiny_aya": [r"\d{1,3}(?=(?:\d{3})*\b)", GPT_4O],
+    "superbpe": [r"\p{N}+", r"\d+", THOUSANDS],
+    "afmoe": [r"\d+", THOUSANDS, AFMOE_SCRIPTS, DEEPSEEK_V3],
+    "chameleon": [
+        "<sentinel:[0-9]+>",
+        "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z",
+        r"([\t\n]|    |  )",
+        r"\p{N}",
+        r"[\p{P}!-/:-@\[-`{-~]",
+        r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    ],
 }

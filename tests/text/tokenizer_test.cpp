@@ -150,6 +150,13 @@ TEST(Tokenizer, LongRunsRoundTrip) {
   EXPECT_EQ(Tokenizer(byte_bpe("deepseek-llm")).encode(spaces, {}).size(), 150'001);
 }
 
+TEST(Tokenizer, GroupsALongNumberInLinearTime) {
+  const std::string number = repeated("7", 400'000);
+  for (const char* pre : {"tekken-num3", "tiny_aya", "superbpe"}) {
+    EXPECT_EQ(Tokenizer(byte_bpe(pre)).encode(number + "a " + number, {}).size(), 800'002);
+  }
+}
+
 TEST(Tokenizer, OrdersALongRunOfMarks) {
   const Tokenizer tokenizer(byte_bpe("qwen2"));
   EXPECT_TRUE(tokenizer.decode(tokenizer.encode(repeated("\u0307\u0323", 150'000), {}), true) ==
@@ -272,6 +279,45 @@ TEST(Tokenizer, FindsEndTokensByIdAndByName) {
   EXPECT_EQ(tokenizer.piece(mistyped, true), "<|eot_id|>");
   EXPECT_THROW(tokenizer.piece(tokenizer.size(), true), Error);
   EXPECT_THROW(tokenizer.decode(Tokens{-1}, true), Error);
+}
+
+TEST(Tokenizer, EndsRepliesAsEachFormatDoes) {
+  const auto ends_among = [](const std::vector<std::string>& markers) {
+    const Tokenizer tokenizer(byte_bpe("qwen2", [&](Builder& builder) {
+      for (const std::string& marker : markers) builder.add(marker, TokenType::control);
+    }));
+    std::string ends;
+    for (const Token token : tokenizer.end_tokens().subspan(1))
+      ends += tokenizer.piece(token, true);
+    return ends;
+  };
+  EXPECT_EQ(ends_among({"<|user|>", "<|end|>"}), "<|end|>");
+  EXPECT_EQ(ends_among({"<|end|>", "<|return|>", "<|call|>"}), "<|return|><|call|>");
+  EXPECT_EQ(ends_among({"<|assistant|>", "<|user|>", "<|observation|>"}),
+            "<|user|><|observation|>");
+  EXPECT_EQ(ends_among({"<|turn>", "<turn|>", "<|tool_response>", "<tool_response|>"}),
+            "<turn|><|tool_response>");
+}
+
+TEST(Tokenizer, AnArchitectureNamesThePreTokenizerThatOllamaLeftOut) {
+  // Of these patterns, only gpt-4o's and tekken's cut before a capital.
+  const auto cuts = [](std::string_view architecture, std::string_view pre) {
+    Metadata metadata = byte_bpe(pre, [](Builder& builder) { builder.add("aA"); });
+    metadata.set_texts(key::kMerges, std::vector<std::string>{"a A"});
+    metadata.set_text("general.architecture", architecture);
+    return Tokenizer(metadata).encode("aA", {}).size() == 2;
+  };
+  EXPECT_FALSE(cuts("llama", "default"));
+  EXPECT_TRUE(cuts("gptoss", "default"));
+  EXPECT_TRUE(cuts("gptoss", "llama-bpe"));
+  EXPECT_TRUE(cuts("mistral3", "default"));
+  EXPECT_FALSE(cuts("mistral3", "llama-bpe"));
+}
+
+TEST(Tokenizer, AFileMayAskForNfc) {
+  Metadata metadata = byte_bpe("gpt-2");
+  metadata.set_flag(key::kNfc, true);
+  EXPECT_THAT(Tokenizer(metadata).encode("e\u0301", {}), ElementsAre(0xC3, 0xA9));
 }
 
 TEST(Tokenizer, AnIdOfMinusOneNamesNoToken) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/cancel_check.h"
+#include "text/tokenizer/pre_tokenizers.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -16,7 +17,7 @@ constexpr std::string_view kEndNames[] = {
     "</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "[EOS]", "[EOT]",
     "<EOT>", "▁<EOT>", "<|end|>", "<|eot|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>",
     "<end_of_turn>", "<end_of_utterance>", "<turn|>", "<|return|>", "<|call|>", "<|calls|>",
-    "<|flush|>",
+    "<|flush|>", "<|tool_response>", "<|observation|>", "[e~[", "<|ifm|im_end|>",
     // These end the middle of a fill-in-the-middle completion.
     "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>",
     "<reponame>", "<|file_sep|>"};
@@ -25,6 +26,16 @@ std::vector<bool> read_token_set(const Metadata& metadata, const Vocabulary& voc
                                  std::string_view key) {
   std::vector<bool> set(vocabulary.size());
   for (const Token token : vocabulary.read_ids(metadata, key)) set[token] = true;
+  return set;
+}
+
+/// Files from other converters do not record that ModernBERT's mask swallows the space before it.
+std::vector<bool> read_left_strippers(const Metadata& metadata, const Vocabulary& vocabulary) {
+  std::vector<bool> set = read_token_set(metadata, vocabulary, key::kStripLeft);
+  const std::string_view name = pre_tokenizer_name(metadata);
+  if ((name == "modern-bert" || name == "mmbert") && !metadata.contains(key::kStripLeft)) {
+    if (const auto mask = vocabulary.read_id(metadata, key::kMask)) set[*mask] = true;
+  }
   return set;
 }
 
@@ -57,7 +68,7 @@ AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary,
                          const Respell& respell) {
   const std::vector<bool> normalized = read_token_set(metadata, vocabulary, key::kNormalized);
   const std::vector<bool> single_word = read_token_set(metadata, vocabulary, key::kSingleWord);
-  const std::vector<bool> strips_left = read_token_set(metadata, vocabulary, key::kStripLeft);
+  const std::vector<bool> strips_left = read_left_strippers(metadata, vocabulary);
   const std::vector<bool> strips_right = read_token_set(metadata, vocabulary, key::kStripRight);
   const bool is_phi3 = is_unmarked_phi3(metadata, vocabulary);
   for (Token token = 0; token < vocabulary.size(); ++token) {
@@ -146,6 +157,7 @@ std::vector<Token> find_end_tokens(const Metadata& metadata, const Vocabulary& v
                                    std::optional<Token> eos) {
   std::vector<Token> tokens;
   bool has_channels = false;
+  bool has_observations = false;
   for (Token token = 0; token < vocabulary.size(); ++token) {
     const std::string_view name = vocabulary.piece(token);
     // To Gemma, "</s>" is an HTML tag.
@@ -155,6 +167,12 @@ std::vector<Token> find_end_tokens(const Metadata& metadata, const Vocabulary& v
       continue;
     tokens.push_back(token);
     has_channels |= name == "<|call|>" || name == "<|calls|>";
+    has_observations |= name == "<|observation|>";
+  }
+  // GLM has no marker for the end of a turn. It writes the role that is to speak next.
+  if (const Token user = has_observations ? vocabulary.find_any("<|user|>") : kNoToken;
+      user != kNoToken) {
+    tokens.push_back(user);
   }
   // In gpt-oss's format, "<|end|>" closes one of several messages in a reply.
   if (has_channels) {

@@ -8,18 +8,15 @@
 #include "formats/bytes.h"
 #include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/encoder.h"
-#include "text/tokenizer/merger.h"
+#include "text/tokenizer/merge_ranks.h"
 #include "text/tokenizer/pattern.h"
 #include "text/tokenizer/pre_tokenizers.h"
 
 namespace suri::tokenizer {
 namespace {
 
-/// Ranks are floats, which count exactly up to here.
-constexpr size_t kMaxMerges = size_t{1} << 24;
-
 PreTokenizer read_pre_tokenizer(const Metadata& metadata) {
-  const std::string_view name = metadata.text(key::kPre).value_or("");
+  const std::string_view name = pre_tokenizer_name(metadata);
   const std::optional<PreTokenizer> known = find_pre_tokenizer(name);
   PreTokenizer result = known.value_or(PreTokenizer{.splits = {std::string(kByteLevelPattern)}});
   if (const auto splits = metadata.texts(key::kSplits)) {
@@ -48,38 +45,11 @@ bool is_common_byte(int byte) {
          (byte >= 0x80 && byte < 0xC0) || (byte >= 0xC2 && byte <= 0xF0);
 }
 
-constexpr float kNoRank = -1;
-
-/// A merge is a cut inside the token that it makes, so its rank is kept at that byte's offset in
-/// the vocabulary. That takes one look-up a merge, where a table of pairs would take four.
-std::vector<float> read_ranks(const Metadata& metadata, const Vocabulary& vocabulary) {
-  const auto merges = metadata.texts(key::kMerges);
-  if (!merges) fail("{} is missing", key::kMerges);
-  if (merges->size() > kMaxMerges) fail("{} has more than {} entries", key::kMerges, kMaxMerges);
-  std::vector<float> ranks(vocabulary.offset(vocabulary.size()), kNoRank);
-  std::string bytes;
-  for (size_t rank = 0; rank < merges->size(); ++rank) {
-    const std::string_view merge = (*merges)[rank];
-    const size_t space = merge.find(' ', 1);
-    if (space == std::string_view::npos || space + 1 == merge.size()) {
-      fail("{}: entry {} is not two tokens with a space between them", key::kMerges, rank);
-    }
-    // A merge that makes no token of the vocabulary can never apply.
-    bytes.clear();
-    if (!append_spelled_bytes(merge.substr(0, space), bytes)) continue;
-    const size_t cut = bytes.size();
-    if (!append_spelled_bytes(merge.substr(space + 1), bytes)) continue;
-    const Token token = vocabulary.find(bytes);
-    if (token != kNoToken) ranks[vocabulary.offset(token) + cut] = static_cast<float>(rank);
-  }
-  return ranks;
-}
-
 class ByteBpe final : public Encoder {
  public:
   ByteBpe(const Metadata& metadata, const Vocabulary& vocabulary, const PreTokenizer& pre)
       : vocabulary_(vocabulary),
-        ranks_(read_ranks(metadata, vocabulary)),
+        ranks_(metadata, vocabulary),
         splitter_(pre.splits, key::kSplits),
         byte_splitter_(pre.byte_splits, key::kByteSplits),
         ignore_merges_(pre.ignore_merges) {
@@ -157,18 +127,12 @@ class ByteBpe final : public Encoder {
     for (size_t at = 0; at < word.size(); ++at) {
       merger.add(byte_tokens_[static_cast<uint8_t>(word[at])], at, at + 1);
     }
-    merger.run(
-        [&](auto& left, auto& right) {
-          const Token token = vocabulary_.find(word.substr(left.begin, right.end - left.begin));
-          if (token == kNoToken) return Merge{};
-          const float rank = ranks_[vocabulary_.offset(token) + left.end - left.begin];
-          return rank == kNoRank ? Merge{} : Merge{token, rank};
-        },
-        [&](auto& symbol) { tokens.push_back(symbol.token); });
+    merger.run([&](auto& left, auto& right) { return ranks_.find(word, left, right); },
+               [&](auto& symbol) { tokens.push_back(symbol.token); });
   }
 
   const Vocabulary& vocabulary_;
-  std::vector<float> ranks_;
+  MergeRanks ranks_;
   Splitter splitter_;
   Splitter byte_splitter_;
   bool ignore_merges_;

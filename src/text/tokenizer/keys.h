@@ -32,6 +32,8 @@ constexpr std::string_view kAddSeparator = "tokenizer.ggml.add_sep_token";
 constexpr std::string_view kAddSpacePrefix = "tokenizer.ggml.add_space_prefix";
 constexpr std::string_view kRemoveExtraSpaces = "tokenizer.ggml.remove_extra_whitespaces";
 constexpr std::string_view kCharacterMap = "tokenizer.ggml.precompiled_charsmap";
+constexpr std::string_view kPrependScheme = "tokenizer.ggml.metaspace.prepend_scheme";
+constexpr std::string_view kNfc = "tokenizer.ggml.normalizer.nfc";
 constexpr std::string_view kLowercase = "tokenizer.ggml.normalizer.lowercase";
 constexpr std::string_view kStripAccents = "tokenizer.ggml.normalizer.strip_accents";
 constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
@@ -47,6 +49,7 @@ constexpr std::string_view kWhitespace = "tokenizer.suri.whitespace";
 constexpr std::string_view kSplitIdeographs = "tokenizer.suri.split_ideographs";
 constexpr std::string_view kStripLeft = "tokenizer.suri.strip_left_token_ids";
 constexpr std::string_view kStripRight = "tokenizer.suri.strip_right_token_ids";
+constexpr std::string_view kOpening = "tokenizer.suri.opening_token_ids";
 constexpr std::string_view kEndTokens = "tokenizer.suri.end_token_ids";
 constexpr std::string_view kPairSeparator = "tokenizer.suri.pair_separator_token_ids";
 constexpr std::string_view kPairHasTypes = "tokenizer.suri.pair_has_types";
@@ -59,10 +62,11 @@ constexpr std::string_view kMaxWordCharacters = "tokenizer.suri.max_word_charact
 /// A key that starts with one of these says how to read text, so an unknown one is refused.
 constexpr std::string_view kClosedFamilies[] = {"tokenizer.suri.", "tokenizer.ggml.normalizer."};
 constexpr std::string_view kOfClosedFamilies[] = {
-    kLowercase,  kStripAccents, kSplits,         kByteSplits,       kIgnoreMerges,
-    kNormalForm, kSpacePrefix,  kWhitespace,     kSplitIdeographs,  kStripLeft,
-    kStripRight, kEndTokens,    kPairSeparator,  kPairHasTypes,     kNormalized,
-    kSingleWord, kSplitSpaces,  kUnknownForEach, kMaxWordCharacters};
+    kLowercase,  kStripAccents, kSplits,         kByteSplits,        kIgnoreMerges,
+    kNormalForm, kSpacePrefix,  kWhitespace,     kSplitIdeographs,   kStripLeft,
+    kStripRight, kEndTokens,    kPairSeparator,  kPairHasTypes,      kNormalized,
+    kSingleWord, kSplitSpaces,  kUnknownForEach, kMaxWordCharacters, kNfc,
+    kOpening};
 
 }  // namespace key
 }  // namespace suri::tokenizer

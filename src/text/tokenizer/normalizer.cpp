@@ -27,6 +27,18 @@ void read_choice(const Metadata& metadata, std::string_view key,
   choice = static_cast<Enum>(found - names.begin());
 }
 
+/// By llama.cpp's keys. Only its newer files say which stretches get the space.
+SpacePrefix read_space_prefix(const Metadata& metadata, Kind kind) {
+  const std::optional<bool> is_wanted = metadata.flag(key::kAddSpacePrefix);
+  if (is_wanted == false) return SpacePrefix::never;
+  const std::optional<CharacterBpe> bpe = find_character_bpe(metadata);
+  SpacePrefix prefix = SpacePrefix::never;
+  if (is_wanted || (kind == Kind::sentence_piece && !bpe)) prefix = SpacePrefix::extra;
+  if (bpe && bpe->has_spaced_words) prefix = SpacePrefix::always;
+  read_choice(metadata, key::kPrependScheme, {"never", "first", "always"}, prefix);
+  return prefix;
+}
+
 size_t grapheme_size(std::string_view text) {
   int32_t state = 0;
   Character last = character_at(text, 0);
@@ -129,11 +141,9 @@ Normalizer::Normalizer(const Metadata& metadata, Kind kind)
       character_map_.emplace(bytes);
     if (metadata.flag(key::kRemoveExtraSpaces).value_or(false)) whitespace_ = Whitespace::trim;
     read_choice(metadata, key::kWhitespace, {"keep", "collapse", "trim", "split"}, whitespace_);
-    if (metadata.flag(key::kAddSpacePrefix).value_or(kind == Kind::sentence_piece)) {
-      space_prefix_ = SpacePrefix::extra;
-    }
+    space_prefix_ = read_space_prefix(metadata, kind);
   } else if (kind == Kind::byte_bpe) {
-    const auto known = find_pre_tokenizer(metadata.text(key::kPre).value_or(""));
+    const auto known = find_pre_tokenizer(pre_tokenizer_name(metadata));
     if (known) normal_form_ = known->normal_form;
   }
   // WordPiece applies these two itself.
@@ -142,6 +152,9 @@ Normalizer::Normalizer(const Metadata& metadata, Kind kind)
     if (metadata.flag(key::kStripAccents).value_or(false)) {
       fail("{} is true, which only a bert tokenizer supports", key::kStripAccents);
     }
+  }
+  if (const auto nfc = metadata.flag(key::kNfc)) {
+    normal_form_ = *nfc ? NormalForm::nfc : NormalForm::none;
   }
   read_choice(metadata, key::kNormalForm, {"none", "NFC", "NFKC"}, normal_form_);
   read_choice(metadata, key::kSpacePrefix, {"never", "first", "always"}, space_prefix_);

@@ -15,6 +15,7 @@ namespace suri::tokenizer {
 namespace {
 
 constexpr size_t kMaxPatterns = 64;
+constexpr std::string_view kHan = R"(\p{Han})";
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -99,6 +100,10 @@ std::string translate_pattern(std::string_view pattern) {
       // PCRE2's own \s also matches U+180E.
       result += rest[1] == 's' ? "\\p{White_Space}" : "\\P{White_Space}";
       size = 2;
+    } else if (PCRE2_MINOR >= 40 && rest.starts_with(kHan)) {
+      // From that version on, the bare name also matches the punctuation that goes with the script.
+      result += "\\p{sc:Han}";
+      size = kHan.size();
     } else if (code == '\\') {
       size = rest.size() > 1 && character_at(rest, 1).size == 1 ? 2 : 1;
       if (size == 2 || rest.size() == 1) result += rest.substr(0, size);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "text/tokenizer/keys.h"
 #include "text/tokenizer/pattern.h"
 
 namespace suri::tokenizer {
@@ -59,6 +60,65 @@ constexpr std::string_view kDeepSeekCasedLetters =
     R"(\x{1044F}\x{104B0}-\x{104D3}\x{104D8}-\x{104FB}\x{10C80}-\x{10CB2}\x{10CC0}-\x{10CF2})"
     R"(\x{118A0}-\x{118DF}\x{1E900}-\x{1E943}]+)";
 constexpr std::string_view kDigit = R"(\p{N})";
+constexpr std::string_view kThreeDigits = R"(\p{N}{1,3})";
+constexpr std::string_view kMiniCpm5 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}+)"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kUfakzeka =
+    R"([^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kJais2 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s{512}(?!\S)|\s{256}(?!\S)|\s{128}(?!\S))"
+    R"(|\s{64}(?!\S)|\s{32}(?!\S)|\s{16}(?!\S)|\s{8}(?!\S)|\s{4}(?!\S)|\s{1,2}(?!\S)|\s{1})";
+constexpr std::string_view kExaoneMoe =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+)";
+constexpr std::string_view kK2Horizon =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}\x{200C}\x{200D}]+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kSpark =
+    R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)"
+    R"(| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+)";
+constexpr std::string_view kFlint =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kYoutu =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kYoutuScripts =
+    R"([\x{AC00}-\x{D7A3}\x{3131}-\x{318E}]+)"
+    R"(|[！…“”‘’—：；，\x{3001}-\x{303F}\x{FE30}-\x{FE4F}]+)"
+    R"(|[\x{3105}-\x{312F}]+|[\x{4E00}-\x{9FA5}\x{3040}-\x{309F}\x{30A0}-\x{30FF}]+)";
+constexpr std::string_view kAfmoeScripts =
+    R"([\x{4E00}-\x{9FFF}\x{3400}-\x{4DBF}\x{F900}-\x{FAFF}\x{3040}-\x{30FF}\x{FF65}-\x{FF9F})"
+    R"(\x{2F00}-\x{2FDF}\x{E40}-\x{EFF}\x{1780}-\x{17FF}\x{1000}-\x{109F}\x{AA60}-\x{AA7F})"
+    R"(\x{A9E0}-\x{A9FF}\x{AC00}-\x{D7AF}\x{1100}-\x{11FF}]+)";
+
+// These are not as their models have them. PCRE2 cannot subtract one class from another, so Kimi's
+// letters are given by what they are not.
+constexpr std::string_view kKimi =
+    R"(\p{Han}+|[^\r\n\p{L}\p{N}]?[^\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{Han}]*)"
+    R"([^\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{Han}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[^\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{Han}]+)"
+    R"([^\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{Han}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+// The rest cut a number into threes from its end. Looking for that end from every group would take
+// quadratic time, so only the first group does, and \G lets the others follow it.
+constexpr std::string_view kThousands = R"(\G(?<=\d)\d{3}|\d{1,3}(?=(?:\d{3})*+(?!\d)))";
+constexpr std::string_view kThousandsThatEndAWord =
+    R"(\G(?<=\d)\d{3}|\d{1,3}(?=(?:\d{3})*+(?![\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}¹²³¼½¾])))"
+    R"(|\d+(*SKIP)(*F))";
+constexpr std::string_view kTekkenThousands =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\G(?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*+(?!\p{N})))"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 struct Family {
   /// Separated by spaces. A conversion writes the first.
@@ -81,15 +141,17 @@ constexpr Family kFamilies[] = {
      .adds_bos = true},
     {.names = "dbrx smaug-bpe chatglm-bpe", .splits = {kLlama3}},
     {.names = "glm4 glm5", .splits = {kLlama3}, .ignore_merges = true},
-    {.names = "qwen2 deepseek-r1-qwen", .splits = {kQwen2}, .nfc = true},
-    {.names = "stablelm2 megrez kormo hunyuan solar-open", .splits = {kQwen2}},
+    {.names = "qwen2 deepseek-r1-qwen f2llmv2", .splits = {kQwen2}, .nfc = true},
+    {.names = "stablelm2 megrez kormo hunyuan solar-open grok-2 domyn-edge", .splits = {kQwen2}},
     {.names = "qwen35", .splits = {kQwen35}, .nfc = true},
-    {.names = "smollm starcoder refact codeshell exaone minerva-7b",
+    {.names = "smollm starcoder refact codeshell exaone minerva-7b mellum2",
      .splits = {kDigit, kByteLevelPattern}},
     {.names = "command-r", .splits = {kDigit, kByteLevelPattern}, .nfc = true},
     {.names = "tekken pixtral", .splits = {kTekken}, .ignore_merges = true, .adds_bos = true},
-    {.names = "gpt-4o llama4", .splits = {kGpt4o}, .ignore_merges = true},
-    {.names = "minimax-m2 kanana2", .splits = {kGpt4o}},
+    {.names = "gpt-4o llama4 inkling2 granite-embed-multi-97m",
+     .splits = {kGpt4o},
+     .ignore_merges = true},
+    {.names = "minimax-m2 kanana2 talkie", .splits = {kGpt4o}},
     {.names = "falcon",
      .splits = {R"([\p{P}$+<=>^`|~]+)", kByteLevelPattern},
      .byte_splits = {R"(\p{N}+)", "[0-9][0-9][0-9]"}},
@@ -98,15 +160,52 @@ constexpr Family kFamilies[] = {
                 R"(\p{N}+)"}},
     {.names = "deepseek-coder",
      .splits = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjk, kDigit}},
-    {.names = "deepseek-v3 hunyuan-dense joyai-llm",
-     .splits = {R"(\p{N}{1,3})", kDeepSeekV3Cjk, kDeepSeekV3}},
+    {.names = "deepseek-v3 hunyuan-dense joyai-llm hy_v4",
+     .splits = {kThreeDigits, kDeepSeekV3Cjk, kDeepSeekV3}},
     {.names = "bloom poro-chat gpt3-finnish", .splits = {kBloom}},
     {.names = "viking", .splits = {kBloom, kDigit}},
     {.names = "bailingmoe bailingmoe2 llada-moe", .splits = {kBailing}},
     {.names = "seed-coder", .splits = {kSeedCoder}},
+    {.names = "minicpm5", .splits = {kThreeDigits, kMiniCpm5}, .ignore_merges = true},
+    {.names = "spark2_5", .splits = {kThreeDigits, kDeepSeekV3Cjk, kSpark, kDigit}},
+    {.names = "flint", .splits = {kThreeDigits, kDeepSeekV3Cjk, kFlint}},
+    {.names = "youtu", .splits = {kYoutuScripts, kYoutu}, .ignore_merges = true},
+    {.names = "laguna", .splits = {R"([^\n]+|\n+)", kQwen2}},
+    {.names = "ufakzeka", .splits = {kUfakzeka}},
+    {.names = "jais-2", .splits = {kJais2}},
+    {.names = "exaone-moe", .splits = {kExaoneMoe}},
+    {.names = "k2-horizon", .splits = {kK2Horizon}},
+    {.names = "kimi-k2", .splits = {kKimi}},
+    {.names = "zonos3", .splits = {R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S))"}},
+    {.names = "tekken-num3", .splits = {kTekkenThousands}, .ignore_merges = true, .adds_bos = true},
+    {.names = "tiny_aya cohere2moe", .splits = {kThousandsThatEndAWord, kGpt4o}},
+    {.names = "superbpe", .splits = {R"(\p{N}+)", kThousands}},
+    {.names = "afmoe", .splits = {kThousands, kAfmoeScripts, kDeepSeekV3}},
+    {.names = "chameleon",
+     .splits = {"<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", R"([\t\n]|    |  )", kDigit,
+                kPunctuationClass, kByteLevelPattern},
+     .adds_bos = true},
     // No model's own, but what llama.cpp does for this name.
     {.names = "default",
      .splits = {R"([\p{P}$+<=>^~|]+)", kByteLevelPattern, R"(\p{N}+)", "[0-9][0-9][0-9]"}},
+};
+
+constexpr std::pair<std::string_view, CharacterBpe> kCharacterBpes[] = {
+    {"gemma4", {.needs_bos = true}},
+    {"granite-embed-multi-311m", {}},
+    {"sarvam-moe", {}},
+    {"domyn-small", {}},
+    {"mmbert", {.has_spaced_words = true}},
+};
+
+/// Ollama's own engine knew each architecture's pre-tokenizer, so its files often say "default".
+constexpr std::pair<std::string_view, std::string_view> kPreTokenizerOfArchitecture[] = {
+    {"gpt-oss", "gpt-4o"},         {"gemma4", "gemma4"},
+    {"qwen35", "qwen35"},          {"qwen35moe", "qwen35"},
+    {"qwen3next", "qwen2"},        {"mistral3", "tekken"},
+    {"glm4moelite", "glm4"},       {"lfm2", "lfm2"},
+    {"lfm2moe", "lfm2"},           {"nemotron_h", "pixtral"},
+    {"nemotron_h_moe", "pixtral"},
 };
 
 PreTokenizer expand(const Family& family) {
@@ -140,6 +239,31 @@ int likeness(const PreTokenizer& known, const PreTokenizer& wanted) {
 }
 
 }  // namespace
+
+std::string_view pre_tokenizer_name(const Metadata& metadata) {
+  const std::string_view architecture = metadata.text("general.architecture").value_or("");
+  const std::string_view name = metadata.text(key::kPre).value_or("");
+  // Only Ollama spells these architectures so, and it ignores the names in their files.
+  if (architecture == "gptoss") return "gpt-4o";
+  if (architecture == "glmocr") return "chatglm-bpe";
+  if (!name.empty() && name != "default") return name;
+  for (const auto& [known, own] : kPreTokenizerOfArchitecture) {
+    if (known == architecture) return own;
+  }
+  return name;
+}
+
+std::optional<CharacterBpe> find_character_bpe(const Metadata& metadata) {
+  const std::string_view model = metadata.text(key::kModel).value_or("");
+  const std::string_view name = model == "gemma4" ? model : pre_tokenizer_name(metadata);
+  // Ollama calls Gemma 4's tokenizer "llama", but its scores mean nothing.
+  const bool is_ollamas = model == "llama" && name == "gemma4" && metadata.contains(key::kMerges);
+  if (model != "gemma4" && model != "gpt2" && !is_ollamas) return {};
+  for (const auto& [known, bpe] : kCharacterBpes) {
+    if (known == name) return bpe;
+  }
+  return {};
+}
 
 std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name) {
   for (const Family& family : kFamilies) {

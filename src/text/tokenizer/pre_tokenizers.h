@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/metadata.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -27,7 +28,20 @@ struct PreTokenizer {
   bool adds_bos = false;
 };
 
-/// By its name in "tokenizer.ggml.pre".
+/// A BPE that spells spaces and bytes as SentencePiece does, but has a list of merges.
+struct CharacterBpe {
+  /// Every space starts a word, and every stretch of text starts with a space.
+  bool has_spaced_words = false;
+  /// Even if the file says otherwise, as the first files of Gemma 4 do by mistake.
+  bool needs_bos = false;
+};
+
+/// Nothing if the file's tokenizer is of another kind.
+std::optional<CharacterBpe> find_character_bpe(const Metadata& metadata);
+
+/// "tokenizer.ggml.pre", or the architecture's own where a file of Ollama's does not give it.
+std::string_view pre_tokenizer_name(const Metadata& metadata);
+
 std::optional<PreTokenizer> find_pre_tokenizer(std::string_view name);
 
 /// The name of the known pre-tokenizer that is most like `wanted`.

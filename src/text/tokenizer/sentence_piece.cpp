@@ -1,4 +1,5 @@
 // SentencePiece's two algorithms. Both work on characters, and choose among pieces by their scores.
+// A `CharacterBpe` has a list of merges in place of scores.
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +9,8 @@
 #include "base/log.h"
 #include "text/tokenizer/cancel_check.h"
 #include "text/tokenizer/encoder.h"
-#include "text/tokenizer/merger.h"
+#include "text/tokenizer/merge_ranks.h"
+#include "text/tokenizer/pre_tokenizers.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -94,7 +96,9 @@ class SentencePiece final : public Encoder {
       const std::string_view piece = vocabulary.piece(token);
       for (size_t at = 1; at < piece.size(); ++at) joined_[pair_before(piece, at)] = true;
     }
-    if (metadata.flag(key::kSplitSpaces).value_or(false)) {
+    const std::optional<CharacterBpe> bpe = find_character_bpe(metadata);
+    if (bpe) ranks_.emplace(metadata, vocabulary);
+    if (metadata.flag(key::kSplitSpaces).value_or(bpe && bpe->has_spaced_words)) {
       for (size_t byte = 0; byte < 256; ++byte) joined_[byte << 8 | ' '] = false;
     }
     if (vocabulary.kind() == Kind::unigram) {
@@ -151,6 +155,7 @@ class SentencePiece final : public Encoder {
     }
     merger.run(
         [&](auto& left, auto& right) {
+          if (ranks_) return ranks_->find(word, left, right);
           const Token token = vocabulary_.find(word.substr(left.begin, right.end - left.begin));
           return token == kNoToken ? Merge{} : Merge{token, -scores_[token]};
         },
@@ -192,6 +197,7 @@ class SentencePiece final : public Encoder {
 
   const Vocabulary& vocabulary_;
   std::vector<float> scores_;
+  std::optional<MergeRanks> ranks_;
   bool unknown_for_each_;
   double unknown_score_ = 0;
   /// The pairs of bytes that are neighbours in some piece.

@@ -174,6 +174,14 @@ std::string normalized(std::string_view text, NormalForm form) {
   return result;
 }
 
+void append_unmarked(std::string_view spelling, std::string& bytes) {
+  for (size_t mark = 0; (mark = spelling.find(kSpaceMark)) != std::string_view::npos;) {
+    bytes.append(spelling.substr(0, mark)) += ' ';
+    spelling.remove_prefix(mark + kSpaceMark.size());
+  }
+  bytes += spelling;
+}
+
 void append_byte_spelling(std::string_view bytes, std::string& spelling) {
   for (const char byte : bytes) {
     append_character(kAlphabet.code_of_byte[static_cast<uint8_t>(byte)], spelling);

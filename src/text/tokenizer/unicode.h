@@ -51,6 +51,9 @@ std::string normalized(std::string_view text, NormalForm form);
 /// NFD, or NFKD with `compatibility`.
 std::vector<int32_t> decomposed(const std::vector<int32_t>& codes, bool compatibility);
 
+/// Appends a SentencePiece spelling with a space for each `kSpaceMark`.
+void append_unmarked(std::string_view spelling, std::string& bytes);
+
 /// Byte-level vocabularies spell each byte as one printable character.
 void append_byte_spelling(std::string_view bytes, std::string& spelling);
 /// False if a character of `spelling` stands for no byte; part of it may then have been appended.

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "text/tokenizer/pre_tokenizers.h"
 #include "text/tokenizer/unicode.h"
 
 namespace suri::tokenizer {
@@ -17,12 +18,13 @@ constexpr size_t kMaxBytes = size_t{1} << 30;
 Kind read_kind(const Metadata& metadata) {
   const auto model = metadata.text(key::kModel);
   if (!model) fail("{} is missing, so the file has no tokenizer", key::kModel);
+  if (find_character_bpe(metadata)) return Kind::sentence_piece;
   if (*model == "gpt2") return Kind::byte_bpe;
   if (*model == "llama") return Kind::sentence_piece;
   if (*model == "bert") return Kind::word_piece;
   if (*model == "t5") return Kind::unigram;
-  fail("{} is '{}', but only gpt2, llama, bert and t5 tokenizers are supported", key::kModel,
-       printable(*model));
+  fail("{} is '{}', but only gpt2, llama, gemma4, bert and t5 tokenizers are supported",
+       key::kModel, printable(*model));
 }
 
 void check_count(std::string_view key, size_t count, size_t tokens) {
@@ -130,14 +132,12 @@ bool Vocabulary::append_piece(Token token, std::string_view spelling) {
     bytes_ += spelling;
     return true;
   }
-  // Inside an added token, as in "<｜fim▁hole｜>", the mark stands for itself.
-  const bool is_added = type(token) == TokenType::user_defined;
-  size_t mark = spelling.find(kSpaceMark);
-  while (mark != std::string_view::npos && (mark == 0 || !is_added)) {
-    bytes_.append(spelling.substr(0, mark)) += ' ';
-    spelling.remove_prefix(mark + kSpaceMark.size());
-    mark = spelling.find(kSpaceMark);
+  if (type(token) != TokenType::user_defined) {
+    append_unmarked(spelling, bytes_);
+    return true;
   }
+  // Inside an added token, as in "<｜fim▁hole｜>", the mark stands for itself.
+  for (; spelling.starts_with(kSpaceMark); spelling.remove_prefix(kSpaceMark.size())) bytes_ += ' ';
   bytes_ += spelling;
   return true;
 }

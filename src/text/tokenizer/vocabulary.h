@@ -15,7 +15,8 @@ namespace suri::tokenizer {
 
 constexpr Token kNoToken = -1;
 
-/// The values of "tokenizer.ggml.model": "gpt2", "llama", "bert" and "t5".
+/// The values of "tokenizer.ggml.model": "gpt2", "llama", "bert" and "t5". A `CharacterBpe` is
+/// `sentence_piece`, whatever its file calls it.
 enum class Kind { byte_bpe, sentence_piece, word_piece, unigram };
 
 /// The byte that a token spelled "<0xNN>" stands for.
