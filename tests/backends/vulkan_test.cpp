@@ -195,7 +195,7 @@ TEST_F(VulkanTest, NormsAndStoresTakeNoLaunchOfTheirOwn) {
 }
 
 TEST_F(VulkanTest, WhatHasNoKernelIsDeclinedAndRefusedByName) {
-  const AttentionProgram p(1, {1, 520});
+  const AttentionProgram p(1, {1, 580});
   EXPECT_FALSE(backend_->supports(p.program, p.attention));
   EXPECT_THAT(
       [&] {

@@ -80,6 +80,9 @@ class Backend final : public suri::Backend {
     }
     if (used.rotation && !program.rotations[*used.rotation].axes.empty())
       return "its positions have several axes";
+    const auto* scan = std::get_if<Scan>(&operation);
+    if (scan != nullptr && program.states[scan->state].key_size > kernels_->traits.largest_scan_key)
+      return "its heads are too large";
     int experts = used.matrices.empty() ? 0 : program.weights[used.matrices[0]].count;
     if (const auto* route = std::get_if<Route>(&operation)) {
       experts = program.values[route->scores].width;

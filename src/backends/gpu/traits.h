@@ -13,6 +13,7 @@ struct Traits {
   /// Beyond these sizes there is no kernel, and the operation goes to another device.
   int largest_head = 0;
   int most_experts = 0;
+  int largest_scan_key = std::numeric_limits<int>::max();
 
   /// Weights, pages and values that are larger than a buffer are divided, and the kernels must then
   /// expect several of each: see `Weights::Piece`, `KvCache::Shard` and `Workspace`.

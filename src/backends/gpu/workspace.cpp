@@ -21,7 +21,9 @@ uint64_t scratch_bytes(const Traits& traits, const Program& program, const Opera
   }
   uint64_t most = 0;
   for (const WeightId id : operands(operation).matrices) {
-    most = std::max(most, traits.prepared_bytes(program.weights[id], rows));
+    // For `HeadLinear`, each head is a row of input.
+    const Weight& weight = program.weights[id];
+    most = std::max(most, traits.prepared_bytes(weight, rows * weight.count));
   }
   return most;
 }

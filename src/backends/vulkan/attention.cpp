@@ -1,4 +1,4 @@
-// Storing keys and values, and dividing attention between workgroups.
+// Rotating, storing keys and values, and dividing attention between workgroups.
 
 #include <utility>
 
@@ -17,80 +17,111 @@ constexpr int kDeterministicSpan = 256;
 constexpr int kDeterministicUnits = 8;
 constexpr int kMostUnits = 32;
 constexpr int kMostThreads = 128;
-/// The query heads that a workgroup of rope_store.comp takes.
+/// The query heads that a workgroup of rope_store.comp or rotate.comp takes.
 constexpr int kMostStoreQueries = 8;
 /// Workgroups that keep the largest devices busy.
 constexpr int kWantedGroups = 512;
 
 /// One row of a part, as merge_attention.comp reads it.
 uint64_t part_row_bytes(const Program& program, const Attention& op) {
-  const int head_size = program.states[op.state].key_size;
-  return sizeof(float) * (program.values[op.queries].width / head_size) * (head_size + 2);
+  const State& state = program.states[op.state];
+  return sizeof(float) * (program.values[op.queries].width / state.key_size) *
+         (state.value_size + 2);
 }
 
 /// The rows of parts that one pass may write: a whole slab's, or many spans of a few rows.
 int most_part_rows(int slab_rows) { return std::max(slab_rows, std::min(16 * slab_rows, 128)); }
 
-int quad_lanes(int head_size) { return power_of_two_above(ceil_div(head_size, 4)); }
+int quad_lanes(const State& state) { return power_of_two_above(ceil_div(state.value_size, 4)); }
 
 /// Upper bounds on the shared memory of attention.comp, and on what doing the store adds to it.
-int attention_shared_bytes(int head_size, int units) {
-  return units * (16 * quad_lanes(head_size) + 300) + 12 * kMostThreads;
+int attention_shared_bytes(const State& state, int units) {
+  return units * (4 * round_up(state.key_size, 4) + 300) + 12 * kMostThreads;
 }
-int store_shared_bytes(int head_size, int units) {
-  return 17 * round_up(head_size, 128) + 72 * (units + 1) + 16;
+int store_shared_bytes(const State& state, int units) {
+  const int channels = round_up(state.key_size, 128) + round_up(state.value_size, 128);
+  return 4 * state.key_size + 13 * channels / 2 + 72 * (units + 2) + 16;
 }
 
 /// The units that a workgroup takes: those of the longest run, if shared memory and registers
 /// allow.
-int choose_units(const Task& task, int head_size, int run_units) {
+int choose_units(const Task& task, const State& state, int run_units) {
   int units = task.deterministic ? kDeterministicUnits : std::max(2, power_of_two_above(run_units));
   units = std::min(units, kMostUnits);
   // Idle units then cost little, and each size is another kernel to compile.
   if (task.device.tuning.saves_loads) units = units <= kTeamThreads ? kTeamThreads : kMostUnits;
-  while (units * quad_lanes(head_size) > 1024 ||
-         attention_shared_bytes(head_size, units) > task.device.limits.shared_bytes) {
+  while (units * quad_lanes(state) > 1024 ||
+         attention_shared_bytes(state, units) > task.device.limits.shared_bytes) {
     units /= 2;
   }
   return units;
 }
 
 /// How attention.comp divides its units between threads.
-Settings share_out(const Tuning& tuning, int head_size, int units) {
-  const int quads = quad_lanes(head_size);
+Settings share_out(const Tuning& tuning, const State& state, int units) {
+  const int quads = quad_lanes(state);
   const auto settings = [&](int threads, int for_slots, int for_quads) {
     return Settings{{"units", units},
                     {"threads", threads},
                     {"slot_lanes", for_slots},
                     {"quad_lanes", for_quads}};
   };
-  if (!tuning.saves_loads) return settings(kMostThreads, kPageTokens, quads);
+  if (!tuning.saves_loads)
+    return settings(kMostThreads, kPageTokens, std::min(quads, kMostThreads));
   // Each thread has up to 128 scores and then 128 sums, so that what it loads is much used.
   const int threads = std::max(kTeamThreads, units * std::max(kPageTokens, 4 * quads) / 128);
   return settings(threads, kTeamThreads, std::clamp(quads / 4, kTeamThreads, threads));
 }
 
 /// For the kernels that take a few heads a workgroup.
-int threads_for(const State& state) { return state.key_size > 64 ? 64 : 32; }
+int threads_for(int head_size) { return head_size > 64 ? 64 : 32; }
 
-/// cache.glsl's `Normalizer`.
-Words norm_words(const Task& task, const std::optional<Normalizer>& norm) {
-  if (!norm) return {kAbsent, kAbsent, 1.0F, false};
-  return {task.start_of(norm->gain), task.start_of(norm->bias), norm->epsilon,
-          norm->kind == Normalizer::Kind::layer};
+/// What rope.glsl does to a row.
+struct Rope {
+  /// Of the queries, the key and the value. Each may be null.
+  std::array<const Normalizer*, 3> norms{};
+  std::optional<RotationId> rotation;
+  float growth = 0;
+  int growth_period = 1;
+};
+
+const Normalizer* or_null(const std::optional<Normalizer>& norm) { return norm ? &*norm : nullptr; }
+
+/// Adds the settings of rope.glsl, and `ROPE_PARAMETERS`.
+void add_rope(const Task& task, const Rope& rope, gpu::Launch& launch) {
+  const Normalizer no_norm;
+  int normed = 0;
+  int centred = 0;
+  for (size_t i = 0; i < rope.norms.size(); ++i) {
+    const Normalizer& norm = rope.norms[i] != nullptr ? *rope.norms[i] : no_norm;
+    if (rope.norms[i] != nullptr) normed |= 1 << i;
+    if (norm.kind == Normalizer::Kind::layer) centred |= 1 << i;
+    launch.parameters = joined(launch.parameters,
+                               {task.start_of(norm.gain), task.start_of(norm.bias), norm.epsilon});
+  }
+  const Rotation none;
+  const Rotation& rotation = rope.rotation ? task.program.rotations[*rope.rotation] : none;
+  launch.kernel.settings.insert({{"normed", normed},
+                                 {"centred", centred},
+                                 {"adjacent", rotation.pairing == Rotation::Pairing::adjacent}});
+  launch.parameters =
+      joined(launch.parameters,
+             {task.start_of(rotation.frequencies), task.start_of(rotation.frequencies_for(true)),
+              rotation.frequencies.size(), rotation.scale, rope.growth, rope.growth_period});
 }
 
 /// The start of a launch of a shader that includes cache.glsl, on one shard. With a `store` it
-/// includes rope.glsl too, and writes the cache.
+/// includes store.glsl too, and writes the cache.
 gpu::Launch on_shard(const Task& task, const Kernel& kernel, StateId id, const Shard& shard,
                      ValueId queries, const RopeStore* store, Range output) {
   const State& state = task.program.states[id];
   gpu::Launch launch{
-      {kernel.name, joined(kernel.settings, {{"head_size", state.key_size},
+      {kernel.name, joined(kernel.settings, {{"key_size", state.key_size},
+                                             {"value_size", state.value_size},
                                              {"byte_keys", state.key_type == WeightType::Q8_0},
                                              {"byte_values", state.value_type == WeightType::Q8_0},
                                              {"banks", static_cast<int>(shard.banks.size())}})},
-      {task.table(), task.value(queries)},
+      {task.table(), task.value(queries), task.weights.constants()},
       {output},
       {task.cache.table_of(id), task.width(queries) / state.key_size, state.heads, shard.first_head,
        shard.heads, shard.bank_pages}};
@@ -100,18 +131,13 @@ gpu::Launch on_shard(const Task& task, const Kernel& kernel, StateId id, const S
   }
   if (store == nullptr) return launch;
 
-  launch.kernel.settings.emplace("any_norm", store->query_norm || store->key_norm);
-  launch.reads = joined(
-      launch.reads, {task.value(store->keys), task.value(store->values), task.weights.constants()});
-  launch.parameters = joined(launch.parameters, norm_words(task, store->query_norm));
-  launch.parameters = joined(launch.parameters, norm_words(task, store->key_norm));
-  const Rotation none;
-  const Rotation& rotation = store->rotation ? task.program.rotations[*store->rotation] : none;
-  launch.parameters =
-      joined(launch.parameters,
-             {task.start_of(rotation.frequencies), task.start_of(rotation.frequencies_for(true)),
-              rotation.frequencies.size(), rotation.pairing == Rotation::Pairing::adjacent,
-              rotation.scale});
+  launch.reads = joined(launch.reads, {task.value(store->keys), task.value(store->values)});
+  add_rope(task,
+           {{or_null(store->query_norm), or_null(store->key_norm), or_null(store->value_norm)},
+            store->rotation,
+            store->growth,
+            store->growth_period},
+           launch);
   return launch;
 }
 
@@ -135,7 +161,8 @@ void encode(const Task& task, const RopeStore& op) {
   const State& state = task.program.states[op.state];
   const int group = task.width(op.queries) / state.key_size / state.heads;
   const int queries = std::min(group, kMostStoreQueries);
-  const Kernel kernel{"rope_store", {{"threads", threads_for(state)}, {"queries", queries}}};
+  const Kernel kernel{"rope_store",
+                      {{"threads", threads_for(state.key_size)}, {"queries", queries}}};
   for (const Shard& shard : task.cache.shards(op.state)) {
     gpu::Launch launch =
         on_shard(task, kernel, op.state, shard, op.queries, &op, task.value(op.out));
@@ -144,28 +171,46 @@ void encode(const Task& task, const RopeStore& op) {
   }
 }
 
+void encode(const Task& task, const Rotate& op) {
+  const int heads = task.width(op.queries) / op.head_size;
+  const int queries = std::min(heads, kMostStoreQueries);
+  gpu::Launch launch{
+      {"rotate",
+       {{"key_size", op.head_size}, {"threads", threads_for(op.head_size)}, {"queries", queries}}},
+      {task.table(), task.value(op.queries), task.weights.constants()},
+      {task.value(op.out)},
+      {heads},
+      {ceil_div(heads, queries), task.rows(), 1}};
+  add_rope(task, {{or_null(op.norm)}, op.rotation}, launch);
+  task.add(std::move(launch));
+}
+
 void encode(const Task& task, const Attention& op) {
   const State& state = task.program.states[op.state];
   const gpu::StepShape& shape = task.shape;
   const int query_heads = task.width(op.queries) / state.key_size;
   const int run_units = shape.run_rows * (query_heads / state.heads);
-  const int units = choose_units(task, state.key_size, run_units);
+  const int units = choose_units(task, state, run_units);
   const RopeStore* store = task.store;
-  if (store != nullptr &&
-      attention_shared_bytes(state.key_size, units) + store_shared_bytes(state.key_size, units) >
-          task.device.limits.shared_bytes) {
+  const bool has_distances = !op.distance_bias.empty();
+  const bool has_room = attention_shared_bytes(state, units) + store_shared_bytes(state, units) <=
+                        task.device.limits.shared_bytes;
+  if (store != nullptr && (has_distances || !has_room))
     encode(task, *std::exchange(store, nullptr));
-  }
   const Kernel kernel{store != nullptr ? "attention_stores" : "attention",
-                      joined(share_out(task.device.tuning, state.key_size, units),
-                             {{"soft_cap", op.soft_cap > 0}})};
+                      joined(share_out(task.device.tuning, state, units),
+                             {{"soft_cap", op.soft_cap > 0}, {"distance_bias", has_distances}})};
+  const Words own_parameters = store != nullptr ? Words()
+                                                : Words{op.causal, task.start_of(op.distance_bias),
+                                                        op.distance_bias.size() / query_heads};
   const int run_groups = ceil_div(run_units, units);
   const int rows = task.rows();
   const int runs = std::min(shape.runs, rows);
 
-  const int reach = op.window > 0 && op.window < shape.positions
-                        ? std::min(shape.positions, op.window + shape.run_rows)
-                        : shape.positions;
+  const int reach =
+      op.window > 0 && op.window < shape.positions
+          ? std::min(shape.positions, (op.causal ? 1 : 2) * op.window + shape.run_rows)
+          : shape.positions;
   const int most_spans = most_part_rows(task.workspace.slab_rows()) / rows;
   const int wanted_spans =
       std::clamp(kWantedGroups / (runs * run_groups * state.heads), 1, most_spans);
@@ -186,18 +231,21 @@ void encode(const Task& task, const Attention& op) {
       gpu::Launch launch =
           on_shard(task, kernel, op.state, shard, store != nullptr ? store->queries : op.queries,
                    store, merges ? parts : task.value(op.out));
-      launch.parameters = joined(launch.parameters, {op.scale, op.soft_cap, op.causal, op.window,
-                                                     run_groups, span, first, merges ? rows : 0});
+      launch.parameters = joined(joined(launch.parameters, own_parameters),
+                                 {op.scale, op.soft_cap, op.window, task.start_of(op.sinks),
+                                  run_groups, span, first, merges ? rows : 0});
       launch.grid = {runs * run_groups, shard.heads, count};
-      launch.group_work = 2.0 * units * span * state.key_size;
+      launch.group_work = 1.0 * units * span * (state.key_size + state.value_size);
       task.add(std::move(launch));
     }
     if (!merges) continue;
-    task.add({{"merge_attention", {{"head_size", state.key_size}, {"threads", threads_for(state)}}},
-              {task.table(), parts},
-              {carried, task.value(op.out)},
-              {query_heads, rows, count, first == 0, first + count == spans},
-              {query_heads, rows, 1}});
+    task.add(
+        {{"merge_attention",
+          {{"value_size", state.value_size}, {"threads", threads_for(state.value_size)}}},
+         {task.table(), parts, task.weights.constants()},
+         {carried, task.value(op.out)},
+         {query_heads, rows, count, first == 0, first + count == spans, task.start_of(op.sinks)},
+         {query_heads, rows, 1}});
   }
 }
 

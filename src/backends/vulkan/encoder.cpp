@@ -6,9 +6,10 @@ namespace suri::vulkan {
 namespace {
 
 gpu::Traits traits_of(const Device& device) {
-  // The first two are what the shaders' shared memory and registers hold.
-  return {.largest_head = 512,
+  // The first three are what the shaders' shared memory and registers hold.
+  return {.largest_head = 576,
           .most_experts = 2048,
+          .largest_scan_key = 1024,
           .buffer_bytes = device.limits.buffer_bytes,
           .most_slab_rows = 2048,  // more would only make the scratch memory larger
           .most_banks = kMostBanks,
@@ -17,7 +18,8 @@ gpu::Traits traits_of(const Device& device) {
           .prepared_bytes = prepared_bytes,
           .attention_bytes = attention_bytes,
           .most_recordings = 32,
-          .row_cost = 0.2};
+          .row_cost = 0.2,
+          .is_current = true};
 }
 
 void encode(const Task& task, const Embed& op) {
@@ -39,12 +41,36 @@ void encode(const Task& task, const Embed& op) {
   }
 }
 
+void encode(const Task& task, const Gate& op) {
+  const int width = task.width(op.out);
+  task.add({{"gate"},
+            {task.table(), task.value(op.in), task.value(op.gates), task.value(op.residual)},
+            {task.value(op.out)},
+            {task.row_set, width, task.width(op.gates), op.first, op.activation,
+             op.residual.has_value()},
+            {ceil_div(width, 128), task.rows(), 1}});
+}
+
+void encode(const Task& task, const Join& op) {
+  task.add(
+      {{"join"},
+       {task.table(), task.value(op.left), task.value(op.right)},
+       {task.value(op.out)},
+       {task.row_set, op.heads, task.width(op.left) / op.heads, task.width(op.right) / op.heads},
+       {ceil_div(task.width(op.out), 128), task.rows(), 1}});
+}
+
 void encode(const Task& task, const Route& op) {
-  task.add({{"route", {{"experts", task.width(op.scores)}}},
-            {task.table(), task.value(op.scores)},
-            {task.value(op.experts), task.value(op.shares)},
-            {task.row_set, task.width(op.experts), op.renormalize},
-            {task.rows(), 1, 1}});
+  const Settings settings = {{"experts", task.width(op.scores)},
+                             {"softmax", !op.sigmoid},
+                             {"has_bias", !op.bias.empty()},
+                             {"groups", op.used_groups < op.groups ? op.groups : 1}};
+  task.add(
+      {{"route", settings},
+       {task.table(), task.value(op.scores), task.weights.copy_of(op.bias).value_or(task.table())},
+       {task.value(op.experts), task.value(op.shares)},
+       {task.row_set, task.width(op.experts), op.renormalize, op.used_groups},
+       {task.rows(), 1, 1}});
 }
 
 void encode(const Task& task, const Gather& op) {
@@ -58,10 +84,6 @@ void encode(const Task& task, const Gather& op) {
               {ceil_div(width, 128), task.rows(), 1}});
   }
 }
-
-// TEMPORARY, with `Traits::is_current`.
-template <class Op>
-void encode(const Task& /*task*/, const Op& /*op*/) {}
 
 class Kernels final : public gpu::Kernels {
  public:
@@ -99,26 +121,27 @@ uint32_t Task::start_of(const std::vector<float>& floats) const {
 }
 
 gpu::Launch for_each_row(const Task& task, std::string_view shader, Range input, int columns,
-                         int rows_per_token, const Normalizer* normalizer, Range output) {
+                         int rows_per_token, const Norm* norm, Range output) {
   const int threads = columns >= 2048 && task.device.limits.threads >= 256 ? 256 : 64;
-  const Normalizer none;
-  const Normalizer& norm = normalizer != nullptr ? *normalizer : none;
+  const Norm none;
+  const Norm& op = norm != nullptr ? *norm : none;
+  const Normalizer& normalizer = op.normalizer;
   return {{shader,
            {{"threads", threads},
-            {"normalizes", normalizer != nullptr},
+            {"normalizes", norm != nullptr},
             {"whole_quads", columns % 4 == 0},
-            {"centres", norm.kind == Normalizer::Kind::layer},
-            {"has_bias", !norm.bias.empty()}}},
+            {"centres", normalizer.kind == Normalizer::Kind::layer},
+            {"has_bias", !normalizer.bias.empty()}}},
           {task.table(), input, task.weights.constants()},
           {output},
-          {task.row_set, rows_per_token, columns, task.start_of(norm.gain),
-           task.start_of(norm.bias), norm.epsilon},
+          {task.row_set, rows_per_token, columns, task.start_of(normalizer.gain),
+           task.start_of(normalizer.bias), normalizer.epsilon, op.scale},
           {1, task.rows() * rows_per_token, 1}};
 }
 
 void encode(const Task& task, const Norm& op) {
-  gpu::Launch launch = for_each_row(task, "norm", task.value(op.in), task.width(op.in), 1,
-                                    &op.normalizer, task.value(op.out));
+  gpu::Launch launch = for_each_row(task, "norm", task.value(op.in), task.width(op.in) / op.groups,
+                                    op.groups, &op, task.value(op.out));
   launch.kernel.settings.emplace("has_residual", op.residual.has_value());
   launch.reads.push_back(task.value(op.residual));
   task.add(std::move(launch));

@@ -43,15 +43,16 @@ List joined(List first, const std::type_identity_t<List>& second) {
 }
 
 /// A launch of a shader that includes row.glsl, with a workgroup for each row of `input`. It has
-/// `rows_per_token` of them for each of the task's.
+/// `rows_per_token` of them for each of the task's. `norm` may be null.
 gpu::Launch for_each_row(const Task& task, std::string_view shader, Range input, int columns,
-                         int rows_per_token, const Normalizer* normalizer, Range output);
+                         int rows_per_token, const Norm* norm, Range output);
 void encode(const Task& task, const Norm& op);
 
 // products.cpp
 uint64_t prepared_bytes(const Weight& weight, int rows);
 void encode(const Task& task, const Linear& op);
 void encode(const Task& task, const GatedLinear& op);
+void encode(const Task& task, const HeadLinear& op);
 void encode(const Task& task, const Experts& op);
 
 // attention.cpp
@@ -60,6 +61,11 @@ inline constexpr int kMostBanks = 8;
 uint64_t head_bytes(const State& state);
 uint64_t attention_bytes(const Program& program, const Attention& op, int slab_rows);
 void encode(const Task& task, const RopeStore& op);
+void encode(const Task& task, const Rotate& op);
 void encode(const Task& task, const Attention& op);
+
+// recurrence.cpp
+void encode(const Task& task, const Convolution& op);
+void encode(const Task& task, const Scan& op);
 
 }  // namespace suri::vulkan

@@ -13,7 +13,7 @@ namespace {
 constexpr int kSmallestTile = 32;
 
 enum class InputForm { floats, bytes, halves };
-enum class Combine { none, add_residual, multiply_output };
+enum class Combine { none, add_residual, multiply_output, clamp_and_multiply_output };
 
 /// What is done to the sums, as `finish` in product.glsl has it.
 struct Ending {
@@ -31,6 +31,8 @@ struct Tiling {
   int tiles = 1;
   /// For experts: the result of group_experts.comp.
   std::optional<Range> groups;
+  /// Each head of a token is a row, which has its own matrix.
+  int heads = 1;
 };
 
 /// F32 and BF16 weights may be beyond a half's range.
@@ -90,9 +92,10 @@ class Multiplier {
            {output},
            {task_.row_set, weight.columns, weight.rows, gpu::strip_bytes(weight) / sizeof(uint32_t),
             piece.first_matrix, piece.matrices, piece.first_row, piece.rows, pairs_per_input_,
-            scales.has_value(), ending.bias.has_value(), ending.inner_scale, ending.activation,
-            ending.scale, ending.combine},
-           {ceil_div(piece.rows, group_channels), tiling_.tiles, 1},
+            tiling_.heads, scales.has_value(), ending.bias.has_value(), ending.inner_scale,
+            ending.activation, ending.scale, ending.combine},
+           {ceil_div(piece.rows, group_channels), tiling_.tiles,
+            tiling_.groups ? 1 : piece.matrices},
            static_cast<double>(group_channels) * tiling_.tokens * weight.columns});
     }
   }
@@ -101,7 +104,10 @@ class Multiplier {
   void multiply_gated(WeightId gate, std::optional<Range> gate_bias, Activation activation,
                       WeightId up, std::optional<Range> up_bias, Range output) {
     multiply(gate, {.bias = gate_bias, .activation = activation}, output);
-    multiply(up, {.bias = up_bias, .combine = Combine::multiply_output}, output);
+    const Combine combine = activation == Activation::clamped_silu
+                                ? Combine::clamp_and_multiply_output
+                                : Combine::multiply_output;
+    multiply(up, {.bias = up_bias, .combine = combine}, output);
   }
 
  private:
@@ -121,10 +127,9 @@ class Multiplier {
     }
     if (std::exchange(in_scratch_, form) == form) return scratch_;
     const bool bytes = form == InputForm::bytes;
-    gpu::Launch launch =
-        for_each_row(task_, bytes ? "prepare_bytes" : "prepare_halves",
-                     norm_ != nullptr ? task_.value(norm_->in) : input_, columns, rows_per_token_,
-                     norm_ != nullptr ? &norm_->normalizer : nullptr, scratch_);
+    gpu::Launch launch = for_each_row(task_, bytes ? "prepare_bytes" : "prepare_halves",
+                                      norm_ != nullptr ? task_.value(norm_->in) : input_, columns,
+                                      rows_per_token_, norm_, scratch_);
     if (bytes) {
       launch.grid[0] = ceil_div(columns / gpu::kChunkColumns, launch.kernel.settings.at("threads"));
     }
@@ -202,6 +207,14 @@ void encode(const Task& task, const GatedLinear& op) {
                       op.up.weight, task.weights.copy_of(op.up.bias), task.value(op.out));
 }
 
+void encode(const Task& task, const HeadLinear& op) {
+  const int heads = task.program.weights[op.weight].count;
+  const int tokens = tile_tokens(task, {op.weight}, task.rows());
+  const Tiling tiling{.tokens = tokens, .tiles = ceil_div(task.rows(), tokens), .heads = heads};
+  Multiplier(task, task.value(op.in), task.workspace.scratch(), tiling, heads)
+      .multiply(op.weight, {}, task.value(op.out));
+}
+
 void encode(const Task& task, const Experts& op) {
   const gpu::ExpertsScratch scratch(task.traits, task.program, op, task.rows(),
                                     task.workspace.scratch());
@@ -212,10 +225,16 @@ void encode(const Task& task, const Experts& op) {
             {task.table(), task.value(op.experts)},
             {scratch.groups},
             {task.row_set, chosen, tokens, scratch.first_pair()}});
-  Multiplier(task, task.value(op.in), scratch.prepared, tiling, 1, chosen)
-      .multiply_gated(*op.gate, {}, op.activation, op.up, {}, scratch.hidden);
+  Multiplier first(task, task.value(op.in), scratch.prepared, tiling, 1, chosen);
+  const std::optional<Range> up_bias = task.weights.copy_of(op.up_bias);
+  if (op.gate) {
+    first.multiply_gated(*op.gate, task.weights.copy_of(op.gate_bias), op.activation, op.up,
+                         up_bias, scratch.hidden);
+  } else {
+    first.multiply(op.up, {.bias = up_bias, .activation = op.activation}, scratch.hidden);
+  }
   Multiplier(task, scratch.hidden, scratch.prepared, tiling, chosen, 1)
-      .multiply(op.down, {}, scratch.results);
+      .multiply(op.down, {.bias = task.weights.copy_of(op.down_bias)}, scratch.results);
   const int width = task.width(op.out);
   task.add({{"mix_experts"},
             {task.table(), scratch.results, task.value(op.shares), task.value(op.residual)},

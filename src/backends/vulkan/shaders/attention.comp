@@ -17,12 +17,12 @@
 #define OUTPUTS 5
 #define FIRST_BANK 6
 #define BANK_ACCESS
-#define STORE_PARAMETERS ROPE_PARAMETERS
+#define OWN_PARAMETERS ROPE_PARAMETERS
 #else
-#define OUTPUTS 10
-#define FIRST_BANK 2
+#define OUTPUTS 11
+#define FIRST_BANK 3
 #define BANK_ACCESS readonly
-#define STORE_PARAMETERS
+#define OWN_PARAMETERS bool causal; uint distance_bias; uint distances;
 #endif
 #include "cache.glsl"
 
@@ -32,14 +32,16 @@ layout(constant_id = 5) const uint kThreads = 128;
 layout(constant_id = 6) const uint kSlotLanes = 64;  // threads that share a unit's keys
 layout(constant_id = 7) const uint kQuadLanes = 16;  // threads that share a unit's channels
 layout(constant_id = 8) const bool kSoftCap = false;
+layout(constant_id = 9) const bool kDistanceBias = false;  // never with STORES
 layout(local_size_x_id = 5) in;
 
-layout(binding = 1) readonly buffer Queries { float queries[]; };
 layout(binding = OUTPUTS) writeonly buffer Outputs { float outputs[]; };
 
+// With STORES these fill the 128 bytes that every device allows.
 PARAMETERS(
-  CACHE_PARAMETERS STORE_PARAMETERS
-  float scale; float soft_cap; bool causal; uint window;
+  CACHE_PARAMETERS OWN_PARAMETERS
+  float scale; float soft_cap; uint window;
+  uint sinks;  // where they start in `constants`, as for `distance_bias`
   uint run_groups;  // workgroups a run
   uint span; uint first_span;
   uint part_rows;  // zero to write the result itself
@@ -47,7 +49,8 @@ PARAMETERS(
 
 #ifdef STORES
 #define kQueries kUnits
-#include "rope.glsl"
+#include "store.glsl"
+const bool causal = true;  // the row is its sequence's last, so there is no difference
 shared uvec2 new_cells[kKeyCells + kValueCells];
 #endif
 
@@ -57,13 +60,13 @@ const uint kScoredUnits = kUnits * kSlotLanes / kThreads;
 // Scores become weights in shares: a unit has `kUnitShares`, and a thread takes at least one.
 const uint kShares = kThreads > kUnits ? kThreads : kUnits;
 const uint kUnitShares = kShares / kUnits;
-const uint kOwnQuads = (kQuads + kQuadLanes - 1) / kQuadLanes;
+const uint kOwnQuads = (kValueQuads + kQuadLanes - 1) / kQuadLanes;
 const uint kUnitStep = kThreads / kQuadLanes;
 const uint kSummedUnits = (kUnits + kUnitStep - 1) / kUnitStep;
 // A unit's 64 scores, and one vector more to spread the units over the memory's banks.
 const uint kStride = 17;
 
-shared vec4 unit_queries[kUnits * kQuads];
+shared vec4 unit_queries[kUnits * kKeyQuads];
 shared float scores[kUnits * kStride * 4];
 shared uvec2 visible[kUnits];
 shared float rescales[kUnits];
@@ -85,18 +88,27 @@ uvec2 load_cell(uint bank, uint at) {
   return bank0[at];
 }
 
-vec4 load_quad(uint bank, uint start, uint stride, uint quad, bool bytes) {
+vec4 load_quad(uint bank, uint start, uint stride, uint quad, bool bytes, uint size) {
   if (!bytes) return unpack_halves(load_cell(bank, start + quad * stride));
-  vec4 steps = unpack_halves(load_cell(bank, start + (kByteCells + quad / 32) * stride));
+  vec4 steps = unpack_halves(load_cell(bank, start + (BYTE_CELLS(size) + quad / 32) * stride));
   uint levels = load_cell(bank, start + quad / 2 * stride)[quad % 2];
   precise vec4 result = vec4(unpack_bytes(levels)) * steps[quad / 8 % 4];
   return result;
 }
 
+vec4 key_quad(uint bank, uint start, uint stride, uint quad) {
+  return load_quad(bank, start, stride, quad, kByteKeys, kKeySize);
+}
+
+vec4 value_quad(uint bank, uint start, uint quad) {
+  return load_quad(bank, start, 1, min(quad, kValueQuads - 1), kByteValues, kValueSize);
+}
+
 uvec2 visible_from(uint row) {
   uint next = position_of(row) + 1;
-  return uvec2(window > 0 && next > window ? next - window : 0,
-               causal ? next : entries[row].end_position);
+  uint end = causal ? next : entries[row].end_position;
+  if (window == 0) return uvec2(0, end);
+  return uvec2(max(next, window) - window, min(end, next + window - 1));
 }
 
 float score_of(float product) {
@@ -114,17 +126,17 @@ void score_page(PageHead page, uint first_position, uint new_slot) {
   [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) dots[u][s] = 0;
   }
-  for (uint quad = 0; quad < kQuads; ++quad) {
+  for (uint quad = 0; quad < kKeyQuads; ++quad) {
     vec4 keys[kOwnSlots];
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
       uint slot = first_slot + s * kSlotLanes;
       uint start = page.keys + (slot == new_slot ? slot ^ 1 : slot);
-      keys[s] = load_quad(page.bank, start, kPageTokens, quad, kByteKeys);
+      keys[s] = key_quad(page.bank, start, kPageTokens, quad);
     }
     vec4 loaded;
     [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
       if (u % kTeam == 0) {
-        loaded = unit_queries[(first_unit + own_item(u, kScoredUnits)) * kQuads + quad];
+        loaded = unit_queries[(first_unit + own_item(u, kScoredUnits)) * kKeyQuads + quad];
       }
       vec4 query = TEAM_ITEM(loaded, u);
       [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
@@ -214,7 +226,7 @@ void sum_page(PageHead page, uint first_slot, uint last_slot, uint new_slot) {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       uint start = page.values + clamp(4 * four + i, first_slot, last_slot) * kValueCells;
       [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
-        values[i][q] = load_quad(page.bank, start, 1, min(own_quad(q), kQuads - 1), kByteValues);
+        values[i][q] = value_quad(page.bank, start, own_quad(q));
       }
     }
     vec4 loaded;
@@ -236,9 +248,9 @@ void sum_page(PageHead page, uint first_slot, uint last_slot, uint new_slot) {
 void score_new_key(uint new_slot) {
   for (uint unit = THREAD; unit < kUnits; unit += kThreads) {
     float product = 0;
-    [[dont_unroll]] for (uint quad = 0; quad < kQuads; ++quad) {
-      vec4 key = load_quad(kAbsent, 0, 1, quad, kByteKeys);
-      product = add_products(product, key, unit_queries[unit * kQuads + quad]);
+    [[dont_unroll]] for (uint quad = 0; quad < kKeyQuads; ++quad) {
+      vec4 key = key_quad(kAbsent, 0, 1, quad);
+      product = add_products(product, key, unit_queries[unit * kKeyQuads + quad]);
     }
     scores[4 * unit * kStride + new_slot] = score_of(product);
   }
@@ -250,7 +262,7 @@ void sum_last_four(PageHead page, uint first_slot, uint new_slot) {
     uint start = slot == new_slot ? kKeyCells : page.values + slot * kValueCells;
     vec4 value[kOwnQuads];
     [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
-      value[q] = load_quad(bank, start, 1, min(own_quad(q), kQuads - 1), kByteValues);
+      value[q] = value_quad(bank, start, own_quad(q));
     }
     [[unroll]] for (uint u = 0; u < kSummedUnits; ++u) {
       float weight = scores[4 * own_unit(u) * kStride + slot];
@@ -260,6 +272,12 @@ void sum_last_four(PageHead page, uint first_slot, uint new_slot) {
       }
     }
   }
+}
+#else
+void add_distance_bias(uint unit, uint head, uint slot, int page_distance) {
+  uint at = 4 * unit * kStride + slot;
+  int index = clamp(page_distance + int(slot + distances / 2), 0, int(distances) - 1);
+  if (scores[at] != kMasked) scores[at] += constants[distance_bias + head * distances + index];
 }
 #endif
 
@@ -272,8 +290,8 @@ void main() {
   if (first_unit >= entries[run].run_rows * group) return;
   uint units = min(kUnits, entries[run].run_rows * group - first_unit);
 #define ROW_OF(unit) (first_row + (first_unit + (unit)) / group)
-#define HEAD_OF(unit) \
-  (ROW_OF(unit) * query_heads + (first_head + GROUP.y) * group + (first_unit + (unit)) % group)
+#define HEAD_IN_ROW(unit) ((first_head + GROUP.y) * group + (first_unit + (unit)) % group)
+#define HEAD_OF(unit) (ROW_OF(unit) * query_heads + HEAD_IN_ROW(unit))
 
   uint begin = visible_from(ROW_OF(0)).x;
   uint span_start = (begin / span + first_span + GROUP.z) * span;
@@ -285,7 +303,7 @@ void main() {
     totals[i] = vec2(kMasked, 0);
   }
 #ifdef STORES
-  if (begin < end) open_heads(first_row, first_head + GROUP.y, first_unit, units);
+  if (begin < end) open_kv_head(first_row, first_head + GROUP.y, first_unit, units);
   if (begin < end && end > position_of(first_row)) {
     stage_key_and_value();
     for (uint i = THREAD; i < kKeyCells + kValueCells; i += kThreads) {
@@ -293,17 +311,17 @@ void main() {
       if (first_unit == 0) store_cell(first_row, GROUP.y, i, new_cells[i]);
     }
   }
-#define QUERY(unit, channel) rotated(unit, channel)
+#define QUERY(unit, channel) placed_query(unit, channel)
 #define NEW_SLOT(page_start) (position_of(first_row) - (page_start))
 #else
-#define QUERY(unit, channel) queries[HEAD_OF(unit) * kHeadSize + channel]
+#define QUERY(unit, channel) queries[HEAD_OF(unit) * kKeySize + channel]
 #define NEW_SLOT(page_start) kAbsent
 #endif
-  for (uint i = THREAD; begin < end && i < kUnits * kQuads; i += kThreads) {
+  for (uint i = THREAD; begin < end && i < kUnits * kKeyQuads; i += kThreads) {
     vec4 query = vec4(0);
     [[dont_unroll]] for (uint c = 0; c < 4; ++c) {
-      uint channel = i % kQuads * 4 + c;
-      if (i / kQuads < units && channel < kHeadSize) query[c] = QUERY(i / kQuads, channel);
+      uint channel = i % kKeyQuads * 4 + c;
+      if (i / kKeyQuads < units && channel < kKeySize) query[c] = QUERY(i / kKeyQuads, channel);
     }
     unit_queries[i] = query;
   }
@@ -323,6 +341,15 @@ void main() {
 #ifdef STORES
     if (new_slot < kPageTokens) {
       score_new_key(new_slot);
+      barrier();
+    }
+#else
+    if (kDistanceBias) {
+      for (uint item = THREAD; item < units * kPageTokens; item += kThreads) {
+        uint unit = item / kPageTokens;
+        int page_distance = int(at - position_of(ROW_OF(unit)));
+        add_distance_bias(unit, HEAD_IN_ROW(unit), item % kPageTokens, page_distance);
+      }
       barrier();
     }
 #endif
@@ -345,19 +372,20 @@ void main() {
     [[unroll]] for (uint i = 1; i < kSummedUnits * kOwnQuads; ++i) {
       sum = item == i ? sums[i / kOwnQuads][i % kOwnQuads] : sum;
     }
-    uint start = HEAD_OF(unit) * kHeadSize;
+    uint start = HEAD_OF(unit) * kValueSize;
     vec2 total = unit_totals(unit);
     if (part_rows == 0) {
+      if (sinks != kAbsent) total.y += exp(min(constants[sinks + HEAD_IN_ROW(unit)] - total.x, 80));
       sum /= total.y;
     } else {
-      start = (GROUP.z * part_rows * query_heads + HEAD_OF(unit)) * (kHeadSize + 2) + 2;
+      start = (GROUP.z * part_rows * query_heads + HEAD_OF(unit)) * (kValueSize + 2) + 2;
       if (quad == 0) {
         outputs[start - 2] = total.x;
         outputs[start - 1] = total.y;
       }
     }
     [[unroll]] for (uint c = 0; c < 4; ++c) {
-      if (4 * quad + c < kHeadSize) outputs[start + 4 * quad + c] = sum[c];
+      if (4 * quad + c < kValueSize) outputs[start + 4 * quad + c] = sum[c];
     }
   }
 }

@@ -3,38 +3,29 @@
 // with the positions side by side, and then the values position after position. Pages are spread
 // over up to eight banks, bound from `FIRST_BANK` on with the qualifier `BANK_ACCESS`.
 
+#include "heads.glsl"
+
 const uint kPageTokens = 64;
 
-layout(constant_id = 0) const uint kHeadSize = 64;
+layout(constant_id = 0) const uint kValueSize = 64;
 layout(constant_id = 1) const bool kByteKeys = false;
 layout(constant_id = 2) const bool kByteValues = false;
 layout(constant_id = 3) const uint kBanks = 1;
 
-const uint kQuads = (kHeadSize + 3) / 4;
-const uint kByteCells = (kHeadSize + 7) / 8;
-const uint kScaleCells = (kHeadSize + 127) / 128;
-const uint kKeyCells = kByteKeys ? kByteCells + kScaleCells : kQuads;
-const uint kValueCells = kByteValues ? kByteCells + kScaleCells : kQuads;
+#define BYTE_CELLS(size) (((size) + 7) / 8)
+#define SCALE_CELLS(size) (((size) + 127) / 128)
+
+const uint kKeyQuads = (kKeySize + 3) / 4;
+const uint kValueQuads = (kValueSize + 3) / 4;
+const uint kKeyCells = kByteKeys ? BYTE_CELLS(kKeySize) + SCALE_CELLS(kKeySize) : kKeyQuads;
+const uint kValueCells =
+    kByteValues ? BYTE_CELLS(kValueSize) + SCALE_CELLS(kValueSize) : kValueQuads;
 
 #define CACHE_PARAMETERS                                                          \
   uint page_table; /* which of a sequence's */                                    \
   uint query_heads; uint kv_heads;                                                \
   uint first_head; uint bank_heads; /* the KV heads that these banks hold */      \
   uint bank_pages;
-
-// These two are for rope.glsl. A gain or a bias is where a vector starts among the constants, and
-// with no gain there is no norm.
-struct Normalizer {
-  uint gain;
-  uint bias;
-  float epsilon;
-  uint centres;
-};
-
-#define ROPE_PARAMETERS                                                           \
-  Normalizer query_norm; Normalizer key_norm;                                     \
-  uint frequencies; uint long_frequencies; /* where they start in `constants` */  \
-  uint pairs; bool adjacent; float rotation_scale;
 
 #define EACH_BANK(DO) DO(0, bank0) DO(1, bank1) DO(2, bank2) DO(3, bank3) \
                       DO(4, bank4) DO(5, bank5) DO(6, bank6) DO(7, bank7)
@@ -43,7 +34,7 @@ struct Normalizer {
 EACH_BANK(DECLARE_BANK)
 
 layout(binding = 0) readonly buffer PageTables {
-  uvec4 table_header;
+  uint table_header[5];
   uint page_numbers[];
 };
 

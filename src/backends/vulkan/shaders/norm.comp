@@ -1,4 +1,4 @@
-// Normalises a row a workgroup.
+// Normalises a row, or one group of it, a workgroup.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -17,7 +17,8 @@ void main() {
     vec4 x = row_quad(quad);
     [[unroll]] for (uint i = 0; i < 4; ++i) {
       uint at = GROUP.y * columns + 4 * quad + i;
-      if (4 * quad + i < columns) outputs[at] = kHasResidual ? x[i] + residuals[at] : x[i];
+      if (4 * quad + i >= columns) continue;
+      outputs[at] = scale * (kHasResidual ? x[i] + residuals[at] : x[i]);
     }
   }
 }

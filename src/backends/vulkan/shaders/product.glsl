@@ -1,6 +1,8 @@
 // What the three product kernels share. A workgroup multiplies some rows of a piece of a weight
-// (grid x) by a tile of at most `kTokens` input rows (grid y).
+// (grid x) by a tile of at most `kTokens` input rows (grid y). If each head of a token has its own
+// matrix (grid z), each is a row of the input and of the output.
 
+#include "activation.glsl"
 #include "weights.glsl"
 
 layout(constant_id = 15) const uint kTokens = 1;
@@ -23,13 +25,17 @@ PARAMETERS(
   uint strip_words;
   uint first_matrix; uint matrices; uint first_channel; uint channels;  // of the piece
   uint pairs_per_input;
+  uint heads;
   bool has_matrix_scales;
   bool has_bias;
   float inner_scale;
   uint activation;
   float scale;
-  uint combine;  // with nothing, the residual by sum, or the output so far by product
+  uint combine;
 );
+
+// `Combine` of products.cpp.
+const uint kAddResidual = 1, kMultiplyOutput = 2, kClampAndMultiplyOutput = 3;
 
 struct Tile {
   uint first;
@@ -40,7 +46,7 @@ struct Tile {
 Tile find_tile() {
   if (!kGrouped) {
     uint first = GROUP.y * kTokens;
-    return Tile(first, min(kTokens, max(live_rows[row_set], first) - first), 0);
+    return Tile(first, min(kTokens, max(live_rows[row_set], first) - first), GROUP.z);
   }
   if (GROUP.y >= groups[0]) return Tile(0, 0, 0);
   uint at = 1 + 3 * GROUP.y;
@@ -51,7 +57,7 @@ Tile find_tile() {
 // Tokens beyond the tile repeat its last, so that loads need no branch.
 uint output_row(Tile tile, uint token) {
   uint index = tile.first + min(token, tile.rows - 1);
-  return kGrouped ? groups[index] : index;
+  return kGrouped ? groups[index] : index * heads + first_matrix + tile.matrix;
 }
 uint input_row(Tile tile, uint token) {
   return kGrouped ? output_row(tile, token) / pairs_per_input : output_row(tile, token);
@@ -66,33 +72,15 @@ Chunk load_weights(Tile tile, uint channel, uint chunk) {
   return load_chunk(strip * strip_words, channel % kStripRows, chunk, chunk_count());
 }
 
-float activate(float x) {
-  precise float gate = 1;
-  if (activation == 1) {
-    gate = 1 / (1 + exp(min(-x, 80)));
-  } else if (activation == 2) {
-    gate = 1 / (1 + exp(min(-1.5957691216 * (x + 0.044715 * x * x * x), 80)));
-  } else if (activation == 3) {
-    // Half of erfc, by formula 7.1.26 of Abramowitz and Stegun.
-    precise float t = 1 / (1 + 0.2316419 * abs(x));
-    precise float tail = 0.7107068705 + t * (-0.7265760135 + t * 0.5307027145);
-    tail = exp(-0.5 * x * x) * t * (0.127414796 + t * (-0.142248368 + t * tail));
-    gate = x < 0 ? tail : 1 - tail;
-  } else if (activation == 4) {
-    return safe_tanh(x);
-  }
-  precise float result = x * gate;
-  return result;
-}
-
 void finish(Tile tile, uint token, uint channel, float sum) {
   if (token >= tile.rows || channel >= channels) return;
   uint at = output_row(tile, token) * width + first_channel + channel;
   precise float result = sum;
   if (has_matrix_scales) result *= matrix_scales[first_matrix + tile.matrix];
-  if (has_bias) result += biases[first_channel + channel];
-  result = scale * activate(result * inner_scale);
-  if (combine == 1) result += residuals[at];
-  if (combine == 2) result *= outputs[at];
+  if (has_bias) result += biases[(first_matrix + tile.matrix) * width + first_channel + channel];
+  result = scale * activate(activation, result * inner_scale);
+  if (combine == kAddResidual) result += residuals[at];
+  if (combine == kClampAndMultiplyOutput) result = clamp_partner(result) + 1;
+  if (combine >= kMultiplyOutput) result *= outputs[at];
   outputs[at] = result;
 }

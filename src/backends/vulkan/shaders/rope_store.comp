@@ -4,6 +4,7 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
+#define STORES
 #define FIRST_BANK 6
 #define BANK_ACCESS writeonly
 #include "cache.glsl"
@@ -12,12 +13,11 @@ layout(constant_id = 4) const uint kThreads = 64;
 layout(constant_id = 5) const uint kQueries = 1;
 layout(local_size_x_id = 4) in;
 
-layout(binding = 1) readonly buffer Queries { float queries[]; };
 layout(binding = 5) writeonly buffer Outputs { float outputs[]; };
 
 PARAMETERS(CACHE_PARAMETERS ROPE_PARAMETERS);
 
-#include "rope.glsl"
+#include "store.glsl"
 
 void main() {
   uint row = GROUP.y;
@@ -26,9 +26,9 @@ void main() {
   uint head_groups = (group + kQueries - 1) / kQueries;
   uint head = GROUP.x / head_groups;
   uint first_query = GROUP.x % head_groups * kQueries;
-  open_heads(row, first_head + head, first_query, min(kQueries, group - first_query));
-  for (uint i = THREAD; i < query_count * kHeadSize; i += kThreads) {
-    outputs[query_start + i] = rotated(i / kHeadSize, i % kHeadSize);
+  open_kv_head(row, first_head + head, first_query, min(kQueries, group - first_query));
+  for (uint i = THREAD; i < query_count * kKeySize; i += kThreads) {
+    outputs[query_start + i] = placed_query(i / kKeySize, i % kKeySize);
   }
   if (first_query > 0) return;
   stage_key_and_value();
