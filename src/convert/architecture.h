@@ -27,6 +27,9 @@ class ModelKeys {
   void count(std::string_view key, int64_t value) const {
     model_.metadata.set_uint32(full(key), static_cast<uint32_t>(value));
   }
+  void counts(std::string_view key, std::span<const int32_t> values) const {
+    model_.metadata.set_int32s(full(key), values);
+  }
   void real(std::string_view key, double value) const {
     model_.metadata.set_float32(full(key), static_cast<float>(value));
   }
@@ -53,10 +56,11 @@ struct Architecture {
   /// Checks the configuration and sets the keys. It needs no weights.
   void (*describe)(const Config& config, const ModelKeys& keys);
   void (*take_weights)(const Config& config, Checkpoint& checkpoint);
+  /// Where rows have the same `model_type`, the first that applies is used. Null applies to all.
+  /// It gets the text model's configuration, without the defaults.
+  bool (*applies)(const Config& config) = nullptr;
 };
 
-/// Llama and its descendants.
-std::span<const Architecture> rotary_decoders();
 /// GPT-2, BERT and their descendants.
 std::span<const Architecture> layer_norm_models();
 

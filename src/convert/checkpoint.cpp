@@ -13,7 +13,7 @@ namespace {
 std::string plain_name(std::string_view name) {
   // "model." comes before or after "language_model.", depending on the version of transformers.
   for (const std::string_view prefix : {"model.", "language_model.", "model.", "transformer.",
-                                        "bert.", "roberta.", "nomic_bert."}) {
+                                        "backbone.", "bert.", "roberta.", "nomic_bert."}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
   // The first BERT checkpoints kept TensorFlow's names for a norm's parameters.
@@ -41,8 +41,12 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder, SourceModel& model)
 }
 
 void Checkpoint::enter_layer(std::string_view layers, int64_t index) {
-  source_prefix_ = suri::format("{}.{}.", layers, index);
-  target_prefix_ = suri::format("blk.{}.", index);
+  enter_module(suri::format("{}.{}", layers, index), index);
+}
+
+void Checkpoint::enter_module(std::string_view module, int64_t layer) {
+  source_prefix_ = suri::format("{}.", module);
+  target_prefix_ = suri::format("blk.{}.", layer);
 }
 
 void Checkpoint::leave_layer() {
@@ -75,6 +79,11 @@ SourceWeight& Checkpoint::add(std::string_view target, const Tensor& tensor) {
   return add(target, tensor.shape, {tensor});
 }
 
+SourceWeight& Checkpoint::move(std::string_view source, std::string_view target,
+                               const Shape& shape) {
+  return add(target, take(source, shape));
+}
+
 SourceWeight& Checkpoint::weight(std::string_view source, std::string_view target,
                                  const Shape& shape) {
   return add(std::string(target) + ".weight", take(std::string(source) + ".weight", shape));
@@ -92,8 +101,10 @@ void Checkpoint::weight_and_bias(std::string_view source, std::string_view targe
 
 size_t Checkpoint::skip(std::initializer_list<std::string_view> affixes) {
   return std::erase_if(tensors_, [&](const auto& entry) {
+    if (!entry.first.starts_with(source_prefix_)) return false;
+    const auto name = std::string_view(entry.first).substr(source_prefix_.size());
     return std::any_of(affixes.begin(), affixes.end(), [&](std::string_view affix) {
-      return entry.first.starts_with(affix) || entry.first.ends_with(affix);
+      return name.starts_with(affix) || name.ends_with(affix);
     });
   });
 }

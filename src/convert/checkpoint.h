@@ -25,7 +25,11 @@ class Checkpoint {
 
   /// Until `leave_layer`, names are relative to "`layers`.`index`." and to "blk.`index`.".
   void enter_layer(std::string_view layers, int64_t index);
+  /// The same for any module, such as "mtp".
+  void enter_module(std::string_view module, int64_t layer);
   void leave_layer();
+
+  SourceModel& model() const { return model_; }
 
   /// False once the tensor has been taken.
   bool has(std::string_view source) const;
@@ -34,6 +38,8 @@ class Checkpoint {
   SourceWeight& add(std::string_view target, Shape shape, std::vector<Tensor> pieces);
   SourceWeight& add(std::string_view target, const Tensor& tensor);
 
+  /// Takes a tensor and adds it, by their whole names.
+  SourceWeight& move(std::string_view source, std::string_view target, const Shape& shape);
   /// Moves "`source`.weight" to "`target`.weight".
   SourceWeight& weight(std::string_view source, std::string_view target, const Shape& shape);
   /// Moves "`source`.bias" to "`target`.bias".

@@ -70,6 +70,10 @@ bool Config::has(std::string_view key) const {
   return found != value_->end() && !found->is_null();
 }
 
+bool Config::holds(std::string_view key, std::string_view json_text) const {
+  return has(key) && at(key) == parse_json(json_text);
+}
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> keys;
   for (const auto& member : value_->items()) {
@@ -123,6 +127,16 @@ std::vector<float> Config::positives(std::string_view key) const {
   for (const json& value : at(key)) {
     if (!is_positive(value)) reject_value(key, "a list of positive numbers");
     values.push_back(value.get<float>());
+  }
+  return values;
+}
+
+std::vector<double> Config::numbers(std::string_view key) const {
+  if (!has(key)) return {};
+  std::vector<double> values;
+  for (const json& value : at(key)) {
+    if (!value.is_number()) reject_value(key, "a list of numbers");
+    values.push_back(value.get<double>());
   }
   return values;
 }

@@ -28,6 +28,8 @@ class Config {
   void expect(std::string_view expected) const;
 
   bool has(std::string_view key) const;
+  /// Whether the key is present and has the value that `json_text` spells.
+  bool holds(std::string_view key, std::string_view json_text) const;
   /// In alphabetical order.
   std::vector<std::string> keys() const;
   /// `key` if it is present, or else its other spelling.
@@ -43,6 +45,8 @@ class Config {
   double positive(std::string_view key) const;
   double positive_or(std::string_view key, double fallback) const;
   std::vector<float> positives(std::string_view key) const;
+  /// Empty if the key is missing.
+  std::vector<double> numbers(std::string_view key) const;
   /// False if the key is missing.
   bool flag(std::string_view key) const;
   std::string text(std::string_view key) const;

@@ -24,6 +24,8 @@ namespace {
 constexpr int64_t kChunkValues = 4 << 20;
 /// Values that a thread decodes at once: few enough to stay in its cache.
 constexpr int64_t kTileValues = 32 << 10;
+/// The `general.file_type` of a model whose experts are in MXFP4, whatever the rest is in.
+constexpr uint32_t kMxfp4FileType = 38;
 
 bool is_quantized(WeightType type) { return type_info(type).block_values > 1; }
 
@@ -53,6 +55,7 @@ std::vector<PlannedTensor> plan(const SourceModel& model, const FileType* file_t
     const WeightType own = own_type(weight);
     WeightType type = from_checkpoint ? WeightType::F32 : own;
     if (is_quantizable(weight)) type = mix ? mix->choose(weight) : own;
+    if (weight.mxfp4_scales) type = WeightType::MXFP4;
     requantizes |= type != own && is_quantized(own) && is_quantized(type);
     tensors.push_back({weight.name, type, weight.shape});
   }
@@ -75,6 +78,7 @@ void check_range(const SourceWeight& weight, std::span<const float> values, Weig
 
 void encode_rows(const SourceWeight& weight, WeightType type, int64_t first, int64_t count,
                  std::byte* target) {
+  if (weight.mxfp4_scales) return weight.repack_rows(first, count, target);
   const int64_t width = weight.row_values();
   const int64_t tile_rows = std::min(count, ceil_div(kTileValues, width));
   std::vector<float> tile(tile_rows * width);
@@ -91,8 +95,8 @@ void write_weight(const SourceWeight& weight, WeightType type, ThreadPool& pool,
   const int64_t width = weight.row_values();
   const size_t row_bytes = type_info(type).bytes(width);
   const int64_t chunk_rows = ceil_div(kChunkValues, width);
-  // Only a GGUF source has quantized weights, and it needs no rearranging.
-  const bool is_copy = is_quantized(type) && type == own_type(weight);
+  // Any other quantized weight is from a GGUF file, and needs no rearranging.
+  const bool is_copy = !weight.mxfp4_scales && is_quantized(type) && type == own_type(weight);
   std::vector<std::byte> chunk;
   for (int64_t first = 0; first < weight.rows(); first += chunk_rows) {
     const int64_t rows = std::min(chunk_rows, weight.rows() - first);
@@ -106,6 +110,7 @@ void write_weight(const SourceWeight& weight, WeightType type, ThreadPool& pool,
       sink(chunk);
     }
     for (const Tensor& piece : weight.pieces) piece.file->evict(piece.data);
+    if (const auto& scales = weight.mxfp4_scales) scales->file->evict(scales->data);
   }
 }
 
@@ -127,7 +132,9 @@ void convert_model(const std::filesystem::path& source, const std::filesystem::p
   if (file_type != nullptr || from_checkpoint) {
     const FileType& label = file_type != nullptr ? *file_type : own_file_type(model);
     model.metadata.set_uint32("general.quantization_version", 2);
-    model.metadata.set_uint32("general.file_type", label.id);
+    const bool has_mxfp4 = std::ranges::any_of(
+        model.weights, [](const SourceWeight& weight) { return weight.mxfp4_scales.has_value(); });
+    model.metadata.set_uint32("general.file_type", has_mxfp4 ? kMxfp4FileType : label.id);
   }
 
   uint64_t done = 0;

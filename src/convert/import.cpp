@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "convert/architecture.h"
 #include "convert/convert.h"
+#include "convert/decoders/families.h"
 #include "convert/generation_config.h"
 #include "convert/sentence_transformers.h"
 #include "convert/tokenizer_import.h"
@@ -14,13 +15,20 @@
 namespace suri {
 namespace {
 
-const Architecture& find_architecture(const Config& config) {
+const Architecture& find_architecture(const Config& config, const Config& text) {
   const std::string model_type = config.text("model_type");
   std::string known;
-  for (const auto family : {rotary_decoders(), layer_norm_models()}) {
+  for (const auto family :
+       {llama_family(), qwen_family(), qwen35_family(), gemma_family(), gemma4_family(),
+        gpt_oss_family(), deepseek_family(), glm_family(), lfm2_family(), granite_family(),
+        nemotron_family(), muse_family(), layer_norm_models()}) {
     for (const Architecture& architecture : family) {
-      if (architecture.model_type == model_type) return architecture;
-      known += suri::format("{}{}", known.empty() ? "" : ", ", architecture.model_type);
+      const bool is_special = architecture.applies != nullptr;
+      if (architecture.model_type == model_type && (!is_special || architecture.applies(text))) {
+        return architecture;
+      }
+      if (!is_special)
+        known += suri::format("{}{}", known.empty() ? "" : ", ", architecture.model_type);
     }
   }
   const auto classes = config.texts("architectures");
@@ -48,7 +56,8 @@ bool is_bidirectional(const Config& config) {
     if (config.has(key) && !config.flag(key)) return true;
   }
   for (const char* key : {"use_bidirectional_attention", "bidirectional", "is_bidirectional"}) {
-    if (config.flag(key)) return true;
+    // Gemma 4 may attend both ways within an image only.
+    if (!config.holds(key, R"("vision")") && config.flag(key)) return true;
   }
   return saved_by(config, "BiModel") || saved_by(config, "BidirectionalModel") ||
          saved_by(config, "EncoderModel");
@@ -63,16 +72,18 @@ struct Description {
 
 Description describe(const std::filesystem::path& config_json) {
   const Config file = Config::read(config_json);
-  const Architecture& architecture = find_architecture(file);
+  const Config text = file.has("text_config") ? file.object("text_config") : file;
+  const Architecture& architecture = find_architecture(file, text);
   check_task(file, architecture);
   // MLX names its key "quantization".
   const std::string_view quantization = file.either("quantization_config", "quantization");
-  if (file.has(quantization)) {
+  const bool stays_mxfp4 = architecture.name == "gpt-oss" &&
+                           file.object(quantization).holds("quant_method", R"("mxfp4")");
+  if (file.has(quantization) && !stays_mxfp4) {
     file.reject(quantization,
                 "shows that the weights are already quantized; use the original "
                 "checkpoint, in F32, F16 or BF16, or a GGUF file of it");
   }
-  const Config text = file.has("text_config") ? file.object("text_config") : file;
   Description description{architecture, text.with_defaults(architecture.defaults)};
   description.config.expect(architecture.fixed);
   const ModelKeys keys(description.model, architecture.name);

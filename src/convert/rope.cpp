@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/elementary.h"
 #include "base/format.h"
@@ -18,6 +19,10 @@ constexpr std::string_view kOriginalContext = "original_max_position_embeddings"
 int64_t original_context(const Config& config, const Config& rope) {
   if (config.has(kOriginalContext)) return config.count(kOriginalContext);
   return rope.count_or(kOriginalContext, config.count("max_position_embeddings"));
+}
+
+double rotated_share(const Config& config, const Config& rope) {
+  return rope.positive_or("partial_rotary_factor", config.positive_or("partial_rotary_factor", 1));
 }
 
 double extension(const Config& config, const Config& rope) {
@@ -46,12 +51,14 @@ std::vector<float> llama3_factors(const Config& config, const Config& rope, doub
 }
 
 void describe_yarn(const Config& config, const Config& rope, const ModelKeys& keys) {
-  rope.expect(R"({"beta_fast": 32, "beta_slow": 1, "truncate": true})");
+  rope.expect(R"({"beta_fast": 32, "beta_slow": 1})");
   const double factor = extension(config, rope);
   if (factor < 1) rope.reject("factor", "should be at least 1");
   keys.text("rope.scaling.type", "yarn");
   keys.real("rope.scaling.factor", factor);
   keys.count("rope.scaling.original_context_length", original_context(config, rope));
+  if (rope.has("truncate") && !rope.flag("truncate"))
+    keys.flag("rope.scaling.yarn_truncate", false);
 
   // Readers apply the usual magnitude themselves, and multiply it by this key.
   const auto magnitude = [factor](double weight) {
@@ -62,7 +69,18 @@ void describe_yarn(const Config& config, const Config& rope, const ModelKeys& ke
     wanted = magnitude(rope.positive("mscale")) / magnitude(rope.positive("mscale_all_dim"));
   }
   wanted = rope.positive_or("attention_factor", wanted);
-  if (wanted != magnitude(1)) keys.real("rope.scaling.attn_factor", wanted / magnitude(1));
+  if (keys.architecture() == "deepseek2") {
+    // It scales whole scores instead, and GGUF cannot record both.
+    if (wanted != 1) rope.reject("mscale", "should equal mscale_all_dim, with no attention_factor");
+    keys.real("rope.scaling.yarn_log_multiplier", 0.1 * rope.positive("mscale_all_dim"));
+    return;
+  }
+  double applied = magnitude(1);
+  if (keys.architecture() == "mistral3" && rope.has("mscale_all_dim")) {
+    keys.real("rope.scaling.yarn_log_multiplier", rope.positive("mscale_all_dim"));
+    applied /= magnitude(rope.positive("mscale_all_dim"));
+  }
+  if (wanted != applied) keys.real("rope.scaling.attn_factor", wanted / applied);
 }
 
 void describe_longrope(const Config& config, const Config& rope, int64_t dimensions,
@@ -94,29 +112,53 @@ void describe_dynamic_rope(const ModelKeys& keys) {
   keys.model().metadata.set_flag(own_key::kFixedContext, true);
 }
 
-void describe_rope(const Config& config, const Config& rope, int64_t head_size,
-                   const ModelKeys& keys) {
-  const std::string_view architecture = keys.architecture();
-  const auto setting = [&](std::string_view key, double fallback) {
-    return rope.positive_or(key, config.positive_or(key, fallback));
-  };
-  const double base = setting("rope_theta", 10000);
-  const double share = setting("partial_rotary_factor", 1);
-  if (share > 1 || (share < 1 && architecture != "phi3")) {
-    config.reject("partial_rotary_factor", suri::format("cannot be {} in {}", share, architecture));
-  }
-  const auto dimensions = static_cast<int64_t>(static_cast<double>(head_size) * share);
-  if (dimensions < 2 || dimensions % 2 != 0 || dimensions > 65536) {
+std::string rope_type(const Config& rope) {
+  const std::string_view key = rope.either("rope_type", "type");
+  return rope.has(key) ? rope.text(key) : "default";
+}
+
+int64_t rotated_channels(const Config& config, int64_t channels) {
+  if (channels < 2 || channels % 2 != 0 || channels > 65536) {
     config.reject("head_dim",
                   suri::format("gives {} channels to rotate, and that should be an even "
                                "number up to 65536",
-                               dimensions));
+                               channels));
   }
+  return channels;
+}
+
+int64_t stated_channels(const Config& config, const Config& rope, int64_t head_size) {
+  const double share = rotated_share(config, rope);
+  if (share > 1) config.reject("partial_rotary_factor", "cannot be above 1");
+  return rotated_channels(config, static_cast<int64_t>(static_cast<double>(head_size) * share));
+}
+
+void describe_rope_sections(const Config& rope, std::vector<double> fallback,
+                            const ModelKeys& keys) {
+  const auto stated =
+      rope.has("mrope_section") ? rope.numbers("mrope_section") : std::move(fallback);
+  const auto is_count = [](double pairs) { return pairs >= 1 && pairs <= 65536; };
+  if (stated.size() != 3 || !std::ranges::all_of(stated, is_count)) {
+    rope.reject("mrope_section", "should hold three counts");
+  }
+  std::vector<int32_t> sections(4);
+  std::ranges::transform(stated, sections.begin(),
+                         [](double pairs) { return static_cast<int32_t>(pairs); });
+  keys.counts("rope.dimension_sections", sections);
+}
+
+void describe_rope(const Config& config, const Config& rope, int64_t head_size,
+                   const ModelKeys& keys, Rotated rotated) {
+  const std::string_view architecture = keys.architecture();
+  const double base = rope.positive_or("rope_theta", config.positive_or("rope_theta", 10000));
+  if (const double share = rotated_share(config, rope); share != 1 && rotated == Rotated::all) {
+    config.reject("partial_rotary_factor", suri::format("cannot be {} in {}", share, architecture));
+  }
+  const int64_t dimensions = stated_channels(config, rope, head_size);
   keys.real("rope.freq_base", base);
   keys.count("rope.dimension_count", dimensions);
 
-  const std::string_view type_key = rope.either("rope_type", "type");
-  const std::string type = rope.has(type_key) ? rope.text(type_key) : "default";
+  const std::string type = rope_type(rope);
   if (type == "default") return;
   if (type == "dynamic") return describe_dynamic_rope(keys);
   // Phi-3's first releases had other names for LongRoPE.
@@ -131,7 +173,7 @@ void describe_rope(const Config& config, const Config& rope, int64_t head_size,
     keys.model().weights.push_back(
         SourceWeight::of("rope_freqs.weight", llama3_factors(config, rope, base, dimensions)));
   } else {
-    rope.reject(type_key,
+    rope.reject(rope.either("rope_type", "type"),
                 suri::format("is {}, which is not supported in {}", abridged(type), architecture));
   }
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +11,9 @@
 
 namespace suri {
 
+/// For each index in the output, the index in the source. An empty one changes nothing.
+using Reordering = std::function<int64_t(int64_t)>;
+
 /// A tensor of the output, as a view of mapped source tensors. Nothing is read until it is written.
 struct SourceWeight {
   std::string name;
@@ -16,24 +21,30 @@ struct SourceWeight {
   std::vector<int64_t> shape;
   /// Of equal size. The weight is one after another, which is how experts are stacked.
   std::vector<Tensor> pieces;
-  /// The one piece holds this matrix by columns.
+  /// The pieces hold their matrices by columns. `row_order` must then be ascending.
   bool transposed = false;
-  /// If not zero, each head of this many outputs has its two halves interleaved. Checkpoints rotate
-  /// output `i` with `i + head / 2`, where GGUF's llama rotates neighbours.
-  int64_t interleaved_head = 0;
+  /// Either may leave some of the source out. A vector is one row.
+  Reordering row_order;
+  Reordering column_order;
   /// Added to every value.
   float offset = 0;
+  /// Each value `x` becomes -exp(x).
+  bool is_log_of_negative = false;
+  /// If present, the one piece has MXFP4's four-bit codes, as a checkpoint packs them. Such a
+  /// weight is never decoded.
+  std::optional<Tensor> mxfp4_scales;
 
   /// A tensor as it stands.
   static SourceWeight of(const Tensor& tensor);
   /// A vector of numbers that were worked out rather than read.
   static SourceWeight of(std::string name, std::span<const float> values);
 
-  /// The weight is read in rows: the last dimension, or single values of an interleaved bias.
-  int64_t row_values() const;
+  int64_t row_values() const { return shape.back(); }
   int64_t rows() const;
   /// Decodes whole rows, starting at `first`, until `values` is full.
   void read_rows(int64_t first, std::span<float> values) const;
+  /// For a weight with `mxfp4_scales`: writes `count` rows as GGUF's blocks.
+  void repack_rows(int64_t first, int64_t count, std::byte* target) const;
 };
 
 /// What a conversion writes, before the types are chosen.

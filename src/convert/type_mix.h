@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "convert/source_weight.h"
 
@@ -22,7 +23,8 @@ const FileType& find_file_type(std::string_view name);
 /// The file type named after the precision of a checkpoint's embedding matrix.
 const FileType& own_file_type(const SourceModel& model);
 
-/// False for the small, sensitive weights, such as norms, biases and routers, that stay as F32.
+/// False for the small, sensitive weights, such as norms, biases, routers and convolutions, that
+/// stay as F32.
 bool is_quantizable(const SourceWeight& weight);
 
 /// Gives each quantizable weight the type that llama-quantize does, so that a file's name means the
@@ -35,11 +37,15 @@ class TypeMix {
 
  private:
   WeightType preferred(const SourceWeight& weight) const;
-  bool deserves_more_bits(std::string_view name) const;
+  bool deserves_more_bits(int64_t place, int64_t count) const;
 
   WeightType usual_;
   int64_t layers_ = 0;
+  /// The layers that have a value projection, and those that have a down projection, in order.
+  std::vector<int64_t> value_layers_;
+  std::vector<int64_t> down_layers_;
   bool has_output_ = false;
+  bool has_experts_ = false;
   bool has_eight_experts_ = false;
   bool is_70b_ = false;
 };

@@ -17,13 +17,16 @@ namespace {
 using nlohmann::json;
 
 /// Nothing for a type that holds no weights.
-std::optional<WeightType> weight_type(const json& entry) {
+std::optional<WeightType> weight_type(std::string_view tensor, const json& entry) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) fail("it has no dtype");
   const auto& name = dtype->get_ref<const std::string&>();
   if (name == "F32") return WeightType::F32;
   if (name == "F16") return WeightType::F16;
   if (name == "BF16") return WeightType::BF16;
+  if (name == "U8" && (tensor.ends_with("_blocks") || tensor.ends_with("_scales"))) {
+    return WeightType::MXFP4;
+  }
   if (name == "BOOL" || name.starts_with('I') || name.starts_with('U')) return {};
   fail("its type, {}, is not supported; use a checkpoint in F32, F16 or BF16", abridged(name));
 }
@@ -39,8 +42,9 @@ std::vector<uint64_t> sizes(const json& entry, const char* field) {
   return sizes;
 }
 
-std::optional<Tensor> parse_tensor(const json& entry, std::span<const std::byte> data) {
-  const auto type = weight_type(entry);
+std::optional<Tensor> parse_tensor(std::string_view name, const json& entry,
+                                   std::span<const std::byte> data) {
+  const auto type = weight_type(name, entry);
   const auto shape = sizes(entry, "shape");
   const auto offsets = sizes(entry, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("its data_offsets are not a range");
@@ -48,7 +52,7 @@ std::optional<Tensor> parse_tensor(const json& entry, std::span<const std::byte>
   if (!type || std::find(shape.begin(), shape.end(), 0) != shape.end()) return {};
 
   Tensor tensor{.type = *type, .data = data.subspan(offsets[0], offsets[1] - offsets[0])};
-  uint64_t bytes = type_info(*type).block_bytes;
+  uint64_t bytes = *type == WeightType::MXFP4 ? 1 : type_info(*type).block_bytes;
   for (const uint64_t size : shape) {
     if (size > tensor.data.size() / bytes) fail("its shape is larger than its data");
     bytes *= size;
@@ -86,7 +90,7 @@ std::vector<Tensor> parse_file(const std::shared_ptr<const Mapping>& file) {
   for (auto entry = header.begin(); entry != header.end(); ++entry) {
     if (entry.key() == "__metadata__") continue;
     try {
-      auto tensor = parse_tensor(*entry, data);
+      auto tensor = parse_tensor(entry.key(), *entry, data);
       if (!tensor) continue;
       tensor->name = entry.key();
       tensor->file = file;

@@ -9,6 +9,9 @@ namespace suri {
 
 /// The F32, F16 and BF16 tensors of one mapped file. Empty tensors are left out, and so are those
 /// of integers and booleans, which are masks and position ids. Errors name the file.
+///
+/// An MXFP4 matrix is two tensors of bytes, "NAME_blocks" and "NAME_scales". Both are given that
+/// type, but their shapes count bytes, and neither can be decoded alone.
 std::vector<Tensor> read_safetensors(const std::filesystem::path& path);
 
 /// The tensors of a Hugging Face folder: model.safetensors, or else the shards that
