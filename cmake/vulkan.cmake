@@ -71,8 +71,9 @@ suri_gpu_test(vulkan_baseline "*/vulkan_baseline")
 # Most of a software driver's time goes in compiling shaders, which these then find in its cache.
 set_tests_properties(vulkan_small vulkan_baseline PROPERTIES DEPENDS vulkan)
 set(tuned /vulkan_gpu_tuning)
-set(attention "*Attention*${tuned}:*LongContext*${tuned}:*Fused*${tuned}:*BestLogits*${tuned}")
-suri_gpu_test(vulkan_gpu_tuning "*LongRows${tuned}:*ThreeFormats*${tuned}:${attention}")
+set(attention "*AttentionOver*${tuned}:*AttentionWith*${tuned}:*LongContext*${tuned}")
+set(products "*LongRows${tuned}:*ThreeFormats*${tuned}")
+suri_gpu_test(vulkan_gpu_tuning "${products}:${attention}:*Fused*${tuned}:*BestLogits*${tuned}")
 # scripts/install-test-tools puts a software driver with cooperative matrices here.
 set(more "*.Experts/vulkan:*LongContext*/vulkan:*Fused*/vulkan:*BestLogits*/vulkan")
 set(lavapipe ${PROJECT_SOURCE_DIR}/.venv/lavapipe)

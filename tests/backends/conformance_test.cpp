@@ -393,6 +393,7 @@ TEST_P(Conformance, AnExportedPageAnswersAlikeInAnotherSegment) {
 }
 
 TEST_P(Conformance, KeysAndValuesOfDifferentSizes) {
+  pages_ = {10};  // with more, the smallest Vulkan device compiles every kernel again
   constexpr auto kByte = WeightType::Q8_0;
   for (const State& state : {State{2, 40, 16},
                              {1, 6, 130},

@@ -206,6 +206,7 @@ TEST_P(Conformance, AttentionWithTheLargestHeads) {
 }
 
 TEST_P(Conformance, AttentionOfKeptRowsOverAnEarlierLayersState) {
+  pages_ = {10};  // with more, the smallest Vulkan device compiles every kernel again
   for (const int window : {0, 40}) {
     // 300 rows of this width are more than one slab on the smallest Vulkan device.
     constexpr int kHeads = 8;

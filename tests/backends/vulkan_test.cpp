@@ -400,6 +400,48 @@ TEST_F(VulkanTest, ThePipelineCacheIsReusedAndDamageToItIsHarmless) {
   EXPECT_EQ(fs::remove_all(folder), 2);  // no temporary file is left
 }
 
+/// Results at sizes that are limits only here.
+class VulkanLimits : public Conformance {};
+
+TEST_P(VulkanLimits, HeadsAndExpertBiasesFollowTheirMatricesIntoPieces) {
+  // Several matrices to a buffer of 1 MiB, and several buffers to a matrix.
+  for (const auto& [count, rows] : {std::pair{5, 1500}, {2, 4500}}) {
+    RandomProgram p;
+    const WeightId stack = p.weight(WeightType::F32, rows, 64, count);
+    const HeadLinear heads{p.value(count * 64), stack, p.value(count * rows)};
+    const Route route{p.value(count), true, p.value(2), p.value(2)};
+    const Experts experts{.in = p.value(64),
+                          .experts = route.experts,
+                          .shares = route.shares,
+                          .up = stack,
+                          .down = p.weight(WeightType::F32, 20, rows, count),
+                          .out = p.value(20),
+                          .up_bias = p.normal(static_cast<size_t>(count) * rows),
+                          .down_bias = p.normal(size_t{20} * count)};
+    for (const Operation& op : std::vector<Operation>{heads, route, experts}) p.add(op);
+    compare_rows(p, {3}, {heads.out, experts.out}, kFloatError);
+  }
+}
+
+TEST_P(VulkanLimits, AScanHasKeysOfAtMost1024Channels) {
+  pages_ = {1, 1};
+  RandomProgram p;
+  const Scan op = p.scan(Scan::Rule::delta, {2, 1024, 9}, 1);
+  p.add(op);
+  const std::vector<int> snapshots = {kNoPage, kNoPage, kNoPage, 0};
+  Batch batch;
+  batch.add(std::vector<Token>(3), 0, {{}, snapshots});
+  compare(p, {&batch, 1}, {op.out}, kFloatError);
+  EXPECT_FALSE(device_->supports(p.program, p.scan(Scan::Rule::delta, {1, 1025, 1}, 1)));
+}
+
+std::unique_ptr<Backend> make_small(int /*threads*/, bool deterministic) {
+  return vulkan_backend(VulkanSetup::small, deterministic);
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, VulkanLimits,
+                         ::testing::Values(Device{"vulkan_small", make_small, false}), device_name);
+
 }  // namespace
 
 std::unique_ptr<Backend> vulkan_backend(VulkanSetup setup, bool deterministic) {
