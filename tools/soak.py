@@ -35,6 +35,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import synth_gguf
+import synth_shapes
 from soak_cases import PROTOCOLS, Case, Json, RequestFailed, make_cases, reply_text
 
 PATIENCE_SECONDS = 900
@@ -313,7 +314,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for seed, (model, (shape, kind)) in enumerate(SHAPES.items()):
-            tiny = synth_gguf.shrink(synth_gguf.SHAPES[shape])
+            tiny = synth_shapes.shrink(synth_shapes.SHAPES[shape])
             synth_gguf.write(f"{folder}/{model}.gguf", tiny, kind, seed)
 
         def command(models: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ import itertools
 import math
 import string
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 
@@ -24,80 +24,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
+from synth_shapes import SHAPES, Shape, Tensor, hyperparameters, shrink, tensors
 
-@dataclass(frozen=True)
-class Shape:
-    arch: str
-    layers: int
-    width: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    ffn: int
-    vocab: int
-    context: int
-    rope_base: float = 10000.0
-    tied: bool = False
-    experts: int = 0
-    experts_used: int = 0
-    window: int = 0
-    keys: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def encoder(self) -> bool:
-        return "bert" in self.arch
-
-    @property
-    def classic(self) -> bool:
-        """Learned positions, a bias on every projection, and a feed-forward with no gate."""
-        return self.arch in ("bert", "gpt2")
-
-
-GRANITE = {
-    "attention.scale": 0.015625,
-    "embedding_scale": 12.0,
-    "residual_scale": 0.22,
-    "logit_scale": 10.0,
-    "rope.scaling.finetuned": True,
-    "expert_count": 0,
-}
-GEMMA = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
-SHAPES = {
-    "llama3-8b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 128256, 8192, 5e5),
-    "llama3.2-1b": Shape("llama", 16, 2048, 32, 8, 64, 8192, 128256, 131072, 5e5, tied=True),
-    "causallm-14b": Shape("llama", 40, 5120, 40, 40, 128, 13696, 152064, 8192),
-    "qwen2.5-0.5b": Shape("qwen2", 24, 896, 14, 2, 64, 4864, 151936, 32768, 1e6, tied=True),
-    "qwen2.5-3b": Shape("qwen2", 36, 2048, 16, 2, 128, 11008, 151936, 32768, 1e6, tied=True),
-    "qwen3-4b": Shape("qwen3", 36, 2560, 32, 8, 128, 9728, 151936, 40960, 1e6, tied=True),
-    "qwen3-30b-a3b": Shape(
-        "qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, 40960, 1e6, experts=128, experts_used=8
-    ),
-    "gemma3-4b": Shape(
-        "gemma3",
-        34,
-        2560,
-        8,
-        4,
-        256,
-        10240,
-        262144,
-        131072,
-        1e6,
-        tied=True,
-        window=1024,
-        keys=GEMMA,
-    ),
-    "granite4-micro": Shape(
-        "granite", 40, 2560, 40, 8, 64, 8192, 100352, 131072, 1e7, tied=True, keys=GRANITE
-    ),
-    "gpt2": Shape("gpt2", 12, 768, 12, 12, 64, 3072, 50257, 1024, tied=True),
-    "nomic-embed": Shape(
-        "nomic-bert", 12, 768, 12, 12, 64, 3072, 30522, 2048, 1000.0, keys={"pooling_type": 1}
-    ),
-    "arctic-embed-l": Shape(
-        "bert", 24, 1024, 16, 16, 64, 4096, 250002, 8192, keys={"pooling_type": 2}
-    ),
-}
 
 # Byte offsets of a block's float16 scale and, where it has one, its float16 offset.
 SCALE_FIELDS = {
@@ -135,97 +63,19 @@ CHATML = (
 )
 
 
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    dims: tuple[int, ...]  # outermost first
-    std: float
-    mean: float = 0.0
-    exact: bool = False  # stays F32
-
-
-def shrink(s: Shape) -> Shape:
-    """The same architecture in a few megabytes."""
-    heads = 256 // s.head_size if s.encoder else max(4, 256 // s.head_size)
-    return replace(
-        s,
-        layers=7 if s.window else 2,
-        width=256,
-        heads=heads,
-        kv_heads=heads if s.kv_heads == s.heads else heads // 2,
-        ffn=512,
-        vocab=1531,
-        experts=min(s.experts, 8),
-        experts_used=min(s.experts_used, 2),
-        window=min(s.window, 32),
-    )
-
-
-def tensors(s: Shape) -> Iterator[Tensor]:
-    def linear(name: str, *dims: int, bias: bool = False, gain: float = 1.0) -> Iterator[Tensor]:
-        yield Tensor(f"{name}.weight", dims, gain / dims[-1] ** 0.5, exact="gate_inp" in name)
-        if bias:
-            yield Tensor(f"{name}.bias", dims[:1], 0.3, exact=True)
-
-    def norm(name: str, size: int = s.width) -> Iterator[Tensor]:
-        yield Tensor(f"{name}.weight", (size,), 0.2, mean=1.0, exact=True)
-        if s.encoder or s.arch == "gpt2":
-            yield Tensor(f"{name}.bias", (size,), 0.1, exact=True)
-
-    q, kv = s.heads * s.head_size, s.kv_heads * s.head_size
-    # Scores with a deviation near 2 make attention selective, so its faults show in the logits.
-    query_gain = 2 * s.head_size**-0.5 / s.keys.get("attention.scale", s.head_size**-0.5)
-    yield from linear("token_embd", s.vocab, s.width, gain=s.width**0.5 if s.encoder else 2.0)
-    if s.encoder:
-        yield Tensor("token_types.weight", (2, s.width), 0.3, exact=True)
-    if s.classic:
-        std = 0.5 if s.encoder else 0.1
-        yield Tensor("position_embd.weight", (s.context, s.width), std, exact=True)
-    if s.encoder:
-        yield from norm("token_embd_norm")
-    for b in (f"blk.{i}." for i in range(s.layers)):
-        if s.arch in ("nomic-bert", "gpt2"):
-            yield from linear(b + "attn_qkv", 3 * q, s.width, bias=s.classic, gain=1.3)
-        else:
-            bias = s.classic or s.arch == "qwen2"
-            yield from linear(b + "attn_q", q, s.width, bias=bias, gain=query_gain)
-            yield from linear(b + "attn_k", kv, s.width, bias=bias)
-            yield from linear(b + "attn_v", kv, s.width, bias=bias)
-        yield from linear(b + "attn_output", s.width, q, bias=s.classic)
-        if s.arch in ("qwen3", "qwen3moe", "gemma3"):
-            yield from norm(b + "attn_q_norm", s.head_size)
-            yield from norm(b + "attn_k_norm", s.head_size)
-        norms = (
-            ["attn_output_norm", "layer_output_norm"] if s.encoder else ["attn_norm", "ffn_norm"]
-        )
-        if s.arch == "gemma3":
-            norms += ["post_attention_norm", "post_ffw_norm"]
-        for name in norms:
-            yield from norm(b + name)
-        stack, suffix = ((s.experts,), "_exps") if s.experts else ((), "")
-        if s.experts:
-            yield from linear(b + "ffn_gate_inp", s.experts, s.width, gain=2.0)
-        if not s.classic:
-            yield from linear(b + "ffn_gate" + suffix, *stack, s.ffn, s.width)
-        yield from linear(b + "ffn_up" + suffix, *stack, s.ffn, s.width, bias=s.classic)
-        yield from linear(b + "ffn_down" + suffix, *stack, s.width, s.ffn, bias=s.classic)
-    if not s.encoder:
-        yield from norm("output_norm")
-        if not s.tied:
-            yield from linear("output", s.vocab, s.width, gain=2.0)
-
-
 def storage(t: Tensor, s: Shape, wanted: str) -> str:
     """The type of one tensor. The _M mixes keep the output and some layers in Q6_K."""
     if t.exact:
         return "F32"
     if wanted in SCALED and t.name == "token_embd.weight":
         return "BF16"  # llama.cpp reads no scale for it
+    if wanted == "MXFP4":  # only for the experts, as gpt-oss is published
+        return wanted if "_exps" in t.name else "Q8_0"
     name = MIXES.get(wanted, wanted)
     if wanted in MIXES:
         if t.name == ("token_embd.weight" if s.tied else "output.weight"):
             name = "Q6_K"
-        elif "attn_v" in t.name or "ffn_down" in t.name:
+        elif "attn_v." in t.name or "ffn_down" in t.name:
             i, eighth = int(t.name.split(".")[1]), s.layers // 8
             if i < eighth or i >= 7 * s.layers // 8 or (i - eighth) % 3 == 2:
                 name = "Q6_K"
@@ -296,12 +146,21 @@ def scaled_blocks(rng: np.random.Generator, kind: str, count: int) -> np.ndarray
     return np.asarray(np.concatenate([codes, codes | 0x80])[blocks])
 
 
+def mxfp4_blocks(rng: np.random.Generator, count: int, std: float) -> np.ndarray:
+    blocks = random_bytes(rng, count, TYPES["MXFP4"][2])
+    levels_deviation = 2.9
+    blocks[:, 0] = 127 + math.floor(math.log2(std / levels_deviation)) + blocks[:, 0] % 2
+    return blocks
+
+
 def weights(rng: np.random.Generator, t: Tensor, kind: str) -> np.ndarray:
     count = math.prod(t.dims) // TYPES[kind][1]
     if kind in LOW_BIT:
         return low_bit_blocks(rng, kind, count, t.std)
     if kind in SCALED:
         return scaled_blocks(rng, kind, count)
+    if kind == "MXFP4":
+        return mxfp4_blocks(rng, count, t.std)
     if kind in SCALE_FIELDS:
         scales = rng.uniform(0.7, 1.3, (count, 1)) * unit_scales(Type[kind]) * t.std
         return random_blocks(rng, Type[kind], count, scales)
@@ -343,37 +202,8 @@ def add_wordpiece(w: gguf.GGUFWriter, size: int) -> None:
 
 
 def add_hyperparameters(w: gguf.GGUFWriter, s: Shape) -> None:
-    keys = {
-        "block_count": s.layers,
-        "context_length": s.context,
-        "embedding_length": s.width,
-        "feed_forward_length": s.ffn,
-        "attention.head_count": s.heads,
-        **s.keys,
-    }
-    if not s.classic:
-        keys["rope.freq_base"] = s.rope_base
     if s.encoder:
-        keys |= {"attention.layer_norm_epsilon": 1e-12, "attention.causal": False}
         w.add_token_type_count(2)
-    elif s.arch == "gpt2":
-        keys["attention.layer_norm_epsilon"] = 1e-5
-    else:
-        per_layer = s.arch == "granite"  # its published files store this one as an array
-        keys |= {
-            "attention.head_count_kv": [s.kv_heads] * s.layers if per_layer else s.kv_heads,
-            "attention.layer_norm_rms_epsilon": 1e-5,
-        }
-    if s.heads * s.head_size != s.width:
-        keys |= {"attention.key_length": s.head_size, "attention.value_length": s.head_size}
-    if s.window:
-        keys["attention.sliding_window"] = s.window
-    if s.experts:
-        keys |= {
-            "expert_count": s.experts,
-            "expert_used_count": s.experts_used,
-            "expert_feed_forward_length": s.ffn,
-        }
     add: dict[type, Callable[[str, Any], None]] = {
         int: w.add_uint32,
         float: w.add_float32,
@@ -381,7 +211,7 @@ def add_hyperparameters(w: gguf.GGUFWriter, s: Shape) -> None:
         str: w.add_string,
         list: w.add_array,
     }
-    for key, value in keys.items():
+    for key, value in hyperparameters(s).items():
         add[type(value)](f"{s.arch}.{key}", value)
 
 
@@ -417,7 +247,9 @@ def write(path: str, s: Shape, wanted: str, seed: int = 0, vocab: str | None = N
 def main() -> None:
     p = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     p.add_argument("shape", choices=SHAPES)
-    p.add_argument("type", choices=["F32", "F16", "BF16", *MIXES, *SCALE_FIELDS, *LOW_BIT, *SCALED])
+    p.add_argument(
+        "type", choices=["F32", "F16", "BF16", "MXFP4", *MIXES, *SCALE_FIELDS, *LOW_BIT, *SCALED]
+    )
     p.add_argument("out")
     p.add_argument("--tiny", action="store_true", help="same architecture, a few megabytes")
     p.add_argument("--set", action="append", default=[], metavar="FIELD=INT", help="e.g. layers=2")

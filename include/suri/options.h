@@ -61,8 +61,8 @@ struct LoadOptions {
   /// The most tokens to guess ahead and check in one step. Zero turns speculative decoding off,
   /// and -1 is the default. It never changes an answer that is otherwise repeatable.
   int draft_tokens = -1;
-  /// A smaller model with the same vocabulary, to make the guesses. Without one they are looked up
-  /// in the sequence so far.
+  /// A smaller model with the same vocabulary, to make the guesses. Without one they come from the
+  /// model's own prediction layer, or else are looked up in the sequence so far.
   std::string draft_model;
 
   /// `overrides` is meant for several models, so it may hold keys of other architectures.

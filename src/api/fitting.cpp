@@ -47,7 +47,8 @@ std::span<const Token> stable_tail(std::span<const Token> story, size_t room,
 }  // namespace
 
 int prompt_room(int context, int max_tokens) {
-  return context - std::max(1, std::min(max_tokens < 0 ? context : max_tokens, context / 4));
+  const int for_reply = std::max(1, std::min(max_tokens < 0 ? context : max_tokens, context / 4));
+  return std::max(1, context - for_reply);
 }
 
 size_t fit_turns(const std::vector<Message>& messages, size_t room, size_t kept_turns,

@@ -41,14 +41,8 @@ Network network_of(const Gguf& file, const NetworkOptions& options) {
 
 }  // namespace
 
-Setup::Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_file)
-    : options_(options), devices_(options) {
-  const NetworkOptions wanted = network_options(options);
-  network = network_of(file, wanted);
-  if (draft_file != nullptr) {
-    draft_network = network_of(
-        *draft_file, {{.context = request().context}, wanted.key_type, wanted.value_type});
-  }
+Setup::Setup(const Gguf& file, const LoadOptions& options) : options_(options), devices_(options) {
+  network = network_of(file, network_options(options));
   if (options.context > network.context && network.has_fixed_context) {
     warn("the model has only {} positions, so that is the context, not {}", network.context,
          options.context);
@@ -58,6 +52,24 @@ Setup::Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_fil
         "suffer",
         options.context, network.default_context);
   }
+}
+
+void Setup::add_draft_model(const Gguf& file) {
+  const NetworkOptions wanted = network_options(options_);
+  draft_network =
+      network_of(file, {{.context = request().context}, wanted.key_type, wanted.value_type});
+}
+
+void Setup::add_predictor(const Gguf& file) {
+  draft_network = naming(file, [&] {
+    Network predictor = build_predictor(file, network_options(options_));
+    const auto width_of = [](const Program& program) {
+      return program.values[program.hidden.value()].width;
+    };
+    if (width_of(predictor.program) != width_of(network.program))
+      fail("its prediction layer is for a model of another width");
+    return predictor;
+  });
 }
 
 std::vector<const Program*> Setup::programs() const {

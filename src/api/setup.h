@@ -14,8 +14,12 @@ namespace suri {
 /// What the options and a file come to, before any large memory is taken.
 class Setup {
  public:
-  /// A draft model is planned together with the model, and shares its devices.
-  Setup(const Gguf& file, const LoadOptions& options, const Gguf* draft_file = nullptr);
+  Setup(const Gguf& file, const LoadOptions& options);
+
+  /// Each sets `draft_network`, which is planned together with the model and shares its devices.
+  /// The second takes the file's prediction layer.
+  void add_draft_model(const Gguf& file);
+  void add_predictor(const Gguf& file);
 
   /// These throw if the model cannot fit. The deployment must not outlive this object.
   MemoryPlan plan() const;

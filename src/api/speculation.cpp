@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <set>
 #include "api/source.h"
+#include "base/log.h"
 #include "engine/drafter.h"
 #include "engine/lookup.h"
 #include "text/tokenizer.h"
@@ -35,15 +37,29 @@ bool predicts_tokens(const Network& network) {
   return network.causal && network.head == Network::Head::next_token;
 }
 
-}  // namespace
+/// "Qwen3.5-4B" for Qwen3.5-4B-Q4_K_M.gguf.
+std::string name_without_type(const std::filesystem::path& path) {
+  const std::string stem = path.stem().string();
+  return stem.substr(0, stem.find_last_of("-."));
+}
 
-Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
-  if (options.draft_model.empty() || options.draft_tokens == 0) return {file, options};
-  const Gguf draft = open_model(options.draft_model, {.progress = options.progress});
-  Setup setup(file, options, &draft);
-  if (!predicts_tokens(setup.network)) {
-    fail("{} cannot generate text, so it has no use for a draft model", file.path.string());
+/// A file beside the model that has its prediction layer: "mtp-" and the same name, in any type.
+std::optional<std::filesystem::path> find_companion(const std::filesystem::path& model) {
+  std::error_code unreadable;
+  std::set<std::filesystem::path> found;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(absolute(model).parent_path(), unreadable)) {
+    const std::filesystem::path& path = entry.path();
+    if (path.filename() == "mtp-" + model.filename().string()) return path;
+    if (path.extension() == ".gguf" && name_without_type(path) == "mtp-" + name_without_type(model))
+      found.insert(path);
   }
+  return found.empty() ? std::nullopt : std::optional(*found.begin());
+}
+
+void add_draft(Setup& setup, const Gguf& file, const Gguf& draft) {
+  const bool is_companion = has_predictor(draft) && draft.find("blk.0.attn_norm.weight") == nullptr;
+  is_companion ? setup.add_predictor(draft) : setup.add_draft_model(draft);
   const Tokenizer tokenizer = naming(file, [&] { return Tokenizer(file.metadata); });
   naming(draft, [&] {
     if (!predicts_tokens(setup.draft_network.value())) {
@@ -51,22 +67,49 @@ Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
     }
     check_same_tokens(tokenizer, Tokenizer(draft.metadata));
   });
+}
+
+/// Nobody asked for it and no answer depends on it, so one that is faulty is only left out.
+void add_own_predictor(Setup& setup, const Gguf& file) {
+  try {
+    if (has_predictor(file)) return setup.add_predictor(file);
+    if (const auto companion = find_companion(file.path))
+      add_draft(setup, file, Gguf::open(*companion));
+  } catch (const Error& error) {
+    setup.draft_network.reset();
+    warn("guessing without the prediction layer: {}", error.what());
+  }
+}
+
+}  // namespace
+
+Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
+  Setup setup(file, options);
+  if (options.draft_tokens == 0) return setup;
+  if (options.draft_model.empty()) {
+    if (predicts_tokens(setup.network)) add_own_predictor(setup, file);
+    return setup;
+  }
+  if (!predicts_tokens(setup.network)) {
+    fail("{} cannot generate text, so it has no use for a draft model", file.path.string());
+  }
+  add_draft(setup, file, open_model(options.draft_model, {.progress = options.progress}));
   return setup;
 }
 
 std::unique_ptr<Guesser> make_guesser(const Setup& setup, const Deployment& deployment,
                                       const LoadOptions& options) {
   if (options.draft_tokens == 0 || !predicts_tokens(setup.network)) return nullptr;
-  const double row_cost = deployment.parts[0].runner->row_cost();
+  Runner& runner = *deployment.parts[0].runner;
   if (!setup.draft_network) {
-    return make_lookup(setup.network.program, row_cost, options.draft_tokens);
+    return make_lookup(setup.network.program, runner.row_cost(), options.draft_tokens);
   }
   const Network& draft = *setup.draft_network;
   const Deployment::Part& part = deployment.parts[1];
   const int planned = part.plan.capacity.context;
   const int context = draft.has_learned_positions ? std::min(draft.context, planned) : planned;
-  return make_drafter(setup.network.program,
-                      {draft.program, *part.runner, part.plan, draft.vocabulary, context}, row_cost,
+  return make_drafter(setup.network.program, runner,
+                      {draft.program, *part.runner, part.plan, draft.vocabulary, context},
                       options.draft_tokens);
 }
 

@@ -341,6 +341,19 @@ void read_escapes(Arguments& arguments) {
   }
 }
 
+/// A variable that is exported for one command must not break the others.
+void read_variables_for(const Command& command, Arguments& arguments) {
+  if (command.function == run_command || command.function == serve_command)
+    read_sampling_variables(arguments);
+  if (std::ranges::count(command.groups, &load_flags) == 0) return;
+  read_load_variables(arguments);
+  if (command.refused.find("--model-draft") == std::string::npos &&
+      command.function != embed_command)
+    return;
+  arguments.load.draft_model = LoadOptions().draft_model;
+  arguments.load.draft_tokens = LoadOptions().draft_tokens;
+}
+
 }  // namespace
 
 CommandFunction parse_command_line(const std::vector<std::string>& words, Arguments& arguments) {
@@ -359,7 +372,8 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
   }
   for (const Command& command : commands()) {
     if (command.name != name) continue;
-    read_setting_variables(arguments);
+    if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") == 0)
+      read_variables_for(command, arguments);
     if (command.function == perplexity_command) arguments.load.context = 512;
     if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
     settle_models(command, arguments);

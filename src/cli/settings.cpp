@@ -181,10 +181,8 @@ FlagGroup sampling_flags(Arguments& arguments) {
           flags_of(kSamplingSettings, arguments, others)};
 }
 
-void read_setting_variables(Arguments& arguments) {
-  read_variables(kLoadSettings, arguments);
-  read_variables(kSamplingSettings, arguments);
-}
+void read_load_variables(Arguments& arguments) { read_variables(kLoadSettings, arguments); }
+void read_sampling_variables(Arguments& arguments) { read_variables(kSamplingSettings, arguments); }
 
 Request request_for(const Arguments& arguments, const ModelInfo& model) {
   Request request = arguments.request;

@@ -11,8 +11,9 @@ namespace suri::cli {
 FlagGroup load_flags(Arguments& arguments);
 FlagGroup sampling_flags(Arguments& arguments);
 
-/// Reads SURI_TOP_K and the like. Flags are read later, and so win.
-void read_setting_variables(Arguments& arguments);
+/// These read SURI_CONTEXT, SURI_TOP_K and the like. Flags are read later, and so win.
+void read_load_variables(Arguments& arguments);
+void read_sampling_variables(Arguments& arguments);
 
 /// All of a request but its prompt: the flags and variables that were given, over the model's own
 /// sampling settings, over the usual ones.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include <limits>
 #include "engine/result_reader.h"
 
 namespace suri {
@@ -37,6 +38,8 @@ class DraftNotes final : public GuessNotes {
   /// False if the cache has no room for the sequence.
   bool align_with(const Task& task) {
     if (lease.task != nullptr && cache_.suits(lease)) {
+      if (const int real = fed_until - lease.length; real < std::ssize(lease.tentative))
+        lease.tentative.resize(std::max(real, 0));
       cache_.settle(lease);
       return true;
     }
@@ -46,6 +49,9 @@ class DraftNotes final : public GuessNotes {
   }
 
   Lease lease;
+  /// A prediction layer's rows from here on were fed its own hidden states. They are computed again
+  /// with the model's, even if their tokens were right.
+  int fed_until = std::numeric_limits<int>::max();
 
  private:
   PageCache& cache_;
@@ -55,14 +61,18 @@ class DraftNotes final : public GuessNotes {
 
 class Drafter final : public Guesser {
  public:
-  Drafter(const Program& program, const DraftModel& draft, double row_cost, int most)
-      : draft_(draft),
+  Drafter(const Program& program, Runner& runner, const DraftModel& draft, int most)
+      : program_(program),
+        runner_(runner),
+        draft_(draft),
         policy_(
-            program, row_cost, most,
+            program, runner.row_cost(), most,
             std::min(RowBytes(draft.program).total() / RowBytes(program).total(), kMostDraftCost)),
         cache_(draft.program, draft.plan, std::bind_front(&Runner::copy_page, &draft.runner)),
         results_(draft.program, draft.runner),
         target_width_(program.values[program.logits.value()].width) {}
+
+  bool reads_hidden_states() const override { return draft_.program.fed.has_value(); }
 
   void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) override {
     std::vector<Draft> drafts = worthwhile_drafts(running, load);
@@ -87,6 +97,8 @@ class Drafter final : public Guesser {
     Scheduler::Entry* entry;
     Lease* lease;
     int wanted;
+    /// A prediction layer's own hidden state, behind its latest guess.
+    std::vector<float> hidden;
   };
 
   static bool is_over(const Draft& draft) { return draft.wanted == 0; }
@@ -112,6 +124,14 @@ class Drafter final : public Guesser {
       if (counts[i] > 0 && notes_of(entry).align_with(*entry.task)) drafts[i].wanted = counts[i];
     }
     std::erase_if(drafts, is_over);
+    if (!reads_hidden_states()) return drafts;
+    // The model's hidden states last for one step, so they are taken in even with no guess to make.
+    for (Scheduler::Entry& entry : running) {
+      const auto is_own = [&](const Draft& draft) { return draft.entry == &entry; };
+      if (entry.kept.rows == 0 || std::ranges::any_of(drafts, is_own)) continue;
+      if (notes_of(entry).align_with(*entry.task))
+        drafts.push_back({&entry, &notes_of(entry).lease, 0});
+    }
     return drafts;
   }
 
@@ -121,9 +141,12 @@ class Drafter final : public Guesser {
     Lease& lease = *draft.lease;
     const std::vector<Token>& guesses = draft.entry->guesses;
     const int first = lease.computed();
-    const std::span<const Token> missing = guesses.empty()
-                                               ? std::span(draft.entry->task->tokens).subspan(first)
-                                               : std::span(guesses).last(1);
+    const Scheduler::KeptRows& kept = draft.entry->kept;
+    int end = draft.entry->task->length();
+    if (draft.wanted == 0) end = std::clamp(kept.first_position + kept.rows + 1, first, end);
+    const std::span<const Token> missing =
+        guesses.empty() ? std::span(draft.entry->task->tokens).subspan(first, end - first)
+                        : std::span(guesses).last(1);
     const int rows = std::min(static_cast<int>(missing.size()),
                               draft_.plan.capacity.rows - batch_.rows(RowSet::tokens));
     if (rows == 0 || !cache_.reserve(lease, first + rows)) {
@@ -131,6 +154,7 @@ class Drafter final : public Guesser {
       return;
     }
     const int first_row = cache_.add_to(batch_, lease, missing.first(rows));
+    if (reads_hidden_states()) feed(draft, first, rows);
     // Vocabularies may differ in their padding, and any stand-in gives a guess.
     std::replace_if(
         batch_.tokens.begin() + first_row, batch_.tokens.end(),
@@ -140,6 +164,27 @@ class Drafter final : public Guesser {
     } else {
       batch_.keep(first_row + rows - 1, true);
     }
+  }
+
+  /// A position whose hidden state is gone, as after a hit in the cache, gets zeros. That can only
+  /// make a guess worse.
+  void feed(Draft& draft, int first, int rows) {
+    if (!draft.entry->guesses.empty()) {
+      batch_.fed.insert(batch_.fed.end(), draft.hidden.begin(), draft.hidden.end());
+      return;
+    }
+    notes_of(*draft.entry).fed_until = first + rows;
+    const ValueId hidden = program_.hidden.value();
+    const size_t width = program_.values[hidden].width;
+    batch_.fed.resize(batch_.fed.size() + rows * width);
+    const Scheduler::KeptRows& kept = draft.entry->kept;
+    const int begin = std::max(first - 1, kept.first_position);
+    const int end = std::min(first + rows - 1, kept.first_position + kept.rows);
+    if (begin >= end) return;
+    runner_.read(hidden, kept.first_row + begin - kept.first_position,
+                 std::span(batch_.fed)
+                     .last(rows * width)
+                     .subspan((begin + 1 - first) * width, (end - begin) * width));
   }
 
   std::optional<Token> guess_from(int result, const Scheduler::Entry& entry) {
@@ -157,8 +202,14 @@ class Drafter final : public Guesser {
     const std::optional<Token> guess = guess_from(result, *draft.entry);
     if (guess) draft.entry->guesses.push_back(*guess);
     draft.wanted = guess ? draft.wanted - 1 : 0;
+    if (draft.wanted == 0 || !reads_hidden_states()) return;
+    const ValueId hidden = draft_.program.hidden.value();
+    draft.hidden.resize(draft_.program.values[hidden].width);
+    draft_.runner.read(hidden, result, draft.hidden);
   }
 
+  const Program& program_;
+  Runner& runner_;
   DraftModel draft_;
   GuessPolicy policy_;
   PageCache cache_;
@@ -170,9 +221,9 @@ class Drafter final : public Guesser {
 
 }  // namespace
 
-std::unique_ptr<Guesser> make_drafter(const Program& program, const DraftModel& draft,
-                                      double row_cost, int most) {
-  return std::make_unique<Drafter>(program, draft, row_cost, most);
+std::unique_ptr<Guesser> make_drafter(const Program& program, Runner& runner,
+                                      const DraftModel& draft, int most) {
+  return std::make_unique<Drafter>(program, runner, draft, most);
 }
 
 }  // namespace suri

@@ -7,7 +7,8 @@
 
 namespace suri {
 
-/// A small model, ready to run.
+/// A small model, ready to run. If its program is fed, it is a prediction layer: the row at each
+/// position takes that position's token, and the large model's hidden state at the one before.
 struct DraftModel {
   const Program& program;
   Runner& runner;
@@ -17,9 +18,9 @@ struct DraftModel {
   int context = 0;
 };
 
-/// Guesses what `program` will choose by running `draft` ahead of it. `row_cost` and `most` are as
-/// in `GuessPolicy`.
-std::unique_ptr<Guesser> make_drafter(const Program& program, const DraftModel& draft,
-                                      double row_cost, int most);
+/// Guesses what `program` will choose by running `draft` ahead of it. `most` is as in
+/// `GuessPolicy`.
+std::unique_ptr<Guesser> make_drafter(const Program& program, Runner& runner,
+                                      const DraftModel& draft, int most);
 
 }  // namespace suri

@@ -211,6 +211,17 @@ class GenerationTask final : public Task {
   bool prompt_is_timed_ = false;
 };
 
+/// See `Task::turn_ends`. A template ends each message with a token that would also end a reply.
+std::vector<int> find_turn_ends(std::span<const Token> prompt, const Tokenizer& tokenizer) {
+  std::vector<int> ends;
+  for (int i = 0; i < std::ssize(prompt); ++i) {
+    if (!tokenizer.ends_reply(prompt[i])) continue;
+    if (ends.size() == 3) ends.erase(ends.begin() + 1);
+    ends.push_back(i + 1);
+  }
+  return ends;
+}
+
 }  // namespace
 
 GenerationTasks make_generation_tasks(Request request, Fanout fanout, const Tokenizer& tokenizer,
@@ -228,11 +239,13 @@ GenerationTasks make_generation_tasks(Request request, Fanout fanout, const Toke
                                                         grammar_tokens, limits.vocabulary, replies);
   GenerationTasks made;
   for (const std::vector<Token>& prompt : fanout.prompts) {
+    const std::vector<int> turn_ends = find_turn_ends(prompt, tokenizer);
     for (int choice = 0; choice < fanout.choices; ++choice) {
       const auto& channel = made.channels.emplace_back(std::make_shared<Channel>(on_update));
       channel->held_bytes = kBytesPerReply + prompt.size() * sizeof(Token) + rules->bytes / replies;
       made.tasks.push_back(std::make_unique<GenerationTask>(
           rules, prompt, seed ? *seed + choice : Sampler::random_seed(), limits, channel));
+      made.tasks.back()->turn_ends = turn_ends;
     }
   }
   return made;

@@ -24,7 +24,7 @@ RowBytes::RowBytes(const Program& program) {
       if (mixture != nullptr) {
         experts += matrix * program.values[mixture->experts].width;
       } else {
-        common += matrix;
+        common += matrix * weight.count;
       }
     }
   }

@@ -18,6 +18,30 @@ namespace {
 /// A chat template ends a prompt with fewer tokens than this that the next turn will not repeat,
 /// such as the opening of the reasoning.
 constexpr int kReplyOpeningTokens = 8;
+/// An edit that is this near a prompt's end costs only that much, however long its last message is.
+constexpr int kNearEndTokens = 80;
+/// A checkpoint is not worth its page this soon after another.
+constexpr int kLeastGap = 16;
+
+/// Where a later prompt is likely to depart from this one, the likeliest first.
+std::vector<int> checkpoints_of(const Lease& lease) {
+  const std::vector<int>& turn_ends = lease.task->turn_ends;
+  std::vector<int> chosen(turn_ends.rbegin(), turn_ends.rend());
+  // The last token is always computed, so a retry cannot resume after it.
+  std::erase(chosen, lease.prompt_end);
+  const auto add_unless_near = [&](int position, int before, int after) {
+    const auto is_near = [&](int other) {
+      return other >= position - before && other <= position + after;
+    };
+    if (std::ranges::none_of(chosen, is_near)) chosen.push_back(position);
+  };
+  add_unless_near(lease.prompt_end - kReplyOpeningTokens, kLeastGap, kReplyOpeningTokens);
+  add_unless_near(lease.branch, kLeastGap, 0);
+  add_unless_near(lease.prompt_end - kNearEndTokens, kLeastGap, 0);
+  add_unless_near(lease.prompt_end - kEditableTokens, kLeastGap,
+                  kEditableTokens - kNearEndTokens - 1);
+  return chosen;
+}
 
 class RecurrentCache final : public GroupCache {
  public:
@@ -45,6 +69,14 @@ class RecurrentCache final : public GroupCache {
     if (lease.length == 0) return;
     copy(held.table.front(), held.snapshots[kSettled]);
     pool.leave(held.table.front(), true);
+    // Each turn of a chat keeps its system prompt from being evicted, for the next chat to start
+    // from.
+    const std::vector<int>& turn_ends = lease.task->turn_ends;
+    if (turn_ends.empty() || turn_ends.front() >= lease.length) return;
+    const PagePool::Found found = last_snapshot(label_at(lease, turn_ends.front()));
+    if (found.length == 0) return;
+    pool.add_user(found.page);
+    pool.leave(found.page, true);
   }
 
   std::span<const int> table(Lease& lease, int rows) override {
@@ -59,8 +91,7 @@ class RecurrentCache final : public GroupCache {
     table[safe - first] = snapshots[kSettled];
     earliest = safe;
 
-    for (const int checkpoint : {lease.prompt_end - kReplyOpeningTokens, lease.branch,
-                                 lease.prompt_end - kEditableTokens}) {
+    for (const int checkpoint : checkpoints_of(lease)) {
       if (checkpoint < first || checkpoint >= safe || pool.available() == 0) continue;
       const std::optional<PagePool::Label> label = label_if_new(lease, checkpoint);
       if (!label) continue;
@@ -108,10 +139,14 @@ class RecurrentCache final : public GroupCache {
         wanted, [&](PagePool::Found found) { return found.length == pool.length(found.page); });
   }
 
+  static PagePool::Label label_at(Lease& lease, int position) {
+    return lease.label((position - 1) / kPageTokens, position);
+  }
+
   /// The label of a snapshot at `position`, if that would add anything to the cache.
   std::optional<PagePool::Label> label_if_new(Lease& lease, int position) const {
     if (!lease.shared || position == 0) return std::nullopt;
-    PagePool::Label label = lease.label((position - 1) / kPageTokens, position);
+    PagePool::Label label = label_at(lease, position);
     if (last_snapshot(label).length == label.content.length()) return std::nullopt;
     return label;
   }

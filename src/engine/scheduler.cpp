@@ -58,7 +58,7 @@ class Places {
   const Client* largest_ = nullptr;
 };
 
-void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch) {
+void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch, bool keeps_all) {
   const Task& task = *entry.task;
   const int first = entry.lease.computed();
   std::vector<Token> tokens(&task.tokens[first], &task.tokens[first] + entry.rows);
@@ -68,6 +68,10 @@ void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch) {
     std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
   }
   entry.first_result = batch.rows(task.wants_logits ? RowSet::scored : RowSet::kept);
+  if (keeps_all && task.guess_limit() > 0) {
+    entry.kept = {first, batch.rows(RowSet::kept), static_cast<int>(tokens.size())};
+    for (int i = 0; i < entry.rows - entry.results; ++i) batch.keep(first_row + i, false);
+  }
   for (int i = 0; i < entry.results + std::ssize(entry.guesses); ++i) {
     batch.keep(first_row + task.wanted_begin - first + i, task.wants_logits);
   }
@@ -189,10 +193,11 @@ void Scheduler::give_rows(Entry& entry, int rows) const {
   entry.guesses.clear();
 }
 
-void Scheduler::fill(Batch& batch) {
+void Scheduler::fill(Batch& batch, bool keeps_all) {
   batch.clear();
   for (Entry& entry : running_) {
-    if (entry.rows > 0) append(entry, cache_, batch);
+    entry.kept = {};
+    if (entry.rows > 0) append(entry, cache_, batch, keeps_all);
   }
   ++totals_.steps;
   totals_.computed_tokens += batch.tokens.size();

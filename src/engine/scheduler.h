@@ -28,6 +28,13 @@ struct GuessNotes {
 /// between the requests of one client. Whoever has more than their share is paused.
 class Scheduler {
  public:
+  /// Consecutive positions, and where their hidden states are among a step's kept rows.
+  struct KeptRows {
+    int first_position = 0;
+    int first_row = 0;
+    int rows = 0;
+  };
+
   struct Entry {
     std::unique_ptr<Task> task;  // null once it has ended
     Lease lease;
@@ -40,6 +47,8 @@ class Scheduler {
     int guess_room = 0;
     std::vector<Token> guesses;
     std::unique_ptr<GuessNotes> notes;
+    /// Its rows in the last step that was filled, if all of them were kept.
+    KeptRows kept;
     /// `Pacer` sets these.
     bool sits_out = false;
     bool may_guess = true;
@@ -68,8 +77,9 @@ class Scheduler {
 
   /// Gives the running entries their rows. There are none only if some entries sit out.
   Load plan_step();
-  /// Puts those rows, and the entries' guesses, in `batch`.
-  void fill(Batch& batch);
+  /// Puts those rows, and the entries' guesses, in `batch`. With `keeps_all`, a task that can use
+  /// guesses keeps the hidden state of every row.
+  void fill(Batch& batch, bool keeps_all);
   std::vector<Entry>& running() { return running_; }
   /// Frees an entry's pages and takes its task. The entry goes at the next `plan_step`.
   std::unique_ptr<Task> retire(Entry& entry);

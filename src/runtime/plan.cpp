@@ -55,10 +55,11 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
     // What a sequence uses while it runs, and what stays cached after it.
     const bool is_recurrent = group.kind == StateGroup::Kind::recurrent;
     const int running = is_recurrent ? 2 : pages_for(group.window + capacity.rows) + 2;
-    const int kept = is_recurrent ? 4 : pages_for(group.window + kEditableTokens) + 1;
-    const int wanted = lean ? running + kept
-                            : std::max(kConversations * (running + kept),
-                                       request.cache_tokens > 0 ? plan.parallel * running : 0);
+    const int kept = is_recurrent ? 5 : pages_for(group.window + kEditableTokens) + 1;
+    // A snapshot is large, so there are enough for many sequences only if that number was stated.
+    const int for_all = is_recurrent ? (request.parallel > 0 ? plan.parallel * running + kept : 0)
+                                     : (request.cache_tokens > 0 ? plan.parallel * running : 0);
+    const int wanted = lean ? running + kept : std::max(kConversations * (running + kept), for_all);
     capacity.pages.push_back(is_recurrent       ? wanted
                              : group.window > 0 ? std::min(whole, wanted)
                                                 : whole);

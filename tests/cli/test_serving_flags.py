@@ -112,8 +112,15 @@ def test_a_flag_wins_over_a_smaller_hint_in_a_variable(suri, model):
 
 @pytest.mark.parametrize("name", ["SURI_TOP_K", "SURI_MLOCK", "SURI_RAM_LIMIT"])
 def test_a_bad_variable_is_named(suri, model, name):
-    done = suri("info", model(), env={name: "lots"}, check=False)
+    done = suri("run", model(), "-p", "a", env={name: "lots"}, check=False)
     assert done.returncode == 2 and f"{name} takes" in done.stderr
+    assert "--help" in suri("run", "--help", env={name: "lots"}).stdout
+
+
+def test_variables_for_replies_leave_other_commands_alone(suri, model):
+    env = {"SURI_DRAFT_MODEL": "/missing.gguf", "SURI_DRAFT_TOKENS": 4, "SURI_TOP_K": "lots"}
+    assert "pp4" in suri("bench", model(), "-p", 4, "-n", 0, "-r", 1, env=env).stdout
+    assert suri("embed", model("nomic-embed"), "-p", "a", env=env).stdout
 
 
 def test_api_keys(serve, model, tmp_path, monkeypatch):

@@ -178,7 +178,7 @@ TEST(Scheduler, AShortRequestPassesALongPromptAndALargeRequest) {
     scheduler.add(request(1, 20, 2));
     Batch batch;
     scheduler.plan_step();
-    scheduler.fill(batch);
+    scheduler.fill(batch, false);
     EXPECT_GE(std::count(batch.tokens.begin(), batch.tokens.end(), 1), 128);
     EXPECT_EQ(std::count(batch.tokens.begin(), batch.tokens.end(), 2), 20);
   }

@@ -128,9 +128,9 @@ class Speaker {
     }
     const int less = settings.guessing == Guessing::rough_draft ? 1 : 0;
     return make_drafter(
-        model.program,
+        model.program, runner_,
         {draft_.program, draft_runner_, draft_plan_, kTokens - 2 * less, kContext - 20 * less},
-        runner_.row_cost(), settings.most);
+        settings.most);
   }
 
   RandomModel draft_;

@@ -2,9 +2,11 @@
 
 import re
 
+import gguf
+import numpy as np
 import pytest
 
-from harness import rewrite, together, tokens
+from harness import extended, rewrite, together, tokens
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +40,92 @@ def test_a_draft_model_changes_no_reply(serve, suri, model, shape, tmp_path):
     assert list(map(trace, drafted)) == list(map(trace, plain))
     assert guesses(plain) == (0, 0)
     assert min(guesses(drafted)) > 0
+
+
+def with_a_good_predictor(source, target):
+    """The layers add little, so a token mostly decides the next. The prediction layer passes that
+    token on, and so is often right, but its hidden input and its attention still count."""
+
+    def change(name, values):
+        if name.endswith("eh_proj.weight"):
+            return np.eye(*values.shape, dtype=np.float32) + 0.03 * values
+        if name.endswith(("output_norm.weight", "head_norm.weight", "enorm.weight")):
+            return np.ones_like(values)
+        is_blocks_end = re.search(r"(attn_output|ssm_out|ffn_down\w*)\.weight", name)
+        return 0.002 * values if is_blocks_end else values
+
+    return rewrite(source, target, tensor=change)
+
+
+def with_tensors(source, target, is_kept):
+    reader = gguf.GGUFReader(source)
+    return extended(source, target, dropped=[t.name for t in reader.tensors if not is_kept(t.name)])
+
+
+@pytest.mark.parametrize("shape", ["qwen3.8-27b", "glm4.7-flash"])
+def test_a_prediction_layer_guesses_by_default_and_changes_no_reply(serve, model, shape, tmp_path):
+    path = with_a_good_predictor(model(shape, "F16", layers=8, predicts=1), tmp_path / "both.gguf")
+    cases = [(tokens(70), {}), (tokens(300), SAMPLED), (tokens(300)[:200], {})]
+
+    def replies(server):
+        def ask(case):
+            return server.complete(case[0], 40, n_probs=1, **case[1])
+
+        return [*map(ask, cases), *together(ask, cases)]
+
+    plain, predicted = replies(serve(path, *OFF)), replies(serve(path))
+    assert list(map(trace, predicted)) == list(map(trace, plain))
+    right, wrong = guesses(predicted[:3])
+    assert right > 25 and wrong > 0
+
+
+@pytest.mark.parametrize("half", ["token", "hidden"])
+def test_a_prediction_layer_gets_each_token_with_the_hidden_state_before_it(
+    serve, model, half, tmp_path
+):
+    """The model counts. A layer that counts on from either half of its input is never wrong."""
+    cycle, width = 251, 256
+    states = np.eye(width, dtype=np.float32)[np.arange(1531) % cycle]
+    head = np.zeros_like(states)
+    head[256 : 256 + cycle] = states[255 : 255 + cycle]
+    same = np.eye(width, dtype=np.float32)
+    one_on = same[:, np.r_[1:cycle, 0, cycle:width]]
+    mixer = np.hstack([same, 0 * same] if half == "token" else [0 * same, one_on])
+    chosen = {
+        "token_embd.weight": states,
+        "output.weight": head,
+        "blk.4.nextn.eh_proj.weight": mixer,
+    }
+
+    def change(name, values):
+        return chosen.get(name, np.full_like(values, "norm" in name))
+
+    path = rewrite(model("qwen3.8-27b", "F16", predicts=1), tmp_path / "counts.gguf", tensor=change)
+    server = serve(path, "-ub", 32)
+    for reply in together(
+        lambda length: server.complete(list(range(300, 300 + length)), 60), [70, 3]
+    ):
+        assert reply["tokens"] == list(range(reply["tokens"][0], reply["tokens"][0] + 60))
+        right, wrong = guesses([reply])
+        assert right > 30 and wrong == 0
+
+
+def test_a_companion_file_has_the_prediction_layer(serve, model, tmp_path):
+    both = with_a_good_predictor(model("qwen3.8-27b", "F16", predicts=1), tmp_path / "both.gguf")
+    path = with_tensors(both, tmp_path / "name-F32.gguf", lambda name: "blk.4." not in name)
+
+    def guessed(*flags):
+        return guesses([serve(*flags).complete(tokens(70), 40)])
+
+    without = guessed(path)
+    companion = with_tensors(
+        both, tmp_path / "mtp-name-Q8_0.gguf", lambda name: not re.match(r"blk\.[0-3]", name)
+    )
+    assert guessed(path) == guessed(both) != without
+    renamed = companion.rename(tmp_path / "other.gguf")
+    assert guessed(path, "-md", renamed) == guessed(both)
+    companion.write_bytes(b"GGUF, cut short")
+    assert guessed(path) == without
 
 
 def test_lookup_is_on_by_default_and_capped(serve, model):

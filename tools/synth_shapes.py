@@ -1,0 +1,533 @@
+"""The sizes of well-known models, and the keys and tensors that their GGUF files have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+
+    @property
+    def inner(self) -> int:
+        return self.heads * self.value_size
+
+    @property
+    def convolved(self) -> int:
+        return self.inner + 2 * self.key_heads * self.key_size
+
+
+@dataclass(frozen=True)
+class Shape:
+    arch: str
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    ffn: int
+    vocab: int
+    context: int
+    rope_base: float = 10000.0
+    tied: bool = False
+    experts: int = 0
+    experts_used: int = 0
+    window: int = 0
+    keys: dict[str, Any] = field(default_factory=dict)
+    recurrent: Recurrent | None = None
+    shared_ffn: int = 0  # beside the experts, for every token
+    predicts: int = 0  # one for a multi-token prediction layer
+    # Gemma 4's: the layers that store no keys, each layer's own embedding, the global KV heads.
+    sharing_layers: int = 0
+    layer_width: int = 0
+    global_kv_heads: int = 0
+
+    @property
+    def encoder(self) -> bool:
+        return "bert" in self.arch
+
+    @property
+    def classic(self) -> bool:
+        """Learned positions, a bias on every projection, and a feed-forward with no gate."""
+        return self.arch in ("bert", "gpt2")
+
+
+GRANITE = {
+    "attention.scale": 0.015625,
+    "embedding_scale": 12.0,
+    "residual_scale": 0.22,
+    "logit_scale": 10.0,
+    "rope.scaling.finetuned": True,
+    "expert_count": 0,
+}
+GEMMA = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
+GEMMA4 = {"rope.freq_base_swa": 1e4, "final_logit_softcapping": 30.0}
+QWEN35 = {
+    "rope.dimension_count": 64,
+    "rope.dimension_sections": [11, 11, 10, 0],
+    "full_attention_interval": 4,
+}
+GPT_OSS = {
+    "rope.scaling.type": "yarn",
+    "rope.scaling.factor": 32.0,
+    "rope.scaling.original_context_length": 4096,
+    "rope.scaling.yarn_truncate": True,  # as llama.cpp computes, whatever a file says
+}
+SIGMOID_ROUTING = {
+    "expert_gating_func": 2,
+    "expert_weights_norm": True,
+    "expert_weights_scale": 1.8,
+    "expert_shared_count": 1,
+}
+HEAD_KEYS = ("attention.key_length", "attention.value_length", "rope.dimension_count")
+TAPS = 4
+LATENT, TURNED, QUERY_RANK = 512, 64, 768
+SHAPES = {
+    "llama3-8b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 128256, 8192, 5e5),
+    "llama3.2-1b": Shape("llama", 16, 2048, 32, 8, 64, 8192, 128256, 131072, 5e5, tied=True),
+    "causallm-14b": Shape("llama", 40, 5120, 40, 40, 128, 13696, 152064, 8192),
+    "qwen2.5-0.5b": Shape("qwen2", 24, 896, 14, 2, 64, 4864, 151936, 32768, 1e6, tied=True),
+    "qwen2.5-3b": Shape("qwen2", 36, 2048, 16, 2, 128, 11008, 151936, 32768, 1e6, tied=True),
+    "qwen3-4b": Shape("qwen3", 36, 2560, 32, 8, 128, 9728, 151936, 40960, 1e6, tied=True),
+    "qwen3-30b-a3b": Shape(
+        "qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, 40960, 1e6, experts=128, experts_used=8
+    ),
+    "gemma3-4b": Shape(
+        "gemma3",
+        34,
+        2560,
+        8,
+        4,
+        256,
+        10240,
+        262144,
+        131072,
+        1e6,
+        tied=True,
+        window=1024,
+        keys=GEMMA,
+    ),
+    "qwen3.8-27b": Shape(
+        "qwen35",
+        64,
+        5120,
+        24,
+        4,
+        256,
+        17408,
+        248320,
+        262144,
+        1e7,
+        keys=QWEN35,
+        recurrent=Recurrent(48, 16, 128, 128),
+    ),
+    "qwen3.6-35b-a3b": Shape(
+        "qwen35moe",
+        40,
+        2048,
+        16,
+        2,
+        256,
+        512,
+        248320,
+        262144,
+        1e7,
+        experts=256,
+        experts_used=8,
+        keys=QWEN35,
+        recurrent=Recurrent(32, 16, 128, 128),
+        shared_ffn=512,
+    ),
+    "gemma4-e4b": Shape(
+        "gemma4",
+        42,
+        2560,
+        8,
+        2,
+        256,
+        10240,
+        262144,
+        131072,
+        1e6,
+        tied=True,
+        window=512,
+        keys=GEMMA4,
+        sharing_layers=18,
+        layer_width=256,
+    ),
+    "gemma4-26b": Shape(
+        "gemma4",
+        30,
+        2816,
+        16,
+        8,
+        256,
+        704,
+        262144,
+        262144,
+        1e6,
+        tied=True,
+        experts=128,
+        experts_used=8,
+        window=1024,
+        keys=GEMMA4,
+        shared_ffn=2112,
+        global_kv_heads=2,
+    ),
+    "gpt-oss-20b": Shape(
+        "gpt-oss",
+        24,
+        2880,
+        64,
+        8,
+        64,
+        2880,
+        201088,
+        131072,
+        1.5e5,
+        experts=32,
+        experts_used=4,
+        window=128,
+        keys=GPT_OSS,
+    ),
+    "nemotron3-nano": Shape(
+        "nemotron_h_moe",
+        52,
+        2688,
+        32,
+        2,
+        128,
+        1856,
+        131072,
+        262144,
+        experts=128,
+        experts_used=6,
+        keys=SIGMOID_ROUTING,
+        recurrent=Recurrent(64, 8, 128, 64),
+        shared_ffn=3712,
+    ),
+    "glm4.7-flash": Shape(
+        "deepseek2",
+        47,
+        2048,
+        20,
+        1,
+        256,
+        1536,
+        154880,
+        202752,
+        1e6,
+        experts=64,
+        experts_used=4,
+        keys=SIGMOID_ROUTING,
+        shared_ffn=1536,
+    ),
+    "granite4-micro": Shape(
+        "granite", 40, 2560, 40, 8, 64, 8192, 100352, 131072, 1e7, tied=True, keys=GRANITE
+    ),
+    "gpt2": Shape("gpt2", 12, 768, 12, 12, 64, 3072, 50257, 1024, tied=True),
+    "nomic-embed": Shape(
+        "nomic-bert", 12, 768, 12, 12, 64, 3072, 30522, 2048, 1000.0, keys={"pooling_type": 1}
+    ),
+    "arctic-embed-l": Shape(
+        "bert", 24, 1024, 16, 16, 64, 4096, 250002, 8192, keys={"pooling_type": 2}
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dims: tuple[int, ...]  # outermost first
+    std: float
+    mean: float = 0.0
+    exact: bool = False  # stays F32
+
+
+def shrink(s: Shape) -> Shape:
+    """The same architecture in a few megabytes."""
+    heads = 256 // s.head_size if s.encoder else max(4, 256 // s.head_size)
+    return replace(
+        s,
+        layers=12 if s.sharing_layers else 7 if s.window else 4 if s.recurrent else 2,
+        width=256,
+        heads=heads,
+        kv_heads=heads if s.kv_heads == s.heads else 1 if s.arch == "deepseek2" else heads // 2,
+        ffn=512,
+        vocab=1531,
+        experts=min(s.experts, 8),
+        experts_used=min(s.experts_used, 2),
+        window=min(s.window, 32),
+        recurrent=s.recurrent and Recurrent(8, 2, 64, 64),
+        shared_ffn=min(s.shared_ffn, 512),
+        sharing_layers=min(s.sharing_layers, 6),
+        global_kv_heads=min(s.global_kv_heads, 1),
+    )
+
+
+def linear(name: str, *dims: int, bias: bool = False, gain: float = 1.0) -> Iterator[Tensor]:
+    yield Tensor(f"{name}.weight", dims, gain / dims[-1] ** 0.5, exact="ffn_gate_inp" in name)
+    if bias:
+        yield Tensor(f"{name}.bias", dims[:-1], 0.3, exact=True)
+
+
+def norm(s: Shape, name: str, size: int = 0, gain: float = 1.0) -> Iterator[Tensor]:
+    yield Tensor(f"{name}.weight", (size or s.width,), 0.2 * gain, mean=gain, exact=True)
+    if s.encoder or s.arch == "gpt2":
+        yield Tensor(f"{name}.bias", (size or s.width,), 0.1, exact=True)
+
+
+def attention(s: Shape) -> Iterator[Tensor]:
+    q, kv = s.heads * s.head_size, s.kv_heads * s.head_size
+    # Scores with a deviation near 2 make attention selective, so its faults show in the logits.
+    query_gain = 2 * s.head_size**-0.5 / s.keys.get("attention.scale", s.head_size**-0.5)
+    if s.arch in ("nomic-bert", "gpt2"):
+        yield from linear("attn_qkv", 3 * q, s.width, bias=s.classic, gain=1.3)
+    else:
+        bias = s.classic or s.arch in ("qwen2", "gpt-oss")
+        with_gates = 2 * q if s.arch.startswith("qwen35") else q
+        yield from linear("attn_q", with_gates, s.width, bias=bias, gain=query_gain)
+        yield from linear("attn_k", kv, s.width, bias=bias)
+        yield from linear("attn_v", kv, s.width, bias=bias)
+    yield from linear("attn_output", s.width, q, bias=s.classic or s.arch == "gpt-oss")
+    if s.arch.startswith(("qwen3", "gemma3")):
+        yield from norm(s, "attn_q_norm", s.head_size)
+        yield from norm(s, "attn_k_norm", s.head_size)
+    if s.arch == "gpt-oss":
+        yield Tensor("attn_sinks.weight", (s.heads,), 1.0, mean=2.0, exact=True)
+
+
+def latent_attention(s: Shape) -> Iterator[Tensor]:
+    yield from linear("attn_q_a", QUERY_RANK, s.width)
+    yield from norm(s, "attn_q_a_norm", QUERY_RANK)
+    yield from linear("attn_q_b", s.heads * s.head_size, QUERY_RANK, gain=2.0)
+    yield from linear("attn_kv_a_mqa", LATENT + TURNED, s.width)
+    yield from norm(s, "attn_kv_a_norm", LATENT)
+    yield from linear("attn_k_b", s.heads, LATENT, s.head_size - TURNED, gain=0.6)
+    yield from linear("attn_v_b", s.heads, s.head_size, LATENT)
+    yield from linear("attn_output", s.width, s.heads * s.head_size)
+
+
+def recurrent_block(s: Shape, r: Recurrent) -> Iterator[Tensor]:
+    is_delta = s.arch.startswith("qwen")
+    by_head = (r.heads,) if is_delta else (r.heads, 1)
+    if is_delta:
+        inputs = {
+            "attn_qkv": r.convolved,
+            "attn_gate": r.inner,
+            "ssm_beta": r.heads,
+            "ssm_alpha": r.heads,
+        }
+        for name, rows in inputs.items():
+            yield from linear(name, rows, s.width)
+        yield from norm(s, "ssm_norm", r.value_size)
+    else:
+        yield from linear("ssm_in", r.inner + r.convolved + r.heads, s.width)
+        yield Tensor("ssm_conv1d.bias", (r.convolved,), 0.1, exact=True)
+        yield Tensor("ssm_d", by_head, 0.3, mean=1.0, exact=True)
+        yield Tensor("ssm_norm.weight", (r.key_heads, r.inner // r.key_heads), 0.2, 1.0, True)
+    yield Tensor("ssm_conv1d.weight", (r.convolved, TAPS), 0.5, exact=True)
+    # The state fades over a hundred tokens or so.
+    yield Tensor("ssm_dt.bias", (r.heads,), 0.5, mean=-2.0, exact=True)
+    yield Tensor("ssm_a", by_head, 0.008, mean=-0.05, exact=True)
+    yield from linear("ssm_out", s.width, r.inner)
+
+
+def gated_block(s: Shape, suffix: str, hidden: int, *stack: int) -> Iterator[Tensor]:
+    bias = s.classic or s.arch == "gpt-oss"
+    if not s.classic and s.arch != "nemotron_h_moe":
+        yield from linear("ffn_gate" + suffix, *stack, hidden, s.width, bias=bias)
+    yield from linear("ffn_up" + suffix, *stack, hidden, s.width, bias=bias)
+    yield from linear("ffn_down" + suffix, *stack, s.width, hidden, bias=bias)
+
+
+def feed_forward(s: Shape) -> Iterator[Tensor]:
+    if not s.experts:
+        yield from gated_block(s, "", s.ffn)
+        return
+    yield from linear("ffn_gate_inp", s.experts, s.width, bias=s.arch == "gpt-oss", gain=2.0)
+    yield from gated_block(s, "_exps", s.ffn, s.experts)
+    if s.shared_ffn:
+        yield from gated_block(s, "" if s.arch == "gemma4" else "_shexp", s.shared_ffn)
+    if s.arch == "qwen35moe":
+        yield from linear("ffn_gate_inp_shexp", s.width)
+    if "expert_gating_func" in s.keys:
+        yield Tensor("exp_probs_b.bias", (s.experts,), 0.02, exact=True)
+
+
+def gemma4_heads(s: Shape, layer: int) -> tuple[int, int]:
+    """How many KV heads a layer has, and their size. Every sixth layer is global."""
+    if layer % 6 == 5:
+        return s.global_kv_heads or s.kv_heads, 2 * s.head_size
+    return s.kv_heads, s.head_size
+
+
+def gemma4_layer(s: Shape, layer: int) -> Iterator[Tensor]:
+    kv_heads, size = gemma4_heads(s, layer)
+    yield from linear("attn_q", s.heads * size, s.width)
+    yield from norm(s, "attn_q_norm", size, gain=2 / size**0.5)  # scores have no other scale
+    yield from linear("attn_k", kv_heads * size, s.width)
+    yield from norm(s, "attn_k_norm", size)
+    if size == s.head_size or not s.global_kv_heads:
+        yield from linear("attn_v", kv_heads * size, s.width)
+    yield from linear("attn_output", s.width, s.heads * size)
+    yield from feed_forward(s)
+    norms = ["attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"]
+    if s.experts:
+        norms += ["post_ffw_norm_1", "pre_ffw_norm_2", "post_ffw_norm_2"]
+        yield Tensor("ffn_gate_inp.scale", (s.width,), 2.0, mean=s.width**0.5, exact=True)
+    if s.layer_width:
+        norms += ["post_norm"]
+        yield from linear("inp_gate", s.layer_width, s.width)
+        yield from linear("proj", s.width, s.layer_width)
+    for name in norms:
+        yield from norm(s, name)
+    yield Tensor("layer_output_scale.weight", (1,), 0.03, mean=0.9, exact=True)
+
+
+def nemotron_block(layer: int) -> str:
+    return "attention" if layer % 9 == 2 else "experts" if layer % 2 else "mamba"
+
+
+def layer_tensors(s: Shape, layer: int) -> Iterator[Tensor]:
+    if s.arch == "gemma4":
+        yield from gemma4_layer(s, layer)
+        return
+    if s.recurrent and s.arch == "nemotron_h_moe":
+        yield from norm(s, "attn_norm")
+        blocks = {
+            "attention": attention(s),
+            "experts": feed_forward(s),
+            "mamba": recurrent_block(s, s.recurrent),
+        }
+        yield from blocks[nemotron_block(layer)]
+        return
+    if s.recurrent and layer % 4 != 3 and layer < s.layers:
+        yield from recurrent_block(s, s.recurrent)
+    else:
+        yield from latent_attention(s) if s.arch == "deepseek2" else attention(s)
+    norms = ["attn_output_norm", "layer_output_norm"] if s.encoder else ["attn_norm", "ffn_norm"]
+    if s.arch == "gemma3":
+        norms += ["post_attention_norm", "post_ffw_norm"]
+    if s.recurrent or s.arch == "gpt-oss":
+        norms[1] = "post_attention_norm"
+    if layer == s.layers:
+        norms += ["nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"]
+        yield from linear("nextn.eh_proj", s.width, 2 * s.width)
+    for name in norms:
+        yield from norm(s, name)
+    yield from feed_forward(s)
+
+
+def tensors(s: Shape) -> Iterator[Tensor]:
+    yield from linear("token_embd", s.vocab, s.width, gain=s.width**0.5 if s.encoder else 2.0)
+    if s.encoder:
+        yield Tensor("token_types.weight", (2, s.width), 0.3, exact=True)
+    if s.classic:
+        std = 0.5 if s.encoder else 0.1
+        yield Tensor("position_embd.weight", (s.context, s.width), std, exact=True)
+    if s.encoder:
+        yield from norm(s, "token_embd_norm")
+    if s.arch == "gemma4":
+        yield Tensor("rope_freqs.weight", (s.head_size,), 0.1, mean=1.0, exact=True)
+    if s.layer_width:
+        own = s.layers * s.layer_width
+        yield Tensor("per_layer_token_embd.weight", (s.vocab, own), s.layer_width**-0.5)
+        yield from linear("per_layer_model_proj", own, s.width)
+        yield from norm(s, "per_layer_proj_norm", s.layer_width)
+    for layer in range(s.layers + s.predicts):
+        yield from (replace(t, name=f"blk.{layer}.{t.name}") for t in layer_tensors(s, layer))
+    if not s.encoder:
+        yield from norm(s, "output_norm")
+        if not s.tied:
+            yield from linear("output", s.vocab, s.width, gain=2.0)
+
+
+def hyperparameters(s: Shape) -> dict[str, Any]:
+    keys: dict[str, Any] = {
+        "block_count": s.layers,
+        "context_length": s.context,
+        "embedding_length": s.width,
+        "feed_forward_length": s.ffn,
+        "attention.head_count": s.heads,
+        **s.keys,
+    }
+    if not s.classic:
+        keys["rope.freq_base"] = s.rope_base
+    if s.encoder:
+        keys |= {"attention.layer_norm_epsilon": 1e-12, "attention.causal": False}
+    elif s.arch == "gpt2":
+        keys["attention.layer_norm_epsilon"] = 1e-5
+    else:
+        per_layer = s.arch == "granite"  # its published files store this one as an array
+        keys |= {
+            "attention.head_count_kv": [s.kv_heads] * s.layers if per_layer else s.kv_heads,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+        }
+    if s.heads * s.head_size != s.width:
+        keys |= {"attention.key_length": s.head_size, "attention.value_length": s.head_size}
+    if s.window:
+        keys["attention.sliding_window"] = s.window
+    if s.experts:
+        keys |= {
+            "expert_count": s.experts,
+            "expert_used_count": s.experts_used,
+            "expert_feed_forward_length": s.ffn,
+        }
+    if s.recurrent:
+        keys |= recurrent_keys(s, s.recurrent)
+    if s.shared_ffn and s.arch != "gemma4":
+        keys["expert_shared_feed_forward_length"] = s.shared_ffn
+    if s.predicts:
+        keys |= {"block_count": s.layers + 1, "nextn_predict_layers": 1}
+    if s.arch == "gemma4":
+        keys |= gemma4_keys(s)
+    if s.arch == "deepseek2":
+        keys |= latent_keys(s)
+    return keys
+
+
+def recurrent_keys(s: Shape, r: Recurrent) -> dict[str, Any]:
+    keys: dict[str, Any] = {
+        "ssm.conv_kernel": TAPS,
+        "ssm.state_size": r.key_size,
+        "ssm.group_count": r.key_heads,
+        "ssm.time_step_rank": r.heads,
+        "ssm.inner_size": r.inner,
+    }
+    if s.arch != "nemotron_h_moe":
+        return keys
+    blocks = [nemotron_block(i) for i in range(s.layers)]
+    return keys | {
+        "attention.head_count_kv": [s.kv_heads * (b == "attention") for b in blocks],
+        "feed_forward_length": [s.ffn * (b == "experts") for b in blocks],
+    }
+
+
+def gemma4_keys(s: Shape) -> dict[str, Any]:
+    sizes = [gemma4_heads(s, i) for i in range(s.layers)]
+    return {
+        "feed_forward_length": s.shared_ffn or s.ffn,
+        "attention.head_count_kv": [heads for heads, _ in sizes],
+        "attention.sliding_window_pattern": [size == s.head_size for _, size in sizes],
+        "attention.shared_kv_layers": s.sharing_layers,
+        "embedding_length_per_layer_input": s.layer_width,
+        **dict.fromkeys(HEAD_KEYS, 2 * s.head_size),
+        **dict.fromkeys((f"{key}_swa" for key in HEAD_KEYS), s.head_size),
+    }
+
+
+def latent_keys(s: Shape) -> dict[str, Any]:
+    return {
+        "attention.kv_lora_rank": LATENT,
+        "attention.q_lora_rank": QUERY_RANK,
+        "attention.key_length": LATENT + TURNED,
+        "attention.value_length": LATENT,
+        "attention.key_length_mla": s.head_size,
+        "attention.value_length_mla": s.head_size,
+        "rope.dimension_count": TURNED,
+    }
