@@ -9,6 +9,7 @@ zeros. These make every tensor and setting move the result, given a prompt of 70
 
 import itertools
 import json
+import re
 import string
 from copy import deepcopy
 from dataclasses import dataclass
@@ -96,6 +97,165 @@ LONGROPE = {"original_max_position_embeddings": 64} | rope(
     long_factor=[1.5, 2.0, 3.0, 4.0, 6.0, 8.0],
 )
 
+# The newer families have sizes that are not multiples of 16, and unequal wherever they may be.
+AWKWARD = ROTARY | {
+    "hidden_size": 72,
+    "intermediate_size": 88,
+    "num_attention_heads": 6,
+    "num_hidden_layers": 3,
+}
+HEADS = AWKWARD | {"head_dim": 24}
+MIXTURE = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 20}
+GROUPED_EXPERTS = {
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "n_shared_experts": 2,
+    "moe_intermediate_size": 20,
+    "routed_scaling_factor": 1.7,
+}
+DELTA = HEADS | {
+    "num_hidden_layers": 4,
+    "full_attention_interval": 3,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 20,
+    "linear_value_head_dim": 20,
+    "linear_conv_kernel_dim": 3,
+}
+QWEN35 = DELTA | rope(partial_rotary_factor=0.5, mrope_section=[2, 2, 2])
+QWEN35_EXPERTS = MIXTURE | {"shared_expert_intermediate_size": 28}
+QWEN3_NEXT = DELTA | QWEN35_EXPERTS | rope(partial_rotary_factor=0.25)
+GEMMA4 = HEADS | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 16,
+    "global_head_dim": 40,
+    "final_logit_softcapping": 6.0,
+    "pad_token_id": 1501,
+    "rope_parameters": {
+        "full_attention": {
+            "rope_type": "proportional",
+            "partial_rotary_factor": 0.25,
+            "rope_theta": 5000.0,
+        },
+        "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+    },
+}
+GEMMA4_SHARED = GEMMA4 | {
+    "num_hidden_layers": 8,
+    "layer_types": ["sliding_attention", "full_attention"] * 4,
+    "num_kv_shared_layers": 4,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 12,
+    "vocab_size_per_layer_input": VOCABULARY,
+}
+KEYS_AS_VALUES = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA4_DENSE = GEMMA4 | {"hidden_size_per_layer_input": 0, "final_logit_softcapping": None}
+GEMMA4_MOE = KEYS_AS_VALUES | {
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 20,
+    "use_bidirectional_attention": "vision",
+}
+GPT_OSS = HEADS | {"num_local_experts": 6, "num_experts_per_tok": 2, "sliding_window": 16}
+YARN_UNROUNDED = rope("yarn", factor=4.0, original_max_position_embeddings=64, truncate=False)
+MINISTRAL3 = HEADS | rope(
+    "yarn",
+    factor=16.0,
+    original_max_position_embeddings=16,
+    mscale=1.0,
+    mscale_all_dim=0.7,
+    llama_4_scaling_beta=0.3,
+)
+DEVSTRAL = HEADS | rope(
+    "yarn",
+    factor=4.0,
+    original_max_position_embeddings=64,
+    beta_fast=4.0,
+    mscale=1.0,
+    mscale_all_dim=0.0,
+    llama_4_scaling_beta=0.0,
+)
+LATENT = (AWKWARD | GROUPED_EXPERTS) | {
+    "num_key_value_heads": 6,
+    "q_lora_rank": 28,
+    "kv_lora_rank": 36,
+    "qk_rope_head_dim": 12,
+    "qk_nope_head_dim": 20,
+    "v_head_dim": 24,
+    "first_k_dense_replace": 1,
+    # transformers gives the two latent norms 1e-6 whatever this says, and GGUF has one key for all.
+    "rms_norm_eps": 1e-5,
+}
+DEEPSEEK = (LATENT | {"q_lora_rank": None, "norm_topk_prob": False}) | rope(
+    "yarn", factor=4.0, original_max_position_embeddings=64, mscale=0.8, mscale_all_dim=0.8
+)
+GLM_OCR = HEADS | rope(partial_rotary_factor=0.5, mrope_section=[1, 2, 3])
+GLM4_MOE = HEADS | GROUPED_EXPERTS | rope() | {"attention_bias": True, "use_qk_norm": True}
+LFM2 = (AWKWARD | rope()) | {
+    "layer_types": ["conv", "full_attention", "conv"],
+    "norm_eps": 1e-2,
+    "rms_norm_eps": None,
+    "conv_L_cache": 4,
+}
+LFM2_ADJUSTED = LFM2 | {"block_ffn_dim_multiplier": 1.3, "block_multiple_of": 20}
+GRANITE_HYBRID = (GRANITE4 | AWKWARD) | {
+    "layer_types": ["mamba", "attention", "mamba"],
+    "shared_intermediate_size": 88,
+    "mamba_n_heads": 12,
+    "mamba_n_groups": 2,
+    "mamba_d_state": 18,  # llama.cpp b9222 wants it to divide the channels
+    "mamba_d_conv": 3,
+    "mamba_chunk_size": 16,
+}
+GRANITE_HYBRID_MOE = (GRANITE_HYBRID | EXPERTS) | {
+    "intermediate_size": 20,
+    "position_embedding_type": "nope",
+}
+NEMOTRON = HEADS | {
+    "hybrid_override_pattern": "M-*M-",
+    "num_hidden_layers": 5,
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 20,
+    "n_groups": 2,
+    "ssm_state_size": 12,
+    "conv_kernel": 3,
+    "chunk_size": 16,
+    "layer_norm_epsilon": 1e-2,
+    "rms_norm_eps": None,
+}
+NEMOTRON_MOE = (NEMOTRON | GROUPED_EXPERTS) | {
+    "hybrid_override_pattern": "ME*ME",
+    "n_shared_experts": 1,
+    "moe_shared_expert_intermediate_size": 28,
+}
+MUSE = (HEADS | rope()) | {
+    "num_hidden_layers": 5,
+    "sliding_window": 16,
+    "qk_scale_factor": 1.4,
+    "output_multiplier": 0.7,
+    "final_logit_softcapping": 6.0,
+}
+
+GEMMA3_TOWER = {"vision_config": VISION, "mm_tokens_per_image": 4}
+TOWER = {"vision_config": VISION}
+PIXTRAL_TOWER = {"vision_config": VISION | {"model_type": "pixtral"}, "tie_word_embeddings": False}
+SMALL_TOWER = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 1}
+QWEN_TOWER = {"vision_config": SMALL_TOWER | {"out_hidden_size": 72}}
+GEMMA4_TOWERS = {
+    "vision_config": VISION | {"num_key_value_heads": 1, "position_embedding_size": 4},
+    "audio_config": VISION | {"output_proj_dims": 16},
+}
+UNIFIED_TOWERS = {
+    "vision_config": {"patch_size": 2, "mm_embed_dim": 16, "output_proj_dims": 16},
+    "audio_config": {"audio_embed_dim": 16},
+}
+MUSE_TOWER = TOWER | {"out_hidden_size": 64, "projector_hidden_size": 16}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -107,6 +267,8 @@ class Recipe:
     """Write rope_theta and rope_scaling, as transformers 4 did."""
     fused: bool = False
     """Keep the experts fused, as they are in memory."""
+    wrapper: dict | None = None
+    """The settings of a multimodal model, beside its text_config."""
 
 
 DECODERS = {
@@ -129,13 +291,57 @@ DECODERS = {
     "gemma2": Recipe("Gemma2ForCausalLM", GEMMA2),
     "gemma3": Recipe("Gemma3ForCausalLM", GEMMA3),
     "gemma3-old": Recipe("Gemma3ForCausalLM", GEMMA3 | {"sliding_window_pattern": 3}, None, True),
-    "gemma3-vision": Recipe("Gemma3ForConditionalGeneration", GEMMA3),
+    "gemma3-vision": Recipe("Gemma3ForConditionalGeneration", GEMMA3, wrapper=GEMMA3_TOWER),
     "granite": Recipe("GraniteForCausalLM", GRANITE),
     "granite4": Recipe("GraniteMoeHybridForCausalLM", GRANITE4),
     "granitemoe": Recipe("GraniteMoeForCausalLM", GRANITE | EXPERTS),
     "granitemoe-fused": Recipe("GraniteMoeForCausalLM", GRANITE | EXPERTS, fused=True),
     "phi3": Recipe("Phi3ForCausalLM", ROTARY | {"original_max_position_embeddings": 256}),
     "phi3-longrope": Recipe("Phi3ForCausalLM", ROTARY | LONGROPE),
+    "qwen35": Recipe("Qwen3_5ForCausalLM", QWEN35),
+    "qwen35-vision": Recipe("Qwen3_5ForConditionalGeneration", QWEN35, wrapper=QWEN_TOWER),
+    "qwen35moe": Recipe("Qwen3_5MoeForCausalLM", QWEN35 | QWEN35_EXPERTS),
+    "qwen35moe-vision": Recipe(
+        "Qwen3_5MoeForConditionalGeneration",
+        QWEN35 | QWEN35_EXPERTS,
+        fused=True,
+        wrapper=QWEN_TOWER,
+    ),
+    "qwen3next": Recipe("Qwen3NextForCausalLM", QWEN3_NEXT),
+    "gemma4": Recipe("Gemma4ForCausalLM", GEMMA4_DENSE),
+    "gemma4-shared": Recipe("Gemma4ForConditionalGeneration", GEMMA4_SHARED, wrapper=GEMMA4_TOWERS),
+    "gemma4-moe": Recipe("Gemma4ForCausalLM", GEMMA4_MOE),
+    "gemma4-unified": Recipe(
+        "Gemma4UnifiedForConditionalGeneration", KEYS_AS_VALUES, wrapper=UNIFIED_TOWERS
+    ),
+    "gpt-oss": Recipe("GptOssForCausalLM", GPT_OSS | YARN),
+    "gpt-oss-unrounded": Recipe("GptOssForCausalLM", GPT_OSS | YARN_UNROUNDED, old_config=True),
+    "ministral3": Recipe("Ministral3ForCausalLM", MINISTRAL3),
+    "ministral3-vision": Recipe(
+        "Mistral3ForConditionalGeneration",
+        DEVSTRAL | {"model_type": "ministral3"},
+        wrapper=PIXTRAL_TOWER,
+    ),
+    "mistral3-vision": Recipe(
+        "Mistral3ForConditionalGeneration",
+        HEADS | {"model_type": "mistral", "sliding_window": None},
+        wrapper=PIXTRAL_TOWER,
+    ),
+    "glm4moelite": Recipe("Glm4MoeLiteForCausalLM", LATENT | rope()),
+    "deepseek3": Recipe("DeepseekV3ForCausalLM", DEEPSEEK),
+    "glm4": Recipe("Glm4ForCausalLM", HEADS | rope()),
+    "glm-ocr": Recipe("GlmOcrForConditionalGeneration", GLM_OCR, wrapper=QWEN_TOWER),
+    "glm4moe": Recipe("Glm4MoeForCausalLM", GLM4_MOE),
+    "lfm2": Recipe("Lfm2ForCausalLM", LFM2_ADJUSTED),
+    "lfm2moe": Recipe("Lfm2MoeForCausalLM", LFM2 | MIXTURE | {"num_dense_layers": 1}),
+    "granitehybrid": Recipe("GraniteMoeHybridForCausalLM", GRANITE_HYBRID),
+    "granitehybrid-moe": Recipe("GraniteMoeHybridForCausalLM", GRANITE_HYBRID_MOE),
+    "nemotron-h": Recipe("NemotronHForCausalLM", NEMOTRON),
+    "nemotron-h-moe": Recipe("NemotronHForCausalLM", NEMOTRON_MOE),
+    "nemotron-h-latent": Recipe(
+        "NemotronHForCausalLM", NEMOTRON_MOE | {"moe_latent_size": 36}, fused=True
+    ),
+    "muse-glimmer": Recipe("MuseGlimmerForConditionalGeneration", MUSE, wrapper=MUSE_TOWER),
 }
 EMBEDDERS = {
     "bert": Recipe("BertModel", ENCODER, "mean_tokens"),
@@ -222,13 +428,27 @@ def randomize(model):
         owner = model.get_submodule(name.rpartition(".")[0])
         if name.endswith("bias"):
             values.normal_(0, 0.3)
+        elif name.endswith("A_log"):
+            values.normal_(-3, 0.7)  # states last for tens of tokens
+        elif name.endswith("sinks"):
+            values.normal_(3, 1)  # to be felt beside 70 keys
+        elif name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+            values.normal_(0.3, 0.1)  # nothing else scales its scores down
         elif values.ndim == 1:
-            values.normal_(0 if is_gemma else 1, 0.3)  # Gemma's norms add the one themselves
+            values.normal_(values.mean().round(), 0.3)  # some norms add the one themselves
+        elif type(owner).__name__ == "GptOssExperts":
+            # Inputs by outputs, and large enough to meet the clamp at 7.
+            values.normal_(0, (4 if "gate_up" in name else 0.1) * values.shape[1] ** -0.5)
         elif isinstance(owner, torch.nn.Embedding):
             values.normal_(0, 0.15 if is_gemma else 0.3)
         else:
             inputs = values.shape[0 if type(owner).__name__ == "Conv1D" else -1]
             values.normal_(0, 1.3 * inputs**-0.5)
+    for name, values in model.named_buffers():
+        if name.endswith("bias"):
+            values.normal_(0, 0.15)  # of a router, beside scores from 0 to 1
+        elif name.endswith("layer_scalar"):
+            values.uniform_(0.6, 1.4)
 
 
 def edit_json(path, change):
@@ -253,6 +473,37 @@ def to_old_config(config):
     config["rope_scaling"] = {"type": settings.pop("rope_type"), **settings}
 
 
+def add_prediction_layer(folder):
+    """transformers has no such layers. This one is a copy of the last layer that attends, whose
+    number is returned, and new tensors around it."""
+    config = json.loads((folder / "config.json").read_text())
+    text = config.get("text_config", config)
+    width, layers = text["hidden_size"], text["num_hidden_layers"]
+    tensors = load_file(folder / "model.safetensors")
+    projections = (re.fullmatch(r"(.*layers\.)(\d+)\.self_attn\.o_proj.weight", n) for n in tensors)
+    copied, stem = max((int(found[2]), found[1]) for found in projections if found)
+    if config["model_type"].startswith("qwen"):
+        text["mtp_num_hidden_layers"] = 1
+        layer, norms = "mtp.layers.0.", ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+        shapes = {"mtp.fc": (width, 2 * width)} | {f"mtp.{norm}": (width,) for norm in norms}
+    else:
+        text["num_nextn_predict_layers"] = 1
+        layer, norms = f"{stem}{layers}.", ("enorm", "hnorm", "shared_head.norm")
+        shapes = {f"{layer}eh_proj": (width, 2 * width)} | {
+            layer + norm: (width,) for norm in norms
+        }
+        shapes |= {
+            layer + name: (VOCABULARY, width) for name in ("embed_tokens", "shared_head.head")
+        }
+    for name in [name for name in tensors if name.startswith(f"{stem}{copied}.")]:
+        tensors[name.replace(f"{stem}{copied}.", layer)] = tensors[name].clone()
+    torch.manual_seed(1)
+    tensors |= {f"{name}.weight": 0.1 * torch.randn(shape) for name, shape in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return copied
+
+
 def save_pooling(mode, folder):
     modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
     listed = [
@@ -269,8 +520,8 @@ def save_checkpoint(name, folder, dtype=torch.float32, shard_size="1GB", **overr
     recipe = RECIPES[name]
     model_class = getattr(transformers, recipe.model_class)
     settings = deepcopy(recipe.config | overrides)
-    if "vision_config" in model_class.config_class.sub_configs:
-        settings = {"text_config": settings, "vision_config": VISION, "mm_tokens_per_image": 4}
+    if recipe.wrapper:
+        settings = {"text_config": settings} | deepcopy(recipe.wrapper)
     # Only the eager implementation applies Gemma 2's soft cap.
     config = model_class.config_class(**settings, attn_implementation="eager")
     torch.manual_seed(0)

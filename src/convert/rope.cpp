@@ -51,21 +51,29 @@ std::vector<float> llama3_factors(const Config& config, const Config& rope, doub
 }
 
 void describe_yarn(const Config& config, const Config& rope, const ModelKeys& keys) {
-  rope.expect(R"({"beta_fast": 32, "beta_slow": 1})");
+  const bool is_mistral3 = keys.architecture() == "mistral3";
+  if (is_mistral3) {  // llama.cpp reads these keys in no other
+    keys.real("rope.scaling.yarn_beta_fast", rope.positive_or("beta_fast", 32));
+    keys.real("rope.scaling.yarn_beta_slow", rope.positive_or("beta_slow", 1));
+  } else {
+    rope.expect(R"({"beta_fast": 32, "beta_slow": 1})");
+  }
   const double factor = extension(config, rope);
   if (factor < 1) rope.reject("factor", "should be at least 1");
   keys.text("rope.scaling.type", "yarn");
   keys.real("rope.scaling.factor", factor);
   keys.count("rope.scaling.original_context_length", original_context(config, rope));
-  if (rope.has("truncate") && !rope.flag("truncate"))
-    keys.flag("rope.scaling.yarn_truncate", false);
+  // Without the key, suri rounds the ramp's bounds in every architecture but gpt-oss.
+  const bool rounds = !rope.has("truncate") || rope.flag("truncate");
+  if (!rounds || keys.architecture() == "gpt-oss") keys.flag("rope.scaling.yarn_truncate", rounds);
 
   // Readers apply the usual magnitude themselves, and multiply it by this key.
   const auto magnitude = [factor](double weight) {
     return 1 + 0.1 * weight * elementary::log(factor);
   };
+  const auto states = [&](const char* key) { return rope.has(key) && !rope.holds(key, "0"); };
   double wanted = magnitude(1);
-  if (rope.has("mscale") && rope.has("mscale_all_dim")) {
+  if (states("mscale") && states("mscale_all_dim")) {
     wanted = magnitude(rope.positive("mscale")) / magnitude(rope.positive("mscale_all_dim"));
   }
   wanted = rope.positive_or("attention_factor", wanted);
@@ -76,7 +84,7 @@ void describe_yarn(const Config& config, const Config& rope, const ModelKeys& ke
     return;
   }
   double applied = magnitude(1);
-  if (keys.architecture() == "mistral3" && rope.has("mscale_all_dim")) {
+  if (is_mistral3 && states("mscale_all_dim")) {
     keys.real("rope.scaling.yarn_log_multiplier", rope.positive("mscale_all_dim"));
     applied /= magnitude(rope.positive("mscale_all_dim"));
   }

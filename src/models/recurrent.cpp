@@ -110,6 +110,7 @@ std::vector<Affine> delta_inputs(Builder& model, const ScanSizes& sizes) {
 }  // namespace
 
 ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then) {
+  constexpr float kLengthEpsilon = 1e-6F;  // transformers' own, whatever the norms have
   const ScanSizes sizes(model.keys);
   const std::vector<ValueId> parts = model.project("ssm_in", in, delta_inputs(model, sizes));
   Normalizer norm = model.normalizer("ssm_norm", sizes.value_size());
@@ -119,7 +120,7 @@ ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then
                                              .steps = parts[3],
                                              .strengths = parts[2],
                                              .take_turns = take_turns,
-                                             .epsilon = norm.epsilon});
+                                             .epsilon = kLengthEpsilon});
   const ValueId normed = model.apply(
       "ssm_norm",
       Norm{.in = scanned, .normalizer = repeated(norm, sizes.heads), .groups = sizes.heads});
