@@ -269,6 +269,8 @@ class Recipe:
     """Keep the experts fused, as they are in memory."""
     wrapper: dict | None = None
     """The settings of a multimodal model, beside its text_config."""
+    dense: tuple[tuple[int, bool], ...] = ()
+    """For each Dense module after the pooling, its outputs and whether it has a bias."""
 
 
 DECODERS = {
@@ -343,17 +345,57 @@ DECODERS = {
     ),
     "muse-glimmer": Recipe("MuseGlimmerForConditionalGeneration", MUSE, wrapper=MUSE_TOWER),
 }
+EMBEDDING_GEMMA = GEMMA3 | {"hidden_size": 72, "use_bidirectional_attention": True}
+MPNET = ENCODER | {"hidden_size": 60, "num_attention_heads": 3, "max_position_embeddings": 258}
+MODERNBERT = SIZES | {
+    "hidden_size": 60,
+    "num_attention_heads": 3,
+    "num_hidden_layers": 5,
+    "intermediate_size": 44,
+    "norm_eps": 1e-2,
+    "local_attention": 12,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "default", "rope_theta": 5000.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+    },
+    **dict.fromkeys(("bos_token_id", "cls_token_id"), 1501),
+    **dict.fromkeys(("eos_token_id", "sep_token_id"), 1502),
+    "pad_token_id": 1500,
+}
+MODERNBERT_VARIANT = MODERNBERT | {
+    "local_attention": 7,
+    "global_attn_every_n_layers": 2,
+    "hidden_activation": "silu",
+    "classifier_activation": "silu",
+    **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True),
+}
 EMBEDDERS = {
     "bert": Recipe("BertModel", ENCODER, "mean_tokens"),
     "xlm-roberta": Recipe("XLMRobertaModel", ROBERTA, "cls_token"),
     "nomic-bert": Recipe("NomicBertModel", ENCODER | rope(), "mean_tokens"),
     "qwen3-embedding": Recipe("Qwen3Model", QWEN3, "lasttoken"),
+    "bert-dense": Recipe("BertModel", ENCODER, "mean_tokens", dense=((24, True),)),
+    "embeddinggemma": Recipe(
+        "Gemma3TextModel", EMBEDDING_GEMMA, "mean_tokens", dense=((104, False), (72, False))
+    ),
+    "modernbert": Recipe("ModernBertModel", MODERNBERT, "cls_token"),
+    "modernbert-variant": Recipe("ModernBertModel", MODERNBERT_VARIANT, "mean_tokens"),
+    "mpnet": Recipe("MPNetModel", MPNET, "mean_tokens"),
 }
 RERANKERS = {
     "bert-reranker": Recipe("BertForSequenceClassification", ENCODER | {"num_labels": 1}),
     "xlm-roberta-reranker": Recipe(
         "XLMRobertaForSequenceClassification", ROBERTA | {"num_labels": 1}
     ),
+    "modernbert-reranker": Recipe(
+        "ModernBertForSequenceClassification",
+        MODERNBERT | {"num_labels": 1, "classifier_pooling": "mean"},
+    ),
+    "modernbert-variant-reranker": Recipe(
+        "ModernBertForSequenceClassification",
+        MODERNBERT_VARIANT | {"num_labels": 1, "classifier_pooling": "cls"},
+    ),
+    "mpnet-reranker": Recipe("MPNetForSequenceClassification", MPNET | {"num_labels": 1}),
 }
 RECIPES = DECODERS | EMBEDDERS | RERANKERS
 
@@ -377,6 +419,16 @@ def byte_level_tokenizer():
     # llama.cpp looks for all four in any model with "phi3" in its name.
     tokenizer.add_special_tokens(["<|endoftext|>", "<s>", "</s>", "<unk>"])
     return tokenizer, {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"}
+
+
+def framed_byte_level_tokenizer():
+    tokenizer, _ = byte_level_tokenizer()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> $B </s>",
+        special_tokens=[("<s>", 1501), ("</s>", 1502)],
+    )
+    return tokenizer, {"cls_token": "<s>", "sep_token": "</s>"}
 
 
 def wordpiece_tokenizer():
@@ -413,6 +465,8 @@ def save_tokenizer(model_type, folder):
     make = {
         "bert": wordpiece_tokenizer,
         "nomic_bert": wordpiece_tokenizer,
+        "mpnet": wordpiece_tokenizer,
+        "modernbert": framed_byte_level_tokenizer,
         "xlm-roberta": unigram_tokenizer,
     }.get(model_type, byte_level_tokenizer)
     tokenizer, special = make()
@@ -515,6 +569,23 @@ def save_pooling(mode, folder):
     (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
 
 
+def save_dense_modules(sizes, inputs, folder):
+    """Puts them after the pooling, and returns them as one module."""
+    layers, listed = torch.nn.Sequential(), json.loads((folder / "modules.json").read_text())
+    for number, (outputs, bias) in enumerate(sizes, 2):
+        layers.append(torch.nn.Linear(inputs, outputs, bias))
+        path = folder / f"{number}_Dense"
+        path.mkdir()
+        save_file(layers[-1].state_dict(prefix="linear."), path / "model.safetensors")
+        config = {"in_features": inputs, "out_features": outputs, "bias": bias}
+        config["activation_function"] = "torch.nn.modules.linear.Identity"
+        (path / "config.json").write_text(json.dumps(config))
+        listed.insert(number, {"path": path.name, "type": "sentence_transformers.models.Dense"})
+        inputs = outputs
+    (folder / "modules.json").write_text(json.dumps(listed))
+    return layers
+
+
 def save_checkpoint(name, folder, dtype=torch.float32, shard_size="1GB", **overrides):
     """Saves RECIPES[name] in `folder`, and returns the model with the saved values in float32."""
     recipe = RECIPES[name]
@@ -536,6 +607,7 @@ def save_checkpoint(name, folder, dtype=torch.float32, shard_size="1GB", **overr
         edit_json(folder / "config.json", to_old_config)
     if recipe.pooling:
         save_pooling(recipe.pooling, folder)
+        model.after_pooling = save_dense_modules(recipe.dense, config.hidden_size, folder)
     return model.float()
 
 
@@ -550,7 +622,8 @@ def embedding(name, model, tokens):
     """The pooled vector, of unit length, of one of EMBEDDERS."""
     states = model(torch.tensor([tokens])).last_hidden_state[0]
     pooled = {"mean_tokens": states.mean(0), "cls_token": states[0], "lasttoken": states[-1]}
-    return torch.nn.functional.normalize(pooled[RECIPES[name].pooling], dim=0).numpy()
+    vector = model.after_pooling(pooled[RECIPES[name].pooling])
+    return torch.nn.functional.normalize(vector, dim=0).numpy()
 
 
 @torch.no_grad()

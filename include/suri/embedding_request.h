@@ -40,7 +40,7 @@ struct RerankRequest {
   std::vector<std::string> documents;
   /// Cut a document that does not fit in the context beside the query, instead of refusing it.
   bool truncate = false;
-  /// As for embeddings.
+  /// See `Request`. Only a decoder, such as Qwen3-Reranker, caches what pairs have in common.
   std::string cache_namespace;
 };
 

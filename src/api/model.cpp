@@ -97,6 +97,8 @@ Generation Model::generate(Request request, const std::function<void()>& on_upda
 std::vector<Generation> Model::generate_all(Request request, Fanout fanout,
                                             const std::function<void()>& on_update) {
   if (!can_generate()) {
+    if (state_->setup.network.causal)
+      fail("this model is made for search, and cannot generate text");
     fail("this model is an encoder: it makes embeddings, and cannot generate text");
   }
   const std::shared_ptr<const ReplyReader> reader = std::move(request.reply_reader);

@@ -63,12 +63,18 @@ struct Architecture {
 
 /// GPT-2, BERT and their descendants.
 std::span<const Architecture> layer_norm_models();
+std::span<const Architecture> modern_bert_family();
 
 /// Numbered as in a GGUF file.
 enum class PoolingType { mean = 1, first = 2, last = 3, rank = 4 };
 
 /// Whether the class that saved the checkpoint has a name such as "...ForCausalLM".
 bool saved_by(const Config& config, std::string_view class_suffix);
+
+/// Whether an encoder's checkpoint has a classifier of whole inputs, and so is a reranker.
+bool is_classifier(const Config& config);
+std::vector<std::string> class_labels(const Config& config);
+void describe_classifier(const Config& config, const ModelKeys& keys);
 
 /// Moves the output matrix, unless the model shares it with `embedding` or has none.
 void take_output(const Config& config, const Tensor& embedding, Checkpoint& checkpoint);

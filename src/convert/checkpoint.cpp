@@ -12,8 +12,9 @@ namespace {
 
 std::string plain_name(std::string_view name) {
   // "model." comes before or after "language_model.", depending on the version of transformers.
-  for (const std::string_view prefix : {"model.", "language_model.", "model.", "transformer.",
-                                        "backbone.", "bert.", "roberta.", "nomic_bert."}) {
+  for (const std::string_view prefix :
+       {"model.", "language_model.", "model.", "transformer.", "backbone.", "bert.", "roberta.",
+        "nomic_bert.", "mpnet."}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
   // The first BERT checkpoints kept TensorFlow's names for a norm's parameters.

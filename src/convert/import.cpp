@@ -21,7 +21,7 @@ const Architecture& find_architecture(const Config& config, const Config& text) 
   for (const auto family :
        {llama_family(), qwen_family(), qwen35_family(), gemma_family(), gemma4_family(),
         gpt_oss_family(), deepseek_family(), glm_family(), lfm2_family(), granite_family(),
-        nemotron_family(), muse_family(), layer_norm_models()}) {
+        nemotron_family(), muse_family(), layer_norm_models(), modern_bert_family()}) {
     for (const Architecture& architecture : family) {
       const bool is_special = architecture.applies != nullptr;
       if (architecture.model_type == model_type && (!is_special || architecture.applies(text))) {
@@ -45,7 +45,9 @@ void check_task(const Config& config, const Architecture& architecture) {
        {"Model", "ForCausalLM", "ForConditionalGeneration", "ForMaskedLM", "ForPreTraining"}) {
     if (saved_by(config, suffix)) return;
   }
-  if (architecture.name == "bert" && saved_by(config, "ForSequenceClassification")) return;
+  for (const char* encoder : {"bert", "modern-bert", "mpnet"}) {
+    if (architecture.name == encoder && is_classifier(config)) return;
+  }
   config.reject("architectures",
                 suri::format("names {}, whose task is not supported", abridged(classes[0])));
 }
@@ -89,10 +91,11 @@ Description describe(const std::filesystem::path& config_json) {
   const ModelKeys keys(description.model, architecture.name);
   architecture.describe(description.config, keys);
   if (is_bidirectional(file) || is_bidirectional(text)) {
-    if (architecture.name.starts_with("gemma")) {
-      file.reject("model_type",
-                  "is a Gemma with bidirectional attention (is_causal or "
-                  "use_bidirectional_attention), whose two-sided window is not supported");
+    if (architecture.name.starts_with("gemma") && architecture.name != "gemma-embedding") {
+      file.reject(
+          "model_type",
+          "is a Gemma with bidirectional attention (is_causal or "
+          "use_bidirectional_attention), and of those only EmbeddingGemma's kind is supported");
     }
     keys.flag("attention.causal", false);
   }

@@ -73,28 +73,9 @@ void describe_encoder(const Config& config, const ModelKeys& keys) {
                                    config.count("type_vocab_size"));
 }
 
-/// RoBERTa counts positions from just after its padding token's id.
+/// RoBERTa and MPNet count positions from just after their padding token's id.
 int64_t first_position(const Config& config) {
   return config.text("model_type") == "bert" ? 0 : config.count("pad_token_id", 0) + 1;
-}
-
-bool is_classifier(const Config& config) { return saved_by(config, "ForSequenceClassification"); }
-
-std::vector<std::string> class_labels(const Config& config) {
-  if (!config.has("id2label")) {
-    constexpr int64_t kMostLabels = 1 << 16;
-    const int64_t count = config.count_or("num_labels", 2);
-    if (count > kMostLabels) config.reject("num_labels", "is too large");
-    std::vector<std::string> labels;
-    while (std::ssize(labels) < count) labels.push_back("LABEL_" + std::to_string(labels.size()));
-    return labels;
-  }
-  const Config names = config.object("id2label");
-  std::vector<std::string> labels = {names.text("0")};
-  while (names.has(std::to_string(labels.size()))) {
-    labels.push_back(names.text(std::to_string(labels.size())));
-  }
-  return labels;
 }
 
 void describe_bert(const Config& config, const ModelKeys& keys) {
@@ -102,9 +83,7 @@ void describe_bert(const Config& config, const ModelKeys& keys) {
   const int64_t context = LayerNormSizes(config).positions - first_position(config);
   if (context < 1) config.reject("pad_token_id", "leaves no positions");
   keys.count("context_length", context);
-  if (!is_classifier(config)) return;
-  keys.count("pooling_type", static_cast<int>(PoolingType::rank));
-  keys.model().metadata.set_texts(keys.full("classifier.output_labels"), class_labels(config));
+  if (is_classifier(config)) describe_classifier(config, keys);
 }
 
 void take_token_tables(const Config& config, Checkpoint& checkpoint) {
@@ -126,10 +105,15 @@ void skip_training_heads(Checkpoint& checkpoint) {
   checkpoint.skip({"pooler.", "cls.", "lm_head.", "embeddings.position_ids"});
 }
 
-void take_bert(const Config& config, Checkpoint& checkpoint) {
+/// The modules of a layer's attention.
+struct BertAttention {
+  const char *query, *key, *value, *output, *norm;
+};
+
+/// All but the tables of tokens and their types.
+void take_bert_layers(const Config& config, Checkpoint& checkpoint, const BertAttention& names) {
   const LayerNormSizes sizes(config);
   const int64_t width = sizes.width;
-  take_token_tables(config, checkpoint);
   const Tensor positions =
       checkpoint.take("embeddings.position_embeddings.weight", {sizes.positions, width});
   const int64_t first = first_position(config);
@@ -137,11 +121,11 @@ void take_bert(const Config& config, Checkpoint& checkpoint) {
   checkpoint.weight_and_bias("embeddings.LayerNorm", "token_embd_norm", {width});
   for (int64_t layer = 0; layer < sizes.layers; ++layer) {
     checkpoint.enter_layer("encoder.layer", layer);
-    checkpoint.weight_and_bias("attention.self.query", "attn_q", {width, width});
-    checkpoint.weight_and_bias("attention.self.key", "attn_k", {width, width});
-    checkpoint.weight_and_bias("attention.self.value", "attn_v", {width, width});
-    checkpoint.weight_and_bias("attention.output.dense", "attn_output", {width, width});
-    checkpoint.weight_and_bias("attention.output.LayerNorm", "attn_output_norm", {width});
+    checkpoint.weight_and_bias(names.query, "attn_q", {width, width});
+    checkpoint.weight_and_bias(names.key, "attn_k", {width, width});
+    checkpoint.weight_and_bias(names.value, "attn_v", {width, width});
+    checkpoint.weight_and_bias(names.output, "attn_output", {width, width});
+    checkpoint.weight_and_bias(names.norm, "attn_output_norm", {width});
     checkpoint.weight_and_bias("intermediate.dense", "ffn_up", {sizes.hidden, width});
     checkpoint.weight_and_bias("output.dense", "ffn_down", {width, sizes.hidden});
     checkpoint.weight_and_bias("output.LayerNorm", "layer_output_norm", {width});
@@ -149,6 +133,28 @@ void take_bert(const Config& config, Checkpoint& checkpoint) {
   checkpoint.leave_layer();
   if (is_classifier(config)) take_classifier(config, checkpoint);
   skip_training_heads(checkpoint);
+}
+
+void take_bert(const Config& config, Checkpoint& checkpoint) {
+  take_token_tables(config, checkpoint);
+  take_bert_layers(config, checkpoint,
+                   {"attention.self.query", "attention.self.key", "attention.self.value",
+                    "attention.output.dense", "attention.output.LayerNorm"});
+}
+
+void describe_mpnet(const Config& config, const ModelKeys& keys) {
+  describe_bert(config, keys);
+  keys.count("attention.relative_buckets_count", config.count("relative_attention_num_buckets"));
+}
+
+void take_mpnet(const Config& config, Checkpoint& checkpoint) {
+  const LayerNormSizes sizes(config);
+  checkpoint.weight("embeddings.word_embeddings", "token_embd", {sizes.vocabulary, sizes.width});
+  checkpoint.weight("encoder.relative_attention_bias", "attn_rel_b",
+                    {config.count("relative_attention_num_buckets"), sizes.heads});
+  take_bert_layers(config, checkpoint,
+                   {"attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.o",
+                    "attention.LayerNorm"});
 }
 
 void describe_nomic_bert(const Config& config, const ModelKeys& keys) {
@@ -193,6 +199,12 @@ constexpr Architecture kLayerNormModels[] = {
      describe_layer_norm_sizes, take_gpt2},
     {"bert", "bert", kBertDefaults, kBertFixed, describe_bert, take_bert},
     {"xlm-roberta", "bert", kBertDefaults, kBertFixed, describe_bert, take_bert},
+    // transformers assumes this padding token and this many buckets, whatever config.json says.
+    {"mpnet", "mpnet",
+     R"({"layer_norm_eps": 1e-12, "type_vocab_size": 1, "pad_token_id": 1,
+         "relative_attention_num_buckets": 32})",
+     R"({"hidden_act": "gelu", "pad_token_id": 1, "relative_attention_num_buckets": 32})",
+     describe_mpnet, take_mpnet},
     {"nomic_bert", "nomic-bert",
      R"({"layer_norm_eps": 1e-12, "type_vocab_size": 2, "rope_theta": 1000})",
      R"({"hidden_act": "silu", "activation_function": "swiglu", "causal": false, "prenorm": false,
@@ -204,6 +216,30 @@ constexpr Architecture kLayerNormModels[] = {
 };
 
 }  // namespace
+
+bool is_classifier(const Config& config) { return saved_by(config, "ForSequenceClassification"); }
+
+std::vector<std::string> class_labels(const Config& config) {
+  if (!config.has("id2label")) {
+    constexpr int64_t kMostLabels = 1 << 16;
+    const int64_t count = config.count_or("num_labels", 2);
+    if (count > kMostLabels) config.reject("num_labels", "is too large");
+    std::vector<std::string> labels;
+    while (std::ssize(labels) < count) labels.push_back("LABEL_" + std::to_string(labels.size()));
+    return labels;
+  }
+  const Config names = config.object("id2label");
+  std::vector<std::string> labels = {names.text("0")};
+  while (names.has(std::to_string(labels.size()))) {
+    labels.push_back(names.text(std::to_string(labels.size())));
+  }
+  return labels;
+}
+
+void describe_classifier(const Config& config, const ModelKeys& keys) {
+  keys.count("pooling_type", static_cast<int>(PoolingType::rank));
+  keys.model().metadata.set_texts(keys.full("classifier.output_labels"), class_labels(config));
+}
 
 std::span<const Architecture> layer_norm_models() { return kLayerNormModels; }
 

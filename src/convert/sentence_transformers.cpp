@@ -1,6 +1,7 @@
 #include "convert/sentence_transformers.h"
 
 #include "base/format.h"
+#include "convert/decoder_reranker.h"
 #include "formats/bytes.h"
 #include "formats/own_keys.h"
 #include "text/tokenizer/keys.h"
@@ -23,28 +24,72 @@ PoolingType pooling_type(const Config& pooling) {
   pooling.reject("pooling_mode", "must be just one of mean, cls and lasttoken");
 }
 
-/// Follows the modules that run after the model.
-void import_modules(const std::filesystem::path& folder, const ModelKeys& keys) {
+/// llama.cpp's names for the Dense modules, in order.
+constexpr std::string_view kDenseTensors[] = {"dense_2", "dense_3"};
+
+void import_pooling(const Config& pooling, const ModelKeys& keys) {
+  keys.count("pooling_type", static_cast<int>(pooling_type(pooling)));
+  if (pooling.has("include_prompt") && !pooling.flag("include_prompt")) {
+    keys.model().metadata.set_flag(own_key::kPoolsPrompt, false);
+  }
+}
+
+/// Takes vectors of `inputs` numbers, and returns how many it gives.
+int64_t import_dense(const std::filesystem::path& folder, std::string_view tensor, int64_t inputs,
+                     const ModelKeys& keys) {
+  const Config dense = Config::read(folder / "config.json").with_defaults(R"({
+      "bias": true, "activation_function": "torch.nn.modules.activation.Tanh"})");
+  dense.expect(R"({"activation_function": "torch.nn.modules.linear.Identity", "use_residual": false,
+                   "module_input_name": "sentence_embedding",
+                   "module_output_name": "sentence_embedding"})");
+  const int64_t outputs = dense.count("out_features");
+  Checkpoint checkpoint(folder, keys.model());
+  checkpoint.weight("linear", tensor, {outputs, inputs});
+  if (dense.flag("bias")) checkpoint.bias("linear", tensor, outputs);
+  checkpoint.finish();
+  keys.count(suri::format("{}_feat_in", tensor), inputs);
+  keys.count(suri::format("{}_feat_out", tensor), outputs);
+  return outputs;
+}
+
+std::filesystem::path folder_of(const Config& module, const std::filesystem::path& checkpoint) {
+  const std::string path = module.text("path");
+  if (path == ".." || path.find('/') != std::string::npos) {
+    module.reject("path", "should name a folder beside this file");
+  }
+  return checkpoint / path;
+}
+
+/// Follows the modules that run after the model. Returns whether they make it a reranker.
+bool import_modules(const std::filesystem::path& folder, const Config& transformer,
+                    const ModelKeys& keys) {
+  int64_t width = keys.model().metadata.integer(keys.full("embedding_length")).value();
+  size_t dense_count = 0;
+  bool takes_dense = false;
+  bool reranks = false;
   for (const Config& module : Config::read_list(folder / "modules.json")) {
     const std::string type = module.text("type");
     // A module of the same name in another package is the publisher's own code.
     const auto is = [&](std::string_view name) {
       return type.starts_with("sentence_transformers.") && type.ends_with(name);
     };
-    if (is(".Transformer") || is(".Normalize")) continue;
-    if (!is(".Pooling")) {
-      module.reject("type", suri::format("{} is a module that is not supported", abridged(type)));
-    }
-    const std::string path = module.text("path");
-    if (path == ".." || path.find('/') != std::string::npos) {
-      module.reject("path", "should name a folder beside this file");
-    }
-    const Config pooling = Config::read(folder / path / "config.json");
-    keys.count("pooling_type", static_cast<int>(pooling_type(pooling)));
-    if (pooling.has("include_prompt") && !pooling.flag("include_prompt")) {
-      keys.model().metadata.set_flag(own_key::kPoolsPrompt, false);
+    if (is(".Transformer") || is(".Normalize")) {
+      takes_dense = false;
+    } else if (is(".Pooling") && !reranks) {
+      import_pooling(Config::read(folder_of(module, folder) / "config.json"), keys);
+      takes_dense = true;
+    } else if (is(".Dense") && takes_dense && dense_count < std::size(kDenseTensors)) {
+      width = import_dense(folder_of(module, folder), kDenseTensors[dense_count++], width, keys);
+    } else if (is(".LogitScore") && !reranks && !takes_dense) {
+      import_decoder_reranker(Config::read(folder_of(module, folder) / "config.json"), transformer,
+                              keys);
+      reranks = true;
+    } else {
+      module.reject("type",
+                    suri::format("{} is a module that is not supported here", abridged(type)));
     }
   }
+  return reranks;
 }
 
 void import_prompts(const Config& settings, Metadata& metadata) {
@@ -70,28 +115,43 @@ Config transformer_settings(const std::filesystem::path& folder) {
                                   "sentence_xlm-roberta_config.json"});
   settings.expect(R"({
       "model_args": {}, "model_kwargs": {}, "config_args": {}, "config_kwargs": {},
-      "tokenizer_args": {}, "processor_kwargs": {}, "processing_kwargs": {},
+      "tokenizer_args": {}, "processor_kwargs": {},
       "tokenizer_name_or_path": null, "query_length": null, "document_length": null,
       "query_expansion": null})");
-  if (settings.object("modality_config").has("message")) {
-    settings.reject("modality_config", "puts inputs in a chat template, which is not supported");
-  }
   return settings;
+}
+
+/// Only a reranker's inputs may go through the chat template.
+void check_processing(const Config& transformer, bool reranks) {
+  if (!reranks && transformer.object("modality_config").has("message")) {
+    transformer.reject("modality_config", "puts inputs in a chat template, which is not supported");
+  }
+  for (const std::string& key : transformer.object("processing_kwargs").keys()) {
+    if (!reranks || key != "chat_template") {
+      transformer.reject("processing_kwargs",
+                         suri::format("has {}, which is not supported", abridged(key)));
+    }
+  }
 }
 
 }  // namespace
 
 void import_sentence_transformers(const std::filesystem::path& folder, const ModelKeys& keys) {
   Metadata& metadata = keys.model().metadata;
-  std::error_code unreadable;
-  if (exists(folder / "modules.json", unreadable)) import_modules(folder, keys);
-
   const Config model = Config::read_first(folder, {"config_sentence_transformers.json"});
   model.expect(R"({"truncate_dim": null})");
   import_prompts(model, metadata);
 
   const Config transformer = transformer_settings(folder);
   if (transformer.flag("do_lower_case")) metadata.set_flag(tokenizer::key::kLowercase, true);
+  std::error_code unreadable;
+  const bool has_modules = exists(folder / "modules.json", unreadable);
+  check_processing(transformer, has_modules && import_modules(folder, transformer, keys));
+  // Without this key, the loader suspects that a converter has dropped the Dense modules.
+  if (keys.architecture() == "gemma-embedding" && has_modules &&
+      !metadata.contains(keys.full("dense_2_feat_out"))) {
+    keys.count("dense_2_feat_out", 0);
+  }
 
   // Newer versions leave the length to the tokenizer, whose "no limit" is a huge number.
   const auto context = static_cast<double>(*metadata.integer(keys.full("context_length")));

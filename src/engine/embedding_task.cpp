@@ -27,8 +27,10 @@ class EmbeddingTask final : public Task {
     bool normalize;
     /// How many tokens at the start are left out of the pooling.
     int unpooled = 0;
-    /// If set, the rows are a classifier's logits, and the result is the score of this class.
+    /// If set, the result is the score of this class.
     std::optional<int> scored_class;
+    /// Gives the logits of the classes. Without it, a row has them already.
+    const PooledClassifier* classifier = nullptr;
   };
 
   EmbeddingTask(std::vector<Token> input, bool truncated, const Form& form, size_t index,
@@ -38,7 +40,7 @@ class EmbeddingTask final : public Task {
     const auto length = static_cast<int>(tokens.size());
     wanted_begin = form.pooling == Pooling::last ? length - 1 : std::min(form.unpooled, length - 1);
     wanted_end = form.pooling == Pooling::cls ? wanted_begin + 1 : length;
-    wants_logits = form.scored_class.has_value();
+    wants_logits = form.scored_class && form.classifier == nullptr;
     // Inputs seldom come again, and would push conversations out of the cache.
     uses_cache = false;
     embedding_ = {.width = form.width, .tokens = length, .truncated = truncated};
@@ -47,12 +49,12 @@ class EmbeddingTask final : public Task {
   bool cancelled() const override { return results_->cancelled(); }
 
   void take(std::span<float> row) override {
-    if (form_.scored_class) row[0] = log_odds(row, *form_.scored_class);
-    sum_.resize(form_.width);
-    for (int i = 0; i < form_.width; ++i) sum_[i] += row[i];
+    sum_.resize(form_.scored_class ? row.size() : form_.width);
+    for (size_t i = 0; i < sum_.size(); ++i) sum_[i] += row[i];
     ++summed_;
     if (form_.pooling != Pooling::none && wanted_begin + 1 < wanted_end) return;
 
+    if (form_.scored_class) score(*form_.scored_class);
     double squares = 0;
     for (const double x : sum_) squares += x * x;
     if (!std::isfinite(squares))
@@ -68,6 +70,16 @@ class EmbeddingTask final : public Task {
   void fail(const std::string& message) override { end(message); }
 
  private:
+  /// Replaces the sum of the rows by the input's score.
+  void score(int wanted) {
+    std::vector<float> mean;
+    mean.reserve(sum_.size());
+    for (const double x : sum_) mean.push_back(static_cast<float>(x / summed_));
+    if (form_.classifier != nullptr) mean = form_.classifier->logits(std::move(mean));
+    sum_ = {log_odds(mean, wanted)};
+    summed_ = 1;
+  }
+
   void end(std::optional<std::string> error) {
     results_->post([&](EmbeddingBatch& batch) {
       batch.embeddings[index_] = std::move(embedding_);
@@ -107,6 +119,53 @@ int count_prompt_tokens(const Tokenizer& tokenizer, std::string_view prompt) {
   const bool is_closed = !tokens.empty() && tokenizer.piece(tokens.back(), false).empty();
   return static_cast<int>(tokens.size()) - (is_closed ? 1 : 0);
 }
+
+/// Puts a query and a document together, as a reranker wants them. Both are read literally.
+class PairFramer {
+ public:
+  PairFramer(const Network& network, const Tokenizer& tokenizer, const std::string& query)
+      : template_(network.rerank_template),
+        tokenizer_(tokenizer),
+        query_(std::string(network.prompts.find({})) + query) {}
+
+  TokenPair frame(std::string_view document) const {
+    if (!template_) return tokenizer_.encode_pair(query_, document);
+    MarkedText pair{template_->before};
+    append_literal(template_->has_query_first ? query_ : document, pair);
+    pair.text += template_->between;
+    append_literal(template_->has_query_first ? document : query_, pair);
+    pair.text += template_->after;
+    std::vector<Token> tokens = tokenize(pair);
+    const size_t count = tokens.size();
+    return {std::move(tokens), std::vector<int32_t>(count)};
+  }
+
+  /// How many tokens come after the document.
+  int closing_count() const {
+    if (!template_) return tokenizer_.closing_token_count();
+    MarkedText rest;
+    if (!template_->has_query_first) {
+      rest.text = template_->between;
+      append_literal(query_, rest);
+    }
+    rest.text += template_->after;
+    return static_cast<int>(tokenize(rest).size());
+  }
+
+ private:
+  static void append_literal(std::string_view text, MarkedText& whole) {
+    whole.from_user.push_back({whole.text.size(), whole.text.size() + text.size()});
+    whole.text += text;
+  }
+
+  std::vector<Token> tokenize(const MarkedText& marked) const {
+    return tokenizer_.encode(marked.text, {.parse_special = true}, marked.from_user);
+  }
+
+  const std::optional<RerankTemplate>& template_;
+  const Tokenizer& tokenizer_;
+  std::string query_;
+};
 
 void expect(EmbeddingResults& results, size_t count) {
   results.post([&](EmbeddingBatch& batch) {
@@ -153,8 +212,11 @@ std::vector<std::unique_ptr<Task>> EmbeddingTasks::make(const EmbeddingRequest& 
 std::vector<std::unique_ptr<Task>> EmbeddingTasks::make(const RerankRequest& request) const {
   if (network.head != Network::Head::classes) {
     fail(
-        "this model cannot rerank: that takes a BERT or XLM-RoBERTa cross-encoder, with its "
-        "classifier");
+        "this model cannot rerank: that takes a classifier, and its file has no cls.output.weight");
+  }
+  if (network.causal && !network.rerank_template) {
+    fail("this model cannot rerank: its file lacks the key {}, which says how to write a pair",
+         RerankTemplate::kKey);
   }
   if (!network.relevant_class) {
     fail(
@@ -162,27 +224,33 @@ std::vector<std::unique_ptr<Task>> EmbeddingTasks::make(const RerankRequest& req
         "give that label's number with --override-kv {}=int:N",
         own_key::kRelevantLabel);
   }
-  const EmbeddingTask::Form form{.pooling = Pooling::cls,
-                                 .width = 1,
-                                 .normalize = false,
-                                 .scored_class = network.relevant_class};
-  const std::string query = std::string(network.prompts.find({})) + request.query;
-  const size_t bare_query = tokenizer.encode_pair(query, "").tokens.size();
+  const PooledClassifier* classifier = network.classifier ? &*network.classifier : nullptr;
+  const EmbeddingTask::Form form{
+      .pooling = classifier != nullptr ? classifier->pooling : Pooling::cls,
+      .width = 1,
+      .normalize = false,
+      .scored_class = network.relevant_class,
+      .classifier = classifier};
+  const PairFramer framer(network, tokenizer, request.query);
+  const int closing = framer.closing_count();
+  const size_t bare_query = framer.frame("").tokens.size();
   if (bare_query >= static_cast<size_t>(limits.context)) {
     fail("the query takes {} tokens, which leaves no room in the context of {}", bare_query,
          limits.context);
   }
   std::vector<std::unique_ptr<Task>> tasks;
   for (const std::string& document : request.documents) {
-    TokenPair pair = tokenizer.encode_pair(query, document);
+    TokenPair pair = framer.frame(document);
     const bool truncated = request.truncate && std::ssize(pair.tokens) > limits.context;
     if (truncated) {
-      cut(pair.tokens, limits.context, tokenizer.closing_token_count());
-      cut(pair.types, limits.context, tokenizer.closing_token_count());
+      cut(pair.tokens, limits.context, closing);
+      cut(pair.types, limits.context, closing);
     }
     limits.check(pair.tokens, format("the query with document {}", tasks.size()));
     auto task = std::make_unique<EmbeddingTask>(std::move(pair.tokens), truncated, form,
                                                 tasks.size(), results);
+    // In a decoder, the pairs share the template's start and the query.
+    task->uses_cache = network.causal;
     // RoBERTa's table has one row, for both texts.
     if (network.token_types > 1) task->token_types = std::move(pair.types);
     tasks.push_back(std::move(task));

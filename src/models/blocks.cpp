@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/labels.h"
 
 namespace suri::models {
 namespace {
@@ -70,8 +69,9 @@ Then soft_capped(float cap, float scale) {
 }
 
 void predict_tokens(Builder& model, ValueId hidden, const Then& then) {
-  model.program.hidden = hidden;
-  if (!model.network.causal) {  // it cannot generate
+  const bool reranks = model.network.causal && model.has("cls.output");
+  reranks ? classify_pooled(model, hidden, Pooling::last) : give_embeddings(model, hidden);
+  if (reranks || has_dense_modules(model) || !model.network.causal) {  // it cannot generate
     for (const char* suffix : {"weight", "bias", "scale", "input_scale"})
       model.skip("output", suffix);
     return;
@@ -86,18 +86,6 @@ void predict_tokens(Builder& model, ValueId hidden, const Then& then) {
   model.program.logits =
       model.apply("output", std::move(output), model.narrow(hidden, RowSet::scored), then);
   model.network.head = Network::Head::next_token;
-}
-
-void classify(Builder& model, ValueId hidden) {
-  model.program.hidden = hidden;
-  if (!model.has("cls.output")) return;
-  ValueId x = model.narrow(hidden, RowSet::scored);
-  if (model.has("cls")) x = model.linear("cls", x, model.width, {.activation = Activation::tanh});
-  const ValueId logits = model.linear("cls.output", x, Tensors::kAny);
-  model.program.logits = logits;
-  model.network.relevant_class =
-      find_relevant_class(model.metadata, model.keys, model.width_of(logits));
-  model.network.head = Network::Head::classes;
 }
 
 }  // namespace suri::models

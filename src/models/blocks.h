@@ -71,6 +71,8 @@ int read_head_size(const Builder& model);
 /// How many positions the current layer sees, or zero for all. One layer in each period sees all;
 /// with a period of zero, none does.
 int read_window(const Builder& model, int default_window = 0, int default_period = 0);
+/// An encoder's file gives the whole width of a window, of which half lies on each side of a row.
+inline int centered_window(int width) { return width > 0 ? width / 2 + 1 : 0; }
 
 /// With `learned_positions`, the position table is added. So is a token-type table in an encoder.
 ValueId embed(Builder& model, float scale = 1, bool learned_positions = false);
@@ -110,9 +112,19 @@ ValueId experts(Builder& model, ValueId in, ValueId scores, const FeedForwardOpt
 ValueId final_norm(Builder& model, ValueId in, std::string_view tensor = "output_norm");
 /// What makes `scale` times a logit approach `cap` and never pass it. A cap of zero is none.
 Then soft_capped(float cap, float scale = 1);
-/// Makes `hidden` the result. Its logits come from `output`, or else from the token table.
+/// Makes `hidden` the result. Its logits come from `output`, or else from the token table. A
+/// file that has a classifier or Dense modules is of a model for search, which gets no logits.
 void predict_tokens(Builder& model, ValueId hidden, const Then& then = {});
-/// Makes `hidden` the result, with a classifier if the file has one.
+
+/// Whether the file has matrices that sentence-transformers applies after pooling.
+bool has_dense_modules(const Builder& model);
+/// Makes `hidden` the result, after any such matrices. They are linear, so applying them to each
+/// token before pooling gives the same vector.
+void give_embeddings(Builder& model, ValueId hidden);
+/// The same, or if the file has BERT's classifier, that on the first token.
 void classify(Builder& model, ValueId hidden);
+/// Makes `hidden` the result, and leaves the file's classifier to the host.
+void classify_pooled(Builder& model, ValueId hidden, Pooling pooling,
+                     Activation activation = Activation::tanh);
 
 }  // namespace suri::models

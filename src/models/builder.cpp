@@ -71,9 +71,10 @@ Network Builder::finish() {
     tensors_.skip_all(format("blk.{}.", layers + i));
   }
   tensors_.review_leftovers();
-  if (const int out = keys.count("embedding_length_out"); out != 0 && out != width) {
-    fail("the key {} asks for a projection after pooling, which is not supported",
-         keys.name("embedding_length_out"));
+  const int made = width_of(program.hidden.value());
+  if (const int out = keys.count("embedding_length_out"); out != 0 && out != made) {
+    fail("the key {} is {}, but the tensors give vectors of {}", keys.name("embedding_length_out"),
+         out, made);
   }
   read_pooling();
   read_context_limits();

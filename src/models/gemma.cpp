@@ -1,7 +1,9 @@
 // Gemma 2 and 3: a norm after each block as well as before, and layers that see only a window.
+// EmbeddingGemma is a Gemma 3 that attends both ways.
 
 #include <cmath>
 
+#include "base/log.h"
 #include "models/architectures.h"
 #include "models/rotation.h"
 
@@ -35,14 +37,15 @@ void build(Builder& model, const Gemma& gemma) {
         .head_norms = true,
         .scale = scale,
         .soft_cap = score_cap,
-        .window = window};
+        .window = model.network.causal ? window : centered_window(window)};
     const ValueId attended = attention(model, model.norm("attn_norm", x), attending, {});
     x = model.norm("post_attention_norm", attended, x);
     const ValueId fed = feed_forward(model, model.norm("ffn_norm", x), {Activation::gelu_tanh}, {});
     x = model.norm("post_ffw_norm", fed, x);
   });
 
-  predict_tokens(model, final_norm(model, x), soft_capped(gemma.logit_cap));
+  predict_tokens(model, final_norm(model, x, model.either("output_norm", "norm")),
+                 soft_capped(gemma.logit_cap));
 }
 
 }  // namespace
@@ -72,11 +75,28 @@ void gemma3(Builder& model) {
       keys.positive("rope.freq_base_swa", keys.positive("rope.local.freq_base", 1e4F));
   const float stated_cap = keys.positive("final_logit_softcapping", 0);
   model.default_epsilon = 1e-6F;
+  // Ollama's EmbeddingGemma is known only by its tensors, whatever its keys say.
+  if (model.has("dense.0")) {
+    model.network.causal = false;
+    model.network.pooling = Pooling::mean;
+  }
   build(model, {.period = 6,
                 .layers_of_27b = 62,
                 .logit_cap = is_ollamas ? 0 : stated_cap,
                 .global_rotation = model.add(scaled_rotation(model, kPairing, {}, global)),
                 .window_rotation = model.add(plain_rotation(model, kPairing, window_base))});
+}
+
+void gemma_embedding(Builder& model) {
+  model.make_encoder();
+  // suri's conversion of a model that has no Dense modules gives this key as zero.
+  if (!has_dense_modules(model) && !model.keys.has("dense_2_feat_out")) {
+    warn(
+        "this file lacks dense_2.weight and dense_3.weight, which llama.cpp's converter leaves out "
+        "by default; if the model is EmbeddingGemma, its vectors are not the published model's, so "
+        "use a file that has them, or convert the checkpoint with suri");
+  }
+  gemma3(model);
 }
 
 }  // namespace suri::models

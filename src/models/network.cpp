@@ -16,6 +16,7 @@ struct Architecture {
 constexpr Architecture kArchitectures[] = {
     {"bert", models::bert},
     {"deepseek2", models::deepseek2},
+    {"gemma-embedding", models::gemma_embedding},
     {"gemma2", models::gemma2},
     {"gemma3", models::gemma3},
     {"gemma4", models::gemma4},
@@ -30,6 +31,8 @@ constexpr Architecture kArchitectures[] = {
     {"lfm2moe", models::lfm2},
     {"llama", models::llama},
     {"mistral3", models::mistral3},
+    {"modern-bert", models::modern_bert},
+    {"mpnet", models::mpnet},
     {"muse-glimmer", models::muse_glimmer},
     {"nemotron_h", models::nemotron_h},
     {"nemotron_h_moe", models::nemotron_h},

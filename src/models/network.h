@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/gguf.h"
+#include "models/pooled_classifier.h"
 #include "models/prompts.h"
 #include "program/program.h"
 #include "suri/embedding_request.h"
@@ -13,7 +14,7 @@ struct Network {
   enum class Head { none, next_token, classes };
 
   Program program;
-  /// What `program.logits` are.
+  /// What `program.logits` are, or those of `classifier`.
   Head head = Head::none;
   /// A row sees only earlier rows, so a sequence can be computed in pieces and cached.
   bool causal = true;
@@ -31,6 +32,10 @@ struct Network {
   EmbeddingPrompts prompts;
   /// Of a classifier, the class that says that a document is relevant, if its labels tell.
   std::optional<int> relevant_class;
+  /// A head that is not in the program.
+  std::optional<PooledClassifier> classifier;
+  /// Without one, a pair is framed by the tokenizer's special tokens.
+  std::optional<RerankTemplate> rerank_template;
 };
 
 /// What the user asked for, with `rope_scaling` in lower case and the cache's types looked up.

@@ -1,5 +1,6 @@
 #include "models/prompts.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/error.h"
@@ -33,6 +34,24 @@ std::string_view EmbeddingPrompts::find(const std::optional<std::string>& name) 
   for (const auto& entry : by_name_) known += (known.empty() ? "" : ", ") + abridged(entry.first);
   fail("the model has no prompt named \"{}\"; it has {}", printable(abridged(wanted)),
        known.empty() ? "none, so put the prompt in the text" : printable(known));
+}
+
+std::optional<RerankTemplate> RerankTemplate::read(const Metadata& metadata) {
+  const auto text = metadata.text(kKey);
+  if (!text) return {};
+  const auto place_of = [&](std::string_view placeholder) {
+    const size_t at = text->find(placeholder);
+    if (at == std::string_view::npos || at != text->rfind(placeholder)) {
+      fail("the key {} should have {} exactly once", kKey, placeholder);
+    }
+    return std::pair(at, at + placeholder.size());
+  };
+  const auto query = place_of("{query}");
+  const auto document = place_of("{document}");
+  const auto [first, second] = std::minmax(query, document);
+  return RerankTemplate{std::string(text->substr(0, first.first)),
+                        std::string(text->substr(first.second, second.first - first.second)),
+                        std::string(text->substr(second.second)), query < document};
 }
 
 }  // namespace suri

@@ -27,4 +27,17 @@ class EmbeddingPrompts {
   bool are_pooled_ = true;
 };
 
+/// The text around a query and a document, for a reranker that reads them as a chat.
+struct RerankTemplate {
+  static constexpr std::string_view kKey = "tokenizer.chat_template.rerank";
+
+  /// Nothing if the file has none. Throws unless it has "{query}" and "{document}" once each.
+  static std::optional<RerankTemplate> read(const Metadata& metadata);
+
+  std::string before;
+  std::string between;
+  std::string after;
+  bool has_query_first = true;
+};
+
 }  // namespace suri

@@ -32,7 +32,7 @@ bool is_for_images_or_sound(std::string_view name) {
 }
 
 std::string_view complaint_about(std::string_view leftover) {
-  if (leftover.starts_with("dense")) return "is a projection after pooling, which is not supported";
+  if (leftover.starts_with("dense")) return "is a projection after pooling that is not supported";
   if (leftover.starts_with("cls.")) return "belongs to a kind of classifier that is not supported";
   return "has no place in this architecture";
 }

@@ -80,7 +80,15 @@ def test_llama_cpp_gives_the_logits_of_transformers(saved, convert, oracle, name
     np.testing.assert_allclose(list(actual.values()), expected[list(actual)], atol=tolerance)
 
 
-@pytest.mark.parametrize("name", checkpoints.EMBEDDERS)
+# It has no MPNet, Dense modules only in EmbeddingGemma, and only the usual kind of ModernBERT.
+SEARCH_BEYOND_THE_ORACLE = ("mpnet", "bert-dense", "modernbert-variant")
+
+
+def within_the_oracle(names):
+    return [name for name in names if not name.startswith(SEARCH_BEYOND_THE_ORACLE)]
+
+
+@pytest.mark.parametrize("name", within_the_oracle(checkpoints.EMBEDDERS))
 def test_llama_cpp_gives_the_embedding_of_transformers(saved, convert, oracle, name):
     folder, model = saved(name)
     server = oracle(convert(folder), *EXACT, "--embedding")
@@ -88,7 +96,7 @@ def test_llama_cpp_gives_the_embedding_of_transformers(saved, convert, oracle, n
     np.testing.assert_allclose(actual, checkpoints.embedding(name, model, tokens(70)), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", checkpoints.RERANKERS)
+@pytest.mark.parametrize("name", within_the_oracle(checkpoints.RERANKERS))
 def test_llama_cpp_gives_the_score_of_transformers(saved, convert, oracle, name):
     folder, model = saved(name)
     server = oracle(convert(folder), *EXACT, "--embedding")

@@ -84,7 +84,9 @@ def test_bf16_is_as_accurate_as_in_llama_cpp(hub_snapshot, suri, serve, oracle, 
     assert ours <= theirs
 
 
-@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"])
+@pytest.mark.parametrize(
+    "name", ["all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2", "all-mpnet-base-v2"]
+)
 def test_embeddings(published, name):
     tokenizer, model, server = published(f"sentence-transformers/{name}", transformers.AutoModel)
     texts = [*TEXTS, " ".join(TEXTS * 3)]

@@ -1,4 +1,4 @@
-// Gemma 2 and 3.
+// Gemma 2 and 3, and EmbeddingGemma.
 
 #include "base/format.h"
 #include "convert/decoders/families.h"
@@ -42,6 +42,8 @@ void describe_gemma3(const Config& config, const ModelKeys& keys) {
   }
 }
 
+bool attends_both_ways(const Config& config) { return config.flag("use_bidirectional_attention"); }
+
 constexpr std::string_view kGemmaFixed = R"({"hidden_activation": "gelu_pytorch_tanh"})";
 // A multimodal checkpoint lists only the settings that differ from these.
 constexpr std::string_view kGemma3Defaults = R"({
@@ -59,6 +61,8 @@ constexpr Architecture kGemmaFamily[] = {
          "tie_word_embeddings": true})",
      kGemmaFixed, describe_gemma2, take_decoder<kNormsAddOne | kPostNorms>},
     {"gemma3", "gemma3", kGemma3Defaults, kGemmaFixed, describe_gemma3, kTakeGemma3},
+    {"gemma3_text", "gemma-embedding", kGemma3Defaults, kGemmaFixed, describe_gemma3, kTakeGemma3,
+     attends_both_ways},
     {"gemma3_text", "gemma3", kGemma3Defaults, kGemmaFixed, describe_gemma3, kTakeGemma3},
 };
 
