@@ -25,8 +25,8 @@ enum class Activation {
   tanh,
   sigmoid,
   relu_squared,
-  /// gpt-oss's: g * sigmoid(1.702 g), where g = min(x, `kClampedLimit`). As the gate of a product,
-  /// it also makes its partner u into clamp(u, -limit, limit) + 1.
+  /// gpt-oss's: g * sigmoid(1.702 g), where g = min(x, `kClampedLimit`). As the gate of a
+  /// `GatedLinear` or of `Experts`, it also makes its partner u into clamp(u, -limit, limit) + 1.
   clamped_silu,
 };
 

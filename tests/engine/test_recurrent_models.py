@@ -1,4 +1,4 @@
-"""Models with recurrent layers or shared keys: what a prompt costs, and that no bit depends on it."""
+"""Recurrent layers and shared keys: what a prompt costs, and that no bit depends on the cache."""
 
 import pytest
 

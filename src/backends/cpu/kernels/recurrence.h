@@ -79,14 +79,17 @@ SURI_INLINE void scan_rows(const ScanStrip& strip) {
     const int page = s.pages[row];
     float* target = page == kNoPage ? s.scratch : s.snapshots[page];
     for (int i = 0; i < s.key_size; ++i) {
+      // For all that the compiler knows, each store below could change these.
+      const Floats of_key = splat(key[i]);
+      const Floats of_query = splat(query[i]);
+      const Floats of_next_key = splat(next_key[i]);
       SURI_UNROLL
       for (int p = 0; p < kParts; ++p) {
         const int at = i * kStripRows + p * kLanes;
-        const Floats cell =
-            multiply_add(splat(key[i]), update[p], decay * load<Floats>(state + at));
+        const Floats cell = multiply_add(of_key, update[p], decay * load<Floats>(state + at));
         store(target + at, cell);
-        result[p] = multiply_add(cell, splat(query[i]), result[p]);
-        if constexpr (IsDelta) recalled[p] = multiply_add(cell, splat(next_key[i]), recalled[p]);
+        result[p] = multiply_add(cell, of_query, result[p]);
+        if constexpr (IsDelta) recalled[p] = multiply_add(cell, of_next_key, recalled[p]);
       }
     }
     state = target;
