@@ -84,6 +84,51 @@ TEST_P(CudaKernels, ContextsWithOddStridesAndWindows) {
   }
 }
 
+TEST_P(CudaKernels, WideHeadsOfAwkwardSizesWithSplitPositions) {
+  pages_ = {2};
+  constexpr auto kByte = WeightType::Q8_0;
+  for (const auto& [heads, state] : {std::pair{20, State{1, 576, 512}},
+                                     {2, {1, 270, 30, 0, kByte}},
+                                     {3, {1, 18, 555, 0, kByte, kByte}}}) {
+    SCOPED_TRACE(state.key_size);
+    AttentionProgram p(heads, state);
+    std::get<Attention>(p.program.instructions[1].operation).sinks = p.normal(heads);
+    // As above, one page stands for all the earlier ones. Its unwritten slots are zeros.
+    const std::vector<int> pages = {1, 1, 1, 1, 1, 1, 0};
+    std::vector<Batch> batches(2);
+    batches[0].add(std::vector<Token>(7), 0, {pages});
+    batches[1].add(std::vector<Token>(1), 6 * kPageTokens, {pages});
+    compare(p, batches, {p.attention.out}, kCacheError);
+  }
+}
+
+TEST_P(CudaKernels, FourPartsInOneLaunchAndAClampedGateInTwo) {
+  RandomProgram p;
+  Linear linear{.in = p.value(64)};
+  for (const int rows : {130, 5, 40, 33}) {
+    linear.parts.push_back({{p.weight(WeightType::Q8_0, rows, 64)}, p.value(rows)});
+  }
+  const GatedLinear gated{linear.in,
+                          {p.weight(WeightType::Q8_0, 50, 64), p.normal(50, 6)},
+                          {p.weight(WeightType::Q5_0, 50, 64), p.normal(50, 6)},
+                          Activation::clamped_silu,
+                          p.value(50)};
+  p.add(linear);
+  p.add(gated);
+  std::vector<ValueId> outputs = operands(linear).outputs;
+  outputs.push_back(gated.out);
+  compare_rows(p, {1, 20}, outputs, 2 * kHalfInputError,
+               {{linear.in, exact_inputs(p, size_t{20} * 64)}});
+}
+
+TEST_P(CudaKernels, AScanWithTooManyKeyChannelsIsRefused) {
+  for (const int key_size : {256, 257}) {
+    RandomProgram p;
+    p.add(p.scan(Scan::Rule::mamba, {1, key_size, 4}, 1));
+    EXPECT_EQ(refuses(p.program), key_size > 256);
+  }
+}
+
 TEST_P(CudaKernels, ExpertsAloneInStripsAndInTiles) {
   RandomProgram p;
   const Route route{p.value(24), true, p.value(3), p.value(3)};
@@ -131,6 +176,7 @@ TEST_P(CudaKernels, DeterministicSpansAreAlikeSplitOrInTurn) {
   const auto backend = GetParam().make(1, true);
   for (const int window : {0, 300}) {
     AttentionProgram p(1, {1, 16}, window);
+    if (window > 0) std::get<Attention>(p.program.instructions[1].operation).sinks = {3};
     constexpr int kRows = 1100;
     const std::vector<int> pages = consecutive(pages_for(kRows));
     const auto segment =

@@ -31,13 +31,18 @@ constexpr cuda::Chip kRtx4090{89, 128, 99 * 1024};
 constexpr cuda::Chip kH100{90, 132, 227 * 1024};
 constexpr cuda::Chip kRtx5090{120, 170, 99 * 1024};
 
-/// One layer of an 8B model and a wide output matrix. Its weights are never read.
-struct LargeLayer : RandomProgram {
+/// Its weights are never read.
+struct ProgramWithoutData : RandomProgram {
+  WeightId stack(WeightType type, int rows, int columns, int count = 1) {
+    program.weights.push_back({type, count, rows, columns});
+    return static_cast<WeightId>(program.weights.size()) - 1;
+  }
+};
+
+/// One layer of an 8B model and a wide output matrix.
+struct LargeLayer : ProgramWithoutData {
   explicit LargeLayer(int head_size = 128, WeightType type = WeightType::Q4_K) {
-    const auto matrix = [&](int rows, int columns) {
-      program.weights.push_back({type, 1, rows, columns});
-      return Affine{static_cast<WeightId>(program.weights.size()) - 1};
-    };
+    const auto matrix = [&](int rows, int columns) { return Affine{stack(type, rows, columns)}; };
     const auto norm = [&](ValueId in) {
       const Norm op{in, normalizer(Normalizer::Kind::rms, 4096), {}, value(4096)};
       add(op);
@@ -75,6 +80,94 @@ struct LargeLayer : RandomProgram {
   }
 };
 
+/// What newer families add to a layer, at their real sizes. The parts do not feed one another.
+struct NewerLayers : ProgramWithoutData {
+  NewerLayers() {
+    add_recurrent(Scan::Rule::delta, {48, 128, 128}, 16);  // Qwen 3.8 27B
+    add_recurrent(Scan::Rule::mamba, {64, 128, 64}, 8);    // Nemotron 3 Nano
+    add_recurrent(Scan::Rule::delta, {8, 256, 256}, 8);    // the largest that has a kernel
+    add_gemma_attention();
+    add_latent_attention();
+    add_attention_with_every_option();
+    add_experts(32, 4, 2880, 2880, true);    // gpt-oss
+    add_experts(128, 6, 2688, 1856, false);  // Nemotron
+  }
+
+  void add_recurrent(Scan::Rule rule, const State& sizes, int key_heads) {
+    Scan op = scan(rule, sizes, key_heads);
+    const int width = program.values[op.out].width;
+    const ValueId gates = value(width);
+    Linear linear{.in = value(5120)};
+    for (const ValueId out : {op.in, gates, op.steps, op.strengths.value_or(value(sizes.heads))}) {
+      const int rows = program.values[out].width;
+      const WeightType type = rows == sizes.heads ? WeightType::F32 : WeightType::Q4_K;
+      linear.parts.push_back({{stack(type, rows, 5120)}, out});
+    }
+    const Convolution convolved = convolution(op.in, 4, true);
+    op.in = convolved.out;
+    const Norm norm{
+        op.out, normalizer(Normalizer::Kind::rms, width), {}, value(width), sizes.heads};
+    const Gate gate{norm.out, gates, 0, Activation::silu, {}, value(width)};
+    for (const Operation& one : std::vector<Operation>{linear, convolved, op, norm, gate}) add(one);
+  }
+
+  RopeStore store_for(ValueId queries, const State& sizes) {
+    return {.queries = queries,
+            .keys = value(sizes.heads * sizes.key_size),
+            .values = value(sizes.heads * sizes.value_size),
+            .rotation = rotation(Rotation::Pairing::halves, 32),
+            .state = state(sizes),
+            .out = value(program.values[queries].width)};
+  }
+
+  /// A global layer, and a last layer that shares its state.
+  void add_gemma_attention() {
+    constexpr int kWidth = 16 * 512;
+    RopeStore store = store_for(value(kWidth), {2, 512});
+    store.query_norm = store.key_norm = store.value_norm = normalizer(Normalizer::Kind::rms, 512);
+    const Attention own{.queries = store.out, .state = store.state, .out = value(kWidth)};
+    const Rotate rotate{value(kWidth, RowSet::kept), 512, store.query_norm, 0,
+                        value(kWidth, RowSet::kept)};
+    const Attention sharing{
+        .queries = rotate.out, .state = store.state, .out = value(kWidth, RowSet::kept)};
+    for (const Operation& op : std::vector<Operation>{store, own, rotate, sharing}) add(op);
+  }
+
+  /// GLM-4.7-Flash.
+  void add_latent_attention() {
+    const HeadLinear absorb{value(20 * 192), stack(WeightType::Q8_0, 512, 192, 20),
+                            value(20 * 512)};
+    const Join join{value(20 * 64), absorb.out, 20, value(20 * 576)};
+    const RopeStore store = store_for(join.out, {1, 576, 512, 0, WeightType::Q8_0});
+    const Attention attention{.queries = store.out, .state = store.state, .out = value(20 * 512)};
+    for (const Operation& op : std::vector<Operation>{absorb, join, store, attention}) add(op);
+  }
+
+  void add_attention_with_every_option() {
+    RopeStore store = store_for(value(4096), {8, 64});
+    store.growth = 0.1F;
+    add(store);
+    add(Attention{store.out, store.state, 1, 0, false, 128, value(4096), normal(64),
+                  normal(size_t{64} * 257)});
+  }
+
+  void add_experts(int count, int chosen, int width, int hidden, bool is_gated) {
+    const Route route{
+        value(count), true, value(chosen), value(chosen), !is_gated, normal(count), 8, 4};
+    Experts op{.in = value(width),
+               .experts = route.experts,
+               .shares = route.shares,
+               .up = stack(WeightType::MXFP4, hidden, width, count),
+               .down = stack(WeightType::MXFP4, width, hidden, count),
+               .activation = is_gated ? Activation::clamped_silu : Activation::relu_squared,
+               .out = value(width),
+               .down_bias = Floats(static_cast<size_t>(count) * width)};
+    if (is_gated) op.gate = stack(WeightType::MXFP4, hidden, width, count);
+    add(route);
+    add(op);
+  }
+};
+
 gpu::Launches launches_of(const Program& program, const cuda::Target& target,
                           const gpu::StepShape& shape) {
   const auto kernels = cuda::make_kernels(target);
@@ -83,7 +176,7 @@ gpu::Launches launches_of(const Program& program, const cuda::Target& target,
 }
 
 gpu::StepShape prompt_of(int rows, int positions) {
-  return {{rows, 1, 1}, ceil_div(rows, 64), std::min(rows, 64), std::max(rows, positions)};
+  return {{rows, 1, 1}, ceil_div(rows, 64), std::min(rows, 64), std::max(rows, positions), 1, 1, 1};
 }
 
 TEST(CudaPlan, DecodingALayerTakesFiveLaunches) {
@@ -96,19 +189,29 @@ TEST(CudaPlan, DecodingALayerTakesFiveLaunches) {
                                  "gather", product, "best_logits"));
 }
 
+TEST(CudaPlan, SmallPartsInFloatsLeaveTheOthersOnTensorCores) {
+  std::vector<std::string> names;
+  for (const gpu::Launch& launch :
+       launches_of(NewerLayers().program, {kH100}, prompt_of(512, 512))) {
+    names.emplace_back(launch.kernel.name);
+  }
+  names.resize(5);
+  EXPECT_THAT(
+      names, ElementsAre("prepare", "product_strips", "prepare", "product_warpgroups", "convolve"));
+}
+
 TEST(CudaPlan, LaunchesOfAnySizeStayWithinEachCardsLimits) {
+  const std::array programs = {LargeLayer(64, WeightType::F32).program, LargeLayer().program,
+                               LargeLayer(256, WeightType::F16).program, NewerLayers().program};
   for (const cuda::Chip& chip :
        {kRtx2080, kA100, kRtx4090, kH100, kRtx5090, cuda::Chip{87, 1, 163 * 1024}}) {
-    for (const auto& [head_size, type] :
-         {std::pair{64, WeightType::F32}, {128, WeightType::Q4_K}, {256, WeightType::F16}}) {
-      const LargeLayer layer(head_size, type);
+    for (const Program& program : programs) {
       for (int trial = 0; trial < 36; ++trial) {
         const int rows = 1 << (trial / 2);
         const int positions = trial % 3 == 0 ? 1 << 22 : 4096;
-        const gpu::StepShape streams{{rows, rows, rows}, rows, 1, positions};
+        const gpu::StepShape streams{{rows, rows, rows}, rows, 1, positions, rows, rows, 1};
         for (const gpu::StepShape& shape : {prompt_of(rows, positions), streams}) {
-          for (const gpu::Launch& launch :
-               launches_of(layer.program, {chip, trial % 2 == 0}, shape)) {
+          for (const gpu::Launch& launch : launches_of(program, {chip, trial % 2 == 0}, shape)) {
             const auto [x, y, z] = launch.grid;
             ASSERT_TRUE(x > 0 && y > 0 && y <= 65535 && z > 0 && z <= 65535 &&
                         launch.shared_bytes <= chip.shared_bytes)
@@ -123,12 +226,14 @@ TEST(CudaPlan, LaunchesOfAnySizeStayWithinEachCardsLimits) {
 TEST(CudaPlan, EveryKernelThatAStepMayUseIsKnownAtLoad) {
   const LargeLayer layer;
   const RandomModel with_experts({.type = WeightType::Q8_0, .experts = 5});
+  const NewerLayers newer;
+  const std::array programs = {&layer.program, &with_experts.program, &newer.program};
   std::mt19937 random(1);
   const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
-  const std::vector<int> pages(pages_for(4096));
-  for (int trial = 0; trial < 100; ++trial) {
-    const Program& program = trial % 2 == 0 ? layer.program : with_experts.program;
-    const cuda::Target target{trial % 3 == 0 ? kRtx2080 : kH100, trial % 5 == 0};
+  const std::vector<int> pages(1024);  // enough for a table of either kind
+  for (int trial = 0; trial < 120; ++trial) {
+    const Program& program = *programs.at(trial % 3);
+    const cuda::Target target{trial % 2 == 0 ? kRtx2080 : kH100, trial % 5 == 0};
     const int most_rows = up_to(600);
     const auto kernels = cuda::make_kernels(target);
     const Capacity capacity{most_rows, up_to(most_rows), 4096, {1, 1}};
@@ -172,6 +277,7 @@ std::string assemble(const gpu::Kernel& kernel, const cuda::Chip& chip) {
 TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
   const LargeLayer layer;
   const RandomModel with_experts({.type = WeightType::F16, .experts = 5});
+  const NewerLayers newer;
   for (const cuda::Chip& chip : {kRtx2080, kRtx4090, kH100}) {
     std::map<std::string, gpu::Kernel> by_name;
     for (const Program* program : {&layer.program, &with_experts.program}) {
@@ -188,6 +294,22 @@ TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
           "a tile of " + std::string(type_info(type).name),
           launches_of(LargeLayer(128, type).program, {chip}, prompt_of(512, 1024))[1].kernel);
     }
+    // Of the newer layers, the first of each kernel, and each size of those that fill registers.
+    for (const int rows : {1, 512}) {
+      for (const gpu::Launch& launch : launches_of(newer.program, {chip}, prompt_of(rows, 1024))) {
+        std::string name(launch.kernel.name);
+        for (const auto& [setting, number] : launch.kernel.settings) {
+          const bool is_size =
+              setting == "column_size" || (setting == "key_size" && name == "attention");
+          const bool is_option =
+              setting == "by_head" || setting == "limits_groups" || setting == "norms_values";
+          if (is_size || (is_option && number != 0))
+            name += " " + std::string(setting) + std::to_string(number);
+        }
+        by_name.emplace(name, launch.kernel);
+      }
+    }
+    EXPECT_GE(by_name.size(), 28);
     for (const auto& [name, kernel] : by_name) {
       SCOPED_TRACE(name + " for sm_" + std::to_string(chip.sm));
       const std::string printed = assemble(kernel, chip);
@@ -200,6 +322,10 @@ TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
       const size_t end = printed.find(" bytes stack frame");
       ASSERT_NE(end, std::string::npos);
       EXPECT_LE(std::stoi(printed.substr(printed.rfind(' ', end - 1))), 48);
+      // Attention has room for the widest heads. If a setting fails to fold, all heads pay for it.
+      if (name == "attention") {
+        EXPECT_LE(std::stoi(printed.substr(printed.find("Used ") + 5)), 224);
+      }
     }
   }
 }

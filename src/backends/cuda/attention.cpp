@@ -1,6 +1,8 @@
 // Storing keys and values, and dividing attention between blocks.
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "backends/cuda/encoder.h"
 
@@ -13,10 +15,23 @@ constexpr int kMostSpans = 64;
 /// Warps without units still help to load.
 constexpr int kFewestWarps = 4;
 
-Settings cache_settings(const State& state) {
-  return {{"head_size", state.key_size},
+/// `store` is null for a kernel that stores nothing.
+Settings cache_settings(const State& state, const RopeStore* store) {
+  return {{"key_size", state.key_size},
+          {"value_size", state.value_size},
           {"byte_keys", state.key_type == WeightType::Q8_0},
-          {"byte_values", state.value_type == WeightType::Q8_0}};
+          {"byte_values", state.value_type == WeightType::Q8_0},
+          {"norms_values", store != nullptr && store->value_norm.has_value()},
+          {"grows_queries", store != nullptr && store->growth != 0}};
+}
+
+void set_rotation(const Task& task, RotationId id, RopeParameters& p) {
+  const Rotation& rotation = task.program.rotations[id];
+  p.frequencies = task.copy_of(rotation.frequencies);
+  p.long_frequencies = task.copy_of(rotation.frequencies_for(true));
+  p.pairs = static_cast<int>(rotation.frequencies.size());
+  p.adjacent = rotation.pairing == Rotation::Pairing::adjacent;
+  p.scale = rotation.scale;
 }
 
 RopeParameters queries_and_cache(const Task& task, ValueId queries, StateId state) {
@@ -35,40 +50,70 @@ RopeParameters rope_parameters(const Task& task, const RopeStore& op) {
   p.out = task.value(op.out);
   if (op.query_norm) p.query_norm = task.copy_of(*op.query_norm);
   if (op.key_norm) p.key_norm = task.copy_of(*op.key_norm);
-  if (op.rotation) {
-    const Rotation& rotation = task.program.rotations[*op.rotation];
-    p.frequencies = task.copy_of(rotation.frequencies);
-    p.long_frequencies = task.copy_of(rotation.frequencies_for(true));
-    p.pairs = static_cast<int>(rotation.frequencies.size());
-    p.adjacent = rotation.pairing == Rotation::Pairing::adjacent;
-    p.scale = rotation.scale;
-  }
+  if (op.value_norm) p.value_norm = task.copy_of(*op.value_norm);
+  p.growth = op.growth;
+  p.growth_period = op.growth_period;
+  if (op.rotation) set_rotation(task, *op.rotation, p);
   return p;
 }
 
-int attention_shared_bytes(int head_size, int units) {
-  return (2 * attention_tile_slots(head_size) + units) * attention_row_bytes(head_size);
+void add_rope_store(const Task& task, Settings settings, const RopeParameters& p) {
+  task.add({"rope_store", std::move(settings)}, p,
+           {task.rows(), ceil_div(p.cache.heads + p.query_heads, kRopeWarps), 1},
+           kRopeWarps * kWarp, 0);
 }
+
+/// The sizes of a block of attention, which takes as many of a run's units as it has room for.
+struct AttentionBlock {
+  AttentionBlock(const Chip& chip, const State& state, int run_units)
+      : state(state),
+        has_wide_heads(is_wide(std::max(state.key_size, state.value_size))),
+        unit_warps(is_wide(state.value_size) ? 2 : 1),
+        slots(most_tile_slots(std::max(state.key_size, state.value_size))),
+        units(kMostAttentionWarps / unit_warps * kWarpUnits) {
+    // The tile fixes the order of the sums, so it must not depend on the run.
+    if (has_wide_heads && shared_bytes() > chip.shared_bytes) slots /= 2;
+    units = std::min(units, round_up(run_units, kWarpUnits));
+    while (shared_bytes() > chip.shared_bytes) units -= kWarpUnits;
+  }
+
+  int shared_bytes() const {
+    return (slots + units) * attention_row_bytes(state.key_size) +
+           slots * attention_row_bytes(state.value_size);
+  }
+  int threads() const { return std::max(kFewestWarps, units / kWarpUnits * unit_warps) * kWarp; }
+
+  const State& state;
+  bool has_wide_heads;
+  /// The warps that share 16 units.
+  int unit_warps;
+  /// In a tile.
+  int slots;
+  int units;
+};
 
 /// The blocks between which each block's positions are divided, if there are too few to fill the
 /// device.
-int count_splits(const Task& task, const Attention& op, int blocks, int block_units) {
+int count_splits(const Task& task, const Attention& op, int blocks, const AttentionBlock& block) {
   const Target& target = task.target;
-  const int head_size = task.program.states[op.state].key_size;
   const int positions = task.shape.positions;
-  const int reach = op.window > 0
-                        ? std::min(positions - task.shape.run_rows, op.window) + task.shape.run_rows
-                        : positions;
+  const int seen = op.window > 0 ? std::min(op.window, positions) * (op.causal ? 1 : 2) : positions;
+  const int reach = std::min(positions, seen + task.shape.run_rows);
   // More blocks than can run at once would leave a last, thin wave.
-  const int places = std::min(
-      kMostSplitBlocks, target.chip.shared_bytes / attention_shared_bytes(head_size, block_units));
+  const int places = std::min(kMostSplitBlocks, target.chip.shared_bytes / block.shared_bytes());
   const int wanted = places * target.chip.multiprocessors / blocks;
-  const auto room =
-      static_cast<int>(meeting_bytes(target.chip) /
-                       (sizeof(float) * attention_part_floats(head_size)) / block_units / blocks);
+  const uint64_t part_bytes =
+      sizeof(float) * attention_part_floats(block.state.value_size) * block.units;
+  const auto room = static_cast<int>(meeting_bytes(target.chip) / part_bytes / blocks);
   if (!target.deterministic) {
-    return std::max(
-        1, std::min({wanted, room, kMostSpans, ceil_div(reach, attention_tile_slots(head_size))}));
+    int most = kMostSpans;
+    if (block.has_wide_heads) {
+      // Their parts are large. At the root of this ratio, the block that merges would read as much
+      // as a span has. It reads from the cache, which allows for twice as many.
+      const uint64_t ratio = pages_for(reach) * head_bytes(block.state) / part_bytes;
+      most = std::min(most, static_cast<int>(2 * std::sqrt(static_cast<double>(ratio))));
+    }
+    return std::max(1, std::min({wanted, room, most, ceil_div(reach, block.slots)}));
   }
   // Every span needs a block, and a window may start anywhere in its first.
   const int spans =
@@ -85,40 +130,50 @@ uint64_t head_bytes(const State& state) {
 }
 
 void encode(const Task& task, const RopeStore& op) {
-  const RopeParameters p = rope_parameters(task, op);
-  task.add({"rope_store", cache_settings(task.program.states[op.state])}, p,
-           {task.rows(), ceil_div(p.cache.heads + p.query_heads, kRopeWarps), 1},
-           kRopeWarps * kWarp, 0);
+  add_rope_store(task, cache_settings(task.program.states[op.state], &op),
+                 rope_parameters(task, op));
+}
+
+void encode(const Task& task, const Rotate& op) {
+  RopeParameters p{.table = task.table(),
+                   .queries = task.value(op.queries),
+                   .query_heads = task.width(op.queries) / op.head_size,
+                   .out = task.value(op.out)};
+  if (op.norm) p.query_norm = task.copy_of(*op.norm);
+  set_rotation(task, op.rotation, p);
+  add_rope_store(task, cache_settings({.key_size = op.head_size}, nullptr), p);
 }
 
 void encode(const Task& task, const Attention& op) {
   const State& state = task.program.states[op.state];
-  const int run_units =
-      task.shape.run_rows * (task.width(op.queries) / state.key_size / state.heads);
-  int block_units = std::min(round_up(run_units, kWarpUnits), kMostAttentionWarps * kWarpUnits);
-  while (attention_shared_bytes(state.key_size, block_units) > task.target.chip.shared_bytes) {
-    block_units -= kWarpUnits;
-  }
-  const int run_blocks = ceil_div(run_units, block_units);
+  const int heads = task.width(op.queries) / state.key_size;
+  const int run_units = task.shape.run_rows * (heads / state.heads);
+  const AttentionBlock block(task.target.chip, state, run_units);
+  const int run_blocks = ceil_div(run_units, block.units);
 
   // A block can do the store only if no other block reads what it writes.
   const RopeStore* store = task.store;
   const bool stores = store != nullptr && run_blocks == 1;
   if (store != nullptr && !stores) encode(task, *store);
-  Settings settings = cache_settings(state);
-  settings.insert(
-      {{"stores", stores}, {"soft_caps", op.soft_cap > 0}, whole_quads({state.key_size})});
+  Settings settings = cache_settings(state, stores ? store : nullptr);
+  settings.insert({{"stores", stores},
+                   {"soft_caps", op.soft_cap > 0},
+                   {"has_sinks", !op.sinks.empty()},
+                   {"has_distance_bias", !op.distance_bias.empty()},
+                   {"tile_shift", std::countr_zero(static_cast<unsigned>(block.slots))},
+                   whole_quads({state.key_size, state.value_size})});
 
   const int blocks = task.shape.runs * run_blocks;
-  task.add({"attention", std::move(settings)},
-           AttentionParameters{stores ? rope_parameters(task, *store)
-                                      : queries_and_cache(task, op.queries, op.state),
-                               op.scale, op.soft_cap, op.causal, op.window, block_units, run_blocks,
-                               task.target.deterministic ? kDeterministicSpan : 0,
-                               task.target.meeting, task.value(op.out)},
-           {blocks, state.heads, count_splits(task, op, blocks * state.heads, block_units)},
-           std::max(kFewestWarps, block_units / kWarpUnits) * kWarp,
-           attention_shared_bytes(state.key_size, block_units));
+  task.add(
+      {"attention", std::move(settings)},
+      AttentionParameters{
+          stores ? rope_parameters(task, *store) : queries_and_cache(task, op.queries, op.state),
+          op.scale, op.soft_cap, op.causal, op.window, task.copy_of(op.sinks),
+          task.copy_of(op.distance_bias), static_cast<int>(op.distance_bias.size()) / heads / 2,
+          block.units, run_blocks, task.target.deterministic ? kDeterministicSpan : 0,
+          task.target.meeting, task.value(op.out)},
+      {blocks, state.heads, count_splits(task, op, blocks * state.heads, block)}, block.threads(),
+      block.shared_bytes());
 }
 
 }  // namespace suri::cuda

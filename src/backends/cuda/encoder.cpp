@@ -9,13 +9,15 @@ constexpr gpu::Traits kTraits{
     .largest_head = kLargestHead,
     // What the kernels that choose and group them have shared memory for.
     .most_experts = 4096,
+    .largest_scan_key = kLargestScanKey,
     // Enough to fill the largest block of attention when two query heads share a KV head.
     .run_rows = 64,
     .head_bytes = head_bytes,
     .prepared_bytes = prepared_bytes,
     .most_recordings = 64,
     // An estimate: rows share the reading of the weights, which takes most of a small step.
-    .row_cost = 0.03};
+    .row_cost = 0.03,
+    .is_current = true};
 
 void encode(const Task& task, const Embed& op) {
   using Index = EmbedParameters::Index;
@@ -37,11 +39,47 @@ void encode(const Task& task, const Embed& op) {
 }
 
 void encode(const Task& task, const Norm& op) {
+  const int width = task.width(op.in) / op.groups;
+  const NormParameters p{task.live_rows(),
+                         task.value(op.in),
+                         task.copy_of(op.normalizer),
+                         task.value(op.residual),
+                         width,
+                         op.groups,
+                         op.scale,
+                         task.value(op.out)};
+  if (op.groups == 1)
+    return task.add_for_rows({"normalize", {whole_quads({width})}}, p, task.rows());
+  task.add({"normalize_groups", {whole_quads({width})}}, p,
+           {task.rows(), ceil_div(op.groups, kSpreadThreads / kWarp), 1}, kSpreadThreads, 0);
+}
+
+/// A thread for each four channels of `out`.
+std::array<int, 3> spread_grid(const Task& task, ValueId out) {
+  return {task.rows(), ceil_div(task.width(out), 4 * kSpreadThreads), 1};
+}
+
+void encode(const Task& task, const Gate& op) {
   const int width = task.width(op.in);
-  task.add_for_rows({"normalize", {whole_quads({width})}},
-                    NormParameters{task.live_rows(), task.value(op.in), task.copy_of(op.normalizer),
-                                   task.value(op.residual), width, task.value(op.out)},
-                    task.rows());
+  const int gates = task.width(op.gates);
+  const bool one_gate = gates == 1;
+  task.add({"gate",
+            {{"one_gate", one_gate},
+             activation_setting(op.activation),
+             one_gate ? whole_quads({width}) : whole_quads({width, gates, op.first})}},
+           GateParameters{task.live_rows(), task.value(op.in),
+                          task.value(op.gates, one_gate ? 0 : op.first), gates,
+                          task.value(op.residual), width, task.value(op.out)},
+           spread_grid(task, op.out), kSpreadThreads, 0);
+}
+
+void encode(const Task& task, const Join& op) {
+  const int left = task.width(op.left) / op.heads;
+  const int right = task.width(op.right) / op.heads;
+  task.add({"join", {whole_quads({left, right})}},
+           JoinParameters{task.live_rows(), task.value(op.left), task.value(op.right), op.heads,
+                          left, right, task.value(op.out)},
+           spread_grid(task, op.out), kSpreadThreads, 0);
 }
 
 void encode(const Task& task, const Gather& op) {
@@ -55,15 +93,15 @@ void encode(const Task& task, const Gather& op) {
 void encode(const Task& task, const Route& op) {
   const int count = task.width(op.scores);
   task.add_for_rows(
-      {"route"},
+      {"route",
+       {{"by_sigmoid", op.sigmoid},
+        {"has_bias", !op.bias.empty()},
+        {"limits_groups", op.used_groups < op.groups}}},
       RouteParameters{task.live_rows(), task.value(op.scores), count, task.width(op.experts),
-                      op.renormalize, task.value(op.experts), task.value(op.shares)},
-      task.rows(), kReduceBytes + count * static_cast<int>(sizeof(int)));
+                      op.renormalize, task.copy_of(op.bias), op.groups, op.used_groups,
+                      task.value(op.experts), task.value(op.shares)},
+      task.rows(), kReduceBytes + (count + op.groups) * static_cast<int>(sizeof(int)));
 }
-
-// TEMPORARY, with `Traits::is_current`.
-template <class Op>
-void encode(const Task& /*task*/, const Op& /*op*/) {}
 
 class Kernels final : public gpu::Kernels {
  public:
@@ -88,7 +126,14 @@ class Kernels final : public gpu::Kernels {
     for (int64_t power = 1; power < int64_t{2} * capacity.rows; power *= 2) {
       const auto rows = static_cast<int>(std::min<int64_t>(power, capacity.rows));
       const int scored = std::min(rows, gpu::power_of_two_above(capacity.scored_rows));
-      shapes.push_back({{rows, rows, scored}, 1, std::min(rows, 2), kPageTokens});
+      const int run_rows = std::min(rows, 2);
+      shapes.push_back({.rows = {rows, rows, scored},
+                        .runs = 1,
+                        .run_rows = run_rows,
+                        .positions = kPageTokens,
+                        .sequences = 1,
+                        .kept_runs = 1,
+                        .kept_run_rows = run_rows});
     }
     return shapes;
   }

@@ -48,8 +48,9 @@ T* pointer_to(std::optional<gpu::Range> range) {
 struct Task : gpu::Task {
   const Table* table() const { return pointer_to<Table>(gpu::Task::table()); }
   LiveRows live_rows(int per_token = 1) const { return {table(), row_set, per_token}; }
-  float* value(std::optional<ValueId> id) const {
-    return id ? pointer_to<float>(gpu::Task::value(*id)) : nullptr;
+  float* value(std::optional<ValueId> id, int first_channel = 0) const {
+    return id ? pointer_to<float>(gpu::Task::value(*id).part(sizeof(float) * first_channel, 0))
+              : nullptr;
   }
   const std::byte* strips(WeightId id) const {
     return pointer_to(weights.range(weights.pieces(id).front()));
@@ -85,17 +86,26 @@ struct Task : gpu::Task {
 };
 
 Settings::value_type whole_quads(std::initializer_list<int> widths);
+inline Settings::value_type activation_setting(Activation activation) {
+  return {"activation", static_cast<int>(activation)};
+}
 
 // products.cpp
 int pieces_in_row(const Weight& weight);
 uint64_t prepared_bytes(const Weight& weight, int rows);
 void encode(const Task& task, const Linear& op);
 void encode(const Task& task, const GatedLinear& op);
+void encode(const Task& task, const HeadLinear& op);
 void encode(const Task& task, const Experts& op);
 
 // attention.cpp
 uint64_t head_bytes(const State& state);
 void encode(const Task& task, const RopeStore& op);
+void encode(const Task& task, const Rotate& op);
 void encode(const Task& task, const Attention& op);
+
+// recurrence.cpp
+void encode(const Task& task, const Convolution& op);
+void encode(const Task& task, const Scan& op);
 
 }  // namespace suri::cuda

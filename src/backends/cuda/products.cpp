@@ -113,7 +113,8 @@ class Multiplier {
     Settings settings = gpu::WeightLayout::of(weight.type).settings();
     settings.insert({{"whole_quads", whole},
                      {"tokens", tokens_},
-                     {"activation", static_cast<int>(activation)}});
+                     {"by_head", p.heads > 0},
+                     activation_setting(activation)});
     is_tiled ? add_tiles(p, form, std::move(settings)) : add_strips(p, form, std::move(settings));
   }
 
@@ -122,10 +123,10 @@ class Multiplier {
     ProductParameters p = common_;
     p.gated = task_.program.weights[gate.weight].type == task_.program.weights[up.weight].type;
     if (p.gated) return multiply(p, activation, {gate, up});
-    multiply(p, activation, {gate});
-    p.operand = gate.out;
-    p.multiplies = true;
     multiply(p, Activation::none, {up});
+    p.operand = up.out;
+    p.multiplies = true;
+    multiply(p, activation, {gate});
   }
 
  private:
@@ -190,10 +191,9 @@ class Multiplier {
   std::optional<Form> in_scratch_;
 };
 
-Multiplier dense_multiplier(const Task& task, ValueId in, const std::vector<WeightId>& weights) {
+Multiplier dense_multiplier(const Task& task, ValueId in, int tokens) {
   const Norm* norm = task.norm;
   const int rows = task.rows();
-  const int tokens = tile_tokens(task, weights, rows);
   const PrepareParameters input{
       .rows = task.live_rows(),
       .in = task.value(norm != nullptr ? norm->in : in),
@@ -217,36 +217,51 @@ uint64_t prepared_bytes(const Weight& weight, int rows) {
 }
 
 void encode(const Task& task, const Linear& op) {
-  std::vector<WeightId> weights;
-  std::map<WeightType, std::vector<Factor>> by_format;
+  // A small part in floats must not keep the others out of wide tiles.
+  std::map<int, std::map<WeightType, std::vector<Factor>>> by_tile_and_format;
   for (const auto& [affine, out] : op.parts) {
-    weights.push_back(affine.weight);
-    by_format[task.program.weights[affine.weight].type].push_back(
+    const int tokens = tile_tokens(task, {affine.weight}, task.rows());
+    by_tile_and_format[tokens][task.program.weights[affine.weight].type].push_back(
         {affine.weight, task.copy_of(affine.bias), task.value(out)});
   }
-  Multiplier multiplier = dense_multiplier(task, op.in, weights);
-  ProductParameters p = multiplier.common();
-  p.inner_scale = op.inner_scale;
-  p.scale = op.scale;
-  p.operand = task.value(op.residual);
-  for (const auto& [type, factors] : by_format) multiplier.multiply(p, op.activation, factors);
+  for (const auto& [tokens, by_format] : by_tile_and_format) {
+    Multiplier multiplier = dense_multiplier(task, op.in, tokens);
+    ProductParameters p = multiplier.common();
+    p.inner_scale = op.inner_scale;
+    p.scale = op.scale;
+    p.operand = task.value(op.residual);
+    for (const auto& [type, factors] : by_format) multiplier.multiply(p, op.activation, factors);
+  }
 }
 
 void encode(const Task& task, const GatedLinear& op) {
   const auto factor = [&](const Affine& affine) {
     return Factor{affine.weight, task.copy_of(affine.bias), task.value(op.out)};
   };
-  dense_multiplier(task, op.in, {op.gate.weight, op.up.weight})
+  dense_multiplier(task, op.in, tile_tokens(task, {op.gate.weight, op.up.weight}, task.rows()))
       .multiply_gated(factor(op.gate), factor(op.up), op.activation);
+}
+
+void encode(const Task& task, const HeadLinear& op) {
+  const Weight& weight = task.program.weights[op.weight];
+  const int tokens = tile_tokens(task, {op.weight}, task.rows());
+  const ProductParameters p{.input = {.rows = task.live_rows(weight.count),
+                                      .in = task.value(op.in),
+                                      .columns = weight.columns,
+                                      .prepared = pointer_to(task.workspace.scratch())},
+                            .tiles = weight.count * ceil_div(task.rows(), tokens),
+                            .heads = weight.count};
+  Multiplier(task, p, weight.count * task.rows(), tokens)
+      .multiply(p, Activation::none, {{op.weight, nullptr, task.value(op.out)}});
 }
 
 void encode(const Task& task, const Experts& op) {
   const int rows = task.rows();
   const gpu::ExpertsScratch scratch(task.traits, task.program, op, rows, task.workspace.scratch());
-  const Weight& gate = task.program.weights[*op.gate];
+  const Weight& up = task.program.weights[op.up];
   const int chosen = task.width(op.experts);
   const LiveRows live_pairs = task.live_rows(chosen);
-  const int tokens = tile_tokens(task, {*op.gate, op.up, op.down}, scratch.wanted_tile_pairs);
+  const int tokens = tile_tokens(task, operands(op).matrices, scratch.wanted_tile_pairs);
 
   ProductParameters p{.tiles = scratch.most_tiles(tokens)};
   if (tokens == 1) {
@@ -257,22 +272,28 @@ void encode(const Task& task, const Experts& op) {
                 pointer_to<int>(from(scratch.first_pair()))};
     task.add_for_rows(
         {"group_experts"},
-        GroupParameters{live_pairs, task.value(op.experts), gate.count, tokens, p.groups}, 1,
-        2 * gate.count * static_cast<int>(sizeof(int)));
+        GroupParameters{live_pairs, task.value(op.experts), up.count, tokens, p.groups}, 1,
+        2 * up.count * static_cast<int>(sizeof(int)));
   }
   auto* hidden = pointer_to<float>(scratch.hidden);
   auto* results = pointer_to<float>(scratch.results);
   p.input = {.rows = task.live_rows(),
              .in = task.value(op.in),
-             .columns = gate.columns,
+             .columns = up.columns,
              .prepared = pointer_to(scratch.prepared)};
   p.pairs_per_input = chosen;
-  Multiplier(task, p, rows, tokens)
-      .multiply_gated({*op.gate, nullptr, hidden}, {op.up, nullptr, hidden}, op.activation);
-  p.input = {.rows = live_pairs, .in = hidden, .columns = gate.rows, .prepared = p.input.prepared};
+  Multiplier widening(task, p, rows, tokens);
+  const Factor up_factor{op.up, task.copy_of(op.up_bias), hidden};
+  if (op.gate) {
+    widening.multiply_gated({*op.gate, task.copy_of(op.gate_bias), hidden}, up_factor,
+                            op.activation);
+  } else {
+    widening.multiply(p, op.activation, {up_factor});
+  }
+  p.input = {.rows = live_pairs, .in = hidden, .columns = up.rows, .prepared = p.input.prepared};
   p.pairs_per_input = 1;
   Multiplier(task, p, scratch.pairs, tokens)
-      .multiply(p, Activation::none, {{op.down, nullptr, results}});
+      .multiply(p, Activation::none, {{op.down, task.copy_of(op.down_bias), results}});
   const int width = task.width(op.out);
   task.add_for_rows(
       {"mix_experts", {whole_quads({width})}},

@@ -10,6 +10,7 @@ namespace suri::cuda {
 
 /// Whether to do the `RopeStore` too. Each run is then one row, and has one block along x.
 SURI_SETTING(stores)
+SURI_SETTING(has_sinks)
 /// The compute capability.
 SURI_SETTING(sm)
 
@@ -31,19 +32,39 @@ class Units {
   SURI_DEVICE int row(int unit) const { return first_row_ + (first_ + unit) / group_; }
   SURI_DEVICE int head(int unit) const { return blockIdx.y * group_ + (first_ + unit) % group_; }
 
-  template <class T>
-  SURI_DEVICE T* head_in(T* rows, int unit) const {
-    return row_of(rows, row(unit) * p_.rope.query_heads + head(unit), setting::head_size());
+  SURI_DEVICE const float* query(int unit) const {
+    return row_of(p_.rope.queries, index(unit), setting::key_size());
+  }
+  SURI_DEVICE float* out(int unit) const {
+    return row_of(p_.out, index(unit), setting::value_size());
   }
 
-  /// A unit beyond the count stands for the last.
+  // From here on, a unit beyond the count stands for the last.
+
   SURI_DEVICE Visible visible(int unit) const {
-    const Entry& entry = entries_of(p_.rope.table)[row(min(unit, count_ - 1))];
-    return {p_.window > 0 ? max(0, entry.position + 1 - p_.window) : 0,
-            p_.causal ? entry.position + 1 : entry.end_position};
+    const Entry& entry = entry_of(unit);
+    const int ahead = p_.causal ? 1 : entry.end_position - entry.position;
+    if (p_.window <= 0) return {0, entry.position + ahead};
+    return {max(0, entry.position + 1 - p_.window), entry.position + min(ahead, p_.window)};
+  }
+
+  SURI_DEVICE Viewpoint viewpoint(int unit) const {
+    const int middle = head(min(unit, count_ - 1)) * (2 * p_.bias_reach + 1) + p_.bias_reach;
+    return {visible(unit), entry_of(unit).position, p_.distance_bias + middle};
+  }
+
+  /// What the first span is merged with. A sink is a slot whose value is zero.
+  SURI_DEVICE Weighting first_weighting(int unit) const {
+    if (!setting::has_sinks()) return {};
+    return {kLog2E * p_.sinks[head(min(unit, count_ - 1))], 1};
   }
 
  private:
+  SURI_DEVICE int index(int unit) const { return row(unit) * p_.rope.query_heads + head(unit); }
+  SURI_DEVICE const Entry& entry_of(int unit) const {
+    return entries_of(p_.rope.table)[row(min(unit, count_ - 1))];
+  }
+
   const AttentionParameters& p_;
   int group_;
   int first_row_ = 0;
@@ -73,11 +94,11 @@ struct Spans {
 /// Calls `function(row, cell)` for this thread's share of `rows` rows, each of a padded head's
 /// channels in cells of `Channels`.
 template <int Channels, class Function>
-SURI_DEVICE void for_cells(int rows, Function function) {
+SURI_DEVICE void for_cells(int rows, int size, Function function) {
   static_assert(Channels == 4 || Channels == 8);
   // A row gets a power of two of threads, which saves dividing.
-  const int size = setting::head_size();
-  const int shift = (size > 128 ? 8 : size > 64 ? 7 : 6) - (Channels == 8 ? 3 : 2);
+  const int channel_shift = size > 512 ? 10 : size > 256 ? 9 : size > 128 ? 8 : size > 64 ? 7 : 6;
+  const int shift = channel_shift - (Channels == 8 ? 3 : 2);
 #pragma unroll(Channels == 8 ? 4 : 1)
   for (int i = threadIdx.x; i < rows << shift; i += blockDim.x) {
     const int cell = i & ((1 << shift) - 1);
@@ -88,41 +109,48 @@ SURI_DEVICE void for_cells(int rows, Function function) {
 /// Calls `store(slot, cell, load(slot, cell))` for this thread's cells of a tile. Loads go
 /// together, with no branch between them, since otherwise each would wait for the last one's store.
 template <class Load, class Store>
-SURI_DEVICE void move_cells(Load load, Store store) {
+SURI_DEVICE void move_cells(int size, Load load, Store store) {
   constexpr int kTogether = 8;
-  const int size = setting::head_size();
+  // A slot gets at most a warp. So a wide head goes in bands of 32 cells, each over all the slots.
   const int shift = size > 128 ? 5 : size > 64 ? 4 : 3;
-  const unsigned count = tile_slots() << shift;
+  const unsigned cells = padded_head(size) / 8;
+  const unsigned count = ceil_div(cells, 32U) * tile_slots() << shift;
   // A cell beyond the tile or the head stands for the last.
-  const auto slot = [&](unsigned i) { return min(i, count - 1) >> shift; };
+  const auto line = [&](unsigned i) { return min(i, count - 1) >> shift; };
+  const auto slot = [&](unsigned i) {
+    return is_wide(size) ? line(i) & (tile_slots() - 1) : line(i);
+  };
   const auto cell = [&](unsigned i) {
-    return min(i & ((1 << shift) - 1), padded_head(size) / 8U - 1);
+    return (threadIdx.x & ((1 << shift) - 1)) +
+           (is_wide(size) ? 32 * (line(i) >> setting::tile_shift()) : 0);
   };
 #pragma unroll 1
   for (unsigned first = threadIdx.x; first < count; first += kTogether * blockDim.x) {
     decltype(load(0, 0)) loaded[kTogether];
 #pragma unroll
-    for (int i = 0; i < kTogether; ++i) loaded[i] = load(slot(first + i * blockDim.x), cell(first));
+    for (int i = 0; i < kTogether; ++i) {
+      const unsigned own = first + i * blockDim.x;
+      loaded[i] = load(slot(own), min(cell(own), cells - 1));
+    }
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       const unsigned own = first + i * blockDim.x;
-      if (own < count && cell(own) == (own & ((1 << shift) - 1))) {
-        store(slot(own), cell(first), loaded[i]);
-      }
+      if (own < count && cell(own) < cells) store(slot(own), cell(own), loaded[i]);
     }
   }
 }
 
 /// Starts to bring a tile of keys or values into shared memory, as halves.
-SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, bool as_bytes) {
-  const int padded = padded_head(setting::head_size());
+SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, int size, bool as_bytes) {
+  const int padded = padded_head(size);
   const auto target = [&](unsigned slot, unsigned cell) {
-    return tile + slot * tile_row_bytes() + 16 * cell;
+    return tile + slot * attention_row_bytes(size) + 16 * cell;
   };
   if (as_bytes) {
     move_cells(
+        size,
         [&](unsigned index, unsigned cell) {
-          const std::byte* slot = slots + index * slot_bytes(setting::head_size(), true);
+          const std::byte* slot = slots + index * slot_bytes(size, true);
           const uint2 levels = at<uint2>(slot + 8 * cell);
           return uint3{levels.x, levels.y, at<uint16_t>(slot + padded + cell / 4 * 2)};
         },
@@ -133,13 +161,16 @@ SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, bool as_byt
           at<uint4>(target(index, cell)) = {first.x, first.y, second.x, second.y};
         });
   } else if (setting::sm() < 80) {
-    move_cells([&](unsigned index,
-                   unsigned cell) { return at<uint4>(slots + (index * 2 * padded + 16 * cell)); },
-               [&](unsigned index, unsigned cell, uint4 halves) {
-                 at<uint4>(target(index, cell)) = halves;
-               });
+    move_cells(
+        size,
+        [&](unsigned index, unsigned cell) {
+          return at<uint4>(slots + (index * 2 * padded + 16 * cell));
+        },
+        [&](unsigned index, unsigned cell, uint4 halves) {
+          at<uint4>(target(index, cell)) = halves;
+        });
   } else {
-    for_cells<8>(tile_slots(), [&](unsigned index, unsigned cell) {
+    for_cells<8>(tile_slots(), size, [&](unsigned index, unsigned cell) {
       copy_16_bytes(target(index, cell), slots + (index * 2 * padded + 16 * cell));
     });
   }
@@ -149,16 +180,16 @@ SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, bool as_byt
 /// Fills the rows of every warp that has a unit.
 SURI_DEVICE void load_queries(const AttentionParameters& p, const Units& units,
                               std::byte* queries) {
-  const int size = setting::head_size();
+  const int size = setting::key_size();
   const int rows = round_up(units.count(), kWarpUnits);
   if (setting::stores()) {
 #pragma unroll 1
     for (int unit = warp(); unit < rows; unit += blockDim.x / kWarp) {
       Head query = {};
       if (unit < units.count()) load_placed_query(p.rope, units.row(unit), units.head(unit), query);
-      for_channels([&](int i, int channel) {
+      for_channels(size, [&](int i, int channel) {
         if (channel < padded_head(size)) {
-          store_half(queries + unit * tile_row_bytes() + 2 * channel, clamp_to_half(query[i]));
+          store_half(queries + unit * key_row_bytes() + 2 * channel, clamp_to_half(query[i]));
         }
       });
     }
@@ -167,15 +198,15 @@ SURI_DEVICE void load_queries(const AttentionParameters& p, const Units& units,
   // Eight threads take a unit, and load all of it before they store any.
 #pragma unroll 1
   for (int unit = threadIdx.x / 8; unit < rows; unit += blockDim.x / 8) {
-    const float* source = units.head_in(p.rope.queries, min(unit, units.count() - 1));
+    const float* source = units.query(min(unit, units.count() - 1));
     const int first = threadIdx.x % 8 * 4;
     float4 quads[kLargestHead / kWarp];
-    for_channels([&](int i, int) { quads[i] = load_quad(source, first + kWarp * i, size); });
-    for_channels([&](int i, int) {
+    for_channels(size, [&](int i, int) { quads[i] = load_quad(source, first + kWarp * i, size); });
+    for_channels(size, [&](int i, int) {
       if (first + kWarp * i >= padded_head(size)) return;
       const float4 q = each([](float x) { return clamp_to_half(x); }, quads[i]);
-      at<uint2>(queries + unit * tile_row_bytes() + 2 * (first + kWarp * i)) = {
-          to_halves(q.x, q.y), to_halves(q.z, q.w)};
+      at<uint2>(queries + unit * key_row_bytes() + 2 * (first + kWarp * i)) = {to_halves(q.x, q.y),
+                                                                               to_halves(q.z, q.w)};
     });
   }
 }
@@ -183,13 +214,13 @@ SURI_DEVICE void load_queries(const AttentionParameters& p, const Units& units,
 SURI_DEVICE float* part_of(const AttentionParameters& p, int span, int unit) {
   const int block = (blockIdx.x * gridDim.y + blockIdx.y) * gridDim.z + span;
   return row_of(p.meeting.parts, block * p.block_units + unit,
-                attention_part_floats(setting::head_size()));
+                attention_part_floats(setting::value_size()));
 }
 
 /// A thread takes four channels of a unit.
 SURI_DEVICE void merge_parts(const AttentionParameters& p, const Units& units, int spans) {
-  for_cells<4>(units.count(), [&](int unit, int quad) {
-    Weighting weighting;
+  for_cells<4>(units.count(), setting::value_size(), [&](int unit, int quad) {
+    Weighting weighting = units.first_weighting(unit);
     float4 sums{};
 #pragma unroll 8
     for (int span = 0; span < spans; ++span) {
@@ -198,26 +229,27 @@ SURI_DEVICE void merge_parts(const AttentionParameters& p, const Units& units, i
       const float4 own = __ldcg(reinterpret_cast<const float4*>(part) + 1 + quad);
       sums = each(SpanMerge(weighting, {head.x, head.y}), sums, own);
     }
-    store_quad(units.head_in(p.out, unit), quad * 4, setting::head_size(),
+    store_quad(units.out(unit), quad * 4, setting::value_size(),
                sums * __fdividef(1, weighting.total));
   });
 }
 
 SURI_DEVICE void store_part(const RunningSoftmax& softmax, int own, Weighting weighting,
-                            float* part) {
-  if (fragment_column() == 0) {
+                            int first_channel, float* part) {
+  if (first_channel + 2 * fragment_column() == 0) {
     *reinterpret_cast<float2*>(part) = {weighting.largest, weighting.total};
   }
   softmax.for_pairs(own, [&](int channel, float2 sums) {
-    *reinterpret_cast<float2*>(part + 4 + channel) = sums;
+    *reinterpret_cast<float2*>(part + (4 + first_channel + channel)) = sums;
   });
 }
 
 /// The same arithmetic as `merge_parts`, with the sums of the earlier spans kept in the output.
 SURI_DEVICE void merge_into(const RunningSoftmax& softmax, int own, const SpanMerge& merge,
-                            bool is_first, float factor, float* out) {
-  const int size = setting::head_size();
+                            bool is_first, float factor, int first_channel, float* out) {
+  const int size = setting::value_size();
   softmax.for_pairs(own, [&](int channel, float2 sums) {
+    channel += first_channel;
     if (channel >= size) return;
     if (size % 2 == 0) {
       float2& pair = *reinterpret_cast<float2*>(out + channel);
@@ -244,10 +276,12 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
   if (threadIdx.x == 0) prefetch(cached.page(spans.begin_of(first_span)), cached.page_bytes());
 
   // When one warp has all the units, blocks differ in which, to share the tensor cores out.
-  const int first_unit =
-      (warp() + blockIdx.x + blockIdx.y + blockIdx.z) % (blockDim.x / kWarp) * kWarpUnits;
+  const int job = (warp() + blockIdx.x + blockIdx.y + blockIdx.z) % (blockDim.x / kWarp);
+  const bool in_halves = is_wide(setting::value_size());
+  const int first_unit = (in_halves ? job / 2 : job) * kWarpUnits;
+  const int first_channel = in_halves ? job % 2 * warp_channels() : 0;
   const int own_units[2] = {first_unit + fragment_row(), first_unit + fragment_row() + 8};
-  const Visible visible[2] = {units.visible(own_units[0]), units.visible(own_units[1])};
+  const Viewpoint views[2] = {units.viewpoint(own_units[0]), units.viewpoint(own_units[1])};
   const int warp_end =
       first_unit < units.count() ? units.visible(first_unit + kWarpUnits - 1).end : 0;
   await_previous_kernel();
@@ -257,12 +291,13 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
     __syncthreads();
   }
   std::byte* keys = shared_memory;
-  std::byte* values = keys + tile_slots() * tile_row_bytes();
-  std::byte* queries = values + tile_slots() * tile_row_bytes();
-  fetch_tile(keys, cached.key(spans.begin_of(first_span)), setting::byte_keys());
+  std::byte* values = keys + tile_slots() * key_row_bytes();
+  std::byte* queries = values + tile_slots() * value_row_bytes();
+  fetch_tile(keys, cached.key(spans.begin_of(first_span)), setting::key_size(),
+             setting::byte_keys());
   load_queries(p, units, queries);
 
-  Weighting merged[2];
+  Weighting merged[2] = {units.first_weighting(own_units[0]), units.first_weighting(own_units[1])};
 #pragma unroll 1
   for (int span = first_span; span < end_span; ++span) {
     RunningSoftmax softmax;
@@ -275,27 +310,27 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
       const std::byte* next_keys = cached.key(has_more ? position + tile_slots() : position);
       await_copies();
       __syncthreads();
-      fetch_tile(values, cached_values, setting::byte_values());
+      fetch_tile(values, cached_values, setting::value_size(), setting::byte_values());
       if (position < warp_end) {
-        softmax.weigh(p, queries + first_unit * tile_row_bytes(), keys, position, visible);
+        softmax.weigh(p, queries + first_unit * key_row_bytes(), keys, position, views);
       }
       await_copies();
       __syncthreads();
-      if (has_more) fetch_tile(keys, next_keys, setting::byte_keys());
-      if (position < warp_end) softmax.add_values(values);
+      if (has_more) fetch_tile(keys, next_keys, setting::key_size(), setting::byte_keys());
+      if (position < warp_end) softmax.add_values(values + 2 * first_channel);
     }
 #pragma unroll
     for (int own = 0; own < 2; ++own) {
       const Weighting weighting = softmax.weighting(own);
       if (own_units[own] >= units.count()) continue;
       if (is_split) {
-        store_part(softmax, own, weighting, part_of(p, span, own_units[own]));
+        store_part(softmax, own, weighting, first_channel, part_of(p, span, own_units[own]));
         continue;
       }
       const SpanMerge merge(merged[own], weighting);
       merge_into(softmax, own, merge, span == 0,
-                 span + 1 == end_span ? __fdividef(1, merged[own].total) : 1,
-                 units.head_in(p.out, own_units[own]));
+                 span + 1 == end_span ? __fdividef(1, merged[own].total) : 1, first_channel,
+                 units.out(own_units[own]));
     }
   }
   if (is_split &&

@@ -57,7 +57,36 @@ struct NormParameters {
   const float* in;
   DeviceNormalizer norm;
   const float* residual;
+  /// Of one group.
   int width;
+  int groups;
+  float scale;
+  float* out;
+};
+
+/// Kernels that spread a row over several blocks have this many threads. Each thread takes four
+/// channels, or each warp a group of a norm.
+inline constexpr int kSpreadThreads = 256;
+
+struct GateParameters {
+  LiveRows rows;
+  const float* in;
+  /// The first gate of the first row.
+  const float* gates;
+  int gates_width;
+  const float* residual;
+  int width;
+  float* out;
+};
+
+struct JoinParameters {
+  LiveRows rows;
+  const float* left;
+  const float* right;
+  int heads;
+  /// Of one head.
+  int left_size;
+  int right_size;
   float* out;
 };
 
@@ -121,12 +150,12 @@ struct Meeting {
   unsigned* counters = nullptr;
 };
 
-/// One input by up to three weights of one format. An item is the channels that a block takes at
+/// One input by up to four weights of one format. An item is the channels that a block takes at
 /// once, and a tile is the rows.
 struct ProductParameters {
   struct Part {
     const std::byte* weights;
-    /// Null, or one for each matrix.
+    /// Null, or for each matrix one scale, and a bias a channel.
     const float* scales;
     const float* bias;
     float* out;
@@ -149,12 +178,14 @@ struct ProductParameters {
   int pairs_per_input = 1;
   ExpertGroups groups;
   const float* experts = nullptr;
+  /// For `HeadLinear`, a row of input or output is one of a token's heads, and a tile has one head.
+  int heads = 0;
 
   /// Parts 0 and 1 are a gate and what it multiplies, and have one output.
   bool gated = false;
   float inner_scale = 1;
   float scale = 1;
-  /// Added to the result or, if `multiplies`, multiplied by it.
+  /// Added to the result or, if `multiplies`, the partner that the result is the gate of.
   const float* operand = nullptr;
   bool multiplies = false;
 
@@ -206,6 +237,9 @@ struct RouteParameters {
   int count;
   int chosen;
   bool renormalize;
+  const float* bias;
+  int groups;
+  int used_groups;
   float* experts;
   float* shares;
 };
@@ -231,9 +265,15 @@ struct MixParameters {
 
 // Attention.
 
-inline constexpr int kLargestHead = 256;
+inline constexpr int kLargestHead = 576;
+/// One warp has no registers for the sums of a wide head, so two take half of its channels each.
+constexpr bool is_wide(int head_size) { return head_size > 256; }
 /// Tensor cores take 16 channels at a time, so a head is padded with zeros.
-constexpr int padded_head(int head_size) { return round_up(head_size, 16); }
+constexpr int padded_head(int head_size) {
+  // With `round_up` this would be a division by a setting.
+  const int spare = is_wide(head_size) ? 31 : 15;
+  return (head_size + spare) & ~spare;
+}
 
 /// A slot has a head's halves, or its bytes and then their blocks' scales as halves.
 constexpr int slot_bytes(int head_size, bool as_bytes) {
@@ -246,6 +286,7 @@ struct DeviceCache {
   std::byte* pages;
   /// Which of a sequence's page tables numbers them.
   int table;
+  /// Zero where there are only queries.
   int heads;
 };
 
@@ -256,6 +297,9 @@ struct RopeParameters {
   const float* values = nullptr;
   DeviceNormalizer query_norm;
   DeviceNormalizer key_norm;
+  DeviceNormalizer value_norm;
+  float growth = 0;
+  int growth_period = 1;
   const float* frequencies = nullptr;
   const float* long_frequencies = nullptr;
   int pairs = 0;
@@ -272,8 +316,8 @@ inline constexpr int kRopeWarps = 8;
 inline constexpr int kWarpUnits = 16;
 inline constexpr int kMostAttentionWarps = 8;
 
-/// Slots that a block has in shared memory at once.
-constexpr int attention_tile_slots(int head_size) {
+/// A tile is the slots that a block has in shared memory at once.
+constexpr int most_tile_slots(int head_size) {
   return head_size > 128 ? kPageTokens / 2 : kPageTokens;
 }
 /// A query, key or value there, with room to spread them over the banks.
@@ -288,12 +332,74 @@ struct AttentionParameters {
   float soft_cap;
   bool causal;
   int window;
+  const float* sinks;
+  const float* distance_bias;
+  int bias_reach;
   int block_units;
   int run_blocks;
   /// If positive, positions are summed in spans of this many, aligned to multiples of it. Otherwise
   /// they are shared evenly between the blocks along the grid's z.
   int span;
   Meeting meeting;
+  float* out;
+};
+
+// Recurrent layers.
+
+struct Snapshots {
+  float* pages;
+  int64_t page_floats;
+};
+
+inline constexpr int kConvolutionThreads = 128;
+
+struct ConvolutionParameters {
+  const Table* table;
+  const float* in;
+  const float* taps;
+  const float* bias;
+  int width;
+  /// A power of two. A block cuts a sequence's rows into this many parts, for different threads.
+  int stretches;
+  Snapshots snapshots;
+  float* out;
+};
+
+/// What a lane has registers for.
+inline constexpr int kLargestScanKey = 256;
+/// See scan.cuh. More lanes to a team would take longer over each sum, and more columns would leave
+/// too few warps to fill a GPU with one sequence.
+inline constexpr int kScanTeamLanes = 8;
+inline constexpr int kScanTeamColumns = 2;
+inline constexpr int kScanTeams = 16;
+inline constexpr int kScanThreads = kScanTeams * kScanTeamLanes;
+inline constexpr int kScanColumns = kScanTeams * kScanTeamColumns;
+/// The key channels that a team takes at once.
+inline constexpr int kScanStride = 4 * kScanTeamLanes;
+
+/// Shared memory has a row for each team: four numbers, the block's values, a query and a key.
+constexpr int scan_row_bytes(int key_size) {
+  return static_cast<int>(sizeof(float)) * (4 + kScanColumns + 2 * round_up(key_size, kScanStride));
+}
+
+struct ScanParameters {
+  const Table* table;
+  /// Each is a part of the input's first row.
+  const float* queries;
+  const float* keys;
+  const float* values;
+  int in_width;
+  const float* steps;
+  const float* strengths;
+  const float* step_bias;
+  const float* rates;
+  const float* skips;
+  int key_heads;
+  bool take_turns;
+  int value_size;
+  float epsilon;
+  float query_scale;
+  Snapshots snapshots;
   float* out;
 };
 

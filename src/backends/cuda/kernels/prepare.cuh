@@ -9,7 +9,7 @@ namespace suri::cuda {
 SURI_SETTING(form)
 
 /// Eight lanes share a chunk.
-SURI_DEVICE void prepare_bytes(const NormalizedRow& in, int padded, std::byte* out) {
+SURI_DEVICE void prepare_bytes(const NormalizedRow<>& in, int padded, std::byte* out) {
   in.for_each(padded, [&](int first, float4 x) {
     const float largest = __uint_as_float(reduce_lanes<8>(magnitude_bits(x), Largest{}));
     const float4 steps = x * (largest > 1e-36F ? __fdividef(127, largest) : 0);
@@ -25,7 +25,7 @@ SURI_DEVICE void prepare_bytes(const NormalizedRow& in, int padded, std::byte* o
 }
 
 /// A power of two brings the row's largest to between 2^13 and 2^14, so any magnitude fits.
-SURI_DEVICE void prepare_halves(const NormalizedRow& in, int padded, std::byte* out) {
+SURI_DEVICE void prepare_halves(const NormalizedRow<>& in, int padded, std::byte* out) {
   uint32_t largest = 0;
   in.for_each(padded, [&](int, float4 x) { largest = max(largest, magnitude_bits(x)); });
   const int exponent = max(static_cast<int>(reduce_block(largest, Largest{}) >> 23) - 13, 1);
@@ -43,7 +43,7 @@ SURI_DEVICE void prepare_halves(const NormalizedRow& in, int padded, std::byte* 
 /// Called by a whole block of `kRowThreads`.
 template <bool MayBeHalves>
 SURI_DEVICE void prepare_row(const PrepareParameters& p, int row, std::byte* out) {
-  const NormalizedRow in(row_of(p.in, row, p.columns), p.columns, p.norm);
+  const NormalizedRow<> in(row_of(p.in, row, p.columns), p.columns, p.norm);
   const int padded = p.padded_columns;
   const auto form = static_cast<Form>(setting::form());
   if (form == Form::bytes) {

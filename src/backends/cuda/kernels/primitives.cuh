@@ -141,6 +141,10 @@ SURI_DEVICE uint32_t ordered_bits(float x) {
   return bits >> 31 ? ~bits : bits | 0x80000000;
 }
 
+SURI_DEVICE float from_ordered_bits(uint32_t bits) {
+  return __uint_as_float(bits >> 31 ? bits & 0x7FFFFFFF : ~bits);
+}
+
 SURI_DEVICE uint32_t to_halves(float first, float second) {
   uint32_t halves;
   asm(SURI_IF("sm >= 80", "cvt.rn.f16x2.f32 %0, %2, %1;")

@@ -2,14 +2,15 @@
 
 // What all the products share: finding a block's rows and strips, and finishing its sums.
 
-#include "backends/cuda/kernels/quads.cuh"
+#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/weights.cuh"
 
 namespace suri::cuda {
 
 /// The most rows in a tile.
 SURI_SETTING(tokens)
-SURI_SETTING(activation)
+/// See `ProductParameters::heads`.
+SURI_SETTING(by_head)
 
 using Product = ProductParameters;
 
@@ -18,6 +19,12 @@ class Tile {
  public:
   /// For experts this waits for the previous kernel, which chose them.
   SURI_DEVICE Tile(const Product& p, int index) : p_(p) {
+    if (setting::by_head()) {
+      const int first = index / p.heads * setting::tokens();
+      const int tokens = count_of({p.input.rows.table, p.input.rows.set});
+      record_ = {index % p.heads, first, min(setting::tokens(), tokens - first)};
+      return;
+    }
     if (p.groups.tiles != nullptr) {
       await_previous_kernel();
       if (index < *p.groups.tile_count) record_ = p.groups.tiles[index];
@@ -36,6 +43,7 @@ class Tile {
 
   SURI_DEVICE int output_row(int token) const {
     const int index = record_.first + min(token, count() - 1);
+    if (setting::by_head()) return index * p_.heads + matrix();
     return p_.groups.pairs != nullptr ? p_.groups.pairs[index] : index;
   }
 
@@ -57,10 +65,13 @@ class Tile {
 /// partners in the other weight.
 template <int Strips>
 class Item {
+  static_assert(Linear::kMaxParts == 4);
+
  public:
   SURI_DEVICE Item(const Product& p, int index)
       : p_(p),
-        part_((index >= p.parts[1].first_item) + (index >= p.parts[2].first_item)),
+        part_((index >= p.parts[1].first_item) + (index >= p.parts[2].first_item) +
+              (index >= p.parts[3].first_item)),
         first_strip_((index - p.parts[part_].first_item) * output_strips()) {}
 
   SURI_DEVICE int output_strips() const { return p_.gated ? Strips / 2 : Strips; }
@@ -88,16 +99,6 @@ SURI_DEVICE float add_group(float sum, float product, float offset, float scale,
   return fmaf(setting::has_min() ? fmaf(offset, input_sum, product) : product, scale, sum);
 }
 
-SURI_DEVICE float activate(float x) {
-  const auto activation = static_cast<Activation>(setting::activation());
-  if (activation == Activation::none) return x;
-  if (activation == Activation::gelu_erf) return 0.5F * x * (1 + erff(0.70710678F * x));
-  if (activation == Activation::tanh) return tanh_fast(x);
-  // (1 + tanh(y)) / 2 is the logistic function of 2y.
-  const float y = activation == Activation::silu ? x : x * fmaf(0.071354816F, x * x, 1.5957691F);
-  return __fdividef(x, 1 + __expf(-y));
-}
-
 /// Finishes four channels, for one row after another.
 class Finisher {
  public:
@@ -107,18 +108,17 @@ class Finisher {
         first_(first),
         scale_(part.scales != nullptr ? part.scales[matrix] : 1),
         partner_scale_(p.gated && p.parts[1].scales != nullptr ? p.parts[1].scales[matrix] : 1),
-        bias_(optional_quad(part.bias, 0)),
-        partner_bias_(optional_quad(p.gated ? p.parts[1].bias : nullptr, 0)) {}
+        bias_(optional_quad(part.bias, matrix)),
+        partner_bias_(optional_quad(p.gated ? p.parts[1].bias : nullptr, matrix)) {}
 
   /// This is apart from `store` so that it can be loaded early.
   SURI_DEVICE float4 operand(int row) const { return optional_quad(p_.operand, row); }
 
   SURI_DEVICE void store(int row, float4 sums, float4 partner_sums, float4 operand) const {
-    float4 x = each([](float y) { return activate(y); }, (sums * scale_ + bias_) * p_.inner_scale) *
-               p_.scale;
-    if (p_.gated) x = x * (partner_sums * partner_scale_ + partner_bias_);
+    float4 x = activate((sums * scale_ + bias_) * p_.inner_scale) * p_.scale;
+    if (p_.gated) x = x * as_partner(partner_sums * partner_scale_ + partner_bias_);
     store_quad(row_of(part_.out, row, part_.channels), first_, part_.channels,
-               p_.multiplies ? x * operand : x + operand);
+               p_.multiplies ? x * as_partner(operand) : x + operand);
   }
 
  private:

@@ -20,6 +20,9 @@ SURI_DEVICE float4 operator*(float4 a, float4 b) {
 }
 SURI_DEVICE float4 all_four(float x) { return {x, x, x, x}; }
 SURI_DEVICE float4 operator*(float4 a, float b) { return a * all_four(b); }
+SURI_DEVICE float4 multiply_add(float4 a, float4 b, float4 c) {
+  return each([](float x, float y, float z) { return fmaf(x, y, z); }, a, b, c);
+}
 SURI_DEVICE float sum_of(float4 q) { return (q.x + q.y) + (q.z + q.w); }
 
 SURI_DEVICE uint32_t magnitude_bits(float4 q) {
@@ -51,13 +54,21 @@ SURI_DEVICE void store_quad(float* row, int first, int width, float4 quad) {
   if (first + 3 < width) row[first + 3] = quad.w;
 }
 
-/// Calls `use(first, load(first))` for this thread's share of a row's quads, in a block of
-/// `kRowThreads`. Loads go together, since otherwise each would wait for the last one's use.
-template <int Together = 2, class Load, class Use>
+/// The same, for where nvcc would merge the two paths and so make four stores of a whole quad.
+SURI_DEVICE void store_unsplit_quad(float* row, int first, int width, float4 quad) {
+  if (!setting::whole_quads()) return store_quad(row, first, width, quad);
+  if (first < width) __stwb(reinterpret_cast<float4*>(row + first), quad);
+}
+
+/// Calls `use(first, load(first))` for this thread's share of a row's quads. `Threads` share them:
+/// a block of `kRowThreads`, or a warp. Loads go together, since otherwise each would wait for the
+/// last one's use.
+template <int Together = 2, int Threads = kRowThreads, class Load, class Use>
 SURI_DEVICE void for_quads(int width, Load load, Use use) {
-  constexpr int kStride = 4 * kRowThreads;
+  constexpr int kStride = 4 * Threads;
+  const int thread = Threads == kWarp ? lane() : threadIdx.x;
 #pragma unroll 1
-  for (int first = 4 * threadIdx.x; first < width; first += Together * kStride) {
+  for (int first = 4 * thread; first < width; first += Together * kStride) {
     float4 quads[Together];
 #pragma unroll
     for (int i = 0; i < Together; ++i) quads[i] = load(first + i * kStride);
@@ -68,7 +79,8 @@ SURI_DEVICE void for_quads(int width, Load load, Use use) {
   }
 }
 
-/// A row that is normalised, if need be, as it is read. The whole block constructs it.
+/// A row that is normalised, if need be, as it is read. All the `Threads` construct it.
+template <int Threads = kRowThreads>
 class NormalizedRow {
  public:
   SURI_DEVICE NormalizedRow(const float* row, int width, const DeviceNormalizer& norm)
@@ -89,9 +101,9 @@ class NormalizedRow {
   /// Calls `use(first, quad)` for this thread's share of `padded` channels.
   template <class Use>
   SURI_DEVICE void for_each(int padded, Use use) const {
-    if (norm_.gain != nullptr) return for_quads(padded, *this, use);
+    if (norm_.gain != nullptr) return for_quads<2, Threads>(padded, *this, use);
     // The longest rows have no norm, whose branches would keep their loads apart.
-    for_quads<4>(
+    for_quads<4, Threads>(
         padded, [&](int first) { return load_quad(row_, first, width_); }, use);
   }
 
@@ -103,10 +115,11 @@ class NormalizedRow {
   template <class Term>
   SURI_DEVICE float average(Term term) const {
     float sum = 0;
-    for_quads(
+    for_quads<2, Threads>(
         width_, [&](int first) { return centred(first); },
         [&](int, float4 x) { sum += sum_of(term(x)); });
-    return __fdividef(reduce_block(sum, Sum{}), static_cast<float>(width_));
+    sum = Threads == kWarp ? reduce_lanes(sum, Sum{}) : reduce_block(sum, Sum{});
+    return __fdividef(sum, static_cast<float>(width_));
   }
 
   const float* row_;

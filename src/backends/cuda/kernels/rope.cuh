@@ -7,24 +7,27 @@
 
 namespace suri::cuda {
 
-SURI_SETTING(head_size)
+SURI_SETTING(key_size)
+SURI_SETTING(value_size)
 SURI_SETTING(byte_keys)
 SURI_SETTING(byte_values)
+SURI_SETTING(norms_values)
+SURI_SETTING(grows_queries)
 
 using Head = float[kLargestHead / kWarp];
 
 /// Calls `function(i, channel)` for the lane's channels, with those that pad the last block.
 template <class Function>
-SURI_DEVICE void for_channels(Function function) {
+SURI_DEVICE void for_channels(int size, Function function) {
 #pragma unroll
   for (int i = 0; i < kLargestHead / kWarp; ++i) {
-    if (kWarp * i < setting::head_size()) function(i, kWarp * i + lane());
+    if (kWarp * i < size) function(i, kWarp * i + lane());
   }
 }
 
-SURI_DEVICE int key_slot_bytes() { return slot_bytes(setting::head_size(), setting::byte_keys()); }
+SURI_DEVICE int key_slot_bytes() { return slot_bytes(setting::key_size(), setting::byte_keys()); }
 SURI_DEVICE int value_slot_bytes() {
-  return slot_bytes(setting::head_size(), setting::byte_values());
+  return slot_bytes(setting::value_size(), setting::byte_values());
 }
 
 /// One head's pages, for one sequence.
@@ -57,9 +60,28 @@ class CachedHead {
   int head_;
 };
 
-SURI_DEVICE void load_head(const float* source, Head& head) {
-  for_channels(
-      [&](int i, int channel) { head[i] = channel < setting::head_size() ? source[channel] : 0; });
+SURI_DEVICE void load_head(const float* source, int size, Head& head) {
+  for_channels(size, [&](int i, int channel) { head[i] = channel < size ? source[channel] : 0; });
+}
+
+/// Normalises a head, and returns a function that does the same to any `(x, channel)` of it.
+SURI_DEVICE auto normalize_head(const DeviceNormalizer& norm, int size, Head& head) {
+  const auto average = [&](auto term) {
+    float sum = 0;
+    for_channels(size, [&](int i, int channel) { sum += channel < size ? term(head[i]) : 0; });
+    return __fdividef(reduce_lanes(sum, Sum{}), static_cast<float>(size));
+  };
+  const float mean = norm.centres ? average([](float x) { return x; }) : 0;
+  const float factor =
+      rsqrtf(average([&](float x) { return (x - mean) * (x - mean); }) + norm.epsilon);
+  const auto normalized = [&norm, mean, factor](float x, int channel) {
+    return (x - mean) * factor * norm.gain[channel] +
+           (norm.bias != nullptr ? norm.bias[channel] : 0);
+  };
+  for_channels(size, [&](int i, int channel) {
+    if (channel < size) head[i] = normalized(head[i], channel);
+  });
+  return normalized;
 }
 
 /// The angle less its whole turns, since the fast sine is accurate only near zero. Two floats hold
@@ -72,6 +94,7 @@ SURI_DEVICE float reduce_angle(float angle) {
 SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalizer& norm,
                                   const float* source, int row, Head& head) {
   const int position = entries_of(p.table)[row].position;
+  const int size = setting::key_size();
   const float* by_pair = entries_of(p.table)[row].is_long != 0 ? p.long_frequencies : p.frequencies;
   // Rather than pass channels between lanes, each also loads and normalises its channels' partners.
   const auto is_first = [&](int channel) {
@@ -82,32 +105,19 @@ SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalize
   };
   Head partners = {};
   Head frequencies = {};
-  load_head(source, head);
-  for_channels([&](int i, int channel) {
+  load_head(source, size, head);
+  for_channels(size, [&](int i, int channel) {
     if (channel >= 2 * p.pairs) return;
     partners[i] = source[partner_of(channel)];
     frequencies[i] = by_pair[p.adjacent ? channel / 2 : min(channel, partner_of(channel))];
   });
   if (norm.gain != nullptr) {
-    const auto average = [&](auto term) {
-      float sum = 0;
-      for_channels(
-          [&](int i, int channel) { sum += channel < setting::head_size() ? term(head[i]) : 0; });
-      return __fdividef(reduce_lanes(sum, Sum{}), static_cast<float>(setting::head_size()));
-    };
-    const float mean = norm.centres ? average([](float x) { return x; }) : 0;
-    const float factor =
-        rsqrtf(average([&](float x) { return (x - mean) * (x - mean); }) + norm.epsilon);
-    const auto normalized = [&](float x, int channel) {
-      return (x - mean) * factor * norm.gain[channel] +
-             (norm.bias != nullptr ? norm.bias[channel] : 0);
-    };
-    for_channels([&](int i, int channel) {
-      if (channel < setting::head_size()) head[i] = normalized(head[i], channel);
+    const auto normalized = normalize_head(norm, size, head);
+    for_channels(size, [&](int i, int channel) {
       if (channel < 2 * p.pairs) partners[i] = normalized(partners[i], partner_of(channel));
     });
   }
-  for_channels([&](int i, int channel) {
+  for_channels(size, [&](int i, int channel) {
     if (channel >= 2 * p.pairs) return;
     const float angle = reduce_angle(static_cast<float>(position) * frequencies[i]);
     const float sine = is_first(channel) ? -__sinf(angle) : __sinf(angle);
@@ -120,9 +130,10 @@ SURI_DEVICE void store_half(std::byte* target, float x) {
 }
 
 /// NaNs become zeros, unless `all_nan` makes every channel one.
-SURI_DEVICE void store_slot(std::byte* slot, bool as_bytes, const Head& head, bool all_nan) {
-  const int padded = padded_head(setting::head_size());
-  for_channels([&](int i, int channel) {
+SURI_DEVICE void store_slot(std::byte* slot, int size, bool as_bytes, const Head& head,
+                            bool all_nan) {
+  const int padded = padded_head(size);
+  for_channels(size, [&](int i, int channel) {
     const float x = isnan(head[i]) ? 0 : clamp_to_half(head[i]);
     if (!as_bytes) {
       if (channel < padded) store_half(slot + 2 * channel, all_nan ? NAN : x);
@@ -141,18 +152,27 @@ SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head)
   const int index = row * p.cache.heads + head;
   Head key = {};
   Head value = {};
-  load_head(row_of(p.values, index, setting::head_size()), value);
-  load_placed_head(p, p.key_norm, row_of(p.keys, index, setting::head_size()), row, key);
+  const int key_size = setting::key_size();
+  const int value_size = setting::value_size();
+  load_head(row_of(p.values, index, value_size), value_size, value);
+  load_placed_head(p, p.key_norm, row_of(p.keys, index, key_size), row, key);
+  if (setting::norms_values()) normalize_head(p.value_norm, value_size, value);
   bool has_nan = false;
-  for_channels([&](int i, int) { has_nan |= isnan(key[i]) || isnan(value[i]); });
+  for_channels(key_size, [&](int i, int) { has_nan |= isnan(key[i]); });
+  for_channels(value_size, [&](int i, int) { has_nan |= isnan(value[i]); });
   const CachedHead cached(p, row, head);
-  store_slot(cached.key(position), setting::byte_keys(), key, __any_sync(kAllLanes, has_nan));
-  store_slot(cached.value(position), setting::byte_values(), value, false);
+  store_slot(cached.key(position), key_size, setting::byte_keys(), key,
+             __any_sync(kAllLanes, has_nan));
+  store_slot(cached.value(position), value_size, setting::byte_values(), value, false);
 }
 
 SURI_DEVICE void load_placed_query(const RopeParameters& p, int row, int head, Head& query) {
   load_placed_head(p, p.query_norm,
-                   row_of(p.queries, row * p.query_heads + head, setting::head_size()), row, query);
+                   row_of(p.queries, row * p.query_heads + head, setting::key_size()), row, query);
+  if (!setting::grows_queries()) return;
+  const int periods = entries_of(p.table)[row].position / p.growth_period;
+  const float growth = fmaf(p.growth, logf(static_cast<float>(1 + periods)), 1);
+  for_channels(setting::key_size(), [&](int i, int) { query[i] *= growth; });
 }
 
 /// The grid's x is the row. Its y and the warps cover the KV heads and then the query heads.
@@ -164,9 +184,9 @@ SURI_KERNEL(kRopeWarps* kWarp) rope_store(const __grid_constant__ RopeParameters
   if (head >= p.query_heads) return;
   Head query = {};
   load_placed_query(p, blockIdx.x, head, query);
-  float* out = row_of(p.out, blockIdx.x * p.query_heads + head, setting::head_size());
-  for_channels([&](int i, int channel) {
-    if (channel < setting::head_size()) out[channel] = query[i];
+  float* out = row_of(p.out, blockIdx.x * p.query_heads + head, setting::key_size());
+  for_channels(setting::key_size(), [&](int i, int channel) {
+    if (channel < setting::key_size()) out[channel] = query[i];
   });
 }
 

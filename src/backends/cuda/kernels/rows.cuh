@@ -1,11 +1,15 @@
 #pragma once
 
-// The operations that a block does to one row: Embed, Norm and Gather.
+// The operations that take each row alone, with no product: Embed, Norm, Gate, Join and Gather. The
+// grid's x is the row.
 
-#include "backends/cuda/kernels/quads.cuh"
+#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/weights.cuh"
 
 namespace suri::cuda {
+
+/// Whether all of a row's channels have the same gate.
+SURI_SETTING(one_gate)
 
 /// Looks a row up in one table. The tokens' table sets the output, and the others add to it.
 SURI_KERNEL(kRowThreads) embed(const __grid_constant__ EmbedParameters p) {
@@ -41,18 +45,66 @@ SURI_KERNEL(kRowThreads) embed(const __grid_constant__ EmbedParameters p) {
   }
 }
 
-SURI_KERNEL(kRowThreads) normalize(const __grid_constant__ NormParameters p) {
-  if (!await_row(p.rows)) return;
-  const NormalizedRow in(row_of(p.in, blockIdx.x, p.width), p.width, p.norm);
-  for_quads(
+/// `index` counts the groups of all rows.
+template <int Threads>
+SURI_DEVICE void normalize_group(const NormParameters& p, const DeviceNormalizer& norm, int index) {
+  const NormalizedRow<Threads> in(row_of(p.in, index, p.width), p.width, norm);
+  for_quads<2, Threads>(
       p.width,
       [&](int first) {
         if (p.residual == nullptr) return in(first);
-        return in(first) + load_quad(row_of(p.residual, blockIdx.x, p.width), first, p.width);
+        return in(first) + load_quad(row_of(p.residual, index, p.width), first, p.width);
       },
       [&](int first, float4 x) {
-        store_quad(row_of(p.out, blockIdx.x, p.width), first, p.width, x);
+        store_quad(row_of(p.out, index, p.width), first, p.width, x * p.scale);
       });
+}
+
+SURI_KERNEL(kRowThreads) normalize(const __grid_constant__ NormParameters p) {
+  if (await_row(p.rows)) normalize_group<kRowThreads>(p, p.norm, blockIdx.x);
+}
+
+/// Groups are short, so each has just a warp.
+SURI_KERNEL(kSpreadThreads) normalize_groups(const __grid_constant__ NormParameters p) {
+  const int group = blockIdx.y * (kSpreadThreads / kWarp) + warp();
+  if (!await_row(p.rows) || group >= p.groups) return;
+  DeviceNormalizer norm = p.norm;
+  norm.gain += group * p.width;
+  if (norm.bias != nullptr) norm.bias += group * p.width;
+  normalize_group<kWarp>(p, norm, blockIdx.x * p.groups + group);
+}
+
+SURI_DEVICE int spread_quad() { return 4 * (blockIdx.y * kSpreadThreads + threadIdx.x); }
+
+SURI_KERNEL(kSpreadThreads) gate(const __grid_constant__ GateParameters p) {
+  const int first = spread_quad();
+  if (!await_row(p.rows) || first >= p.width) return;
+  const auto load = [&](const float* rows) {
+    return load_quad(row_of(rows, blockIdx.x, p.width), first, p.width);
+  };
+  const float* gates = row_of(p.gates, blockIdx.x, p.gates_width);
+  const float4 residual = p.residual != nullptr ? load(p.residual) : float4{};
+  const float4 in = load(p.in);
+  const float4 own = setting::one_gate() ? all_four(*gates) : load_quad(gates, first, p.width);
+  store_quad(row_of(p.out, blockIdx.x, p.width), first, p.width, in * activate(own) + residual);
+}
+
+SURI_KERNEL(kSpreadThreads) join(const __grid_constant__ JoinParameters p) {
+  const int size = p.left_size + p.right_size;
+  const int width = p.heads * size;
+  const int first = spread_quad();
+  if (!await_row(p.rows) || first >= width) return;
+  // A channel beyond the row stands for the last.
+  const auto source = [&](int i) {
+    const int channel = min(first + i, width - 1);
+    const int head = blockIdx.x * p.heads + channel / size;
+    const int own = channel % size;
+    return own < p.left_size ? row_of(p.left, head, p.left_size) + own
+                             : row_of(p.right, head, p.right_size) + (own - p.left_size);
+  };
+  store_quad(row_of(p.out, blockIdx.x, width), first, width,
+             setting::whole_quads() ? *reinterpret_cast<const float4*>(source(0))
+                                    : float4{*source(0), *source(1), *source(2), *source(3)});
 }
 
 SURI_KERNEL(kRowThreads) gather(const __grid_constant__ GatherParameters p) {

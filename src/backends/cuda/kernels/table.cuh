@@ -34,4 +34,8 @@ SURI_DEVICE T* row_of(T* matrix, int row, int width) {
   return matrix + static_cast<int64_t>(row) * width;
 }
 
+SURI_DEVICE float* snapshot_of(const Snapshots& snapshots, int page) {
+  return snapshots.pages + page * snapshots.page_floats;
+}
+
 }  // namespace suri::cuda
