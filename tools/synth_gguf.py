@@ -26,7 +26,6 @@ from gguf import GGMLQuantizationType as Type
 
 from synth_shapes import SHAPES, Shape, Tensor, hyperparameters, shrink, tensors
 
-
 # Byte offsets of a block's float16 scale and, where it has one, its float16 offset.
 SCALE_FIELDS = {
     "Q4_0": (0,),

@@ -62,6 +62,7 @@ void Setup::add_draft_model(const Gguf& file) {
 
 void Setup::add_predictor(const Gguf& file) {
   draft_network = naming(file, [&] {
+    if (is_assistant(file)) return build_assistant(file, network_options(options_), network);
     Network predictor = build_predictor(file, network_options(options_));
     const auto width_of = [](const Program& program) {
       return program.values[program.hidden.value()].width;

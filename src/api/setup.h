@@ -17,7 +17,7 @@ class Setup {
   Setup(const Gguf& file, const LoadOptions& options);
 
   /// Each sets `draft_network`, which is planned together with the model and shares its devices.
-  /// The second takes the file's prediction layer.
+  /// The second takes the file's prediction layer, or an assistant.
   void add_draft_model(const Gguf& file);
   void add_predictor(const Gguf& file);
 

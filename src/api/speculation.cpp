@@ -58,15 +58,21 @@ std::optional<std::filesystem::path> find_companion(const std::filesystem::path&
 }
 
 void add_draft(Setup& setup, const Gguf& file, const Gguf& draft) {
-  const bool is_companion = has_predictor(draft) && draft.find("blk.0.attn_norm.weight") == nullptr;
-  is_companion ? setup.add_predictor(draft) : setup.add_draft_model(draft);
-  const Tokenizer tokenizer = naming(file, [&] { return Tokenizer(file.metadata); });
-  naming(draft, [&] {
+  if (is_assistant(draft) && file.metadata.text("general.architecture") != "gemma4") {
+    fail("{} is an assistant, which can guess only for Gemma 4", draft.path.string());
+  }
+  const bool is_companion =
+      is_assistant(draft) ||
+      (has_predictor(draft) && draft.find("blk.0.attn_norm.weight") == nullptr);
+  if (!is_companion) {
+    setup.add_draft_model(draft);
     if (!predicts_tokens(setup.draft_network.value())) {
-      fail("it cannot generate text, so it cannot be a draft model");
+      fail("{}: it cannot generate text, so it cannot be a draft model", draft.path.string());
     }
-    check_same_tokens(tokenizer, Tokenizer(draft.metadata));
-  });
+  }
+  const Tokenizer tokenizer = naming(file, [&] { return Tokenizer(file.metadata); });
+  naming(draft, [&] { check_same_tokens(tokenizer, Tokenizer(draft.metadata)); });
+  if (is_companion) setup.add_predictor(draft);
 }
 
 /// Nobody asked for it and no answer depends on it, so one that is faulty is only left out.

@@ -72,7 +72,8 @@ class Drafter final : public Guesser {
         results_(draft.program, draft.runner),
         target_width_(program.values[program.logits.value()].width) {}
 
-  bool reads_hidden_states() const override { return draft_.program.fed.has_value(); }
+  /// An assistant caches only lent values, which do not depend on the hidden states that it is fed.
+  bool reads_every_hidden_state() const override { return is_fed() && !is_assistant(); }
 
   void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) override {
     std::vector<Draft> drafts = worthwhile_drafts(running, load);
@@ -81,6 +82,7 @@ class Drafter final : public Guesser {
                      [](const Draft& a, const Draft& b) { return a.behind() < b.behind(); });
     while (!drafts.empty()) {
       batch_.clear();
+      batch_.fed.resize(draft_.program.fed.size());
       for (Draft& draft : drafts) add_rows(draft);
       std::erase_if(drafts, is_over);
       if (!batch_.tokens.empty()) draft_.runner.run(batch_);
@@ -97,10 +99,12 @@ class Drafter final : public Guesser {
     Scheduler::Entry* entry;
     Lease* lease;
     int wanted;
-    /// A prediction layer's own hidden state, behind its latest guess.
-    std::vector<float> hidden;
+    /// What its next row is fed: its own hidden state, and the lent values of its last row.
+    std::vector<std::vector<float>> next_fed;
   };
 
+  bool is_fed() const { return !draft_.program.fed.empty(); }
+  bool is_assistant() const { return !program_.lent.empty(); }
   static bool is_over(const Draft& draft) { return draft.wanted == 0; }
 
   DraftNotes& notes_of(Scheduler::Entry& entry) {
@@ -124,11 +128,11 @@ class Drafter final : public Guesser {
       if (counts[i] > 0 && notes_of(entry).align_with(*entry.task)) drafts[i].wanted = counts[i];
     }
     std::erase_if(drafts, is_over);
-    if (!reads_hidden_states()) return drafts;
-    // The model's hidden states last for one step, so they are taken in even with no guess to make.
+    if (!is_fed()) return drafts;
+    // The model's results last for one step, so they are taken in even with no guess to make.
     for (Scheduler::Entry& entry : running) {
       const auto is_own = [&](const Draft& draft) { return draft.entry == &entry; };
-      if (entry.kept.rows == 0 || std::ranges::any_of(drafts, is_own)) continue;
+      if (entry.computed.rows == 0 || std::ranges::any_of(drafts, is_own)) continue;
       if (notes_of(entry).align_with(*entry.task))
         drafts.push_back({&entry, &notes_of(entry).lease, 0});
     }
@@ -140,10 +144,13 @@ class Drafter final : public Guesser {
   void add_rows(Draft& draft) {
     Lease& lease = *draft.lease;
     const std::vector<Token>& guesses = draft.entry->guesses;
+    const bool repeats_row = is_assistant() && !guesses.empty();
+    if (repeats_row) lease.tentative.pop_back();
     const int first = lease.computed();
-    const Scheduler::KeptRows& kept = draft.entry->kept;
+    const Scheduler::StepRows& computed = draft.entry->computed;
     int end = draft.entry->task->length();
-    if (draft.wanted == 0) end = std::clamp(kept.first_position + kept.rows + 1, first, end);
+    if (draft.wanted == 0)
+      end = std::clamp(computed.first_position + computed.rows + 1, first, end);
     const std::span<const Token> missing =
         guesses.empty() ? std::span(draft.entry->task->tokens).subspan(first, end - first)
                         : std::span(guesses).last(1);
@@ -154,7 +161,8 @@ class Drafter final : public Guesser {
       return;
     }
     const int first_row = cache_.add_to(batch_, lease, missing.first(rows));
-    if (reads_hidden_states()) feed(draft, first, rows);
+    if (repeats_row) lease.tentative.back() = draft.entry->task->tokens[first];
+    if (is_fed()) feed(draft, first, rows);
     // Vocabularies may differ in their padding, and any stand-in gives a guess.
     std::replace_if(
         batch_.tokens.begin() + first_row, batch_.tokens.end(),
@@ -166,25 +174,31 @@ class Drafter final : public Guesser {
     }
   }
 
-  /// A position whose hidden state is gone, as after a hit in the cache, gets zeros. That can only
-  /// make a guess worse.
+  /// A position whose results are gone, as after a hit in the cache, gets zeros. That can only make
+  /// a guess worse.
   void feed(Draft& draft, int first, int rows) {
-    if (!draft.entry->guesses.empty()) {
-      batch_.fed.insert(batch_.fed.end(), draft.hidden.begin(), draft.hidden.end());
-      return;
+    const Scheduler::Entry& entry = *draft.entry;
+    if (entry.guesses.empty()) notes_of(*draft.entry).fed_until = first + rows;
+    draft.next_fed.resize(batch_.fed.size());
+    for (size_t i = 0; i < batch_.fed.size(); ++i) {
+      std::vector<float>& fed = batch_.fed[i];
+      if (!entry.guesses.empty()) {
+        fed.insert(fed.end(), draft.next_fed[i].begin(), draft.next_fed[i].end());
+        continue;
+      }
+      const ValueId source = i == 0 ? program_.hidden.value() : program_.lent[i - 1];
+      const Scheduler::StepRows& known = i == 0 ? entry.kept : entry.computed;
+      const size_t width = program_.values[source].width;
+      fed.resize(fed.size() + rows * width);
+      const std::span<float> own = std::span(fed).last(rows * width);
+      const int begin = std::max(first - 1, known.first_position);
+      const int end = std::min(first + rows - 1, known.first_position + known.rows);
+      if (begin < end) {
+        runner_.read(source, known.first_row + begin - known.first_position,
+                     own.subspan((begin + 1 - first) * width, (end - begin) * width));
+      }
+      draft.next_fed[i].assign(own.last(width).begin(), own.end());
     }
-    notes_of(*draft.entry).fed_until = first + rows;
-    const ValueId hidden = program_.hidden.value();
-    const size_t width = program_.values[hidden].width;
-    batch_.fed.resize(batch_.fed.size() + rows * width);
-    const Scheduler::KeptRows& kept = draft.entry->kept;
-    const int begin = std::max(first - 1, kept.first_position);
-    const int end = std::min(first + rows - 1, kept.first_position + kept.rows);
-    if (begin >= end) return;
-    runner_.read(hidden, kept.first_row + begin - kept.first_position,
-                 std::span(batch_.fed)
-                     .last(rows * width)
-                     .subspan((begin + 1 - first) * width, (end - begin) * width));
   }
 
   std::optional<Token> guess_from(int result, const Scheduler::Entry& entry) {
@@ -202,10 +216,8 @@ class Drafter final : public Guesser {
     const std::optional<Token> guess = guess_from(result, *draft.entry);
     if (guess) draft.entry->guesses.push_back(*guess);
     draft.wanted = guess ? draft.wanted - 1 : 0;
-    if (draft.wanted == 0 || !reads_hidden_states()) return;
-    const ValueId hidden = draft_.program.hidden.value();
-    draft.hidden.resize(draft_.program.values[hidden].width);
-    draft_.runner.read(hidden, result, draft.hidden);
+    if (draft.wanted > 0 && is_fed())
+      draft_.runner.read(draft_.program.hidden.value(), result, draft.next_fed.front());
   }
 
   const Program& program_;

@@ -8,7 +8,8 @@
 namespace suri {
 
 /// A small model, ready to run. If its program is fed, it is a prediction layer: the row at each
-/// position takes that position's token, and the large model's hidden state at the one before.
+/// position takes that position's token, and the large model's hidden state at the one before. An
+/// assistant takes that position's lent values too, and makes all its guesses at one position.
 struct DraftModel {
   const Program& program;
   Runner& runner;

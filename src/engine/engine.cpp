@@ -128,7 +128,7 @@ void Engine::step() {
   const Scheduler::Load load = plan_step();
   assert(load.rows > 0);
   if (guesser_) guesser_->guess(scheduler_.running(), load);
-  scheduler_.fill(batch_, guesser_ && guesser_->reads_hidden_states());
+  scheduler_.fill(batch_, guesser_ && guesser_->reads_every_hidden_state());
   publish_activity();
   runner_.run(batch_);
   // Waking a reader takes a system call, so where a device works by itself, that is done meanwhile.

@@ -16,7 +16,7 @@ class Guesser {
   /// Sets the entries' `guesses`, within each one's `guess_room` and the step's spare rows.
   virtual void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) = 0;
   /// Whether it reads the hidden state of every row, which a step must then keep.
-  virtual bool reads_hidden_states() const { return false; }
+  virtual bool reads_every_hidden_state() const { return false; }
 };
 
 /// The share of recent trials that succeeded.

@@ -68,9 +68,13 @@ void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch, bool keeps_
     std::copy_n(&task.token_types[first], entry.rows, &batch.token_types[first_row]);
   }
   entry.first_result = batch.rows(task.wants_logits ? RowSet::scored : RowSet::kept);
-  if (keeps_all && task.guess_limit() > 0) {
-    entry.kept = {first, batch.rows(RowSet::kept), static_cast<int>(tokens.size())};
-    for (int i = 0; i < entry.rows - entry.results; ++i) batch.keep(first_row + i, false);
+  if (task.guess_limit() > 0) {
+    const auto rows = static_cast<int>(tokens.size());
+    const int unwanted = entry.rows - entry.results;
+    const int dropped = keeps_all ? 0 : unwanted;
+    entry.computed = {first, first_row, rows};
+    entry.kept = {first + dropped, batch.rows(RowSet::kept), rows - dropped};
+    for (int i = dropped; i < unwanted; ++i) batch.keep(first_row + i, false);
   }
   for (int i = 0; i < entry.results + std::ssize(entry.guesses); ++i) {
     batch.keep(first_row + task.wanted_begin - first + i, task.wants_logits);
@@ -196,7 +200,7 @@ void Scheduler::give_rows(Entry& entry, int rows) const {
 void Scheduler::fill(Batch& batch, bool keeps_all) {
   batch.clear();
   for (Entry& entry : running_) {
-    entry.kept = {};
+    entry.computed = entry.kept = {};
     if (entry.rows > 0) append(entry, cache_, batch, keeps_all);
   }
   ++totals_.steps;

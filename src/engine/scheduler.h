@@ -28,8 +28,8 @@ struct GuessNotes {
 /// between the requests of one client. Whoever has more than their share is paused.
 class Scheduler {
  public:
-  /// Consecutive positions, and where their hidden states are among a step's kept rows.
-  struct KeptRows {
+  /// Consecutive positions, and where they are among one set of a step's rows.
+  struct StepRows {
     int first_position = 0;
     int first_row = 0;
     int rows = 0;
@@ -47,8 +47,9 @@ class Scheduler {
     int guess_room = 0;
     std::vector<Token> guesses;
     std::unique_ptr<GuessNotes> notes;
-    /// Its rows in the last step that was filled, if all of them were kept.
-    KeptRows kept;
+    /// If it can use guesses, its rows in the last step that was filled: all, and the kept ones.
+    StepRows computed;
+    StepRows kept;
     /// `Pacer` sets these.
     bool sits_out = false;
     bool may_guess = true;

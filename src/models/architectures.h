@@ -29,4 +29,7 @@ void qwen(Builder& model);
 void qwen35(Builder& model);
 void qwen3next(Builder& model);
 
+/// It adds to `large` what that must lend it.
+void gemma4_assistant(Builder& model, Program& large);
+
 }  // namespace suri::models

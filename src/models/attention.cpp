@@ -126,8 +126,7 @@ ValueId narrow_if_last(Builder& model, ValueId value) {
   return model.layer() >= model.last_storing_layer ? model.narrow(value, RowSet::kept) : value;
 }
 
-ValueId store_and_attend(Builder& model, RopeStore store, State sizes,
-                         const AttentionOptions& options) {
+void emit_store(Builder& model, RopeStore& store, State sizes, const AttentionOptions& options) {
   check_rotation(model, options, sizes.key_size);
   store.rotation = options.rotation;
   store.growth = options.growth;
@@ -135,6 +134,11 @@ ValueId store_and_attend(Builder& model, RopeStore store, State sizes,
   store.state = state_for(model, sizes, window_within_context(model, options.window));
   store.out = model.value_like(store.queries, model.width_of(store.queries));
   model.emit("rope_store", store);
+}
+
+ValueId store_and_attend(Builder& model, RopeStore store, State sizes,
+                         const AttentionOptions& options) {
+  emit_store(model, store, sizes, options);
   return attend(model, store.out, store.state, options);
 }
 

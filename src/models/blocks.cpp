@@ -16,7 +16,7 @@ constexpr int kGuessedTokens = 32768;
 /// A predictor's row has a token, and the hidden state of the position before it.
 ValueId mix_with_hidden_state(Builder& model, ValueId embedded) {
   const ValueId fed = model.value_like(embedded, model.width);
-  model.program.fed = fed;
+  model.program.fed = {fed};
   ValueId mixed = 0;
   model.in_prediction_layer([&] {
     const ValueId token = model.norm("nextn.enorm", embedded);

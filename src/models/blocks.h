@@ -93,7 +93,9 @@ ValueId short_convolution(Builder& model, ValueId in, const Then& then);
 
 // Parts of those, for an architecture that has its own kind.
 
-/// Emits `store` and its attention. It fills in the store's state, rotation, growth and output.
+/// Fills in the state, rotation, growth and output of `store`, and emits it.
+void emit_store(Builder& model, RopeStore& store, State sizes, const AttentionOptions& options);
+/// The same, and then its attention.
 ValueId store_and_attend(Builder& model, RopeStore store, State sizes,
                          const AttentionOptions& options);
 /// Leaves the kept rows, if no later layer needs the others.

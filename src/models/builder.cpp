@@ -45,7 +45,7 @@ Builder::Builder(const Gguf& file, std::string_view architecture, const NetworkO
       keys(file.metadata, architecture),
       options(options),
       width(keys.size("embedding_length")),
-      layers(count_own_layers(keys)),
+      layers(part == Part::assistant ? keys.size("block_count") : count_own_layers(keys)),
       part(part),
       tensors_(file) {
   network.context = keys.size("context_length");
@@ -63,7 +63,7 @@ void Builder::make_encoder() {
 
 Network Builder::finish() {
   // Guesses change no result, so nothing that a predictor leaves unread can do harm.
-  if (part == Part::predictor) return std::move(network);
+  if (part != Part::model) return std::move(network);
   tensors_.skip_all("mtp.");
   // Each of these takes a pass over the tensors, and no real file has more.
   constexpr int kMostPredictionLayers = 16;
@@ -123,7 +123,7 @@ void Builder::skip(std::string_view tensor, std::string_view suffix) {
 
 void Builder::emit(std::string_view name, Operation operation) {
   program.instructions.push_back({std::move(operation), std::string(name),
-                                  part == Part::model ? layer_ : std::min(layer_, 0)});
+                                  part != Part::predictor ? layer_ : std::min(layer_, 0)});
 }
 
 ValueId Builder::value_like(ValueId other, int channels) {

@@ -39,8 +39,9 @@ struct RowRuns {
 class Builder {
  public:
   /// A file may have a multi-token prediction layer after the model's own. It is like one of those,
-  /// so the architecture's function builds either part.
-  enum class Part { model, predictor };
+  /// so the architecture's function builds either part. An assistant is a file whose layers all
+  /// guess for another model.
+  enum class Part { model, predictor, assistant };
 
   Builder(const Gguf& file, std::string_view architecture, const NetworkOptions& options,
           Part part = Part::model);

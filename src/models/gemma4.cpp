@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "models/architectures.h"
+#include "models/gemma4.h"
 #include "models/rotation.h"
 
 namespace suri::models {
@@ -63,8 +64,9 @@ ValueId gemma_feed_forward(Builder& model, ValueId x) {
   return model.norm("post_ffw_norm_2", mixed, dense_normed);
 }
 
-/// The attention of the global layers, and of those with a window.
-std::array<AttentionOptions, 2> kinds_of_attention(Builder& model) {
+}  // namespace
+
+std::array<AttentionOptions, 2> gemma4_attention(Builder& model) {
   constexpr auto kPairing = Rotation::Pairing::halves;
   const Keys& keys = model.keys;
   AttentionOptions global{.head_norms = true, .scale = 1, .value_norm = true};
@@ -83,19 +85,40 @@ std::array<AttentionOptions, 2> kinds_of_attention(Builder& model) {
   return {global, local};
 }
 
-}  // namespace
+int gemma4_window(const Builder& model) { return read_window(model, 0, 6); }
+
+ValueId finish_gemma4_layer(Builder& model, ValueId x, ValueId attended,
+                            std::optional<ValueId> own_embeddings) {
+  x = model.norm("post_attention_norm", attended, x);
+  std::string_view last_norm = "post_ffw_norm";
+  ValueId block = gemma_feed_forward(model, x);
+  if (own_embeddings) {
+    x = model.norm(std::exchange(last_norm, "post_norm"), block, x);
+    const int size = model.width_of(*own_embeddings) / model.layers;
+    const ValueId gates = model.linear("inp_gate", x, size, {.activation = Activation::gelu_tanh});
+    block = model.linear(
+        "proj", model.apply("per_layer_gate", Gate{gates, *own_embeddings, model.layer() * size}),
+        model.width);
+  }
+  const std::vector<float> scale = model.optional_numbers("layer_output_scale", 1);
+  return model.apply(last_norm, Norm{.in = block,
+                                     .normalizer = model.normalizer(last_norm, model.width),
+                                     .residual = x,
+                                     .scale = scale.empty() ? 1 : scale[0]});
+}
 
 void gemma4(Builder& model) {
   const Keys& keys = model.keys;
-  std::array<AttentionOptions, 2> kinds = kinds_of_attention(model);
+  std::array<AttentionOptions, 2> kinds = gemma4_attention(model);
   std::array<std::optional<StateId>, 2> last_stored;  // of each kind
   model.last_storing_layer -= keys.count("attention.shared_kv_layers");
 
   ValueId x = embed(model, root_of(model.width));
   const int own_size = keys.count("embedding_length_per_layer_input");
-  ValueId own_embeddings = own_size > 0 ? layer_embeddings(model, x, own_size) : x;
+  std::optional<ValueId> own_embeddings;
+  if (own_size > 0) own_embeddings = layer_embeddings(model, x, own_size);
   model.for_layers([&](int layer) {
-    const int window = read_window(model, 0, 6);
+    const int window = gemma4_window(model);
     const size_t kind = window > 0 ? 1 : 0;
     kinds[kind].window = window;
     ValueId block = model.norm("attn_norm", x);
@@ -109,24 +132,8 @@ void gemma4(Builder& model) {
       fail("the key {} leaves layer {} no keys and values to share",
            keys.name("attention.shared_kv_layers"), layer);
     }
-    x = model.norm("post_attention_norm", block, x);
-
-    std::string_view last_norm = "post_ffw_norm";
-    block = gemma_feed_forward(model, x);
-    if (own_size > 0) {
-      x = model.norm(std::exchange(last_norm, "post_norm"), block, x);
-      own_embeddings = narrow_if_last(model, own_embeddings);
-      const ValueId gates =
-          model.linear("inp_gate", x, own_size, {.activation = Activation::gelu_tanh});
-      block = model.linear(
-          "proj", model.apply("per_layer_gate", Gate{gates, own_embeddings, layer * own_size}),
-          model.width);
-    }
-    const std::vector<float> scale = model.optional_numbers("layer_output_scale", 1);
-    x = model.apply(last_norm, Norm{.in = block,
-                                    .normalizer = model.normalizer(last_norm, model.width),
-                                    .residual = x,
-                                    .scale = scale.empty() ? 1 : scale[0]});
+    if (own_embeddings) own_embeddings = narrow_if_last(model, *own_embeddings);
+    x = finish_gemma4_layer(model, x, block, own_embeddings);
   });
   predict_tokens(model, final_norm(model, x),
                  soft_capped(keys.positive("final_logit_softcapping", 0)));

@@ -92,4 +92,16 @@ Network build_predictor(const Gguf& file, const NetworkOptions& options) {
   return network;
 }
 
+bool is_assistant(const Gguf& file) {
+  return file.metadata.text("general.architecture") == "gemma4-assistant";
+}
+
+Network build_assistant(const Gguf& file, const NetworkOptions& options, Network& model) {
+  models::Builder builder(file, "gemma4-assistant", options, models::Builder::Part::assistant);
+  Program lending = model.program;  // the model stays as it is if this fails
+  models::gemma4_assistant(builder, lending);
+  model.program = std::move(lending);
+  return builder.finish();
+}
+
 }  // namespace suri

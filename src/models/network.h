@@ -55,4 +55,9 @@ bool has_predictor(const Gguf& file);
 /// of the first tokens only.
 Network build_predictor(const Gguf& file, const NetworkOptions& options);
 
+/// Whether the file is a Gemma 4 assistant. That is fed the hidden states of `model`, and then the
+/// values that this makes its program lend.
+bool is_assistant(const Gguf& file);
+Network build_assistant(const Gguf& file, const NetworkOptions& options, Network& model);
+
 }  // namespace suri

@@ -53,8 +53,8 @@ struct Batch {
   std::vector<int> positions;
   std::vector<Coordinates> coordinates;
   std::vector<int> sequence_of;
-  /// The rows of `Program::fed`.
-  std::vector<float> fed;
+  /// The rows of each of `Program::fed`.
+  std::vector<std::vector<float>> fed;
 
   std::vector<SequenceRows> sequences;
   /// `RowSet::kept` as indices of rows, and `RowSet::scored` as indices into `kept`.

@@ -46,6 +46,7 @@ Cut Cut::of(const Program& program, size_t begin, size_t end) {
   }
   if (program.hidden) export_value(*program.hidden);
   if (program.logits) export_value(*program.logits);
+  for (const ValueId value : program.lent) export_value(value);
   return cut;
 }
 

@@ -159,8 +159,10 @@ struct Program {
   /// logits.
   std::optional<ValueId> hidden;
   std::optional<ValueId> logits;
-  /// A value that no operation makes, and whose rows come from `Batch::fed`.
-  std::optional<ValueId> fed;
+  /// Further results, with a row for every token, that a program which guesses for this one is fed.
+  std::vector<ValueId> lent;
+  /// Values that no operation makes, and whose rows come from `Batch::fed`.
+  std::vector<ValueId> fed;
 
   /// The most tokens in a sequence that is not long. All rotations that tell the two apart agree.
   int short_context() const;

@@ -151,7 +151,9 @@ bool can_share_workspaces(const Program& program, const Placement& placement) {
     }
     for (const ValueId value : cut.outputs) intact[value] = backend;
   }
-  return !program.hidden || intact.contains(*program.hidden);
+  const auto is_intact = [&](ValueId value) { return intact.contains(value); };
+  return std::ranges::all_of(program.lent, is_intact) &&
+         (!program.hidden || is_intact(*program.hidden));
 }
 
 }  // namespace suri

@@ -51,8 +51,8 @@ void Runner::run(const Batch& batch) {
   has_checked_files_ = false;
   for (const auto& [cut, segment] : stages_) {
     for (const ValueId id : cut.inputs) {
-      if (id == program_.fed) {
-        segment->write(id, batch.fed);
+      if (const auto fed = std::ranges::find(program_.fed, id); fed != program_.fed.end()) {
+        segment->write(id, batch.fed[fed - program_.fed.begin()]);
         continue;
       }
       const Value& value = program_.values[id];
