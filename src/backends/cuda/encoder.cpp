@@ -16,8 +16,7 @@ constexpr gpu::Traits kTraits{
     .prepared_bytes = prepared_bytes,
     .most_recordings = 64,
     // An estimate: rows share the reading of the weights, which takes most of a small step.
-    .row_cost = 0.03,
-    .is_current = true};
+    .row_cost = 0.03};
 
 void encode(const Task& task, const Embed& op) {
   using Index = EmbedParameters::Index;

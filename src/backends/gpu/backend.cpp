@@ -6,29 +6,6 @@
 namespace suri::gpu {
 namespace {
 
-// TEMPORARY, with `Traits::is_current`.
-bool is_new(const Program& program, const Operation& operation) {
-  return takes_kept_batch(program, operation) ||
-         std::visit(
-             []<class Op>(const Op& op) {
-               if constexpr (requires { op.activation; }) {
-                 if (op.activation > Activation::tanh) return true;
-               }
-               if constexpr (std::same_as<Op, Norm>) return op.groups > 1 || op.scale != 1;
-               if constexpr (std::same_as<Op, Linear>) return op.parts.size() > 3;
-               if constexpr (std::same_as<Op, RopeStore>) return op.value_norm || op.growth != 0;
-               if constexpr (std::same_as<Op, Attention>)
-                 return !op.sinks.empty() || !op.distance_bias.empty() ||
-                        (op.window > 0 && !op.causal);
-               if constexpr (std::same_as<Op, Route>)
-                 return op.sigmoid || !op.bias.empty() || op.groups > 1;
-               if constexpr (std::same_as<Op, Experts>) return !op.gate || !op.up_bias.empty();
-               return !std::same_as<Op, Embed> && !std::same_as<Op, GatedLinear> &&
-                      !std::same_as<Op, Gather>;
-             },
-             operation);
-}
-
 class Backend final : public suri::Backend {
  public:
   Backend(std::shared_ptr<Driver> driver, std::unique_ptr<Kernels> kernels)
@@ -70,11 +47,8 @@ class Backend final : public suri::Backend {
   /// Why no kernel can do the operation; or empty.
   std::string_view obstacle(const Program& program, const Operation& operation) const {
     const Operands used = operands(operation);
-    if (!kernels_->traits.is_current && is_new(program, operation)) return "it has no kernel yet";
     if (used.state && !program.is_recurrent(program.states[*used.state].group)) {
       const State& state = program.states[*used.state];
-      if (state.key_size != state.value_size && !kernels_->traits.is_current)
-        return "its keys and values differ in size";
       if (std::max(state.key_size, state.value_size) > kernels_->traits.largest_head)
         return "its heads are too large";
     }

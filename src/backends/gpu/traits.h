@@ -35,8 +35,6 @@ struct Traits {
   size_t most_recordings = 0;
   /// See `Backend::row_cost`.
   double row_cost = 0;
-  /// TEMPORARY: whether the kernels follow the newest operations and options.
-  bool is_current = false;
 };
 
 }  // namespace suri::gpu

@@ -18,8 +18,7 @@ gpu::Traits traits_of(const Device& device) {
           .prepared_bytes = prepared_bytes,
           .attention_bytes = attention_bytes,
           .most_recordings = 32,
-          .row_cost = 0.2,
-          .is_current = true};
+          .row_cost = 0.2};
 }
 
 void encode(const Task& task, const Embed& op) {
