@@ -42,6 +42,7 @@ struct Request {
   /// Report each generated token's log-probability and this many of the likeliest tokens.
   std::optional<int> top_logprobs;
   /// Report the log-probability of each prompt token from this index on, which is at least 1.
+  /// With `top_logprobs`, the likeliest tokens in each of those places are reported too.
   std::optional<int> score_prompt_from;
   /// Start from cached work, and leave this request's in the cache. It never changes the answer.
   bool cache_prompt = true;
@@ -95,6 +96,8 @@ struct Summary {
   /// Tokens that speculative decoding guessed, and those of them that were right.
   int drafted_tokens = 0;
   int accepted_tokens = 0;
+  /// If the request has `top_logprobs`, the likeliest tokens for each of `prompt_logprobs`.
+  std::vector<std::vector<TokenLogprob>> prompt_top;
 };
 
 /// All that a request has produced since its last update was taken.

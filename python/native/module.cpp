@@ -92,7 +92,8 @@ void bind_requests(nb::module_& module) {
       .def_ro("reason", &Summary::reason)
       .def_prop_ro("detail", [](const Summary& summary) { return to_text(summary.detail); })
       .def_ro("prompt_tokens", &Summary::prompt_tokens)
-      .def_ro("prompt_logprobs", &Summary::prompt_logprobs);
+      .def_ro("prompt_logprobs", &Summary::prompt_logprobs)
+      .def_ro("prompt_top", &Summary::prompt_top);
   nb::class_<Update>(module, "Update")
       .def_ro("text", &Update::text)
       .def_ro("tokens", &Update::tokens)

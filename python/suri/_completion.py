@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from . import _checks, _native
 from ._callbacks import Steer
-from ._reply import Reply, Step, alternatives, heading, token_name, usage
+from ._reply import Reply, Step, heading, token_name, usage
 from ._types import (
     CompletionChoice,
     CompletionLogprobs,
@@ -14,6 +14,9 @@ from ._types import (
     CreateCompletionStreamResponse,
 )
 from ._waiting import generating
+
+# A token's name, its offset in the text, its log-probability and its alternatives.
+_LogprobEntry = tuple[str, int, float | None, dict[str, float] | None]
 
 
 @dataclass
@@ -122,30 +125,41 @@ class _Choice:
             columns["top_logprobs"].append(top)
 
         if echo:
-            for name, offset, logprob in self._scored_prompt():
-                add(name, offset, logprob, None)  # the engine ranks no alternatives in a prompt
+            for entry in self._scored_prompt():
+                add(*entry)
         for step in steps:
             for chosen in step.tokens:
-                top: dict[str, float] = {}
-                for token, other in alternatives(chosen).items():
-                    top.setdefault(token_name(self._vocabulary, token), other)
                 name = token_name(self._vocabulary, chosen.token)
-                add(name, self._offset, chosen.logprob, top | {name: chosen.logprob})
+                top = self._by_name(chosen.top) | {name: chosen.logprob}
+                add(name, self._offset, chosen.logprob, top)
             self._offset += len(step.text)
         return columns
 
-    def _scored_prompt(self) -> list[tuple[str, int, float | None]]:
-        """Each token but BOS, with its offset and, after the first, its log-probability."""
+    def _by_name(self, likeliest: list[_native.TokenLogprob]) -> dict[str, float]:
+        """Of tokens with the same name, the likeliest is kept."""
+        top: dict[str, float] = {}
+        for other in likeliest:
+            top.setdefault(token_name(self._vocabulary, other.token), other.logprob)
+        return top
+
+    def _scored_prompt(self) -> list[_LogprobEntry]:
+        """Each token but BOS. The first has no log-probability and no alternatives."""
         assert self.reply.summary
         tokens = self.prompt.tokens
         skipped = int(tokens[0] == self._vocabulary.bos)
-        logprobs = [None, *self.reply.summary.prompt_logprobs[skipped:]]
-        scored = []
+        logprobs, likeliest = self.reply.summary.prompt_logprobs, self.reply.summary.prompt_top
+        scored: list[_LogprobEntry] = []
         # The tokens may spell more than the text, such as a leading space, so count from the end.
         offset = len(self.prompt.text)
-        for token, logprob in reversed(list(zip(tokens[skipped:], logprobs, strict=False))):
-            offset -= sum(byte & 0xC0 != 0x80 for byte in self._vocabulary.spell([token], True))
-            scored.append((token_name(self._vocabulary, token), max(offset, 0), logprob))
+        for i in reversed(range(skipped, min(len(tokens), len(logprobs) + 1))):
+            offset -= sum(byte & 0xC0 != 0x80 for byte in self._vocabulary.spell([tokens[i]], True))
+            name = token_name(self._vocabulary, tokens[i])
+            if i == skipped:
+                scored.append((name, max(offset, 0), None, None))
+            else:
+                top = self._by_name(likeliest[i - 1])
+                top.setdefault(name, logprobs[i - 1])
+                scored.append((name, max(offset, 0), logprobs[i - 1], top))
         return scored[::-1]
 
 

@@ -64,6 +64,7 @@ class Summary:
     detail: str
     prompt_tokens: int
     prompt_logprobs: list[float]
+    prompt_top: list[list[TokenLogprob]]
 
 class Update:
     text: str

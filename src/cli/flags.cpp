@@ -163,6 +163,10 @@ FlagGroup serve_flags(Arguments& arguments) {
     // A reranker is known by its classifier, so "rank" has nothing to change.
     server.pooling = value == "rank" ? std::nullopt : std::optional(parse_pooling(value));
   };
+  const auto ping_interval = [&server](const std::string& value) {
+    constexpr float kLongest = 1e6F;
+    server.ping_seconds = std::clamp(parse_float(value), -1.0F, kLongest);
+  };
   return {
       "Server",
       {
@@ -186,6 +190,8 @@ FlagGroup serve_flags(Arguments& arguments) {
            whole(server.max_queue, 1)},
           {"--drain-timeout", "SECONDS", "Time for requests to end after a signal (default 30)",
            whole(server.drain_seconds, 0)},
+          {"--sse-ping-interval", "SECONDS",
+           "Ping a stream that is silent this long (default 15; -1 never)", ping_interval},
       }};
 }
 

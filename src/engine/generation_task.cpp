@@ -45,10 +45,7 @@ class GenerationTask final : public Task {
 
   void take(std::span<float> row) override {
     const std::span<float> logits = row.first(limits_.vocabulary);
-    if (is_scoring_prompt()) {
-      summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_sum_exp(logits));
-      return;
-    }
+    if (is_scoring_prompt()) return score_prompt_token(logits);
     TokenChooser::Choice choice = chooser().choose(logits, tokens);
     if (choice.token) {
       add(std::move(*choice.token));
@@ -120,6 +117,13 @@ class GenerationTask final : public Task {
   }
 
   bool is_scoring_prompt() const { return wanted_begin + 1 < summary_.prompt_tokens; }
+
+  void score_prompt_token(std::span<const float> logits) {
+    const float log_total = log_sum_exp(logits);
+    summary_.prompt_logprobs.push_back(logits[tokens[wanted_begin + 1]] - log_total);
+    if (!request_.top_logprobs) return;
+    summary_.prompt_top.push_back(top_logprobs(logits, log_total, *request_.top_logprobs));
+  }
 
   template <class Logits>
   std::optional<Token> imitate_after(std::span<const Token> guesses, Logits&& logits) {

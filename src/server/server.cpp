@@ -43,6 +43,7 @@ class Keeper final : public Responder {
       : kept_(std::move(kept)), responder_(std::move(responder)) {}
 
   std::optional<ResponsePart> poll() override { return responder_->poll(); }
+  std::optional<ResponsePart> ping() override { return responder_->ping(); }
 
   std::string failure_event(std::string_view message) override {
     return responder_->failure_event(message);
@@ -80,7 +81,9 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
                            [this](const ServedModel& model) { pool_.retire(model); }}),
       pool_(host),
       http_({options.host, options.port, std::chrono::seconds(options.idle_seconds),
-             std::chrono::seconds(options.drain_seconds), several_clients_},
+             std::chrono::seconds(options.drain_seconds), several_clients_,
+             std::chrono::ceil<std::chrono::milliseconds>(
+                 std::chrono::duration<double>(options.ping_seconds))},
             {[this](const HttpRequest& request, std::string& headers) {
                return screen(request, headers);
              },

@@ -25,6 +25,8 @@ struct ServerOptions {
   int max_queue = 1024;
   /// How long requests in progress get to finish after SIGINT or SIGTERM.
   int drain_seconds = 30;
+  /// A stream that is silent this long gets a ping. Unless it is positive, none does.
+  double ping_seconds = 15;
   /// Whether `/` is the chat page.
   bool page = true;
 };

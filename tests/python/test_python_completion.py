@@ -158,6 +158,9 @@ def test_logprobs_are_the_models_own(llm):
     assert echoed["token_logprobs"][0] is None
     expected = log_softmax(llm.eval_logits[-1])[305]
     assert echoed["token_logprobs"][5] == pytest.approx(expected, abs=1e-4)
+    ranked = llm([BOS, *prompt, 305], max_tokens=1, logprobs=3, echo=True)["choices"][0]["logprobs"]
+    assert ranked["top_logprobs"][0] is None and all(ranked["top_logprobs"][1:])
+    assert ranked["top_logprobs"][5] == pytest.approx(top, abs=1e-4)
 
 
 def test_a_list_of_prompts_is_one_batch(llm):

@@ -237,6 +237,33 @@ def test_echo_scores_the_prompt(serve, model):
     assert all(choice["text"].startswith(token, at) for token, at in listed if token[0] != "<")
 
 
+def test_echo_ranks_each_place_as_a_reply_from_there_does(serve, model):
+    server, prompt = serve(model()), tokens(70)
+    ask = {"logprobs": 3, "max_tokens": 1, "temperature": 0}
+    for _ in ("computed", "cached"):
+        echoed = server.ask(TEXT, prompt=prompt, echo=True, **ask)["choices"][0]["logprobs"]
+        assert len(echoed["top_logprobs"]) == 71 and echoed["top_logprobs"][0] is None
+        for at in (1, 2, 64, 69):
+            reply = server.ask(TEXT, prompt=prompt[:at], ignore_eos=True, **ask)
+            (expected,) = reply["choices"][0]["logprobs"]["top_logprobs"]
+            own = {echoed["tokens"][at]: echoed["token_logprobs"][at]}
+            assert echoed["top_logprobs"][at] == pytest.approx(expected | own, abs=1e-5)
+    many = {"prompt": tokens(1000), "echo": True, "logprobs": 1001, "max_tokens": 0}
+    assert '"echo"' in refusal(server, TEXT, many)
+
+
+def test_echo_lists_a_token_that_ends_the_reply(scripted):
+    """lm-eval scores `token_logprobs[context:-1]`, whatever the model would say next."""
+    server = scripted([b"Tea"])
+    ask = {"logprobs": 1, "max_tokens": 1, "temperature": 0, "echo": True}
+    (first,) = server.complete([300], 1)["tokens"]
+    choice = server.ask(TEXT, prompt=[300, first], **ask)["choices"][0]
+    assert choice["finish_reason"] == "stop" and choice["text"].endswith("Tea")
+    listed = choice["logprobs"]
+    assert len(listed["token_logprobs"]) == 3 and listed["tokens"][1] == "Tea"
+    assert listed["token_logprobs"][1] == max(listed["top_logprobs"][1].values())
+
+
 def test_prompts_in_every_form(serve, model):
     server = serve(model())
 

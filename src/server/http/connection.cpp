@@ -161,6 +161,7 @@ void Connection::dispatch() {
   auto message = parser_->release();
   parser_.reset();
   exchange_.answering = true;
+  exchange_.silent_since = Clock::now();
   framing_.chunked = message.version() >= 11;
   framing_.keep_alive = framing_.chunked && message.keep_alive();
   HttpRequest request = std::exchange(exchange_.request, {}).value();
@@ -259,7 +260,8 @@ void Connection::advance() {
     responder_.reset();
     return prepare(std::move(next));
   }
-  const std::optional<ResponsePart> part = poll();
+  std::optional<ResponsePart> part = poll();
+  if (!part) part = ping();
   if (part && part->last) responder_.reset();
   count_bytes(part ? std::optional(part->data.size()) : std::nullopt);
   if (!part) return;
@@ -287,6 +289,14 @@ std::optional<ResponsePart> Connection::poll() {
   }
 }
 
+std::optional<ResponsePart> Connection::ping() {
+  if (shared_.ping_time.count() <= 0) return std::nullopt;
+  const Clock::duration left = exchange_.silent_since + shared_.ping_time - Clock::now();
+  if (left.count() <= 0) return responder_->ping();
+  after(left, &Connection::pump);
+  return std::nullopt;
+}
+
 void Connection::write(std::string bytes, Step then) {
   exchange_.writing = true;
   output_ = std::move(bytes);
@@ -304,6 +314,7 @@ void Connection::write_from(size_t offset, Step then) {
     self->seat_.await(Awaited::nothing);
     std::string().swap(self->output_);
     self->exchange_.writing = false;
+    self->exchange_.silent_since = Clock::now();
     (*self.*then)();
   });
 }

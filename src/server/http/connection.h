@@ -24,6 +24,7 @@ class Connection;
 struct Shared {
   Service service;
   std::chrono::seconds idle_time;
+  std::chrono::milliseconds ping_time;
   Occupancy occupancy;
   bool on_loopback = false;
   std::unordered_set<Connection*> connections;
@@ -52,6 +53,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// What starts afresh with each request.
   struct Exchange {
     Clock::time_point began = Clock::now();
+    /// When the request had arrived, or the last part of its response was sent.
+    Clock::time_point silent_since;
     /// Present from the end of the header until a worker takes it.
     std::optional<HttpRequest> request;
     std::string path;
@@ -92,6 +95,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// A reply can be refused before any work is done for it, or as a whole before it is sent.
   void count_bytes(std::optional<size_t> part_bytes);
   std::optional<ResponsePart> poll();
+  /// The responder's ping if one is due. If not, `pump` runs again when it is.
+  std::optional<ResponsePart> ping();
   void write(std::string bytes, Step then);
   void write_from(size_t offset, Step then);
   void end_response();

@@ -35,10 +35,19 @@ bool is_kobold_path(std::string_view path) {
          path.starts_with("/api/extra/");
 }
 
-std::string usual_error(int status, std::string_view message, const std::string& type,
-                        const std::string& more_members = "") {
-  return R"({"error":{"code":)" + std::to_string(status) + R"(,"message":)" + json_string(message) +
-         R"(,"type":")" + type + '"' + more_members + "}}";
+bool is_openai_path(std::string_view path) {
+  return path.starts_with("/v1/") || path == "/chat/completions" || path == "/responses";
+}
+
+JsonText usual_error(const JsonText& code, std::string_view message, const std::string& type) {
+  return JsonText::object({{"code", code}, {"message", message}, {"type", type}});
+}
+
+std::string overflow_body(std::string_view path, const PromptTooLong& failure) {
+  const JsonText code = is_openai_path(path) ? JsonText(kContextLengthExceeded) : failure.status();
+  JsonText error = usual_error(code, failure.what(), "exceed_context_size_error");
+  error.set("n_prompt_tokens", failure.tokens).set("n_ctx", failure.context);
+  return JsonText::object({{"error", error}}).str();
 }
 
 int status_for(const std::exception& failure) {
@@ -50,7 +59,8 @@ int status_for(const std::exception& failure) {
 }  // namespace
 
 std::string error_body(int status, std::string_view message) {
-  return usual_error(status, message, usual_error_type(status));
+  return JsonText::object({{"error", usual_error(status, message, usual_error_type(status))}})
+      .str();
 }
 
 std::string anthropic_error_body(int status, std::string_view message) {
@@ -89,9 +99,7 @@ ResponsePart refusal(std::string_view path, const std::exception& failure) {
   } else if (path.starts_with("/api/")) {
     part.data = ollama_error_body(cause);
   } else if (const auto* error = dynamic_cast<const PromptTooLong*>(&failure)) {
-    part.data = usual_error(part.status, cause, "exceed_context_size_error",
-                            R"(,"n_prompt_tokens":)" + std::to_string(error->tokens) +
-                                R"(,"n_ctx":)" + std::to_string(error->context));
+    part.data = overflow_body(path, *error);
   } else {
     part.data = error_body(part.status, cause);
   }

@@ -9,11 +9,15 @@
 
 namespace suri::server {
 
+/// OpenAI's code for a conversation that does not fit, on which agents shorten it.
+constexpr std::string_view kContextLengthExceeded = "context_length_exceeded";
+
+/// Clients know this error by llama-server's words, "exceeds the available context size".
 class PromptTooLong : public HttpError {
  public:
   PromptTooLong(size_t tokens, int context)
       : HttpError(400, "the prompt has " + std::to_string(tokens) +
-                           " tokens, which leaves no room in the context of " +
+                           " tokens, which with a reply exceeds the available context size of " +
                            std::to_string(context) +
                            "; shorten it, or start the server with a larger -c"),
         tokens(tokens),

@@ -35,7 +35,7 @@ static size_t make_room_for_connections() {
 class Listener {
  public:
   Listener(const HttpOptions& options, Service service)
-      : shared_{std::move(service), options.idle_time,
+      : shared_{std::move(service), options.idle_time, options.ping_time,
                 Occupancy(make_room_for_connections(), options.several_clients)},
         drain_time_(options.drain_time) {
     listen(options.host, options.port);

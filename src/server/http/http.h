@@ -73,6 +73,10 @@ class Responder {
   /// The next part, if it is ready. It runs on the I/O thread, and only once the previous part is
   /// sent, so nothing piles up here for a slow client.
   virtual std::optional<ResponsePart> poll() = 0;
+  /// A part that says nothing, for a stream that has long been silent. It is asked for only when
+  /// `poll` has nothing. It commits the response to its status, so a responder that may still
+  /// refuse its request has none.
+  virtual std::optional<ResponsePart> ping() { return std::nullopt; }
   /// What would end the event stream here with an error, in place of all further parts. Empty if
   /// this is no stream, or is in the middle of an event.
   virtual std::string failure_event(std::string_view /*message*/) { return {}; }
@@ -124,6 +128,8 @@ struct HttpOptions {
   std::chrono::seconds drain_time;
   /// Whether there are several keys, of which none may take all the connections or bytes.
   bool several_clients = false;
+  /// The silence after which a stream gets a `Responder::ping`. Unless it is positive, none does.
+  std::chrono::milliseconds ping_time{};
 };
 
 namespace transport {

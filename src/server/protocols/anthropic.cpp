@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "server/http/error_body.h"
+#include "server/protocols/anthropic_edits.h"
+#include "server/protocols/anthropic_turns.h"
 #include "server/protocols/chat_fields.h"
 #include "server/protocols/protocols.h"
 #include "server/protocols/reply.h"
@@ -9,110 +11,19 @@
 namespace suri::server {
 namespace {
 
-std::string read_system_blocks(const Field& system) {
-  if (!system.is_list()) return read_content(system);
-  std::string text;
-  for (const Field& block : system) {
-    // Claude Code starts with this line for Anthropic's own use. It changes with each request, so
-    // nothing after it would ever come from the cache.
-    const std::string_view part = read_text_part(block);
-    if (!part.starts_with("x-anthropic-billing-header:")) append_text_part(text, part);
-  }
-  return text;
-}
-
-/// Each tool result in a turn becomes a message of its own, ahead of the turn's text.
-void read_anthropic_turn(const Field& turn, std::vector<Message>& messages) {
-  Message message{.role = std::string(turn["role"].text())};
-  const Field content = turn["content"].required();
-  if (!content.is_list()) {
-    message.content = read_content(content);
-    return messages.push_back(std::move(message));
-  }
-  const size_t earlier = messages.size();
-  for (const Field& block : content) {
-    const std::string_view type = block["type"].text();
-    if (type == "thinking") {
-      append_text_part(message.reasoning, block["thinking"].text());
-    } else if (type == "tool_use") {
-      message.tool_calls.push_back({std::string(block["id"].text()),
-                                    std::string(block["name"].text()),
-                                    block["input"].object_text()});
-    } else if (type == "tool_result") {
-      // Templates have no other way to mark a failure.
-      const char* mark = block["is_error"].flag_or(false) ? "Error: " : "";
-      messages.push_back({.role = "tool",
-                          .content = mark + read_content(block["content"]),
-                          .tool_call_id = std::string(block["tool_use_id"].text())});
-    } else if (type != "redacted_thinking") {
-      append_text_part(message.content, read_text_part(block));
-    }
-  }
-  const bool only_results = messages.size() > earlier && message == Message{.role = message.role};
-  if (!only_results) messages.push_back(std::move(message));
-}
-
-std::string read_anthropic_tool(const Field& tool) {
-  std::string description(tool["description"].text_or(""));
-  for (const Field& example : tool["input_examples"]) {
-    append_text_part(description, "Example input: " + example.object_text());
-  }
-  return function_tool(tool["name"].text(), description, read_tool_schema(tool["input_schema"]),
-                       tool["strict"].flag_or(false));
-}
-
-void read_anthropic_tools(const Field& body, ChatRequest& conversation) {
-  std::vector<Field> hosted;
-  for (const Field& tool : body["tools"]) {
-    if (tool["type"].text_or("custom") == "custom") {
-      conversation.tools.push_back(read_anthropic_tool(tool));
-    } else {
-      hosted.push_back(tool);
-    }
-  }
-  check_hosted_tools(hosted, conversation.tools.size());
-  const Field choice = body["tool_choice"];
-  conversation.parallel_tool_calls = !choice["disable_parallel_tool_use"].flag_or(false);
-  const std::string_view type = choice["type"].text_or("auto");
-  if (type == "none") {
-    conversation.tool_choice = ToolChoice::none;
-  } else if (type == "any") {
-    conversation.tool_choice = ToolChoice::required;
-  } else if (type == "tool") {
-    conversation.tool_choice = ToolChoice::named;
-    conversation.tool_name = choice["name"].text();
-  } else if (type != "auto") {
-    choice["type"].reject(R"("auto", "any", "tool" or "none")");
-  }
-}
-
 ChatRequest read_anthropic_conversation(const Field& body) {
   ChatRequest conversation;
-  std::vector<Message>& messages = conversation.messages;
-  if (std::string system = read_system_blocks(body["system"]); !system.empty()) {
-    messages.push_back({"system", std::move(system)});
-  }
-  const Field turns = body["messages"].required();
-  if (turns.size() == 0) turns.reject("a list that is not empty");
-  for (const Field& turn : turns) read_anthropic_turn(turn, messages);
-  if (messages.back() == Message{.role = "assistant"}) {
-    messages.pop_back();
-  } else if (messages.back().role == "assistant") {
-    conversation.continue_final_message = true;
-    conversation.add_generation_prompt = false;
-  }
-  read_anthropic_tools(body, conversation);
+  const Field effort = read_anthropic_turns(body, conversation);
   std::optional<bool> thinking;
   if (body["thinking"]) thinking = body["thinking"]["type"].text() != "disabled";
-  conversation.template_variables =
-      read_template_variables(body, body["output_config"]["effort"], thinking);
+  conversation.template_variables = read_template_variables(body, effort, thinking);
   return conversation;
 }
 
 class MessagesFormat final : public BlockFormat {
  public:
-  MessagesFormat(std::string model, int prompt_tokens)
-      : model_(std::move(model)), prompt_tokens_(prompt_tokens) {}
+  MessagesFormat(std::string model, int prompt_tokens, std::optional<ContextEdits> edits)
+      : model_(std::move(model)), prompt_tokens_(prompt_tokens), edits_(std::move(edits)) {}
 
   JsonText whole(std::span<const Choice> choices) override {
     const Choice& choice = choices.front();
@@ -120,7 +31,7 @@ class MessagesFormat final : public BlockFormat {
     for (const ChatDelta& part : choice.parts) {
       content.push(block(part, part.kind == Kind::call ? tool_input(part.text) : JsonText()));
     }
-    return message(ending(choice), content, *choice.summary);
+    return with_edits(message(ending(choice), content, *choice.summary));
   }
 
   std::string start() override {
@@ -132,8 +43,13 @@ class MessagesFormat final : public BlockFormat {
 
   std::string end(std::span<const Choice> choices) override {
     const Choice& choice = choices.front();
-    return event("message_delta", {{"delta", ending(choice)}, {"usage", usage(*choice.summary)}}) +
-           event("message_stop", {});
+    const JsonText last = JsonText::object(
+        {{"type", "message_delta"}, {"delta", ending(choice)}, {"usage", usage(*choice.summary)}});
+    return reply_event("message_delta", with_edits(last)) + event("message_stop", {});
+  }
+
+  std::string ping(size_t /*index*/, const Choice& /*choice*/) override {
+    return event("ping", {});
   }
 
   std::string failure(std::string_view message, bool stream) override {
@@ -212,9 +128,16 @@ class MessagesFormat final : public BlockFormat {
     return ending;
   }
 
+  JsonText with_edits(JsonText fields) const {
+    if (edits_)
+      fields.set("context_management", JsonText::object({{"applied_edits", edits_->applied}}));
+    return fields;
+  }
+
   std::string id_ = new_reply_id("msg_");
   std::string model_;
   int prompt_tokens_;
+  std::optional<ContextEdits> edits_;
 };
 
 }  // namespace
@@ -227,7 +150,9 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
   }
   const Field output = body["output_config"]["format"];
   read_output_format(body, output ? output : body["output_format"], settings);
-  Request request = prepare_chat(call, read_anthropic_conversation(body), std::move(settings));
+  ChatRequest conversation = read_anthropic_conversation(body);
+  std::optional<ContextEdits> edits = edit_context(body, call.model.vocabulary(), conversation);
+  Request request = prepare_chat(call, conversation, std::move(settings));
 
   const auto tokens = static_cast<int>(request.prompt.size());
   const int context = call.model.memory().context;
@@ -236,15 +161,23 @@ std::unique_ptr<Responder> anthropic_messages(const Call& call) {
     fail("prompt is too long: {} tokens > {} maximum, in a context of {}", tokens, context - 1,
          context);
   }
-  return generate_reply(call, std::move(request), body["stream"].flag_or(false),
-                        std::make_unique<MessagesFormat>(call.model_name, tokens));
+  return generate_reply(
+      call, std::move(request), body["stream"].flag_or(false),
+      std::make_unique<MessagesFormat>(call.model_name, tokens, std::move(edits)));
 }
 
 std::unique_ptr<Responder> anthropic_count_tokens(const Call& call) {
   refuse_unsupported(call.body, kAnthropicApi);
-  const ChatRequest conversation = read_anthropic_conversation(call.body);
-  const size_t tokens = call.model.vocabulary().chat(conversation).request.prompt.size();
-  return respond({.data = JsonText::object({{"input_tokens", tokens}}).str()});
+  const Vocabulary& vocabulary = call.model.vocabulary();
+  ChatRequest conversation = read_anthropic_conversation(call.body);
+  const std::optional<ContextEdits> edits = edit_context(call.body, vocabulary, conversation);
+  const int64_t tokens = std::ssize(vocabulary.chat(conversation).request.prompt);
+  JsonText counts = JsonText::object({{"input_tokens", tokens}});
+  if (edits) {
+    counts.set("context_management",
+               JsonText::object({{"original_input_tokens", tokens + edits->cleared_tokens}}));
+  }
+  return respond({.data = counts.str()});
 }
 
 }  // namespace suri::server

@@ -78,6 +78,10 @@ class StoryFormat final : public ReplyFormat {
     return event(JsonText::object(), "", finish_reason(choices.front()));
   }
 
+  std::string ping(size_t /*index*/, const Choice& /*choice*/) override {
+    return event(JsonText::object(), "", nullptr);
+  }
+
   std::string failure(std::string_view message, bool stream) override {
     const std::string body = kobold_error_body(500, message);
     return stream ? event(JsonText::verbatim(body), "", "error") : body;

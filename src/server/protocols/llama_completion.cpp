@@ -85,6 +85,13 @@ class CompletionResponder final : public Responder {
     return part;
   }
 
+  std::optional<ResponsePart> ping() override {
+    if (!shape_.stream) return std::nullopt;
+    ResponsePart part{.event_stream = true, .last = false};
+    write(take_fields(false), false, part.data);
+    return part;
+  }
+
   std::string failure_event(std::string_view message) override {
     return shape_.stream && !writer_ ? error_event(message) : "";
   }

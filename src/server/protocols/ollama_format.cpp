@@ -58,6 +58,10 @@ std::string LinesFormat::end(std::span<const Choice> choices) {
   return last_line({}, choices.front()).str() + '\n';
 }
 
+std::string LinesFormat::ping(size_t /*index*/, const Choice& /*choice*/) {
+  return reply_line(shape_, model_, {}).str() + '\n';
+}
+
 std::string LinesFormat::failure(std::string_view message, bool stream) {
   return ollama_error_body(message) + (stream ? "\n" : "");
 }

@@ -34,6 +34,7 @@ class LinesFormat final : public ReplyFormat {
   std::string start() override { return ""; }
   std::string update(size_t choice, const Choice& news) override;
   std::string end(std::span<const Choice> choices) override;
+  std::string ping(size_t index, const Choice& choice) override;
   std::string failure(std::string_view message, bool stream) override;
   void observe(const Choice& news) override;
   bool streams_json_lines() const override { return true; }

@@ -87,6 +87,10 @@ std::string ChoicesFormat::end(std::span<const Choice> choices) {
   return events + "data: [DONE]\n\n";
 }
 
+std::string ChoicesFormat::ping(size_t index, const Choice& /*choice*/) {
+  return chunk(index, chunk_fields(index, {}));
+}
+
 std::string ChoicesFormat::failure(std::string_view message, bool stream) {
   const std::string body = error_body(500, message);
   return stream ? reply_event("", JsonText::verbatim(body)) : body;

@@ -29,6 +29,7 @@ class ChoicesFormat : public ReplyFormat {
   JsonText whole(std::span<const Choice> choices) final;
   std::string update(size_t index, const Choice& news) final;
   std::string end(std::span<const Choice> choices) final;
+  std::string ping(size_t index, const Choice& choice) final;
   std::string failure(std::string_view message, bool stream) final;
 
  protected:

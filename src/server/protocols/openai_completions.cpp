@@ -30,6 +30,11 @@ class TextFormat final : public ChoicesFormat {
     return events;
   }
 
+  /// lm-eval takes the last entry for the reply's, and would drop the prompt's last in its place.
+  bool lists_end_token() const override {
+    return !echoes_.front().tokens.empty() && with_logprobs();
+  }
+
  private:
   JsonText whole_fields(size_t index, const Choice& choice) override {
     return fields(index, echoes_[index / choices_per_prompt()], choice);
@@ -60,11 +65,11 @@ std::vector<Token> read_completion_prompt(const Vocabulary& vocabulary, const Fi
 }
 
 /// Every choice repeats its prompt.
-void check_echo_size(size_t bytes, size_t scored_tokens) {
-  if (bytes > kMaxBodyBytes || scored_tokens > kMaxLogprobsPerReply) {
+void check_echo_size(size_t bytes, size_t logprobs) {
+  if (bytes > kMaxBodyBytes || logprobs > kMaxLogprobsPerReply) {
     fail(
-        "\"echo\" may repeat at most {} MiB and score {} tokens; lower \"n\", or send fewer "
-        "prompts",
+        "\"echo\" may repeat at most {} MiB and list {} logprobs; lower \"n\" or "
+        "\"logprobs\", or send fewer prompts",
         kMaxBodyBytes >> 20, kMaxLogprobsPerReply);
   }
 }
@@ -95,7 +100,7 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
   Fanout fanout{.choices = static_cast<int>(count)};
   size_t longest = 0;
   size_t echoed_bytes = 0;
-  size_t scored_tokens = 0;
+  size_t echoed_logprobs = 0;
   for (size_t i = 0; i < prompts; ++i) {
     const Field prompt = several ? given.item(i) : given;
     const std::vector<Token>& tokens =
@@ -105,8 +110,8 @@ std::unique_ptr<Responder> openai_completions(const Call& call) {
     echoes[i] = {prompt.is_text() ? std::string(prompt.text()) : spell_tokens(tokens, vocabulary),
                  tokens};
     echoed_bytes += count * echoes[i].text.size();
-    scored_tokens += settings.top_logprobs ? count * tokens.size() : 0;
-    check_echo_size(echoed_bytes, scored_tokens);
+    echoed_logprobs += count * count_prompt_logprobs(settings, tokens.size(), vocabulary);
+    check_echo_size(echoed_bytes, echoed_logprobs);
   }
   apply_context_limit(body, longest, settings);
   return generate_reply(call, std::move(settings), stream,

@@ -10,6 +10,16 @@
 namespace suri::server {
 namespace {
 
+/// Codex shortens its conversation if a stream fails for a full context. Most of its versions do
+/// not if the request is refused.
+bool is_stream_to_codex(const Call& call) {
+  return call.body["stream"].flag_or(false) && !call.request.header("originator").empty();
+}
+
+bool is_hosted_search_item(const Field& item) {
+  return item["type"].text().starts_with("tool_search_") && !item["call_id"];
+}
+
 /// An assistant's turn is several items here: its reasoning, its message, then its calls.
 void read_response_item(const Field& item, const ResponseTools& tools,
                         std::vector<Message>& messages) {
@@ -25,16 +35,24 @@ void read_response_item(const Field& item, const ResponseTools& tools,
     std::string text = read_content(item["content"]);
     if (text.empty()) text = read_content(item["summary"]);
     if (!text.empty()) messages.push_back({.role = "assistant", .reasoning = std::move(text)});
-  } else if (type == "function_call" || type == "custom_tool_call") {
+  } else if (type == "agent_message") {
+    messages.push_back({.role = "user", .content = read_content(item["content"].required())});
+  } else if (type == "additional_tools" || is_hosted_search_item(item)) {
+    // These only bring tools, which `tools` has gathered.
+  } else if (type == "function_call" || type == "custom_tool_call" || type == "tool_search_call") {
     if (!in_turn) messages.push_back({.role = "assistant"});
     messages.back().tool_calls.push_back(tools.read_call(item));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({.role = "tool",
                         .content = read_content(item["output"]),
                         .tool_call_id = std::string(item["call_id"].text())});
+  } else if (type == "tool_search_output") {
+    messages.push_back({.role = "tool",
+                        .content = tools.describe_found(item["tools"]),
+                        .tool_call_id = std::string(item["call_id"].text())});
   } else {
-    item["type"].reject(
-        R"("message", "reasoning", or the call or output of a function or custom tool)");
+    item["type"].reject(R"("message", "reasoning", "agent_message", "additional_tools", or the )"
+                        "call or output of a function, a custom tool or a tool search");
   }
 }
 
@@ -80,18 +98,17 @@ JsonText response_header(const Call& call, const Field& body, const Request& set
 
 class ResponsesFormat final : public BlockFormat {
  public:
-  ResponsesFormat(const Vocabulary& vocabulary, JsonText header, ResponseTools tools)
-      : vocabulary_(vocabulary), header_(std::move(header)), tools_(std::move(tools)) {}
+  ResponsesFormat(const Call& call, JsonText header, ResponseTools tools)
+      : vocabulary_(call.model.vocabulary()),
+        header_(std::move(header)),
+        tools_(std::move(tools)),
+        fails_when_full_(is_stream_to_codex(call)) {}
 
   JsonText whole(std::span<const Choice> choices) override {
     const Choice& choice = choices.front();
     const bool cut = choice.cut_short();
-    JsonText output = JsonText::list();
-    for (size_t i = 0; i < choice.parts.size(); ++i) {
-      output.push(item(i, choice.parts[i], final_status(cut && i + 1 == choice.parts.size())));
-    }
     const JsonText why = cut ? JsonText::object({{"reason", "max_output_tokens"}}) : JsonText();
-    return response(final_status(cut), output, usage(choice), why);
+    return response(final_status(cut), items(choice, final_status(cut)), usage(choice), why);
   }
 
   std::string start() override {
@@ -101,13 +118,25 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string end(std::span<const Choice> choices) override {
+    if (fails_when_full_ && choices.front().summary->reason == FinishReason::context_full) {
+      return failure_events(kContextLengthExceeded, "the reply reached the end of the context");
+    }
     return event(format("response.{}", final_status(choices.front().cut_short())),
                  JsonText::object({{"response", whole(choices)}}));
   }
 
+  /// A client may take this response for its own copy, so it has the items so far.
+  std::string ping(size_t /*index*/, const Choice& choice) override {
+    const JsonText so_far = response(kInProgress, items(choice, kInProgress));
+    return event("response.in_progress", JsonText::object({{"response", so_far}}));
+  }
+
   std::string failure(std::string_view message, bool stream) override {
-    if (!stream) return error_body(500, message);
-    const JsonText error = JsonText::object({{"code", "server_error"}, {"message", message}});
+    return stream ? failure_events("server_error", message) : error_body(500, message);
+  }
+
+  std::string failure_events(std::string_view code, std::string_view message) {
+    const JsonText error = JsonText::object({{"code", code}, {"message", message}});
     // The reference has these fields at the top, but the clients raise only for a nested error.
     const std::string raised =
         event("error", JsonText(error).set("param", nullptr).set("error", error));
@@ -117,6 +146,7 @@ class ResponsesFormat final : public BlockFormat {
 
  private:
   using Kind = ChatDelta::Kind;
+  using ToolType = ResponseTools::Type;
 
   static constexpr std::string_view kInProgress = "in_progress";
 
@@ -134,21 +164,24 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   std::string open(size_t index, const ChatDelta& part) override {
-    in_custom_call_ = part.kind == Kind::call && tools_.identify(part.name).custom;
+    open_tool_ = part.kind == Kind::call ? tools_.identify(part.name).type : ToolType::function;
     std::string events = item_event("added", index, item(index, part, kInProgress));
     if (part.kind != Kind::call) events += part_event("added", index, part);
     return events;
   }
 
   std::string fill(size_t index, Kind kind, const std::string& text) override {
-    return in_custom_call_ ? "" : text_event("delta", index, kind, "delta", text);
+    return open_tool_ == ToolType::function ? text_event("delta", index, kind, "delta", text) : "";
   }
 
   std::string close(size_t index, const ChatDelta& part, bool cut_short) override {
     const bool is_call = part.kind == Kind::call;
-    std::string events = in_custom_call_ ? custom_input_events(index, part)
-                                         : text_event("done", index, part.kind,
-                                                      is_call ? "arguments" : "text", part.text);
+    std::string events;
+    if (open_tool_ == ToolType::custom) {
+      events = custom_input_events(index, part);
+    } else if (open_tool_ == ToolType::function) {
+      events = text_event("done", index, part.kind, is_call ? "arguments" : "text", part.text);
+    }
     if (!is_call) events += part_event("done", index, part);
     return events + item_event("done", index, item(index, part, final_status(cut_short)));
   }
@@ -197,22 +230,24 @@ class ResponsesFormat final : public BlockFormat {
 
   JsonText item(size_t index, const ChatDelta& part, std::string_view status) const {
     JsonText fields = JsonText::object({{"id", item_id(index, part.kind)}, {"status", status}});
-    if (part.kind == Kind::call) {
-      const ResponseTools::Identity tool = tools_.identify(part.name);
-      fields.set("call_id", part.id).set("name", tool.name);
-      if (!tool.space.empty()) fields.set("namespace", tool.space);
-      if (tool.custom) {
-        return fields.set("type", "custom_tool_call").set("input", custom_input(part.text));
-      }
-      return fields.set("type", "function_call").set("arguments", part.text);
-    }
+    if (part.kind == Kind::call)
+      return tools_.call_item(std::move(fields), part, status != kInProgress);
     if (part.kind == Kind::reasoning) {
       fields.set("type", "reasoning").set("summary", JsonText::list());
     } else {
       fields.set("type", "message").set("role", "assistant");
     }
-    return fields.set("content", status == kInProgress ? JsonText::list()
-                                                       : JsonText::list_of(content_part(part)));
+    const bool is_new = status == kInProgress && part.text.empty();
+    return fields.set("content", is_new ? JsonText::list() : JsonText::list_of(content_part(part)));
+  }
+
+  JsonText items(const Choice& choice, std::string_view last_status) const {
+    JsonText output = JsonText::list();
+    for (size_t i = 0; i < choice.parts.size(); ++i) {
+      const bool is_last = i + 1 == choice.parts.size();
+      output.push(item(i, choice.parts[i], is_last ? last_status : final_status(false)));
+    }
+    return output;
   }
 
   JsonText response(std::string_view status, const JsonText& output = JsonText::list(),
@@ -243,24 +278,47 @@ class ResponsesFormat final : public BlockFormat {
   const Vocabulary& vocabulary_;
   JsonText header_;
   ResponseTools tools_;
-  bool in_custom_call_ = false;
+  bool fails_when_full_;
+  /// Text counts as a function's arguments do, since both are sent as they come.
+  ToolType open_tool_ = ToolType::function;
   std::string item_stem_ = new_reply_id("");
   int64_t sequence_number_ = 0;
 };
 
-}  // namespace
-
-std::unique_ptr<Responder> openai_responses(const Call& call) {
+std::unique_ptr<Responder> start_response(const Call& call, ResponseTools tools) {
   const Field& body = call.body;
   Request settings = read_settings(call, body, kResponsesApi);
   read_output_format(body, body["text"]["format"], settings);
-  ResponseTools tools(body);
   Request request =
       prepare_chat(call, read_response_conversation(body, tools), std::move(settings));
   JsonText header = response_header(call, body, request, tools.listing());
-  auto format = std::make_unique<ResponsesFormat>(call.model.vocabulary(), std::move(header),
-                                                  std::move(tools));
+  auto format = std::make_unique<ResponsesFormat>(call, std::move(header), std::move(tools));
+  if (const int context = call.model.memory().context;
+      std::ssize(request.prompt) >= context && is_stream_to_codex(call)) {
+    std::string events = format->start();
+    events += format->failure_events(kContextLengthExceeded,
+                                     PromptTooLong(request.prompt.size(), context).what());
+    return respond({.data = std::move(events), .event_stream = true});
+  }
   return generate_reply(call, std::move(request), body["stream"].flag_or(false), std::move(format));
+}
+
+}  // namespace
+
+std::unique_ptr<Responder> openai_responses(const Call& call) {
+  using Patterns = ResponseTools::Patterns;
+  ResponseTools tools(call.body, Patterns::enforced);
+  const bool has_patterns = tools.has_patterns();
+  try {
+    return start_response(call, std::move(tools));
+  } catch (const HttpError&) {
+    throw;
+  } catch (const Error&) {
+    if (!has_patterns) throw;
+  }
+  // An agent sends its tools with every request, so a pattern that cannot be enforced is only
+  // shown. Any other fault is found again.
+  return start_response(call, ResponseTools(call.body, Patterns::shown));
 }
 
 }  // namespace suri::server

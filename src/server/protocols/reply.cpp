@@ -15,6 +15,14 @@ bool extends_part(const ChatDelta& delta, const ChatDelta& part) {
   return delta.kind == Kind::arguments || (delta.kind == part.kind && delta.kind != Kind::call);
 }
 
+size_t bytes_of_scores(const Summary& summary) {
+  size_t bytes = std::span(summary.prompt_logprobs).size_bytes();
+  for (const std::vector<TokenLogprob>& top : summary.prompt_top) {
+    bytes += sizeof(std::vector<TokenLogprob>) + std::span(top).size_bytes();
+  }
+  return bytes;
+}
+
 struct ChoiceSource {
   /// What a slow reader has let pile up is taken a little at a time if it has alternatives, which
   /// take far more room as text.
@@ -80,6 +88,13 @@ class ReplyResponder final : public Responder {
     return stream_part(std::move(events), unfinished_ == 0);
   }
 
+  std::optional<ResponsePart> ping() override {
+    if (!stream_) return std::nullopt;
+    size_t index = 0;
+    while (choices_[index].summary) ++index;
+    return stream_part(format_->ping(index, choices_[index]), false);
+  }
+
   std::string failure_event(std::string_view message) override {
     return stream_ ? format_->failure(message, true) : "";
   }
@@ -132,7 +147,7 @@ class ReplyResponder final : public Responder {
     if (news.summary && news.summary->reason == FinishReason::end_of_text && !news.tokens.empty() &&
         vocabulary_.ends_reply(news.tokens.back().token)) {
       news.end_token = news.tokens.back().token;
-      news.tokens.pop_back();
+      if (!format_->lists_end_token()) news.tokens.pop_back();
     }
 
     Choice& choice = choices_[index];
@@ -149,7 +164,7 @@ class ReplyResponder final : public Responder {
       choice.tokens.insert(choice.tokens.end(), news.tokens.begin(), news.tokens.end());
       choice_bytes_ += bytes_of(news.tokens);
     }
-    if (news.summary) choice_bytes_ += std::span(news.summary->prompt_logprobs).size_bytes();
+    if (news.summary) choice_bytes_ += bytes_of_scores(*news.summary);
     choice.end_token = news.end_token;
     choice.summary = news.summary;
     news.calls_tools = choice.calls_tools;

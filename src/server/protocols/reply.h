@@ -18,7 +18,7 @@ struct Choice {
   /// A whole answer has one for each run of content or reasoning, and one for each call, whose text
   /// is its arguments.
   std::vector<ChatDelta> parts;
-  /// Without the token that ends the reply.
+  /// Without the token that ends the reply, unless the format lists it.
   std::vector<GeneratedToken> tokens;
   /// That token, if the model chose it.
   std::optional<Token> end_token;
@@ -45,11 +45,16 @@ class ReplyFormat {
   virtual std::string update(size_t choice, const Choice& news) = 0;
   /// The choices hold no tokens here.
   virtual std::string end(std::span<const Choice> choices) = 0;
+  /// An event that adds nothing to a choice, which is unfinished. It is never a comment of the
+  /// event stream: some clients fail on those, and others do not count them as a sign of life.
+  virtual std::string ping(size_t index, const Choice& choice) = 0;
   /// An event if `stream` is set, and otherwise the body of a 500.
   virtual std::string failure(std::string_view message, bool stream) = 0;
 
   /// Sees what is new before it is written, even if the reply is not streamed.
   virtual void observe(const Choice& /*news*/) {}
+  /// Whether the token that ends a reply stays in `Choice::tokens`.
+  virtual bool lists_end_token() const { return false; }
   /// See `ResponsePart::json_lines`.
   virtual bool streams_json_lines() const { return false; }
 };

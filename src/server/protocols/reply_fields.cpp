@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "base/format.h"
 #include "server/http/json.h"
@@ -32,15 +33,17 @@ std::string token_key(const Vocabulary& vocabulary, Token token) {
   return escaped;
 }
 
-/// The likeliest tokens, and the chosen one.
-JsonText alternatives_by_name(const Vocabulary& vocabulary, const GeneratedToken& step) {
+/// The likeliest tokens, and the chosen one. Of tokens with the same name, the likeliest is kept.
+JsonText alternatives_by_name(const Vocabulary& vocabulary, TokenLogprob chosen,
+                              std::span<const TokenLogprob> likeliest) {
   JsonText top = JsonText::object();
-  bool listed = false;
-  for (const TokenLogprob& other : step.top) {
-    top.set(token_key(vocabulary, other.token), logprob_number(other.logprob));
-    listed = listed || other.token == step.token;
-  }
-  if (!listed) top.set(token_key(vocabulary, step.token), logprob_number(step.logprob));
+  std::set<std::string> names;
+  const auto add = [&](TokenLogprob scored) {
+    const auto [name, is_new] = names.insert(token_key(vocabulary, scored.token));
+    if (is_new) top.set(*name, logprob_number(scored.logprob));
+  };
+  for (const TokenLogprob other : likeliest) add(other);
+  add(chosen);
   return top;
 }
 
@@ -97,19 +100,27 @@ JsonText logprob_columns(const Vocabulary& vocabulary, const Echo& echo, const C
   // A prompt's tokens may spell more than its text, such as BOS. That all comes at the front.
   offset += count_characters(echo.text);
   for (const Token token : echo.tokens) offset -= length(token);
-  const size_t echoed = echo.tokens.size();
+  // A request that is aborted may have scored only a part of its prompt.
+  const size_t scored = choice.summary ? choice.summary->prompt_logprobs.size() : 0;
+  const size_t echoed = std::min(echo.tokens.size(), scored + 1);
   for (size_t i = 0; i < echoed; ++i) {
     add(echo.tokens[i],
         i == 0 ? JsonText() : logprob_number(choice.summary->prompt_logprobs[i - 1]));
   }
-  const std::span<const GeneratedToken> steps = choice.tokens;
-  for (const GeneratedToken& step : steps) add(step.token, logprob_number(step.logprob));
+  for (const GeneratedToken& step : choice.tokens) add(step.token, logprob_number(step.logprob));
 
-  // The engine ranks no alternatives within a prompt.
-  const JsonText tops =
-      JsonText::lazy_list(echoed + steps.size(), [&vocabulary, echoed, steps](size_t i) {
-        return i < echoed ? JsonText() : alternatives_by_name(vocabulary, steps[i - echoed]);
-      });
+  const std::span<const Token> prompt = std::span(echo.tokens).first(echoed);
+  const auto alternatives = [&vocabulary, &choice, prompt](size_t i) -> JsonText {
+    if (i >= prompt.size()) {
+      const GeneratedToken& step = choice.tokens[i - prompt.size()];
+      return alternatives_by_name(vocabulary, {step.token, step.logprob}, step.top);
+    }
+    if (i == 0) return nullptr;
+    const Summary& summary = *choice.summary;
+    return alternatives_by_name(vocabulary, {prompt[i], summary.prompt_logprobs[i - 1]},
+                                summary.prompt_top[i - 1]);
+  };
+  const JsonText tops = JsonText::lazy_list(echoed + choice.tokens.size(), alternatives);
   return JsonText::object({{"tokens", names},
                            {"token_logprobs", logprobs},
                            {"top_logprobs", tops},

@@ -24,7 +24,8 @@ struct Echo {
 };
 
 /// The four parallel lists of a text completion's `logprobs`. `offset` is where the next token
-/// begins in the choice's text, in characters. `choice` must last until they are written.
+/// begins in the choice's text, in characters. `choice` and the echo's tokens must last until they
+/// are written.
 JsonText logprob_columns(const Vocabulary& vocabulary, const Echo& echo, const Choice& choice,
                          int64_t& offset);
 

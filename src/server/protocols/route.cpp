@@ -49,6 +49,12 @@ struct Shares {
 
 }  // namespace
 
+int64_t count_prompt_logprobs(const Request& request, size_t length, const Vocabulary& vocabulary) {
+  if (!request.score_prompt_from) return 0;
+  const int per_token = std::clamp(request.top_logprobs.value_or(0), 1, vocabulary.size());
+  return static_cast<int64_t>(length) * per_token;
+}
+
 Generation Call::generate(Request wanted) const {
   return std::move(generate_all(std::move(wanted), {}).front());
 }
@@ -62,6 +68,7 @@ std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const 
     if (std::ssize(prompt) >= context) throw PromptTooLong(prompt.size(), context);
     const int room = context - static_cast<int>(prompt.size()) + 1;
     logprobs += fanout.choices * bound_logprobs(wanted, room);
+    logprobs += fanout.choices * count_prompt_logprobs(wanted, prompt.size(), model.vocabulary());
     prompt_bytes += fanout.choices * std::ssize(prompt) * int64_t{sizeof(Token)};
   }
   const auto shares = std::make_shared<Shares>(logprobs_in_flight, prepared_bytes);

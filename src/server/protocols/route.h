@@ -25,6 +25,9 @@ constexpr int64_t kMaxLogprobsInFlight = 64 * kMaxLogprobsPerReply;
 /// For the prompts, grammars and phrases of all generations that are running or waiting.
 constexpr int64_t kMaxPreparedBytes = int64_t{256} << 20;
 
+/// The log-probabilities that `request` reports for a prompt of this length, alternatives included.
+int64_t count_prompt_logprobs(const Request& request, size_t length, const Vocabulary& vocabulary);
+
 /// The settings of a request that names none: the command line's, over those of the model's file.
 using RequestDefaults = std::function<Request(const ModelInfo&)>;
 

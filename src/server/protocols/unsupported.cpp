@@ -188,6 +188,7 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     // Anthropic's.
     {"mcp_servers", kAnthropicApi, if_off, kNoHostedTools},
     {"container", kAnthropicApi, if_off, kNoHostedTools},
+    {"compaction", kAnthropicApi, if_off, "this server writes no summaries"},
 
     // Ollama's, for models that draw.
     {"width", kOllamaApi, if_at_most<0>, kOnlyText},
