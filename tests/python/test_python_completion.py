@@ -156,11 +156,14 @@ def test_logprobs_are_the_models_own(llm):
     assert all(map(text_of(echo).startswith, echoed["tokens"], echoed["text_offset"]))
     llm.eval([BOS, *prompt])
     assert echoed["token_logprobs"][0] is None
-    expected = log_softmax(llm.eval_logits[-1])[305]
-    assert echoed["token_logprobs"][5] == pytest.approx(expected, abs=1e-4)
+    own = log_softmax(llm.eval_logits[-1])
+    assert echoed["token_logprobs"][5] == pytest.approx(own[305], abs=1e-4)
     ranked = llm([BOS, *prompt, 305], max_tokens=1, logprobs=3, echo=True)["choices"][0]["logprobs"]
     assert ranked["top_logprobs"][0] is None and all(ranked["top_logprobs"][1:])
-    assert ranked["top_logprobs"][5] == pytest.approx(top, abs=1e-4)
+    best = {
+        llm.detokenize([int(token)]).decode(): own[token] for token in [*np.argsort(own)[-3:], 305]
+    }
+    assert ranked["top_logprobs"][5] == pytest.approx(best, abs=1e-4)
 
 
 def test_a_list_of_prompts_is_one_batch(llm):

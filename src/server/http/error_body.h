@@ -16,8 +16,9 @@ constexpr std::string_view kContextLengthExceeded = "context_length_exceeded";
 class PromptTooLong : public HttpError {
  public:
   PromptTooLong(size_t tokens, int context)
-      : HttpError(400, "the prompt has " + std::to_string(tokens) +
-                           " tokens, which with a reply exceeds the available context size of " +
+      : HttpError(400, "the request exceeds the available context size: the prompt has " +
+                           std::to_string(tokens) +
+                           " tokens, which leaves no room in the context of " +
                            std::to_string(context) +
                            "; shorten it, or start the server with a larger -c"),
         tokens(tokens),
