@@ -127,6 +127,30 @@ DELTA = HEADS | {
 QWEN35 = DELTA | rope(partial_rotary_factor=0.5, mrope_section=[2, 2, 2])
 QWEN35_EXPERTS = MIXTURE | {"shared_expert_intermediate_size": 28}
 QWEN3_NEXT = DELTA | QWEN35_EXPERTS | rope(partial_rotary_factor=0.25)
+QWEN4EXP = (QWEN35 | QWEN35_EXPERTS) | {
+    "output_gate_type": "sigmoid",
+    "hc_count": 3,
+    "hc_lowrank": 22,
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 60,
+    "heads_per_ngram": 3,
+    "ngram_vocab_size_base": 200,
+    "make_ngram_vocab_size_divisible_by": 10,
+    "split_ngram_parts": 7,
+    "indexer_n_heads": 7,  # with few, many blocks score zero, and torch breaks ties its own way
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 18,
+    "indexer_budget": 24,
+    "indexer_compress_ratio": 4,
+}
+QWEN4EXP_LONGER = QWEN4EXP | {
+    "num_hidden_layers": 3,
+    "ple_layer_ids": [1],
+    "ngram_size": 4,
+    "heads_per_ngram": 2,
+    "ple_conv_kernel_size": 3,
+    "indexer_compress_ratio": 8,
+}
 GEMMA4 = HEADS | {
     "num_hidden_layers": 4,
     "layer_types": ["sliding_attention", "full_attention"] * 2,
@@ -310,6 +334,10 @@ DECODERS = {
         wrapper=QWEN_TOWER,
     ),
     "qwen3next": Recipe("Qwen3NextForCausalLM", QWEN3_NEXT),
+    "qwen4exp": Recipe("Qwen4ExpForCausalLM", QWEN4EXP),
+    "qwen4exp-vision": Recipe(
+        "Qwen4ExpForConditionalGeneration", QWEN4EXP_LONGER, fused=True, wrapper=QWEN_TOWER
+    ),
     "gemma4": Recipe("Gemma4ForCausalLM", GEMMA4_DENSE),
     "gemma4-shared": Recipe("Gemma4ForConditionalGeneration", GEMMA4_SHARED, wrapper=GEMMA4_TOWERS),
     "gemma4-moe": Recipe("Gemma4ForCausalLM", GEMMA4_MOE),

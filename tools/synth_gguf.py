@@ -209,6 +209,9 @@ def add_hyperparameters(w: gguf.GGUFWriter, s: Shape) -> None:
         bool: w.add_bool,
         str: w.add_string,
         list: w.add_array,
+        tuple: lambda key, values: w.add_key_value(
+            key, list(values), gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64
+        ),
     }
     for key, value in hyperparameters(s).items():
         add[type(value)](f"{s.arch}.{key}", value)

@@ -45,6 +45,9 @@ class Shape:
     sharing_layers: int = 0
     layer_width: int = 0
     global_kv_heads: int = 0
+    # Flash-Next's: the positions that attention sees, and the rows for each head of n-grams.
+    budget: int = 0
+    ngram_rows: int = 0
 
     @property
     def encoder(self) -> bool:
@@ -86,6 +89,7 @@ SIGMOID_ROUTING = {
 HEAD_KEYS = ("attention.key_length", "attention.value_length", "rope.dimension_count")
 TAPS = 4
 LATENT, TURNED, QUERY_RANK = 512, 64, 768
+STREAMS, STREAM_RANK, NGRAM_HEADS, NGRAM_SIZE, INDEX_HEADS, INDEX_SIZE = 4, 320, 16, 160, 4, 128
 SHAPES = {
     "llama3-8b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 128256, 8192, 5e5),
     "llama3.2-1b": Shape("llama", 16, 2048, 32, 8, 64, 8192, 128256, 131072, 5e5, tied=True),
@@ -141,6 +145,26 @@ SHAPES = {
         keys=QWEN35,
         recurrent=Recurrent(32, 16, 128, 128),
         shared_ffn=512,
+    ),
+    # Its table of n-grams alone has 51 billion numbers; --set ngram_rows=100000 cuts that down.
+    "qwen3.8-flash-next": Shape(
+        "qwen4exp",
+        48,
+        2560,
+        24,
+        2,
+        256,
+        640,
+        248320,
+        262144,
+        1e7,
+        experts=512,
+        experts_used=10,
+        keys=QWEN35,
+        recurrent=Recurrent(48, 16, 128, 128),
+        shared_ffn=640,
+        budget=2048,
+        ngram_rows=20_000_003,
     ),
     "gemma4-e4b": Shape(
         "gemma4",
@@ -266,6 +290,8 @@ def shrink(s: Shape) -> Shape:
         shared_ffn=min(s.shared_ffn, 512),
         sharing_layers=min(s.sharing_layers, 6),
         global_kv_heads=min(s.global_kv_heads, 1),
+        budget=min(s.budget, 48),
+        ngram_rows=min(s.ngram_rows, 251),
     )
 
 
@@ -289,12 +315,12 @@ def attention(s: Shape) -> Iterator[Tensor]:
         yield from linear("attn_qkv", 3 * q, s.width, bias=s.classic, gain=1.3)
     else:
         bias = s.classic or s.arch in ("qwen2", "gpt-oss")
-        with_gates = 2 * q if s.arch.startswith("qwen35") else q
+        with_gates = 2 * q if s.arch.startswith(("qwen35", "qwen4")) else q
         yield from linear("attn_q", with_gates, s.width, bias=bias, gain=query_gain)
         yield from linear("attn_k", kv, s.width, bias=bias)
         yield from linear("attn_v", kv, s.width, bias=bias)
     yield from linear("attn_output", s.width, q, bias=s.classic or s.arch == "gpt-oss")
-    if s.arch.startswith(("qwen3", "gemma3")):
+    if s.arch.startswith(("qwen3", "qwen4", "gemma3")):
         yield from norm(s, "attn_q_norm", s.head_size)
         yield from norm(s, "attn_k_norm", s.head_size)
     if s.arch == "gpt-oss":
@@ -353,7 +379,7 @@ def feed_forward(s: Shape) -> Iterator[Tensor]:
     yield from gated_block(s, "_exps", s.ffn, s.experts)
     if s.shared_ffn:
         yield from gated_block(s, "" if s.arch == "gemma4" else "_shexp", s.shared_ffn)
-    if s.arch == "qwen35moe":
+    if s.arch in ("qwen35moe", "qwen4exp"):
         yield from linear("ffn_gate_inp_shexp", s.width)
     if "expert_gating_func" in s.keys:
         yield Tensor("exp_probs_b.bias", (s.experts,), 0.02, exact=True)
@@ -389,6 +415,38 @@ def gemma4_layer(s: Shape, layer: int) -> Iterator[Tensor]:
     yield Tensor("layer_output_scale.weight", (1,), 0.03, mean=0.9, exact=True)
 
 
+def stream_mixer(s: Shape, name: str) -> Iterator[Tensor]:
+    yield from norm(s, f"{name}_norm", STREAMS * s.width, gain=2.0)
+    yield from linear(f"{name}_down", STREAM_RANK, STREAMS * s.width, gain=2.0)
+    yield from linear(f"{name}_up", STREAMS * s.width, STREAM_RANK, gain=2.0)
+
+
+def flash_next_layer(s: Shape, r: Recurrent, layer: int) -> Iterator[Tensor]:
+    wide = STREAMS * s.width
+    for name in ("hc_attn", "hc_ffn"):
+        yield from stream_mixer(s, name)
+        yield from linear(f"{name}_inject", STREAMS, wide, gain=2.0)
+    if layer == 1:
+        yield from linear("ple_key", wide, NGRAM_HEADS * NGRAM_SIZE)
+        yield from linear("ple_value", s.width, NGRAM_HEADS * NGRAM_SIZE)
+        for name in ("key", "query", "conv"):
+            yield from norm(s, f"ple_norm_{name}", wide)
+        yield Tensor("ple_conv1d.weight", (wide, TAPS), 0.3, exact=True)
+    if layer % 4 != 3 and layer < s.layers:
+        yield from recurrent_block(s, r)
+    else:
+        yield from attention(s)
+        for name, heads in (("q", INDEX_HEADS), ("k", 1)):
+            yield from linear(f"indexer.{name}_proj", heads * INDEX_SIZE, s.width)
+            yield from norm(s, f"indexer.{name}_norm", INDEX_SIZE)
+    if layer == s.layers:
+        yield from linear("nextn.eh_proj", s.width, 2 * s.width)
+        yield from norm(s, "nextn.enorm")
+        yield from norm(s, "nextn.hnorm", wide)
+        yield from stream_mixer(s, "nextn.hc_head")
+    yield from feed_forward(s)
+
+
 def nemotron_block(layer: int) -> str:
     return "attention" if layer % 9 == 2 else "experts" if layer % 2 else "mamba"
 
@@ -396,6 +454,9 @@ def nemotron_block(layer: int) -> str:
 def layer_tensors(s: Shape, layer: int) -> Iterator[Tensor]:
     if s.arch == "gemma4":
         yield from gemma4_layer(s, layer)
+        return
+    if s.recurrent and s.arch == "qwen4exp":
+        yield from flash_next_layer(s, s.recurrent, layer)
         return
     if s.recurrent and s.arch == "nemotron_h_moe":
         yield from norm(s, "attn_norm")
@@ -439,10 +500,12 @@ def tensors(s: Shape) -> Iterator[Tensor]:
         yield Tensor("per_layer_token_embd.weight", (s.vocab, own), s.layer_width**-0.5)
         yield from linear("per_layer_model_proj", own, s.width)
         yield from norm(s, "per_layer_proj_norm", s.layer_width)
+    if s.ngram_rows:
+        yield Tensor("per_layer_token_embd.weight", (NGRAM_HEADS * s.ngram_rows, NGRAM_SIZE), 1.0)
     for layer in range(s.layers + s.predicts):
         yield from (replace(t, name=f"blk.{layer}.{t.name}") for t in layer_tensors(s, layer))
     if not s.encoder:
-        yield from norm(s, "output_norm")
+        yield from stream_mixer(s, "output_hc") if s.arch == "qwen4exp" else norm(s, "output_norm")
         if not s.tied:
             yield from linear("output", s.vocab, s.width, gain=2.0)
 
@@ -488,6 +551,8 @@ def hyperparameters(s: Shape) -> dict[str, Any]:
         keys |= gemma4_keys(s)
     if s.arch == "deepseek2":
         keys |= latent_keys(s)
+    if s.arch == "qwen4exp":
+        keys |= flash_next_keys(s)
     return keys
 
 
@@ -518,6 +583,26 @@ def gemma4_keys(s: Shape) -> dict[str, Any]:
         "embedding_length_per_layer_input": s.layer_width,
         **dict.fromkeys(HEAD_KEYS, 2 * s.head_size),
         **dict.fromkeys((f"{key}_swa" for key in HEAD_KEYS), s.head_size),
+    }
+
+
+def flash_next_keys(s: Shape) -> dict[str, Any]:
+    return {
+        "hyper_connection.count": STREAMS,
+        "hyper_connection.low_rank": STREAM_RANK,
+        "attention.indexer.head_count": INDEX_HEADS,
+        "attention.indexer.key_length": INDEX_SIZE,
+        "attention.indexer.top_k": s.budget,
+        "attention.compress_ratios": [4 * (i % 4 == 3) for i in range(s.layers)] + [4] * s.predicts,
+        "embedding_length_per_layer_input": NGRAM_SIZE,
+        "ple.layers": [1],
+        "ple.ngram_size": 3,
+        "ple.heads_per_ngram": NGRAM_HEADS // 2,
+        "ple.conv_kernel": TAPS,
+        "ple.eos_token_id": s.vocab - 1,
+        "ple.layer_multipliers": (31415926535897, 27182818284591, 14142135623731),
+        "ple.head_offsets": tuple(head * s.ngram_rows for head in range(NGRAM_HEADS)),
+        "ple.head_vocab_sizes": tuple(s.ngram_rows - head for head in range(NGRAM_HEADS)),
     }
 
 

@@ -93,7 +93,7 @@ Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
   Setup setup(file, options);
   if (options.draft_tokens == 0) return setup;
   if (options.draft_model.empty()) {
-    if (predicts_tokens(setup.network)) add_own_predictor(setup, file);
+    if (predicts_tokens(setup.network) && can_use_predictor(file)) add_own_predictor(setup, file);
     return setup;
   }
   if (!predicts_tokens(setup.network)) {

@@ -56,6 +56,10 @@ void Mapping::preload(std::span<const std::byte> range) const {
   if (file_) os::preload(range);
 }
 
+void Mapping::expect_scattered_reads(std::span<const std::byte> range) const {
+  if (file_) os::expect_scattered_reads(range);
+}
+
 void Mapping::evict(std::span<const std::byte> range) const {
   if (file_) os::evict(range);
 }

@@ -45,6 +45,9 @@ class Mapping {
   /// Maps the pages of a range of a file at once, which is quicker than a fault for each.
   void preload(std::span<const std::byte> range) const;
 
+  /// Asks that touching a page of a range of a file reads just that page from the disk.
+  void expect_scattered_reads(std::span<const std::byte> range) const;
+
   /// Takes the pages that hold `range` out of this process's resident memory, if this is a file.
   /// Reading them again is safe.
   void evict(std::span<const std::byte> range) const;

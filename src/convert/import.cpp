@@ -18,10 +18,10 @@ namespace {
 const Architecture& find_architecture(const Config& config, const Config& text) {
   const std::string model_type = config.text("model_type");
   std::string known;
-  for (const auto family :
-       {llama_family(), qwen_family(), qwen35_family(), gemma_family(), gemma4_family(),
-        gpt_oss_family(), deepseek_family(), glm_family(), lfm2_family(), granite_family(),
-        nemotron_family(), muse_family(), layer_norm_models(), modern_bert_family()}) {
+  for (const auto family : {llama_family(), qwen_family(), qwen35_family(), qwen4exp_family(),
+                            gemma_family(), gemma4_family(), gpt_oss_family(), deepseek_family(),
+                            glm_family(), lfm2_family(), granite_family(), nemotron_family(),
+                            muse_family(), layer_norm_models(), modern_bert_family()}) {
     for (const Architecture& architecture : family) {
       const bool is_special = architecture.applies != nullptr;
       if (architecture.model_type == model_type && (!is_special || architecture.applies(text))) {

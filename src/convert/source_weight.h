@@ -19,7 +19,8 @@ struct SourceWeight {
   std::string name;
   /// Outermost first.
   std::vector<int64_t> shape;
-  /// Of equal size. The weight is one after another, which is how experts are stacked.
+  /// Of equal size, but for the last. The weight is one after another, which is how experts are
+  /// stacked.
   std::vector<Tensor> pieces;
   /// The pieces hold their matrices by columns. `row_order` must then be ascending.
   bool transposed = false;

@@ -67,7 +67,7 @@ bool is_quantizable(const SourceWeight& weight) {
   const std::string_view name = weight.name;
   if (!name.ends_with("weight") || weight.shape.size() == 1 || weight.rows() == 1) return false;
   return !name.ends_with("_norm.weight") && !name.ends_with("ffn_gate_inp.weight") &&
-         !name.ends_with("ssm_conv1d.weight") && !name.ends_with("shortconv.conv.weight") &&
+         !name.ends_with("_conv1d.weight") && !name.ends_with("shortconv.conv.weight") &&
          name != "position_embd.weight" && name != "token_types.weight";
 }
 
@@ -122,7 +122,9 @@ WeightType TypeMix::preferred(const SourceWeight& weight) const {
 
 WeightType TypeMix::choose(const SourceWeight& weight) const {
   if (type_info(usual_).block_values == 1) return usual_;
-  if (weight.name == "per_layer_model_proj.weight") return weight.pieces.front().type;
+  if (weight.name == "per_layer_model_proj.weight" ||
+      weight.name.find(".indexer.") != std::string::npos)
+    return weight.pieces.front().type;
   const WeightType type = preferred(weight);
   if (fits(type, weight)) return type;
   return fits(with_small_blocks(type), weight) ? with_small_blocks(type) : F16;

@@ -64,6 +64,12 @@ int PageCache::add_to(Batch& batch, Lease& lease, std::span<const Token> tokens)
   for (int row = first_row; row < first_row + rows; ++row) {
     batch.coordinates[row] = lease.task->coordinates(batch.positions[row]);
   }
+  auto& earlier = batch.sequences.back().earlier;
+  for (int back = 1; back <= std::min<int>(earlier.size(), lease.computed()); ++back) {
+    const int at = lease.computed() - back;
+    earlier[back - 1] =
+        at < lease.length ? lease.task->tokens[at] : lease.tentative[at - lease.length];
+  }
   lease.tentative.insert(lease.tentative.end(), tokens.begin(), tokens.end());
   return first_row;
 }

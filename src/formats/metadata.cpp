@@ -276,6 +276,10 @@ void Metadata::set_int32s(std::string_view key, std::span<const int32_t> values)
   set(key, {ValueType::int32, true, values.size(), encoded(values)});
 }
 
+void Metadata::set_uint64s(std::string_view key, std::span<const uint64_t> values) {
+  set(key, {ValueType::uint64, true, values.size(), encoded(values)});
+}
+
 void Metadata::set_float32s(std::string_view key, std::span<const float> values) {
   set(key, {ValueType::float32, true, values.size(), encoded(values)});
 }

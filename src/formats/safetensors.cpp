@@ -27,6 +27,8 @@ std::optional<WeightType> weight_type(std::string_view tensor, const json& entry
   if (name == "U8" && (tensor.ends_with("_blocks") || tensor.ends_with("_scales"))) {
     return WeightType::MXFP4;
   }
+  if (name == "I64" && tensor.find(".ple_embedding.") != std::string_view::npos)
+    return WeightType::F32;
   if (name == "BOOL" || name.starts_with('I') || name.starts_with('U')) return {};
   fail("its type, {}, is not supported; use a checkpoint in F32, F16 or BF16", abridged(name));
 }
@@ -45,7 +47,8 @@ std::vector<uint64_t> sizes(const json& entry, const char* field) {
 std::optional<Tensor> parse_tensor(std::string_view name, const json& entry,
                                    std::span<const std::byte> data) {
   const auto type = weight_type(name, entry);
-  const auto shape = sizes(entry, "shape");
+  auto shape = sizes(entry, "shape");
+  if (entry.at("dtype") == "I64") shape.push_back(2);
   const auto offsets = sizes(entry, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("its data_offsets are not a range");
   if (offsets[1] > data.size()) fail("the file is cut short; download it again");

@@ -11,7 +11,8 @@ namespace suri {
 /// of integers and booleans, which are masks and position ids. Errors name the file.
 ///
 /// An MXFP4 matrix is two tensors of bytes, "NAME_blocks" and "NAME_scales". Both are given that
-/// type, but their shapes count bytes, and neither can be decoded alone.
+/// type, but their shapes count bytes, and neither can be decoded alone. The I64 constants of a
+/// "ple_embedding" are kept too. They are given as F32, with two of those for each number.
 std::vector<Tensor> read_safetensors(const std::filesystem::path& path);
 
 /// The tensors of a Hugging Face folder: model.safetensors, or else the shards that

@@ -28,6 +28,7 @@ void phi3(Builder& model);
 void qwen(Builder& model);
 void qwen35(Builder& model);
 void qwen3next(Builder& model);
+void qwen4exp(Builder& model);
 
 /// It adds to `large` what that must lend it.
 void gemma4_assistant(Builder& model, Program& large);

@@ -49,7 +49,9 @@ ValueId attend(Builder& model, ValueId queries, StateId id, const AttentionOptio
                .causal = model.network.causal,
                .window = window_within_context(model, options.window),
                .out = model.value_like(queries, heads * state.value_size),
-               .distance_bias = options.distance_bias};
+               .distance_bias = options.distance_bias,
+               .blocks = options.blocks,
+               .block_size = options.block_size};
   if (options.sinks) op.sinks = model.numbers("attn_sinks", "weight", heads);
   model.emit("attention", op);
   return narrow_if_last(model, op.out);

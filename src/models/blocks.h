@@ -46,6 +46,8 @@ struct AttentionOptions {
   float growth = 0;
   int growth_period = 1;
   std::vector<float> distance_bias;
+  std::optional<ValueId> blocks;
+  int block_size = 0;
 };
 
 /// How a mixture of experts chooses and weighs them, where the file's keys do not say.
@@ -86,7 +88,8 @@ ValueId attention(Builder& model, ValueId in, const AttentionOptions& options, c
 ValueId shared_attention(Builder& model, ValueId in, StateId state, const AttentionOptions& options,
                          const Then& then);
 /// Qwen's gated delta rule. For `take_turns`, see `Scan`.
-ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then);
+ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then,
+                   Activation gate = Activation::silu);
 ValueId mamba2(Builder& model, ValueId in, const Then& then);
 /// LFM2's convolution between two gates.
 ValueId short_convolution(Builder& model, ValueId in, const Then& then);
@@ -98,6 +101,11 @@ void emit_store(Builder& model, RopeStore& store, State sizes, const AttentionOp
 /// The same, and then its attention.
 ValueId store_and_attend(Builder& model, RopeStore store, State sizes,
                          const AttentionOptions& options);
+/// A causal convolution of each channel, whose taps are `dilation` positions apart.
+ValueId convolve(Builder& model, std::string_view tensor, std::string_view taps_key, ValueId in,
+                 Activation activation, int dilation = 1);
+/// The mean of each row and those just before it, `rows` in all.
+ValueId moving_mean(Builder& model, std::string_view name, ValueId in, int rows);
 /// Leaves the kept rows, if no later layer needs the others.
 ValueId narrow_if_last(Builder& model, ValueId value);
 

@@ -44,6 +44,9 @@ class Keys {
   }
   /// Empty if the key is missing.
   std::vector<std::string_view> texts(std::string_view key) const;
+  std::vector<int64_t> integers(std::string_view key) const {
+    return metadata_.integers(reading(key)).value_or(std::vector<int64_t>());
+  }
 
   /// Takes the key with its prefix.
   bool was_read(std::string_view full_name) const { return read_.contains(full_name); }

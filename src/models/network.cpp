@@ -11,6 +11,7 @@ namespace {
 struct Architecture {
   std::string_view name;
   void (*build)(models::Builder&);
+  bool builds_predictor = true;
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -44,6 +45,7 @@ constexpr Architecture kArchitectures[] = {
     {"qwen35moe", models::qwen35},
     {"qwen3moe", models::qwen},
     {"qwen3next", models::qwen3next},
+    {"qwen4exp", models::qwen4exp, false},
     // Ollama's names.
     {"glm4moelite", models::deepseek2},
     {"glmocr", models::glm4},
@@ -78,6 +80,8 @@ bool is_architecture(std::string_view name) {
 Network build_network(const Gguf& file, const NetworkOptions& options) {
   return build_part(file, options, models::Builder::Part::model);
 }
+
+bool can_use_predictor(const Gguf& file) { return architecture_of(file).builds_predictor; }
 
 bool has_predictor(const Gguf& file) {
   return std::ranges::any_of(file.tensors, [](const Tensor& tensor) {

@@ -49,6 +49,8 @@ bool is_architecture(std::string_view name);
 /// Throws for an unknown architecture, and for keys or tensors that are missing or do not agree.
 Network build_network(const Gguf& file, const NetworkOptions& options);
 
+/// False for an architecture whose prediction layers are of a kind that is passed over.
+bool can_use_predictor(const Gguf& file);
 /// Whether the file has a multi-token prediction layer.
 bool has_predictor(const Gguf& file);
 /// That layer, as a small model whose rows each take a token and `Program::fed`. Its logits may be

@@ -39,26 +39,13 @@ StateId recurrent_state(Builder& model, State sizes) {
   return model.add(sizes);
 }
 
-ValueId convolve(Builder& model, std::string_view tensor, std::string_view taps_key, ValueId in,
-                 Activation activation) {
-  const size_t taps = model.keys.size(taps_key);
-  if (taps < 2 || taps > Convolution::kMostTaps) {
-    fail("the key {} is {}, but should be from 2 to {}", model.keys.name(taps_key), taps,
-         Convolution::kMostTaps);
-  }
-  const int width = model.width_of(in);
-  const std::vector<float> by_channel =
-      model.numbers(tensor, "weight", static_cast<int64_t>(taps) * width);
-  Convolution op{.in = in,
-                 .taps = by_channel,
-                 .activation = activation,
-                 .state = recurrent_state(model, {1, static_cast<int>(taps) - 1, width}),
-                 .out = model.value_like(in, width)};
-  for (size_t i = 0; i < by_channel.size(); ++i)
-    op.taps[i % taps * width + i / taps] = by_channel[i];
-  if (model.has(tensor, "bias")) op.bias = model.numbers(tensor, "bias", width);
-  model.emit(tensor, op);
-  return op.out;
+/// Emits `op`, after giving it a state and an output.
+ValueId emit_convolution(Builder& model, std::string_view name, Convolution op) {
+  const int width = model.width_of(op.in);
+  op.state = recurrent_state(model, {1, static_cast<int>(op.taps.size() / width) - 1, width});
+  const ValueId out = op.out = model.value_like(op.in, width);
+  model.emit(name, std::move(op));
+  return out;
 }
 
 /// Convolves `op.in`, and fills in all of `op` that the two rules share.
@@ -109,7 +96,32 @@ std::vector<Affine> delta_inputs(Builder& model, const ScanSizes& sizes) {
 
 }  // namespace
 
-ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then) {
+ValueId convolve(Builder& model, std::string_view tensor, std::string_view taps_key, ValueId in,
+                 Activation activation, int dilation) {
+  const size_t taps = model.keys.size(taps_key);
+  const size_t most = (Convolution::kMostTaps - 1) / dilation + 1;
+  if (taps < 2 || taps > most) {
+    fail("the key {} is {}, but should be from 2 to {}", model.keys.name(taps_key), taps, most);
+  }
+  const int width = model.width_of(in);
+  const std::vector<float> by_channel =
+      model.numbers(tensor, "weight", static_cast<int64_t>(taps) * width);
+  // The positions that are passed over get taps of zero.
+  Convolution op{.in = in,
+                 .taps = std::vector<float>(((taps - 1) * dilation + 1) * width),
+                 .activation = activation};
+  for (size_t i = 0; i < by_channel.size(); ++i)
+    op.taps[i % taps * dilation * width + i / taps] = by_channel[i];
+  if (model.has(tensor, "bias")) op.bias = model.numbers(tensor, "bias", width);
+  return emit_convolution(model, tensor, std::move(op));
+}
+
+ValueId moving_mean(Builder& model, std::string_view name, ValueId in, int rows) {
+  const size_t count = static_cast<size_t>(rows) * model.width_of(in);
+  return emit_convolution(model, name, {in, std::vector(count, 1 / static_cast<float>(rows))});
+}
+
+ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then, Activation gate) {
   constexpr float kLengthEpsilon = 1e-6F;  // transformers' own, whatever the norms have
   const ScanSizes sizes(model.keys);
   const std::vector<ValueId> parts = model.project("ssm_in", in, delta_inputs(model, sizes));
@@ -124,8 +136,7 @@ ValueId delta_rule(Builder& model, ValueId in, bool take_turns, const Then& then
   const ValueId normed = model.apply(
       "ssm_norm",
       Norm{.in = scanned, .normalizer = repeated(norm, sizes.heads), .groups = sizes.heads});
-  return model.linear("ssm_out",
-                      model.apply("ssm_gate", Gate{normed, parts[1], 0, Activation::silu}),
+  return model.linear("ssm_out", model.apply("ssm_gate", Gate{normed, parts[1], 0, gate}),
                       model.width, then);
 }
 

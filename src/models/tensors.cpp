@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include <functional>
 #include <numeric>
@@ -19,7 +20,7 @@ std::string shape_text(std::span<const int64_t> shape) {
   std::string text;
   for (const int64_t size : shape) {
     if (text == "1") text.clear();
-    text += (text.empty() ? "" : " x ") + (size == Tensors::kAny ? "N" : std::to_string(size));
+    text += (text.empty() ? "" : " x ") + (size < 0 ? "N" : std::to_string(size));
   }
   return text;
 }
@@ -47,7 +48,9 @@ Weight Tensors::weight(const std::string& name, int count, int rows, int columns
   while (shape.size() > wanted.size() && shape.front() == 1) shape.erase(shape.begin());
   while (shape.size() < wanted.size()) shape.insert(shape.begin(), 1);
   const auto agrees = [](int64_t size, int64_t wanted_size) {
-    return size >= 1 && size <= Keys::kLargestSize && (wanted_size == kAny || size == wanted_size);
+    const int most =
+        wanted_size == kAnyLarge ? std::numeric_limits<int>::max() : Keys::kLargestSize;
+    return size >= 1 && size <= most && (wanted_size < 0 || size == wanted_size);
   };
   if (!std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end(), agrees)) {
     fail("the tensor {} is {}, but the model's keys call for {}", name, shape_text(shape),

@@ -15,6 +15,8 @@ class Tensors {
  public:
   /// In a wanted shape, a size that the file decides.
   static constexpr int kAny = -1;
+  /// The same, but it may be beyond `Keys::kLargestSize`.
+  static constexpr int kAnyLarge = -2;
 
   explicit Tensors(const Gguf& file) : file_(file) {}
 

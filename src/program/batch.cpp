@@ -20,6 +20,22 @@ int Batch::add(std::span<const Token> new_tokens, int first_position, const Page
   return first_row;
 }
 
+int Batch::ngram_row(const Ngrams& ngrams, const Ngrams::Head& head, int row) const {
+  const SequenceRows& sequence = sequences[sequence_of[row]];
+  uint64_t hash = static_cast<uint64_t>(tokens[row]) * ngrams.multipliers[0];
+  bool has_ended = false;
+  for (int back = 1; back < head.length; ++back) {
+    const int before_first = back - (row - sequence.first_row);
+    Token token = ngrams.separator;
+    if (!has_ended && back <= positions[row]) {
+      token = before_first > 0 ? sequence.earlier[before_first - 1] : tokens[row - back];
+    }
+    has_ended = token == ngrams.separator;
+    hash ^= static_cast<uint64_t>(token) * ngrams.multipliers[back];
+  }
+  return head.first_row + static_cast<int>(hash % head.rows);
+}
+
 void Batch::keep(int row, bool with_logits) {
   if (with_logits) scored.push_back(static_cast<int>(kept.size()));
   kept.push_back(row);

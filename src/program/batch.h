@@ -16,6 +16,9 @@ inline constexpr int kPageTokens = 64;
 
 constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
+/// For a state with a `block_size`.
+constexpr int blocks_in_page(const State& state) { return kPageTokens / state.block_size; }
+
 inline constexpr int kNoPage = -1;
 
 /// A sequence's table for each `StateGroup`.
@@ -41,6 +44,8 @@ struct SequenceRows {
   PageTables pages;
   /// Whether the whole sequence is longer than `Program::short_context`.
   bool is_long = false;
+  /// For `Ngrams`: the tokens before the first row, the latest first, as far back as there are any.
+  std::array<Token, Ngrams::kLongest - 1> earlier{};
 
   int end_position() const { return first_position + rows; }
 };
@@ -73,8 +78,11 @@ struct Batch {
   float angle(const Rotation& rotation, int row, size_t pair) const {
     const int steps =
         rotation.axes.empty() ? positions[row] : coordinates[row][rotation.axes[pair]];
-    return static_cast<float>(steps) * rotation.frequencies_for(is_long(row))[pair];
+    return static_cast<float>(std::max(0, steps - rotation.lag)) *
+           rotation.frequencies_for(is_long(row))[pair];
   }
+  /// The row of the table that `head` takes.
+  int ngram_row(const Ngrams& ngrams, const Ngrams::Head& head, int row) const;
 
   /// Appends a sequence's rows, as text of token type 0, and returns the first.
   int add(std::span<const Token> new_tokens, int first_position, const PageTables& pages,
@@ -98,6 +106,37 @@ inline Visible visible_from(const Attention& op, const SequenceRows& sequence, i
   if (op.window <= 0) return {0, end};
   return {std::max(0, position + 1 - op.window), std::min(end, position + op.window)};
 }
+
+/// The positions that a row attends to under `Attention::blocks`, as a list: those of each listed
+/// block, and then those after the last whole block. A row that has no more whole blocks than the
+/// list has room for sees every position in order, whatever the list says.
+class ChosenPositions {
+ public:
+  constexpr ChosenPositions(const float* blocks, int count, int block_size, int position)
+      : blocks_(blocks),
+        block_size_(block_size),
+        whole_((position + 1) / block_size),
+        dropped_(whole_ > count ? (whole_ - count) * block_size : 0),
+        listed_(dropped_ > 0 ? count * block_size : 0),
+        size_(position + 1 - dropped_) {}
+
+  constexpr bool are_all() const { return dropped_ == 0; }
+  constexpr int size() const { return size_; }
+  /// A block beyond the last whole one stands for that.
+  constexpr int operator[](int index) const {
+    if (index >= listed_) return index + dropped_;
+    const auto block = static_cast<int>(blocks_[index / block_size_]);
+    return (block < whole_ ? block : whole_ - 1) * block_size_ + index % block_size_;
+  }
+
+ private:
+  const float* blocks_;
+  int block_size_;
+  int whole_;
+  int dropped_;
+  int listed_;
+  int size_;
+};
 
 /// See `RopeStore::growth`. It has the same bits on every machine.
 float query_growth(const RopeStore& op, int position);

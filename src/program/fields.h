@@ -50,9 +50,9 @@ void visit_fields(AnyOperation& operation, const OnIndex& on_index, const OnSett
   const auto list = [&]<class Op>(Op& op) {
     using Kind = std::remove_const_t<Op>;
     if constexpr (std::same_as<Kind, Embed>) {
-      auto& [tokens, scale, positions, types, out] = op;
+      auto& [tokens, scale, positions, types, out, ngrams] = op;
       indices(Role::table, tokens, positions, types);
-      settings(scale);
+      settings(scale, ngrams);
       indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Norm>) {
       auto& [in, normalizer, residual, out, groups, scale] = op;
@@ -92,6 +92,16 @@ void visit_fields(AnyOperation& operation, const OnIndex& on_index, const OnSett
       indices(Role::input, left, right);
       settings(heads);
       indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, ReadStreams>) {
+      auto& [streams, gates, out] = op;
+      indices(Role::input, streams, gates);
+      indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, WriteStreams>) {
+      auto& [in, gates, takes_roots, residual, out] = op;
+      indices(Role::input, in, gates);
+      settings(takes_roots);
+      indices(Role::residual, residual);
+      indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, RopeStore>) {
       auto& [queries, keys, values, query_norm, key_norm, rotation, state, out, value_norm, growth,
              growth_period] = op;
@@ -106,11 +116,17 @@ void visit_fields(AnyOperation& operation, const OnIndex& on_index, const OnSett
       settings(head_size, norm);
       indices(Role::rotation, rotation);
       indices(Role::output, out);
+    } else if constexpr (std::same_as<Kind, ChooseBlocks>) {
+      auto& [queries, keys, state, out] = op;
+      indices(Role::input, queries, keys);
+      indices(Role::written_state, state);
+      indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Attention>) {
-      auto& [queries, state, scale, soft_cap, causal, window, out, sinks, distance_bias] = op;
-      indices(Role::input, queries);
+      auto& [queries, state, scale, soft_cap, causal, window, out, sinks, distance_bias, blocks,
+             block_size] = op;
+      indices(Role::input, queries, blocks);
       indices(Role::read_state, state);
-      settings(scale, soft_cap, causal, window, sinks, distance_bias);
+      settings(scale, soft_cap, causal, window, sinks, distance_bias, block_size);
       indices(Role::output, out);
     } else if constexpr (std::same_as<Kind, Convolution>) {
       auto& [in, taps, bias, activation, state, out] = op;

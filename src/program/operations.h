@@ -4,6 +4,7 @@
 // An option belongs here only when it saves a launch or a pass over memory.
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -32,6 +33,23 @@ enum class Activation {
 
 inline constexpr float kClampedLimit = 7;
 
+/// Chooses rows of a table by hashing a row's token with those before it. The hash of n tokens is
+/// the exclusive or of each times its multiplier.
+struct Ngrams {
+  static constexpr int kLongest = 8;
+
+  /// It takes the row `first_row` + the hash of `length` tokens modulo `rows`.
+  struct Head {
+    int length = 0;
+    int first_row = 0;
+    int rows = 0;
+  };
+  std::vector<Head> heads;
+  std::vector<uint64_t> multipliers;  // the row's own token's first
+  /// This token stands for all that come before it, and for those before position 0.
+  int separator = 0;
+};
+
 /// out = scale * tokens[token] + positions[position] + types[token type]
 struct Embed {
   WeightId tokens = 0;
@@ -39,6 +57,9 @@ struct Embed {
   std::optional<WeightId> positions;
   std::optional<WeightId> types;
   ValueId out = 0;
+  /// If present, `out` is instead `scale` times each head's row of `tokens`, side by side. Such a
+  /// table can be larger than memory, so it is only ever read from its file.
+  std::optional<Ngrams> ngrams;
 };
 
 /// A normalisation and the learned gain and bias that follow it.
@@ -118,6 +139,24 @@ struct Join {
   ValueId out = 0;
 };
 
+/// For a model with several residual streams, which lie side by side in a row and are each as wide
+/// as `out`: out[i] = the sum over the streams s of streams[s][i] * sigmoid(gates[s][i]).
+struct ReadStreams {
+  ValueId streams = 0;
+  ValueId gates = 0;
+  ValueId out = 0;
+};
+
+/// For each stream s, out[s][i] = in[i] * sigmoid(gates[s]) + residual[s][i].
+struct WriteStreams {
+  ValueId in = 0;
+  ValueId gates = 0;
+  /// Each gate first becomes the root of its magnitude, with its sign.
+  bool takes_roots = false;
+  std::optional<ValueId> residual;
+  ValueId out = 0;
+};
+
 /// Normalises and rotates each head of the queries and keys, and writes the keys and values to the
 /// rows' slots in `state`.
 struct RopeStore {
@@ -145,6 +184,20 @@ struct Rotate {
   ValueId out = 0;
 };
 
+/// Chooses the blocks of positions that a row will attend to. A row that ends a block first stores
+/// its key in `state`, as that of the block; see `State::block_size`. Each whole block up to the
+/// row then gets a score: the sum of its key's products with the heads of `queries`, where they are
+/// positive.
+///
+/// `out` lists the best blocks in ascending order, held as floats; ties go to the lower index. With
+/// no more blocks than it has channels, it is 0, 1, 2 and so on.
+struct ChooseBlocks {
+  ValueId queries = 0;
+  ValueId keys = 0;
+  StateId state = 0;
+  ValueId out = 0;
+};
+
 /// Softmax attention of each row over its own sequence's slots in `state`. Consecutive query heads
 /// share a KV head. A query head has the size of a key, and a head of `out` that of a value. If
 /// it is causal, it may have the kept rows only.
@@ -164,13 +217,17 @@ struct Attention {
   /// None, or [query head][2 * reach + 1]: added last to a score, by the key's position less the
   /// query's, from -reach to reach. Keys that are further away get the number at that end.
   std::vector<float> distance_bias;
+  /// If present, a row sees only these blocks, and what follows its last whole one: see
+  /// `ChosenPositions`. It must then be causal, on all rows, with no window and no distance bias.
+  std::optional<ValueId> blocks;
+  int block_size = 0;
 };
 
 /// For each channel, out = activation(bias + the sum of taps[j] * in[position - last tap + j]).
 /// Inputs before position 0 are zeros. The state is recurrent and has one head: the latest inputs,
 /// of which there is one fewer than taps, by the channels.
 struct Convolution {
-  static constexpr int kMostTaps = 8;
+  static constexpr int kMostTaps = 16;
 
   ValueId in = 0;
   std::vector<float> taps;  // [tap][channel], from 2 to `kMostTaps` of them
@@ -263,7 +320,8 @@ struct Gather {
   ValueId out = 0;
 };
 
-using Operation = std::variant<Embed, Norm, Linear, GatedLinear, HeadLinear, Gate, Join, RopeStore,
-                               Rotate, Attention, Convolution, Scan, Route, Experts, Gather>;
+using Operation = std::variant<Embed, Norm, Linear, GatedLinear, HeadLinear, Gate, Join,
+                               ReadStreams, WriteStreams, RopeStore, Rotate, ChooseBlocks,
+                               Attention, Convolution, Scan, Route, Experts, Gather>;
 
 }  // namespace suri

@@ -44,9 +44,10 @@ RowSet row_set_of(const Program& program, const Operation& operation) {
 }
 
 std::string_view kind_name(const Operation& operation) {
-  constexpr std::array kNames = {"Embed",       "Norm", "Linear",    "GatedLinear", "HeadLinear",
-                                 "Gate",        "Join", "RopeStore", "Rotate",      "Attention",
-                                 "Convolution", "Scan", "Route",     "Experts",     "Gather"};
+  constexpr std::array kNames = {
+      "Embed",     "Norm",        "Linear",       "GatedLinear", "HeadLinear", "Gate",
+      "Join",      "ReadStreams", "WriteStreams", "RopeStore",   "Rotate",     "ChooseBlocks",
+      "Attention", "Convolution", "Scan",         "Route",       "Experts",    "Gather"};
   static_assert(kNames.size() == std::variant_size_v<Operation>);
   return kNames.at(operation.index());
 }

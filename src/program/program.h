@@ -85,6 +85,7 @@ struct State {
   static constexpr float kLargest = 65000;
   /// Channels that share a scale in a Q8_0 head; its last block may be shorter.
   static constexpr int kBlockValues = 32;
+  static constexpr int kLargestBlock = 16;
 
   int heads = 0;
   /// The channels of one head.
@@ -94,6 +95,10 @@ struct State {
   /// F16 or Q8_0.
   WeightType key_type = WeightType::F16;
   WeightType value_type = WeightType::F16;
+  /// If positive, a power of two up to `kLargestBlock`. The state is then for `ChooseBlocks`, and
+  /// has just one key for each block of this many positions. Keys stay floats, as rounding changes
+  /// choices.
+  int block_size = 0;
 
   /// Of one head of a recurrent state.
   size_t head_floats() const { return static_cast<size_t>(key_size) * value_size; }
@@ -132,6 +137,8 @@ struct Rotation {
   /// If there are any, pair `i` turns by the row's coordinate on `axes[i]` instead of its position.
   /// See `Batch::coordinates`.
   std::vector<int> axes;
+  /// A row turns as if it were this many positions earlier, but not before 0.
+  int lag = 0;
 
   const std::vector<float>& frequencies_for(bool is_long) const {
     return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;

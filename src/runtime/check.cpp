@@ -27,6 +27,9 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
     Batch& batch = steps.emplace_back().batch;
     const int rows = std::min(split, count - first);
     batch.add(tokens.subspan(first, rows), first, tables.make(program, pages, first, rows));
+    auto& earlier = batch.sequences.back().earlier;
+    std::copy_n(tokens.first(first).rbegin(), std::min<size_t>(first, earlier.size()),
+                earlier.begin());
     for (int row = 0; row < rows; ++row) batch.keep(row, row + 1 == rows);
   }
 

@@ -14,6 +14,8 @@ namespace {
 void explain_lacks(const Program& program, const Backend& gpu) {
   std::set<std::string> lacking;
   for (const Instruction& instruction : program.instructions) {
+    // Tables are usually on the CPU anyway.
+    if (std::holds_alternative<Embed>(instruction.operation)) continue;
     if (!gpu.supports(program, instruction.operation) && lacking.insert(instruction.name).second) {
       inform("{} cannot run this model's {} ({}), so the CPU does", gpu.name(), instruction.name,
              kind_name(instruction.operation));

@@ -13,16 +13,36 @@ void add_attention_work(const Program& program, const Attention& op, const Batch
     const TypeInfo& info = type_info(type);
     return 1.0 * state.heads * size * info.block_bytes / info.block_values;
   };
+  const auto count_seen = [&](const SequenceRows& sequence, int position) {
+    if (op.blocks)
+      return ChosenPositions(nullptr, program.values[*op.blocks].width, op.block_size, position)
+          .size();
+    const Visible visible = visible_from(op, sequence, position);
+    return visible.end - visible.begin;
+  };
   for (const SequenceRows& sequence : batch.sequences) {
-    const int read =
-        sequence.end_position() - visible_from(op, sequence, sequence.first_position).begin;
-    profile.bytes += read * (slot_bytes(state.key_type, state.key_size) +
-                             slot_bytes(state.value_type, state.value_size));
+    double seen = 0;
     for (int position = sequence.first_position; position < sequence.end_position(); ++position) {
-      const Visible visible = visible_from(op, sequence, position);
-      profile.multiply_adds += 1.0 * (visible.end - visible.begin) *
-                               (program.values[op.queries].width + program.values[op.out].width);
+      seen += count_seen(sequence, position);
     }
+    const int reach =
+        sequence.end_position() - visible_from(op, sequence, sequence.first_position).begin;
+    profile.bytes +=
+        std::min<double>(seen, reach) * (slot_bytes(state.key_type, state.key_size) +
+                                         slot_bytes(state.value_type, state.value_size));
+    profile.multiply_adds +=
+        seen * (program.values[op.queries].width + program.values[op.out].width);
+  }
+}
+
+void add_choosing_work(const Program& program, const ChooseBlocks& op, const Batch& batch,
+                       OperationProfile& profile) {
+  const State& state = program.states[op.state];
+  for (const SequenceRows& sequence : batch.sequences) {
+    const int blocks = sequence.end_position() / state.block_size;
+    if (blocks <= program.values[op.out].width) continue;
+    profile.bytes += 1.0 * sizeof(float) * blocks * state.key_size;
+    profile.multiply_adds += 1.0 * sequence.rows * blocks * program.values[op.queries].width;
   }
 }
 
@@ -49,6 +69,8 @@ void add_work(const Program& program, const Operation& operation, const Batch& b
     if (takes_kept_batch(program, operation)) kept.assign_kept(batch);
     add_attention_work(program, *attention, takes_kept_batch(program, operation) ? kept : batch,
                        profile);
+  } else if (const auto* choice = std::get_if<ChooseBlocks>(&operation)) {
+    add_choosing_work(program, *choice, batch, profile);
   } else if (used.state && program.is_recurrent(program.states[*used.state].group)) {
     const State& state = program.states[*used.state];
     const auto floats = static_cast<double>(state.heads * state.head_floats());

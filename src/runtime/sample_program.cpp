@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kMostWholeValues = 1 << 19;
 /// Short enough to hide some of the probe's positions.
 constexpr int kSampleWindow = 37;
+/// The positions in a row's chosen blocks. Some of the probe's steps have more, and some do not.
+constexpr int kSampleBudget = 64;
 constexpr float kWeightDeviation = 0.1F;
 constexpr float kBiasDeviation = 0.5F;
 constexpr float kEpsilon = 1e-5F;
@@ -48,6 +50,8 @@ std::string signature_of(const Program& program, Instruction instruction) {
       text += format(" {}", setting.size());
     } else if constexpr (std::same_as<Setting, float>) {
       text += format(" {}", tame(setting));
+    } else if constexpr (std::same_as<Setting, Ngrams>) {
+      text += format(" {}", setting.heads.size());
     } else {
       text += format(" {}", static_cast<int>(setting));
     }
@@ -221,6 +225,8 @@ void SampleProgram::adjust(Embed& op, Try /*size*/) {
   program_.weights[op.tokens].rows = kTokens;
   if (op.positions) program_.weights[*op.positions].rows = kContext;
   if (op.types) program_.weights[*op.types].rows = kTokenTypes;
+  if (!op.ngrams) return;
+  for (Ngrams::Head& head : op.ngrams->heads) head = {head.length, 0, kTokens};
 }
 
 void SampleProgram::adjust(Linear& op, Try size) {
@@ -260,7 +266,16 @@ void SampleProgram::adjust(Scan& op, Try /*size*/) {
   op.epsilon = kEpsilon;
 }
 
+void SampleProgram::adjust(ChooseBlocks& op, Try /*size*/) {
+  program_.values[op.out].width = kSampleBudget / program_.states[op.state].block_size;
+  inputs_[op.queries] = inputs_[op.keys] = {.spread = 2, .is_whole = true};
+}
+
 void SampleProgram::adjust(Attention& op, Try /*size*/) {
+  if (op.blocks) {
+    const int count = program_.values[*op.blocks].width = kSampleBudget / op.block_size;
+    inputs_[*op.blocks] = {1, 2 * count};
+  }
   op.scale = 1 / std::sqrt(static_cast<float>(program_.states[op.state].key_size));
   if (op.soft_cap > 0) op.soft_cap = 2;
   if (op.window > 0) op.window = kSampleWindow;
@@ -339,7 +354,12 @@ std::vector<float> SampleProgram::noise(size_t count, float deviation, float mea
 std::vector<float> SampleProgram::make_input(ValueId value, int rows) {
   const Input how = inputs_[value];
   const size_t width = program_.values[value].width;
-  if (how.steps == 0) return noise(width * rows, how.spread);
+  if (how.steps == 0) {
+    std::vector<float> values = noise(width * rows, how.spread);
+    if (how.is_whole)
+      std::ranges::transform(values, values.begin(), [](float x) { return std::rint(x); });
+    return values;
+  }
   std::vector<float> ladder(how.steps);
   for (int i = 0; i < how.steps; ++i) ladder[i] = how.spread * static_cast<float>(i);
   std::vector<float> values(width * rows);

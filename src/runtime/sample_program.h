@@ -44,6 +44,8 @@ class SampleProgram {
   struct Input {
     float spread = 1;
     int steps = 0;
+    /// Noise is rounded to whole numbers, whose sums are exact on any device.
+    bool is_whole = false;
   };
 
   /// How one try at an operation sizes the dimensions of its matrices.
@@ -72,6 +74,7 @@ class SampleProgram {
   void adjust(GatedLinear& op, Try size);
   void adjust(HeadLinear& op, Try size);
   void adjust(Scan& op, Try size);
+  void adjust(ChooseBlocks& op, Try size);
   void adjust(Attention& op, Try size);
   void adjust(Route& op, Try size);
   void adjust(Experts& op, Try size);

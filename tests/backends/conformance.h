@@ -56,7 +56,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
                const std::vector<ValueId>& outputs, double tolerance, const Inputs& given = {}) {
     Cut cut = whole(p.program);
     cut.outputs = outputs;
-    Capacity capacity{.context = 8192, .pages = pages_};
+    Capacity capacity{.context = context_, .pages = pages_};
     for (const Batch& batch : batches) {
       capacity.rows = std::max(capacity.rows, batch.rows(RowSet::tokens));
     }
@@ -108,6 +108,7 @@ class Conformance : public ::testing::TestWithParam<Device> {
 
   /// For `compare`, by group.
   std::vector<int> pages_ = {160, 64, 8};
+  int context_ = 8192;
   std::unique_ptr<Backend> device_ = GetParam().make(2, false);
   std::unique_ptr<Backend> reference_ = make_reference_backend(1);
 };

@@ -89,6 +89,7 @@ struct NewerLayers : ProgramWithoutData {
     add_gemma_attention();
     add_latent_attention();
     add_attention_with_every_option();
+    add_sparse_attention();
     add_experts(32, 4, 2880, 2880, true);    // gpt-oss
     add_experts(128, 6, 2688, 1856, false);  // Nemotron
   }
@@ -149,6 +150,22 @@ struct NewerLayers : ProgramWithoutData {
     add(store);
     add(Attention{store.out, store.state, 1, 0, false, 128, value(4096), normal(64),
                   normal(size_t{64} * 257)});
+  }
+
+  /// Qwen3.8-Flash-Next, between its streams.
+  void add_sparse_attention() {
+    const ReadStreams read{value(4 * 2560), value(4 * 2560), value(2560)};
+    const ChooseBlocks choice{value(4 * 128), value(128),
+                              state({.heads = 1, .key_size = 128, .block_size = 4}), value(512)};
+    const RopeStore store = store_for(value(24 * 256), {2, 256});
+    const Attention attention{.queries = store.out,
+                              .state = store.state,
+                              .out = value(24 * 256),
+                              .blocks = choice.out,
+                              .block_size = 4};
+    const WriteStreams write{value(2560), value(4), false, read.streams, value(4 * 2560)};
+    for (const Operation& op : std::vector<Operation>{read, choice, store, attention, write})
+      add(op);
   }
 
   void add_experts(int count, int chosen, int width, int hidden, bool is_gated) {

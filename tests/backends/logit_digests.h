@@ -9,7 +9,7 @@ namespace suri::testing {
 
 /// Adds what `RandomModel` lacks, before its output: layer norms, every activation, and attention
 /// with normed heads of an awkward size, the other pairing, a soft cap and sinks; then both
-/// recurrent layers.
+/// recurrent layers, and attention to chosen blocks in two streams.
 inline void add_remaining_options(RandomModel& model) {
   constexpr int kHead = 44;
   for (Instruction& instruction : model.program.instructions) {
@@ -60,6 +60,30 @@ inline void add_remaining_options(RandomModel& model) {
     for (const Operation& op : std::vector<Operation>{convolution, scan, norm, gate}) model.add(op);
     x = linear(gate.out, width, Activation::none);
   }
+  const ChooseBlocks choice{linear(x, 5 * 19, Activation::none), linear(x, 19, Activation::none),
+                            model.state({.heads = 1, .key_size = 19, .block_size = 2}),
+                            model.value(3)};
+  const RopeStore second_store{store.out,
+                               store.keys,
+                               store.values,
+                               {},
+                               {},
+                               {},
+                               model.state({1, kHead}),
+                               model.value(2 * kHead)};
+  const Attention sparse{.queries = second_store.out,
+                         .state = second_store.state,
+                         .scale = 0.3F,
+                         .out = model.value(2 * kHead),
+                         .blocks = choice.out,
+                         .block_size = 2};
+  const WriteStreams write{x, linear(x, 2, Activation::none), true, {}, model.value(2 * width)};
+  for (const Operation& op : std::vector<Operation>{choice, second_store, sparse, write})
+    model.add(op);
+  const ReadStreams read{write.out, linear(sparse.out, 2 * width, Activation::none),
+                         model.value(width)};
+  model.add(read);
+  x = read.out;
   model.program.instructions.insert(model.program.instructions.end(), ending.begin(), ending.end());
 }
 

@@ -45,7 +45,8 @@ Steps ragged_steps(int longest) {
 TEST_P(Conformance, ConvolutionOverRaggedStepsAndSnapshots) {
   pages_ = {1, 7};
   // The widest puts a sequence in several slabs on the smallest Vulkan device.
-  for (const auto& [taps, width] : {std::pair{2, 1}, {3, 64}, {8, 37}, {4, 4100}}) {
+  for (const auto& [taps, width] :
+       {std::pair{2, 1}, {3, 64}, {Convolution::kMostTaps, 37}, {4, 4100}}) {
     SCOPED_TRACE(width);
     RandomProgram p;
     const Convolution op = p.convolution(p.value(width), taps, taps != 3);

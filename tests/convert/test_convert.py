@@ -65,8 +65,8 @@ def key_of(path, key):
     return gguf.GGUFReader(path).fields[key].contents()
 
 
-# llama.cpp b9222 lacks the first, and rounds YaRN's bounds whatever a file says.
-BEYOND_THE_ORACLE = ("muse-glimmer", "gpt-oss-unrounded")
+# llama.cpp b9222 lacks the first three, and rounds YaRN's bounds whatever a file says.
+BEYOND_THE_ORACLE = ("muse-glimmer", "qwen4exp", "qwen4exp-vision", "gpt-oss-unrounded")
 
 
 @pytest.mark.parametrize("name", [n for n in checkpoints.DECODERS if n not in BEYOND_THE_ORACLE])

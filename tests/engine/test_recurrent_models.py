@@ -15,7 +15,7 @@ def trace(server, prompt, count=24, **more):
     return [(step["id"], step["logprob"]) for step in reply["completion_probabilities"]]
 
 
-@pytest.mark.parametrize("shape", [*RECURRENT, "gemma4-e4b", "glm4.7-flash"])
+@pytest.mark.parametrize("shape", [*RECURRENT, "gemma4-e4b", "glm4.7-flash", "qwen3.8-flash-next"])
 def test_no_bit_depends_on_the_cache_the_neighbours_or_the_steps(serve, model, shape):
     fresh = serve(model(shape), "--draft-max", 0)
     reply = [token for token, _ in trace(fresh, PROMPT)]

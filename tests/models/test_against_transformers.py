@@ -35,6 +35,18 @@ def test_prefill_and_decoding(converted, serve, name):
         assert max(errors) < TOLERANCE
 
 
+def test_ngrams_and_blocks_across_separators_and_steps(converted, serve):
+    reference, path = converted("qwen4exp")
+    end = checkpoints.END["eos_token_id"]
+    prompt = [*tokens(20), end, *tokens(2), end, end, *tokens(7)]
+    expected = checkpoints.logprobs(reference, prompt)
+    server = serve(path, "-c", 256, "-ub", 5)
+    # From the 28th token on, a block is dropped.
+    for length in (1, 2, *range(21, len(prompt) + 1)):
+        got = server.logprobs(prompt[:length], 20)
+        assert max(abs(got[token] - expected[length - 1, token]) for token in got) < TOLERANCE
+
+
 def test_longrope_on_each_side_of_the_original_context(converted, serve):
     reference, path = converted("phi3-longrope")
     server = serve(path, "-c", 256)

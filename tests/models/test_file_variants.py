@@ -51,6 +51,18 @@ VARIANTS = {
             }
         },
     ),
+    "fused Flash-Next": (
+        "qwen3.8-flash-next",
+        {
+            "fusions": {
+                f"hc_{half}_down_inject.weight": (
+                    f"hc_{half}_down.weight",
+                    f"hc_{half}_inject.weight",
+                )
+                for half in ("attn", "ffn")
+            }
+        },
+    ),
     "Ollama's Qwen": (
         "qwen3.8-27b",
         {
@@ -103,6 +115,27 @@ def test_another_layout_gives_the_same_bits(serve, model, tmp_path, name):
     assert serve(variant).logprobs(tokens(40), 5) == serve(path).logprobs(tokens(40), 5)
 
 
+def test_the_prediction_layer_of_flash_next_is_passed_over_quietly(serve, model):
+    server = serve(model("qwen3.8-flash-next", predicts=1))
+    assert len(server.complete(tokens(9), 3)["tokens"]) == 3
+    assert "warning" not in server.output()
+
+
+def test_flash_next_without_its_block_size_warns_and_can_be_given_one(serve, model, tmp_path):
+    path, key = model("qwen3.8-flash-next", "F16"), "attention.compress_ratios"
+    zeros = rewritten(path, tmp_path / "zeros.gguf", keys={key: [0] * 4})
+    dense, mended = serve(zeros), serve(zeros, "--override-kv", f"qwen4exp.{key}=int:4")
+    assert f"{key}=int:4" in dense.output() and "warning" not in mended.output()
+    wanted = serve(path).logprobs(tokens(70), 5)
+    assert dense.logprobs(tokens(70), 5) != mended.logprobs(tokens(70), 5) == wanted
+
+
+def test_a_head_of_ngrams_beyond_its_table_is_refused(suri, model, tmp_path):
+    keys = {"ple.head_vocab_sizes": [251] * 15 + [252]}
+    path = rewritten(model("qwen3.8-flash-next", "F16"), tmp_path / "odd.gguf", keys=keys)
+    assert "ple.head_vocab_sizes go beyond" in suri("info", path, check=False).stderr
+
+
 def test_each_of_gemma_4s_experts_has_a_scale_under_either_name(serve, model, tmp_path):
     path, scales = model("gemma4-26b", "Q8_0"), np.linspace(0.2, 2, 8)
     answers = [serve(path).logprobs(tokens(40), 5)]
@@ -113,7 +146,15 @@ def test_each_of_gemma_4s_experts_has_a_scale_under_either_name(serve, model, tm
 
 
 @pytest.mark.parametrize(
-    "shape", ["qwen3.6-35b-a3b", "gemma4-e4b", "gpt-oss-20b", "nemotron3-nano", "glm4.7-flash"]
+    "shape",
+    [
+        "qwen3.6-35b-a3b",
+        "gemma4-e4b",
+        "gpt-oss-20b",
+        "nemotron3-nano",
+        "glm4.7-flash",
+        "qwen3.8-flash-next",
+    ],
 )
 def test_no_size_in_a_key_crashes(suri, model, shape):
     path = model(shape, "Q4_0")

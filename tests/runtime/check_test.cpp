@@ -258,6 +258,35 @@ TEST_F(Loading, TheProbeSeesARotationThatIgnoresItsAxes) {
   EXPECT_THAT(verdict(model_.program), HasSubstr("RopeStore"));
 }
 
+TEST_F(Loading, TheProbeSeesAWrongChoiceOfBlocksAndOneThatIsIgnored) {
+  RandomModel model({.layers = 1});
+  std::vector<Instruction>& instructions = model.program.instructions;
+  const ChooseBlocks choice{model.value(32), model.value(8),
+                            model.state({.heads = 1, .key_size = 8, .block_size = 4}),
+                            model.value(512)};
+  instructions.insert(instructions.begin(), {choice, "indexer"});
+  const auto set_blocks = [](Program& program, std::optional<ValueId> blocks) {
+    for (Instruction& instruction : program.instructions) {
+      auto* attention = std::get_if<Attention>(&instruction.operation);
+      if (attention == nullptr) continue;
+      attention->blocks = blocks;
+      attention->block_size = 4;
+    }
+  };
+  set_blocks(model.program, choice.out);
+  const auto reference = make_reference_backend(1);
+  devices_[1] = reference.get();
+  EXPECT_EQ(verdict(model.program), "sound");
+  devices_[1] = &gpu_;
+  gpu_.spoil = [](Program& program) {
+    auto& op = std::get<ChooseBlocks>(program.instructions.front().operation);
+    op.keys = op.queries;
+  };
+  EXPECT_THAT(verdict(model.program), HasSubstr("indexer (ChooseBlocks)"));
+  gpu_.spoil = [&](Program& program) { set_blocks(program, std::nullopt); };
+  EXPECT_THAT(verdict(model.program), HasSubstr("Attention"));
+}
+
 TEST_F(Loading, TheProbeSeesAWrongFusion) {
   const auto when_hidden = [&](auto kind) {
     gpu_.spoil = [&](Program& program) {

@@ -22,8 +22,20 @@ class Attender::Pass {
   int group;  // query heads for each KV head
   Rows queries;
   Rows out;
+  Rows blocks;
+  int block_count;
+
+  /// `row` counts within the sequence.
+  ChosenPositions chosen(const SequenceRows& sequence, int row) const {
+    return {blocks[sequence.first_row + row], block_count, op.block_size,
+            sequence.first_position + row};
+  }
+  bool drops_blocks(const SequenceRows& sequence) const {
+    return op.blocks && !chosen(sequence, sequence.rows - 1).are_all();
+  }
 
   Visible visible(const Tile& tile, int query) const {
+    if (op.blocks) return {0, chosen(*tile.sequence, (tile.first_query + query) / group).size()};
     return visible_from(op, *tile.sequence, position_of(tile, query));
   }
 
@@ -50,8 +62,12 @@ class Attender::Pass {
     }
     const std::span<const int> table = tile.sequence->pages[cache.state().group];
     const SpanPages pages =
-        cache.span_pages(table.subspan(static_cast<size_t>(span) * kSpanPages), tile.kv_head,
-                         {within[0].begin, within[tile.queries - 1].end}, scratch.decoded);
+        drops_blocks(*tile.sequence)
+            ? cache.gather_span(table, tile.kv_head,
+                                chosen(*tile.sequence, tile.first_query / group), op.block_size,
+                                span, scratch.gathered, scratch.decoded)
+            : cache.span_pages(table.subspan(static_cast<size_t>(span) * kSpanPages), tile.kv_head,
+                               {within[0].begin, within[tile.queries - 1].end}, scratch.decoded);
     kernels.attend({scratch.queries, within.data(), tile.queries, key_size, value_size, op.soft_cap,
                     distances > 0 ? biases.data() : nullptr},
                    pages, partials);
@@ -84,7 +100,8 @@ class Attender::Pass {
   }
 };
 
-void Attender::expect(const KvCache& cache, int heads) {
+void Attender::expect(const Attention& op, const KvCache& cache, int heads) {
+  if (op.blocks) gathered_bytes_ = std::max(gathered_bytes_, cache.gathered_bytes());
   head_size_ = std::max({head_size_, cache.state().key_size, cache.state().value_size});
   decoded_halves_ = std::max(decoded_halves_, cache.decoded_halves());
   // Enough for one row at the end of the context. Batches that need more have tiles to share.
@@ -99,15 +116,16 @@ void Attender::carve(Carver& carver) {
   for (Scratch& scratch : scratch_) {
     scratch = {carver.take<float>(kTileQueries * partial),
                carver.take<float>(kTileQueries * partial),
-               carver.take<float>(kTileQueries * partial), carver.take<Half>(decoded_halves_)};
+               carver.take<float>(kTileQueries * partial), carver.take<Half>(decoded_halves_),
+               carver.take<std::byte>(gathered_bytes_)};
   }
 }
 
 void Attender::run(const Attention& op, const KvCache& cache, const Batch& batch, int heads,
-                   Rows queries, Rows out) {
+                   Rows queries, Rows blocks, int block_count, Rows out) {
   const State& state = cache.state();
   const Pass pass{context_.kernels,    op,      cache, state.key_size, state.value_size,
-                  heads / state.heads, queries, out};
+                  heads / state.heads, queries, out,   blocks,         block_count};
   if (plan(pass, batch)) {
     run_by_spans(pass);
   } else {
@@ -139,12 +157,13 @@ void Attender::list_tiles(const Pass& pass, const Batch& batch, int tile_queries
   partial_count_ = 0;
   for (const SequenceRows& sequence : batch.sequences) {
     const int count = sequence.rows * pass.group;
+    // The queries that may share a tile.
+    const int together = pass.drops_blocks(sequence) ? pass.group : count;
     for (int kv_head = 0; kv_head < pass.cache.state().heads; ++kv_head) {
       // Later rows see more, and starting with them leaves the small tiles to even out the threads.
-      for (int first = (count - 1) / tile_queries * tile_queries; first >= 0;
-           first -= tile_queries) {
-        Tile tile{&sequence, kv_head, first,         std::min(tile_queries, count - first),
-                  0,         0,       partial_count_};
+      for (int end = count, first = 0; end > 0; end = first) {
+        first = end - 1 - (end - 1) % together % tile_queries;
+        Tile tile{&sequence, kv_head, first, end - first, 0, 0, partial_count_};
         tile.first_span = pass.visible(tile, 0).begin / kSpanTokens;
         tile.end_span = ceil_div(pass.visible(tile, tile.queries - 1).end, kSpanTokens);
         tiles_.push_back(tile);

@@ -13,16 +13,20 @@ namespace suri::cpu {
 /// in tiles, so that its keys and values are read once for all of them. When there are too few
 /// tiles to keep the threads busy, as in decoding, the spans of each tile are shared out too,
 /// and if that is not enough the tiles are made smaller.
+///
+/// A row that sees only some blocks has tiles of its own, and its spans are of its
+/// `ChosenPositions`.
 class Attender {
  public:
   Attender(const Context& context, const Capacity& capacity)
       : context_(context), capacity_(capacity) {}
 
-  void expect(const KvCache& cache, int heads);
+  void expect(const Attention& op, const KvCache& cache, int heads);
   void carve(Carver& carver);
 
+  /// Each row of `blocks` has `block_count` of them.
   void run(const Attention& op, const KvCache& cache, const Batch& batch, int heads, Rows queries,
-           Rows out);
+           Rows blocks, int block_count, Rows out);
 
  private:
   struct Tile {
@@ -41,6 +45,7 @@ class Attender {
     float* totals;
     float* partials;
     Half* decoded;
+    std::byte* gathered;
   };
   class Pass;
 
@@ -54,6 +59,7 @@ class Attender {
   Capacity capacity_;
   int head_size_ = 0;
   size_t decoded_halves_ = 0;
+  size_t gathered_bytes_ = 0;
   int64_t shared_partial_count_ = 0;
   float* shared_partials_ = nullptr;
   std::vector<Scratch> scratch_;  // by thread

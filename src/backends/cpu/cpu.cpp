@@ -1,10 +1,12 @@
 #include "backends/cpu/cpu.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 
 #include "backends/cpu/attender.h"
+#include "backends/cpu/block_chooser.h"
 #include "backends/cpu/experts.h"
 #include "backends/cpu/multiplier.h"
 #include "backends/cpu/recurrence.h"
@@ -36,11 +38,13 @@ class CpuSegment final : public Segment {
                                 })),
         multiplier_(context),
         attender_(context, capacity),
+        chooser_(context, capacity),
         recurrence_(context, capacity),
         mixer_(context, multiplier_) {
     for (const Instruction& instruction : cut.instructions(program)) {
       const auto state = operands(instruction.operation).state;
-      if (state && !program.is_recurrent(group_of(*state))) {
+      if (state && !program.is_recurrent(group_of(*state)) &&
+          program.states[*state].block_size == 0) {
         pages_[*state] =
             &caches_.try_emplace(*state, kernels_, program.states[*state]).first->second.pages();
       }
@@ -162,7 +166,11 @@ class CpuSegment final : public Segment {
   }
   void expect_row(int width) { scratch_width_ = std::max(scratch_width_, width); }
 
-  void expect(const Embed& op) { expect_row(width_of(op.out)); }
+  void expect(const Embed& op) {
+    expect_row(width_of(op.out));
+    const Weight& table = program_.weights[op.tokens];
+    if (op.ngrams && table.file) table.file->expect_scattered_reads({table.data, table.bytes()});
+  }
   void expect(const Norm& /*op*/) {}
   void expect(const Linear& op) { expect_products(op, op.in); }
   void expect(const GatedLinear& op) { expect_products(op, op.in); }
@@ -176,6 +184,8 @@ class CpuSegment final : public Segment {
   }
   void expect(const Gate& /*op*/) {}
   void expect(const Join& /*op*/) {}
+  void expect(const ReadStreams& /*op*/) {}
+  void expect(const WriteStreams& /*op*/) {}
   void expect(const RopeStore& op) {
     const State& state = program_.states[op.state];
     expect_row(padded_width(state.key_size) + padded_width(state.value_size));
@@ -192,8 +202,13 @@ class CpuSegment final : public Segment {
   }
   void expect(const Convolution& op) { expect_recurrent(op); }
   void expect(const Scan& op) { expect_recurrent(op); }
+  void expect(const ChooseBlocks& op) {
+    const uint64_t bytes = chooser_.expect(program_.states[op.state]);
+    pages_[op.state] = &block_keys_.try_emplace(op.state, bytes).first->second;
+  }
   void expect(const Attention& op) {
-    attender_.expect(caches_.at(op.state), width_of(op.out) / program_.states[op.state].value_size);
+    attender_.expect(op, caches_.at(op.state),
+                     width_of(op.out) / program_.states[op.state].value_size);
   }
   void expect(const Route& op) { expect_row(3 * width_of(op.scores)); }
   void expect(const Experts& op) { mixer_.expect(operands_of(op), capacity_of(op.in)); }
@@ -209,6 +224,7 @@ class CpuSegment final : public Segment {
     }
     multiplier_.carve(carver);
     attender_.carve(carver);
+    chooser_.carve(carver);
     recurrence_.carve(carver);
     padded_heads_ =
         carver.take_rows(padded_heads_width_ > 0 ? Multiplier::kMaxTokens : 0, padded_heads_width_);
@@ -259,7 +275,25 @@ class CpuSegment final : public Segment {
     });
   }
 
+  void embed_ngrams(const Embed& op, const Ngrams& ngrams) {
+    const Weight& table = program_.weights[op.tokens];
+    const auto heads = static_cast<int>(ngrams.heads.size());
+    // Each look-up may wait for the disk, so even those of one row are shared out.
+    context_.threads.for_ranges(
+        int64_t{count_of(op.out)} * heads, 1, [&](int64_t begin, int64_t end, int) {
+          for (auto item = static_cast<int>(begin); item < end; ++item) {
+            const int index = batch_->ngram_row(ngrams, ngrams.heads[item % heads], item / heads);
+            const std::span out(
+                rows_of(op.out)[item / heads] + ptrdiff_t{item % heads} * table.columns,
+                table.columns);
+            dequantize(table.type, table.row(0, index), out);
+            for (float& x : out) x *= op.scale * table.scale(0);
+          }
+        });
+  }
+
   void execute(const Embed& op) {
+    if (op.ngrams) return embed_ngrams(op, *op.ngrams);
     const int width = width_of(op.out);
     for_rows(count_of(op.out), width, [&](int row, int thread) {
       float* out = rows_of(op.out)[row];
@@ -368,6 +402,30 @@ class CpuSegment final : public Segment {
     });
   }
 
+  void execute(const ReadStreams& op) {
+    const int width = width_of(op.out);
+    for_rows(count_of(op.out), width_of(op.streams), [&](int row, int) {
+      float* out = rows_of(op.out)[row];
+      for (int at = 0; at < width_of(op.streams); at += width) {
+        kernels_.gate(Activation::sigmoid, rows_of(op.gates)[row] + at, false,
+                      rows_of(op.streams)[row] + at, at > 0 ? out : nullptr, out, width);
+      }
+    });
+  }
+
+  void execute(const WriteStreams& op) {
+    const int width = width_of(op.in);
+    for_rows(count_of(op.out), width_of(op.out), [&](int row, int) {
+      for (int at = 0; at < width_of(op.out); at += width) {
+        float gate = rows_of(op.gates)[row][at / width];
+        if (op.takes_roots) gate = std::copysign(std::sqrt(std::abs(gate)), gate);
+        kernels_.gate(Activation::sigmoid, &gate, true, rows_of(op.in)[row],
+                      op.residual ? rows_of(op.residual)[row] + at : nullptr,
+                      rows_of(op.out)[row] + at, width);
+      }
+    });
+  }
+
   /// Normalises and rotates one head of a query or a key. `row` is among all the batch's.
   void place_head(const std::optional<Normalizer>& norm, std::optional<RotationId> id, int row,
                   const float* in, int size, float* out) const {
@@ -428,12 +486,18 @@ class CpuSegment final : public Segment {
     });
   }
 
+  void execute(const ChooseBlocks& op) {
+    const State& state = program_.states[op.state];
+    chooser_.run({state, block_keys_.at(op.state), *batch_, width_of(op.queries) / state.key_size,
+                  width_of(op.out), rows_of(op.queries), rows_of(op.keys), rows_of(op.out)});
+  }
+
   void execute(const Attention& op) {
     if (count_of(op.out) == 0) return;
     const KvCache& cache = caches_.at(op.state);
     attender_.run(op, cache, is_kept(op.out) ? kept_batch_ : *batch_,
                   width_of(op.out) / cache.state().value_size, rows_of(op.queries),
-                  rows_of(op.out));
+                  rows_of(op.blocks), op.blocks ? width_of(*op.blocks) : 0, rows_of(op.out));
   }
 
   void execute(const Convolution& op) {
@@ -472,11 +536,13 @@ class CpuSegment final : public Segment {
   ValueLayout layout_;
   Multiplier multiplier_;
   Attender attender_;
+  BlockChooser chooser_;
   Recurrence recurrence_;
   ExpertMixer mixer_;
   std::map<StateId, KvCache> caches_;
   std::map<StateId, Pages> snapshots_;
-  std::map<StateId, Pages*> pages_;  // of both kinds
+  std::map<StateId, Pages> block_keys_;
+  std::map<StateId, Pages*> pages_;  // of all kinds
 
   std::shared_ptr<Mapping> workspace_;
   std::byte* values_ = nullptr;

@@ -154,6 +154,9 @@ struct ScanStrip {
   float* scratch;
 };
 
+/// The keys of `ChooseBlocks` lie in lines of this many blocks, as [channel][block in the line].
+inline constexpr int kLineBlocks = 16;
+
 struct Kernels {
   const char* name;
   int strip_rows;
@@ -189,6 +192,9 @@ struct Kernels {
   void (*scan_gates)(const Scan& op, const float* steps, const float* strengths, float* decays,
                      float* weights);
   void (*scan)(Scan::Rule rule, const ScanStrip& strip);
+  /// Writes one row's `kLineBlocks` scores of `ChooseBlocks`. None is negative or a NaN.
+  void (*score_blocks)(const float* line, int key_size, const float* queries, int heads,
+                       float* scores);
 
   /// A set that differs from this one only in its products with weights.
   constexpr Kernels with(const char* other_name, decltype(matrix) other_matrix) const {

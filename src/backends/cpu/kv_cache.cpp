@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 namespace suri::cpu {
@@ -29,6 +30,17 @@ bool quantize_head(const float* head, int size, Half* scales, const Put& put) {
     for (int i = 0; i < count; ++i) put(begin + i, static_cast<int8_t>(std::rint(block[i] / step)));
   }
   return clean;
+}
+
+/// Copies `bytes`, a power of two, from each of some lines. Knowing that size makes each a single
+/// move.
+template <size_t Bytes = sizeof(Half) * State::kLargestBlock>
+void copy_from_lines(const std::byte* from, std::byte* to, size_t bytes, int lines, size_t stride) {
+  if constexpr (Bytes > 1) {
+    if (bytes < Bytes) return copy_from_lines<Bytes / 2>(from, to, bytes, lines, stride);
+  }
+  for (int line = 0; line < lines; ++line)
+    std::memcpy(to + line * stride, from + line * stride, Bytes);
 }
 
 }  // namespace
@@ -98,8 +110,61 @@ void KvCache::store(int page, int slot, int head, const float* key, const float*
   }
 }
 
+void KvCache::copy_slots(const std::byte* from, int from_slot, std::byte* to, int to_slot,
+                         int count) const {
+  const size_t strip_rows = kernels_.strip_rows;
+  const auto level_bytes = [](WeightType type) {
+    return type == WeightType::F16 ? sizeof(Half) : 1;
+  };
+  const auto copy_scales = [&](WeightType type, size_t start, int size) {
+    if (type == WeightType::F16) return;
+    copy_from_lines(from + start + sizeof(Half) * from_slot, to + start + sizeof(Half) * to_slot,
+                    sizeof(Half) * count, ceil_div(size, State::kBlockValues),
+                    sizeof(Half) * kPageTokens);
+  };
+  size_t each = level_bytes(state_.key_type);
+  copy_from_lines(from + each * key_index(from_slot, 0), to + each * key_index(to_slot, 0),
+                  each * count, state_.key_size, each * strip_rows);
+  copy_scales(state_.key_type, key_levels_, state_.key_size);
+  each = level_bytes(state_.value_type);
+  for (int channel = 0; channel < state_.value_size; channel += kernels_.strip_rows) {
+    std::memcpy(to + key_bytes_ + each * value_index(to_slot, channel),
+                from + key_bytes_ + each * value_index(from_slot, channel),
+                each * count * strip_rows);
+  }
+  copy_scales(state_.value_type, key_bytes_ + value_levels_, state_.value_size);
+}
+
 SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible wanted,
                               Half* scratch) const {
+  SpanHeads heads{};
+  for (int i = wanted.begin / kPageTokens; i < pages_for(wanted.end); ++i)
+    heads[i] = keys(pages[i], head);
+  SpanPages found = decode_span(heads, wanted, scratch);
+  // With no span to follow, prefetching a page that is being read anyway is harmless.
+  const bool next_span_follows = wanted.end == kSpanTokens && pages.size() > kSpanPages;
+  const int last_page = (wanted.end - 1) / kPageTokens;
+  found.next_keys = keys(pages[next_span_follows ? kSpanPages : last_page], head);
+  return found;
+}
+
+SpanPages KvCache::gather_span(std::span<const int> pages, int head, const ChosenPositions& chosen,
+                               int block_size, int span, std::byte* gathered, Half* scratch) const {
+  const int count = std::min(kSpanTokens, chosen.size() - span * kSpanTokens);
+  SpanHeads heads{};
+  for (int at = 0; at < count; at += block_size) {
+    const int position = chosen[span * kSpanTokens + at];
+    std::byte* target = gathered + at / kPageTokens * (key_bytes_ + value_bytes_);
+    copy_slots(keys(pages[position / kPageTokens], head), position % kPageTokens, target,
+               at % kPageTokens, block_size);
+    heads[at / kPageTokens] = target;
+  }
+  SpanPages found = decode_span(heads, {0, count}, scratch);
+  found.next_keys = gathered;
+  return found;
+}
+
+SpanPages KvCache::decode_span(const SpanHeads& heads, Visible wanted, Half* scratch) const {
   const int key_size = state_.key_size;
   const int value_size = state_.value_size;
   const int strip_rows = kernels_.strip_rows;
@@ -110,14 +175,9 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
     kernels_.decode_strip(reinterpret_cast<const int8_t*>(strips) + first, scales, scale_per_line,
                           lines, scratch + first);
   };
-  // With no span to follow, prefetching a page that is being read anyway is harmless.
-  const bool next_span_follows = wanted.end == kSpanTokens && pages.size() > kSpanPages;
-  const int last_page = (wanted.end - 1) / kPageTokens;
   SpanPages found;
-  found.next_keys = keys(pages[next_span_follows ? kSpanPages : last_page], head);
-
   for (int i = wanted.begin / kPageTokens; i < pages_for(wanted.end); ++i) {
-    const std::byte* strips = keys(pages[i], head);
+    const std::byte* strips = heads[i];
     found.keys[i] = reinterpret_cast<const Half*>(strips);
     if (state_.key_type != WeightType::F16) {
       for (int slot = 0; slot < kPageTokens; slot += strip_rows) {
@@ -129,7 +189,7 @@ SpanPages KvCache::span_pages(std::span<const int> pages, int head, Visible want
       found.keys[i] = std::exchange(scratch, scratch + key_levels_);
     }
 
-    strips = values(pages[i], head);
+    strips += key_bytes_;
     found.values[i] = reinterpret_cast<const Half*>(strips);
     if (state_.value_type != WeightType::F16) {
       for (int channel = 0; channel < value_size; channel += strip_rows) {

@@ -24,7 +24,21 @@ class KvCache {
   /// One head's pages for the positions `wanted` of a span. Q8_0 pages are decoded into `scratch`.
   SpanPages span_pages(std::span<const int> pages, int head, Visible wanted, Half* scratch) const;
 
+  /// The bytes that `gather_span` needs besides that scratch.
+  size_t gathered_bytes() const { return kSpanPages * (key_bytes_ + value_bytes_); }
+  /// The same for a span of the list `chosen`, whose blocks are first copied together.
+  SpanPages gather_span(std::span<const int> pages, int head, const ChosenPositions& chosen,
+                        int block_size, int span, std::byte* gathered, Half* scratch) const;
+
  private:
+  /// One head's keys and values in each page of a span.
+  using SpanHeads = std::array<const std::byte*, kSpanPages>;
+
+  SpanPages decode_span(const SpanHeads& heads, Visible wanted, Half* scratch) const;
+  /// Copies `count` slots, which lie in one strip of keys, between two pages of a head.
+  void copy_slots(const std::byte* from, int from_slot, std::byte* to, int to_slot,
+                  int count) const;
+
   std::byte* keys(int index, int head) const {
     return pages_.page(index) + head * (key_bytes_ + value_bytes_);
   }

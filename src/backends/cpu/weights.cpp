@@ -99,6 +99,8 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
     return matrix;
   };
   for (const Instruction& instruction : cut.instructions(program)) {
+    const auto* embed = std::get_if<Embed>(&instruction.operation);
+    if (embed != nullptr && embed->ngrams) continue;
     const Operands used = operands(instruction.operation);
     for (const WeightId id : used.tables) {
       if (matrices_[id].source == nullptr) describe(id, true);

@@ -39,7 +39,7 @@ struct Matrix {
   const std::byte* rows = nullptr;
 };
 
-/// The weights that one cut uses.
+/// The weights that one cut uses, but for any table of n-grams.
 ///
 /// Matrices are repacked, and grow only by the padding of their strips. Two things keep the file's
 /// layout: tables that are only looked up in, of which most pages are never read, and whatever lies

@@ -32,6 +32,7 @@ void set_rotation(const Task& task, RotationId id, RopeParameters& p) {
   p.pairs = static_cast<int>(rotation.frequencies.size());
   p.adjacent = rotation.pairing == Rotation::Pairing::adjacent;
   p.scale = rotation.scale;
+  p.lag = rotation.lag;
 }
 
 RopeParameters queries_and_cache(const Task& task, ValueId queries, StateId state) {
@@ -96,7 +97,9 @@ struct AttentionBlock {
 /// device.
 int count_splits(const Task& task, const Attention& op, int blocks, const AttentionBlock& block) {
   const Target& target = task.target;
-  const int positions = task.shape.positions;
+  const int listed =
+      op.blocks ? (task.width(*op.blocks) + 1) * op.block_size - 1 : task.shape.positions;
+  const int positions = std::min(task.shape.positions, listed);
   const int seen = op.window > 0 ? std::min(op.window, positions) * (op.causal ? 1 : 2) : positions;
   const int reach = std::min(positions, seen + task.shape.run_rows);
   // More blocks than can run at once would leave a last, thin wave.
@@ -147,7 +150,9 @@ void encode(const Task& task, const Rotate& op) {
 void encode(const Task& task, const Attention& op) {
   const State& state = task.program.states[op.state];
   const int heads = task.width(op.queries) / state.key_size;
-  const int run_units = task.shape.run_rows * (heads / state.heads);
+  const int block_count = op.blocks ? task.width(*op.blocks) : 0;
+  const bool by_row = op.blocks && task.shape.positions > block_count * op.block_size;
+  const int run_units = (by_row ? 1 : task.shape.run_rows) * (heads / state.heads);
   const AttentionBlock block(task.target.chip, state, run_units);
   const int run_blocks = ceil_div(run_units, block.units);
 
@@ -158,12 +163,13 @@ void encode(const Task& task, const Attention& op) {
   Settings settings = cache_settings(state, stores ? store : nullptr);
   settings.insert({{"stores", stores},
                    {"soft_caps", op.soft_cap > 0},
+                   {"has_blocks", op.blocks.has_value()},
                    {"has_sinks", !op.sinks.empty()},
                    {"has_distance_bias", !op.distance_bias.empty()},
                    {"tile_shift", std::countr_zero(static_cast<unsigned>(block.slots))},
                    whole_quads({state.key_size, state.value_size})});
 
-  const int blocks = task.shape.runs * run_blocks;
+  const int blocks = (by_row ? task.rows() : task.shape.runs) * run_blocks;
   task.add(
       {"attention", std::move(settings)},
       AttentionParameters{
@@ -171,7 +177,8 @@ void encode(const Task& task, const Attention& op) {
           op.scale, op.soft_cap, op.causal, op.window, task.copy_of(op.sinks),
           task.copy_of(op.distance_bias), static_cast<int>(op.distance_bias.size()) / heads / 2,
           block.units, run_blocks, task.target.deterministic ? kDeterministicSpan : 0,
-          task.target.meeting, task.value(op.out)},
+          task.target.meeting, task.value(op.out), task.value(op.blocks), block_count,
+          op.block_size, by_row},
       {blocks, state.heads, count_splits(task, op, blocks * state.heads, block)}, block.threads(),
       block.shared_bytes());
 }

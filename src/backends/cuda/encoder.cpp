@@ -81,6 +81,24 @@ void encode(const Task& task, const Join& op) {
            spread_grid(task, op.out), kSpreadThreads, 0);
 }
 
+void encode(const Task& task, const ReadStreams& op) {
+  const int width = task.width(op.out);
+  task.add({"read_streams", {whole_quads({width})}},
+           StreamParameters{task.live_rows(), task.value(op.streams), task.value(op.gates), width,
+                            task.width(op.streams) / width, task.value(op.out)},
+           spread_grid(task, op.out), kSpreadThreads, 0);
+}
+
+void encode(const Task& task, const WriteStreams& op) {
+  const int width = task.width(op.in);
+  std::array<int, 3> grid = spread_grid(task, op.in);
+  grid[2] = task.width(op.gates);
+  task.add({"write_streams", {whole_quads({width})}},
+           StreamParameters{task.live_rows(), task.value(op.in), task.value(op.gates), width,
+                            grid[2], task.value(op.out), op.takes_roots, task.value(op.residual)},
+           grid, kSpreadThreads, 0);
+}
+
 void encode(const Task& task, const Gather& op) {
   const int width = task.width(op.in);
   task.add_for_rows(

@@ -54,6 +54,8 @@ class Backend final : public suri::Backend {
     }
     if (used.rotation && !program.rotations[*used.rotation].axes.empty())
       return "its positions have several axes";
+    const auto* embed = std::get_if<Embed>(&operation);
+    if (embed != nullptr && embed->ngrams) return "its table stays in the file";
     const auto* scan = std::get_if<Scan>(&operation);
     if (scan != nullptr && program.states[scan->state].key_size > kernels_->traits.largest_scan_key)
       return "its heads are too large";

@@ -25,6 +25,7 @@ KvCache::KvCache(const Traits& traits, const Program& program, const Cut& cut,
 }
 
 uint64_t KvCache::head_bytes(const State& state) const {
+  if (state.block_size > 0) return sizeof(float) * blocks_in_page(state) * state.key_size;
   return program_.is_recurrent(state.group) ? sizeof(float) * state.head_floats()
                                             : traits_.head_bytes(state);
 }
@@ -35,9 +36,10 @@ std::vector<KvCache::Shard> KvCache::plan_shards(const State& state, int pages) 
   if (program_.is_recurrent(state.group) && bank_pages < pages) {
     fail("this GPU's buffers hold only {} snapshots of a recurrent layer", bank_pages);
   }
-  if (ceil_div(pages, bank_pages) > traits_.most_banks) {
+  const int most_banks = state.block_size > 0 ? 1 : traits_.most_banks;
+  if (ceil_div(pages, bank_pages) > most_banks) {
     fail("this GPU's buffers hold a KV cache of at most {} tokens; use a shorter context (-c)",
-         int64_t{traits_.most_banks} * bank_pages * kPageTokens);
+         int64_t{most_banks} * bank_pages * kPageTokens);
   }
   const int most_heads = arena_.how_many_fit(state.heads, each * pages);
   std::vector<Shard> shards;

@@ -12,8 +12,8 @@
 namespace suri::gpu {
 
 /// The pages of a cut's states. A page has one head after another, each laid out as the kernels
-/// choose. A recurrent head is `State::head_floats` floats, and has one bank. Construction only
-/// plans.
+/// choose. A recurrent head is `State::head_floats` floats, and the keys of blocks are floats as
+/// [channel][block]. Both have one bank. Construction only plans.
 class KvCache {
  public:
   /// Every page of some KV heads. A state that is larger than a buffer is split by heads, which

@@ -7,7 +7,8 @@ namespace {
 
 /// Whether `second`, the only reader of what `first` makes, can do the work of both.
 bool can_fuse(const Operation& first, const Operation& second) {
-  if (std::holds_alternative<RopeStore>(first)) return std::holds_alternative<Attention>(second);
+  const auto* attention = std::get_if<Attention>(&second);
+  if (std::holds_alternative<RopeStore>(first)) return attention != nullptr && !attention->blocks;
   const auto* norm = std::get_if<Norm>(&first);
   if (norm == nullptr || norm->residual || norm->groups > 1 || norm->scale != 1) return false;
   const auto* linear = std::get_if<Linear>(&second);

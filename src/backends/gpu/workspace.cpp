@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/gpu/best_logits.h"
+#include "backends/gpu/block_scores.h"
 #include "backends/gpu/experts_scratch.h"
 
 namespace suri::gpu {
@@ -11,7 +12,10 @@ namespace {
 
 /// What an operation over `rows` rows needs besides its values.
 uint64_t scratch_bytes(const Traits& traits, const Program& program, const Operation& operation,
-                       int rows) {
+                       int rows, int context) {
+  if (const auto* choice = std::get_if<ChooseBlocks>(&operation)) {
+    return block_scores_bytes(program.states[choice->state], rows, context);
+  }
   if (const auto* attention = std::get_if<Attention>(&operation)) {
     return traits.attention_bytes != nullptr ? traits.attention_bytes(program, *attention, rows)
                                              : 0;
@@ -52,8 +56,8 @@ Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cu
     for (const Instruction& instruction : cut.instructions(program)) {
       // A step's rows are rounded up, at most to a whole slab.
       const int rows = power_of_two_above(most_rows(row_set_of(program, instruction.operation), 0));
-      most = std::max(
-          most, scratch_bytes(traits, program, instruction.operation, std::min(rows, slab_rows_)));
+      most = std::max(most, scratch_bytes(traits, program, instruction.operation,
+                                          std::min(rows, slab_rows_), capacity.context));
     }
     return most;
   };

@@ -143,6 +143,22 @@ void route(const Route& op, std::span<const float> scores, std::span<float> expe
   }
 }
 
+void choose_blocks(std::span<const float> queries, std::span<const float> keys, size_t key_size,
+                   std::span<float> out) {
+  std::vector<double> scores(std::max(keys.size() / key_size, out.size()));
+  for (size_t block = 0; block < keys.size() / key_size; ++block) {
+    for (size_t at = 0; at < queries.size(); at += key_size) {
+      const double product = dot(queries.subspan(at, key_size), keys.subspan(block * key_size));
+      if (product > 0) scores[block] += product;
+    }
+  }
+  std::vector<int> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, [&](int a, int b) { return scores[a] > scores[b]; });
+  for (size_t i = 0; i < out.size(); ++i) out[i] = static_cast<float>(order[i]);
+  std::ranges::sort(out);
+}
+
 void convolve(const Convolution& op, std::span<const float> in, std::span<float> snapshot,
               std::span<float> out) {
   std::vector<float> window(snapshot.begin(), snapshot.end());  // [tap][channel]

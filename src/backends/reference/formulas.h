@@ -22,6 +22,9 @@ void round_for_cache(WeightType type, std::span<float> head);
 
 void route(const Route& op, std::span<const float> scores, std::span<float> experts,
            std::span<float> shares);
+/// `keys` has those of the whole blocks, one after another.
+void choose_blocks(std::span<const float> queries, std::span<const float> keys, size_t key_size,
+                   std::span<float> out);
 /// These two take in one row, and move `snapshot` on.
 void convolve(const Convolution& op, std::span<const float> in, std::span<float> snapshot,
               std::span<float> out);

@@ -25,6 +25,7 @@ using Rows = std::vector<Row>;
 size_t page_floats(const Program& program, StateId id) {
   const State& state = program.states[id];
   if (program.is_recurrent(state.group)) return state.heads * state.head_floats();
+  if (state.block_size > 0) return static_cast<size_t>(blocks_in_page(state)) * state.key_size;
   return size_t{kPageTokens} * state.heads * (state.key_size + state.value_size);
 }
 
@@ -167,7 +168,19 @@ class ReferenceSegment final : public Segment {
     return values_[id] = Rows(batch_->rows(value.rows), Row(value.width));
   }
 
+  void embed_ngrams(const Embed& op, const Ngrams& ngrams) {
+    Rows& out = start(op.out);
+    for (int row = 0; row < std::ssize(out); ++row) {
+      for (int head = 0; head < std::ssize(ngrams.heads); ++head) {
+        const Row found =
+            weight_row(op.tokens, 0, batch_->ngram_row(ngrams, ngrams.heads[head], row));
+        add_scaled(head_of(out[row], head, found.size()), op.scale, found);
+      }
+    }
+  }
+
   void execute(const Embed& op) {
+    if (op.ngrams) return embed_ngrams(op, *op.ngrams);
     Rows& out = start(op.out);
     for (size_t row = 0; row < out.size(); ++row) {
       add_scaled(out[row], op.scale, weight_row(op.tokens, 0, batch_->tokens[row]));
@@ -247,6 +260,30 @@ class ReferenceSegment final : public Segment {
     }
   }
 
+  void execute(const ReadStreams& op) {
+    Rows& out = start(op.out);
+    for (size_t row = 0; row < out.size(); ++row) {
+      const Row& streams = values_[op.streams][row];
+      for (size_t i = 0; i < streams.size(); ++i) {
+        out[row][i % out[row].size()] +=
+            static_cast<float>(gate(Activation::sigmoid, values_[op.gates][row][i], streams[i]));
+      }
+    }
+  }
+
+  void execute(const WriteStreams& op) {
+    Rows& out = start(op.out);
+    for (size_t row = 0; row < out.size(); ++row) {
+      const Row& in = values_[op.in][row];
+      for (size_t i = 0; i < out[row].size(); ++i) {
+        double own = values_[op.gates][row][i / in.size()];
+        if (op.takes_roots) own = std::copysign(std::sqrt(std::abs(own)), own);
+        out[row][i] = static_cast<float>(gate(Activation::sigmoid, own, in[i % in.size()]));
+      }
+    }
+    add_residual(out, op.residual);
+  }
+
   void execute(const RopeStore& op) {
     const State& state = program_.states[op.state];
     Rows& queries = values_[op.out] = values_[op.queries];
@@ -282,6 +319,42 @@ class ReferenceSegment final : public Segment {
     }
   }
 
+  void execute(const ChooseBlocks& op) {
+    const State& state = program_.states[op.state];
+    Rows& out = start(op.out);
+    for (int row = 0; row < std::ssize(out); ++row) {
+      const std::span<const int> pages =
+          batch_->sequences[batch_->sequence_of[row]].pages[state.group];
+      const int end = batch_->positions[row] + 1;
+      Row keys;
+      for (int block = 0; block < end / state.block_size; ++block) {
+        const std::span<float> key =
+            head_of(page_of(op.state, pages[block / blocks_in_page(state)]),
+                    block % blocks_in_page(state), state.key_size);
+        if ((block + 1) * state.block_size == end)
+          std::ranges::copy(values_[op.keys][row], key.begin());
+        keys.insert(keys.end(), key.begin(), key.end());
+      }
+      choose_blocks(values_[op.queries][row], keys, state.key_size, out[row]);
+    }
+  }
+
+  std::vector<int> positions_seen(const Attention& op, int row) {
+    const int own = batch_->positions[row];
+    std::vector<int> seen;
+    if (op.blocks) {
+      const Row& blocks = values_[*op.blocks][row];
+      const ChosenPositions chosen(blocks.data(), static_cast<int>(blocks.size()), op.block_size,
+                                   own);
+      for (int i = 0; i < chosen.size(); ++i) seen.push_back(chosen[i]);
+    } else {
+      const Visible visible = visible_from(op, batch_->sequences[batch_->sequence_of[row]], own);
+      for (int position = visible.begin; position < visible.end; ++position)
+        seen.push_back(position);
+    }
+    return seen;
+  }
+
   void execute(const Attention& op) {
     const State& state = program_.states[op.state];
     const int heads = program_.values[op.queries].width / state.key_size;
@@ -289,13 +362,12 @@ class ReferenceSegment final : public Segment {
     Rows& out = values_[op.out] =
         Rows(batch_->rows(RowSet::tokens), Row(program_.values[op.out].width));
     for (int row = 0; row < std::ssize(out); ++row) {
-      const SequenceRows& sequence = batch_->sequences[batch_->sequence_of[row]];
-      const Visible visible = visible_from(op, sequence, batch_->positions[row]);
+      const std::vector<int> seen = positions_seen(op, row);
       for (int head = 0; head < heads; ++head) {
         const int kv_head = head / (heads / state.heads);
         const std::span<float> query = head_of(values_[op.queries][row], head, state.key_size);
         std::vector<double> shares;
-        for (int position = visible.begin; position < visible.end; ++position) {
+        for (const int position : seen) {
           const double score = op.scale * dot(query, slot(op.state, row, position, kv_head).key);
           shares.push_back(op.soft_cap > 0 ? op.soft_cap * std::tanh(score / op.soft_cap) : score);
           if (distances == 0) continue;
@@ -305,10 +377,9 @@ class ReferenceSegment final : public Segment {
         }
         if (!op.sinks.empty()) shares.push_back(op.sinks[head]);
         softmax(shares);
-        for (int position = visible.begin; position < visible.end; ++position) {
-          add_scaled(head_of(out[row], head, state.value_size),
-                     static_cast<float>(shares[position - visible.begin]),
-                     slot(op.state, row, position, kv_head).value);
+        for (size_t i = 0; i < seen.size(); ++i) {
+          add_scaled(head_of(out[row], head, state.value_size), static_cast<float>(shares[i]),
+                     slot(op.state, row, seen[i], kv_head).value);
         }
       }
     }

@@ -45,13 +45,15 @@ int store_shared_bytes(const State& state, int units) {
 
 /// The units that a workgroup takes: those of the longest run, if shared memory and registers
 /// allow.
-int choose_units(const Task& task, const State& state, int run_units) {
+int choose_units(const Task& task, const Attention& op, int run_units) {
+  const State& state = task.program.states[op.state];
+  const int chosen_bytes = op.blocks ? 8 * kPageTokens : 0;
   int units = task.deterministic ? kDeterministicUnits : std::max(2, power_of_two_above(run_units));
   units = std::min(units, kMostUnits);
   // Idle units then cost little, and each size is another kernel to compile.
   if (task.device.tuning.saves_loads) units = units <= kTeamThreads ? kTeamThreads : kMostUnits;
   while (units * quad_lanes(state) > 1024 ||
-         attention_shared_bytes(state, units) > task.device.limits.shared_bytes) {
+         attention_shared_bytes(state, units) + chosen_bytes > task.device.limits.shared_bytes) {
     units /= 2;
   }
   return units;
@@ -103,6 +105,7 @@ void add_rope(const Task& task, const Rope& rope, gpu::Launch& launch) {
   const Rotation& rotation = rope.rotation ? task.program.rotations[*rope.rotation] : none;
   launch.kernel.settings.insert({{"normed", normed},
                                  {"centred", centred},
+                                 {"lag", rotation.lag},
                                  {"adjacent", rotation.pairing == Rotation::Pairing::adjacent}});
   launch.parameters =
       joined(launch.parameters,
@@ -187,22 +190,33 @@ void encode(const Task& task, const Rotate& op) {
 
 void encode(const Task& task, const Attention& op) {
   const State& state = task.program.states[op.state];
-  const gpu::StepShape& shape = task.shape;
+  gpu::StepShape shape = task.shape;
+  const int blocks = op.blocks ? task.width(*op.blocks) : 0;
+  const bool has_blocks = op.blocks && shape.positions > blocks * op.block_size;
+  if (has_blocks) {
+    // Each row is then a run, and its list stands for the positions.
+    shape.runs = task.rows();
+    shape.run_rows = 1;
+    shape.positions = (blocks + 1) * op.block_size - 1;
+  }
   const int query_heads = task.width(op.queries) / state.key_size;
   const int run_units = shape.run_rows * (query_heads / state.heads);
-  const int units = choose_units(task, state, run_units);
+  const int units = choose_units(task, op, run_units);
   const RopeStore* store = task.store;
   const bool has_distances = !op.distance_bias.empty();
   const bool has_room = attention_shared_bytes(state, units) + store_shared_bytes(state, units) <=
                         task.device.limits.shared_bytes;
   if (store != nullptr && (has_distances || !has_room))
     encode(task, *std::exchange(store, nullptr));
-  const Kernel kernel{store != nullptr ? "attention_stores" : "attention",
-                      joined(share_out(task.device.tuning, state, units),
-                             {{"soft_cap", op.soft_cap > 0}, {"distance_bias", has_distances}})};
-  const Words own_parameters = store != nullptr ? Words()
-                                                : Words{op.causal, task.start_of(op.distance_bias),
-                                                        op.distance_bias.size() / query_heads};
+  const Kernel kernel{
+      store != nullptr ? "attention_stores" : "attention",
+      joined(share_out(task.device.tuning, state, units), {{"soft_cap", op.soft_cap > 0},
+                                                           {"distance_bias", has_distances},
+                                                           {"has_blocks", has_blocks}})};
+  const Words own_parameters =
+      store != nullptr ? Words()
+                       : Words{op.causal, task.start_of(op.distance_bias),
+                               op.distance_bias.size() / query_heads, blocks, op.block_size};
   const int run_groups = ceil_div(run_units, units);
   const int rows = task.rows();
   const int runs = std::min(shape.runs, rows);
@@ -231,6 +245,7 @@ void encode(const Task& task, const Attention& op) {
       gpu::Launch launch =
           on_shard(task, kernel, op.state, shard, store != nullptr ? store->queries : op.queries,
                    store, merges ? parts : task.value(op.out));
+      if (store == nullptr) launch.reads.push_back(task.value(op.blocks));
       launch.parameters = joined(joined(launch.parameters, own_parameters),
                                  {op.scale, op.soft_cap, op.window, task.start_of(op.sinks),
                                   run_groups, span, first, merges ? rows : 0});

@@ -59,6 +59,24 @@ void encode(const Task& task, const Join& op) {
        {ceil_div(task.width(op.out), 128), task.rows(), 1}});
 }
 
+void encode(const Task& task, const ReadStreams& op) {
+  const int width = task.width(op.out);
+  task.add({{"read_streams"},
+            {task.table(), task.value(op.streams), task.value(op.gates)},
+            {task.value(op.out)},
+            {task.row_set, width, task.width(op.streams) / width},
+            {ceil_div(width, 128), task.rows(), 1}});
+}
+
+void encode(const Task& task, const WriteStreams& op) {
+  const int width = task.width(op.in);
+  task.add({{"write_streams"},
+            {task.table(), task.value(op.in), task.value(op.gates), task.value(op.residual)},
+            {task.value(op.out)},
+            {task.row_set, width, task.width(op.gates), op.takes_roots, op.residual.has_value()},
+            {ceil_div(width, 128), task.rows(), task.width(op.gates)}});
+}
+
 void encode(const Task& task, const Route& op) {
   const Settings settings = {{"experts", task.width(op.scores)},
                              {"softmax", !op.sigmoid},

@@ -19,6 +19,7 @@ void unmap(Pages whole);
 void prefer_huge_pages(Pages range);
 void prefer_node(Pages range, int node);
 void preload(Pages range_of_file);
+void expect_scattered_reads(Pages range_of_file);
 void evict(Pages range_of_file);
 
 /// Keeps `range` out of swap, or says why it cannot.

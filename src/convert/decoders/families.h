@@ -20,6 +20,7 @@ std::span<const Architecture> muse_family();
 std::span<const Architecture> nemotron_family();
 std::span<const Architecture> qwen_family();
 std::span<const Architecture> qwen35_family();
+std::span<const Architecture> qwen4exp_family();
 
 inline constexpr std::string_view kLlamaDefaults =
     R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})";

@@ -78,8 +78,12 @@ void describe_window(const Config& config, const ModelKeys& keys, int64_t first_
 
 int64_t full_attention_period(const Config& config, std::string_view usual,
                               std::string_view period_key) {
-  const auto types = config.texts("layer_types");
+  auto types = config.texts("layer_types");
   if (types.empty()) return config.count(period_key);
+  if (config.has("indexer_budget")) {
+    std::replace(types.begin(), types.end(), std::string("indexed_attention"),
+                 std::string("full_attention"));
+  }
   const int64_t period =
       std::find(types.begin(), types.end(), "full_attention") - types.begin() + 1;
   for (int64_t i = 0; i < std::ssize(types); ++i) {

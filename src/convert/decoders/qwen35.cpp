@@ -1,7 +1,8 @@
 // Qwen 3.5 and Qwen3-Next, in which most layers have the gated delta rule in place of attention.
 
+#include "convert/decoders/qwen35.h"
+
 #include "convert/decoders/families.h"
-#include "convert/decoders/weights.h"
 #include "convert/rope.h"
 
 namespace suri {
@@ -29,15 +30,6 @@ struct DeltaHeads {
 
   int64_t keys, values, size;
 };
-
-int64_t delta_period(const Config& config) {
-  return full_attention_period(config, "linear_attention", "full_attention_interval");
-}
-
-DecoderSizes qwen35_sizes(const Config& config) {
-  return {config, config.count("num_hidden_layers"),
-          config.count(config.either("intermediate_size", "moe_intermediate_size"))};
-}
 
 void describe_delta_model(const Config& config, const ModelKeys& keys) {
   const DecoderSizes sizes = qwen35_sizes(config);
@@ -69,11 +61,6 @@ void describe_qwen35(const Config& config, const ModelKeys& keys) {
   describe_rope_sections(rope_settings(config), {11, 11, 10}, keys);
 }
 
-void describe_qwen35_moe(const Config& config, const ModelKeys& keys) {
-  describe_qwen35(config, keys);
-  describe_shared_expert(config, keys);
-}
-
 void describe_qwen3_next(const Config& config, const ModelKeys& keys) {
   describe_delta_model(config, keys);
   describe_shared_expert(config, keys);
@@ -100,35 +87,6 @@ void take_fused_delta_inputs(const DeltaHeads& heads, int64_t width, Checkpoint&
   checkpoint.weight("linear_attn.in_proj_ba", "ssm_ba", {2 * heads.values, width});
 }
 
-void take_delta_rule(const Config& config, bool is_next, Checkpoint& checkpoint,
-                     DecoderWeights& weights) {
-  const DeltaHeads heads(config);
-  const int64_t width = config.count("hidden_size");
-  const int64_t inner = heads.values * heads.size;
-  const auto order = [&](int64_t entries, int64_t first = 0) {
-    return is_next ? Reordering() : heads.in_turns(entries, first);
-  };
-  const Reordering channel_order = order(heads.size, heads.channels() - inner);
-  if (is_next) {
-    take_fused_delta_inputs(heads, width, checkpoint);
-  } else {
-    weights.linear("linear_attn.in_proj_qkv", "attn_qkv", {heads.channels(), width}, channel_order);
-    weights.linear("linear_attn.in_proj_z", "attn_gate", {inner, width}, order(heads.size));
-    weights.linear("linear_attn.in_proj_b", "ssm_beta", {heads.values, width}, order(1));
-    weights.linear("linear_attn.in_proj_a", "ssm_alpha", {heads.values, width}, order(1));
-  }
-  const int64_t taps = config.count("linear_conv_kernel_dim");
-  weights.convolution("linear_attn.conv1d", "ssm_conv1d", heads.channels(), taps).row_order =
-      channel_order;
-  checkpoint.move("linear_attn.dt_bias", "ssm_dt.bias", {heads.values}).column_order = order(1);
-  SourceWeight& decay = checkpoint.move("linear_attn.A_log", "ssm_a", {heads.values});
-  decay.column_order = order(1);
-  decay.is_log_of_negative = true;
-  checkpoint.weight("linear_attn.norm", "ssm_norm", {heads.size});  // the one norm that adds no 1
-  checkpoint.weight("linear_attn.out_proj", "ssm_out", {width, inner}).column_order =
-      order(heads.size);
-}
-
 enum class DeltaModel { dense, mixture, next };
 
 template <DeltaModel Kind>
@@ -147,10 +105,7 @@ void take_delta_model(const Config& config, Checkpoint& checkpoint) {
     }
     weights.norm("post_attention_layernorm", "post_attention_norm", width);
     if (Kind == DeltaModel::dense) return weights.feed_forward("mlp", sizes.hidden);
-    weights.experts("mlp", config.count("moe_intermediate_size"));
-    weights.linear("mlp.shared_expert_gate", "ffn_gate_inp_shexp", {1, width});
-    weights.feed_forward("mlp.shared_expert", config.count("shared_expert_intermediate_size"),
-                         "_shexp");
+    take_qwen35_experts(config, weights);
   };
   weights.take(take_layer);
 
@@ -189,6 +144,56 @@ constexpr Architecture kQwen35Family[] = {
 };
 
 }  // namespace
+
+DecoderSizes qwen35_sizes(const Config& config) {
+  return {config, config.count("num_hidden_layers"),
+          config.count(config.either("intermediate_size", "moe_intermediate_size"))};
+}
+
+int64_t delta_period(const Config& config) {
+  return full_attention_period(config, "linear_attention", "full_attention_interval");
+}
+
+void describe_qwen35_moe(const Config& config, const ModelKeys& keys) {
+  describe_qwen35(config, keys);
+  describe_shared_expert(config, keys);
+}
+
+void take_delta_rule(const Config& config, bool is_next, Checkpoint& checkpoint,
+                     DecoderWeights& weights) {
+  const DeltaHeads heads(config);
+  const int64_t width = config.count("hidden_size");
+  const int64_t inner = heads.values * heads.size;
+  const auto order = [&](int64_t entries, int64_t first = 0) {
+    return is_next ? Reordering() : heads.in_turns(entries, first);
+  };
+  const Reordering channel_order = order(heads.size, heads.channels() - inner);
+  if (is_next) {
+    take_fused_delta_inputs(heads, width, checkpoint);
+  } else {
+    weights.linear("linear_attn.in_proj_qkv", "attn_qkv", {heads.channels(), width}, channel_order);
+    weights.linear("linear_attn.in_proj_z", "attn_gate", {inner, width}, order(heads.size));
+    weights.linear("linear_attn.in_proj_b", "ssm_beta", {heads.values, width}, order(1));
+    weights.linear("linear_attn.in_proj_a", "ssm_alpha", {heads.values, width}, order(1));
+  }
+  const int64_t taps = config.count("linear_conv_kernel_dim");
+  weights.convolution("linear_attn.conv1d", "ssm_conv1d", heads.channels(), taps).row_order =
+      channel_order;
+  checkpoint.move("linear_attn.dt_bias", "ssm_dt.bias", {heads.values}).column_order = order(1);
+  SourceWeight& decay = checkpoint.move("linear_attn.A_log", "ssm_a", {heads.values});
+  decay.column_order = order(1);
+  decay.is_log_of_negative = true;
+  checkpoint.weight("linear_attn.norm", "ssm_norm", {heads.size});  // the one norm that adds no 1
+  checkpoint.weight("linear_attn.out_proj", "ssm_out", {width, inner}).column_order =
+      order(heads.size);
+}
+
+void take_qwen35_experts(const Config& config, DecoderWeights& weights) {
+  weights.experts("mlp", config.count("moe_intermediate_size"));
+  weights.linear("mlp.shared_expert_gate", "ffn_gate_inp_shexp", {1, config.count("hidden_size")});
+  weights.feed_forward("mlp.shared_expert", config.count("shared_expert_intermediate_size"),
+                       "_shexp");
+}
 
 std::span<const Architecture> qwen35_family() { return kQwen35Family; }
 

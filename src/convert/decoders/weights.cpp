@@ -25,7 +25,7 @@ void DecoderWeights::take(const LayerTaker& take_layer, const DecoderEnds& ends)
     take_layer(layer);
   }
   checkpoint_.leave_layer();
-  norm(ends.norm, ends.norm_target, sizes_.width);
+  norm(ends.norm, ends.norm_target, ends.streams * sizes_.width);
   take_output(config_, embedding, checkpoint_);
 
   checkpoint_.skip({"rotary_emb.inv_freq"});

@@ -34,6 +34,8 @@ struct DecoderEnds {
   std::string_view embedding = "embed_tokens";
   std::string_view norm = "norm";
   std::string_view norm_target = "output_norm";
+  /// The residual streams that the norm covers.
+  int64_t streams = 1;
 };
 
 /// Moves the parts that decoders are made of. Names are those of modules, without ".weight".

@@ -3,6 +3,7 @@
 // Collects the kernels of the instruction set whose primitives have been included.
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/block_scores.h"
 #include "backends/cpu/kernels/float_matrix.h"
 #include "backends/cpu/kernels/integer_matrix.h"
 #include "backends/cpu/kernels/recurrence.h"
@@ -43,8 +44,8 @@ MatrixKernels matrix(WeightType type, bool /*exact*/) {
 }
 
 inline constexpr Kernels kKernels = {
-    kName,        kStripRows, matrix<>,  finish,         normalize,  add_scaled,
-    softmax,      rotate,     to_halves, decode_strip,   attend,     merge,
-    activate_row, gate_row,   convolve,  to_unit_length, scan_gates, scan};
+    kName,    kStripRows,     matrix<>,     finish, normalize,   add_scaled,   softmax,
+    rotate,   to_halves,      decode_strip, attend, merge,       activate_row, gate_row,
+    convolve, to_unit_length, scan_gates,   scan,   score_blocks};
 
 }  // namespace suri::cpu::SURI_ISA

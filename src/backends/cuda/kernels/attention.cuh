@@ -11,6 +11,8 @@ namespace suri::cuda {
 /// Whether to do the `RopeStore` too. Each run is then one row, and has one block along x.
 SURI_SETTING(stores)
 SURI_SETTING(has_sinks)
+/// Whether spans and tiles are of a row's `ChosenPositions`. The store is then never done here.
+SURI_SETTING(has_blocks)
 /// The compute capability.
 SURI_SETTING(sm)
 
@@ -20,12 +22,13 @@ class Units {
   SURI_DEVICE explicit Units(const AttentionParameters& p)
       : p_(p), group_(p.rope.query_heads / p.rope.cache.heads) {
     const int run = blockIdx.x / p.run_blocks;
-    if (run >= p.rope.table->runs) return;
+    const bool by_row = setting::has_blocks() && p.by_row;
+    if (run >= (by_row ? p.rope.table->rows[0] : p.rope.table->runs)) return;
     const Entry& entry = entries_of(p.rope.table)[run];
-    first_row_ = entry.run_first_row;
+    first_row_ = by_row ? run : entry.run_first_row;
     // Later rows see more, so their blocks go first.
     first_ = (p.run_blocks - 1 - blockIdx.x % p.run_blocks) * p.block_units;
-    count_ = min(p.block_units, entry.run_rows * group_ - first_);
+    count_ = min(p.block_units, (by_row ? 1 : entry.run_rows) * group_ - first_);
   }
 
   SURI_DEVICE int count() const { return count_; }
@@ -41,7 +44,13 @@ class Units {
 
   // From here on, a unit beyond the count stands for the last.
 
+  SURI_DEVICE ChosenPositions chosen(int unit) const {
+    return {row_of(p_.blocks, row(min(unit, count_ - 1)), p_.block_count), p_.block_count,
+            p_.block_size, entry_of(unit).position};
+  }
+
   SURI_DEVICE Visible visible(int unit) const {
+    if (setting::has_blocks()) return {0, chosen(unit).size()};
     const Entry& entry = entry_of(unit);
     const int ahead = p_.causal ? 1 : entry.end_position - entry.position;
     if (p_.window <= 0) return {0, entry.position + ahead};
@@ -140,6 +149,19 @@ SURI_DEVICE void move_cells(int size, Load load, Store store) {
   }
 }
 
+/// Eight levels of a slot of bytes, and their step.
+SURI_DEVICE uint3 load_byte_cell(const std::byte* slot, int size, unsigned cell) {
+  const uint2 levels = at<uint2>(slot + 8 * cell);
+  return {levels.x, levels.y, at<uint16_t>(slot + padded_head(size) + cell / 4 * 2)};
+}
+
+SURI_DEVICE uint4 byte_cell_as_halves(uint3 loaded) {
+  const uint32_t step = 0x00010001U * loaded.z;
+  const uint2 first = bytes_to_halves(loaded.x ^ 0x80808080, 128, step, 0);
+  const uint2 second = bytes_to_halves(loaded.y ^ 0x80808080, 128, step, 0);
+  return {first.x, first.y, second.x, second.y};
+}
+
 /// Starts to bring a tile of keys or values into shared memory, as halves.
 SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, int size, bool as_bytes) {
   const int padded = padded_head(size);
@@ -150,15 +172,10 @@ SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, int size, b
     move_cells(
         size,
         [&](unsigned index, unsigned cell) {
-          const std::byte* slot = slots + index * slot_bytes(size, true);
-          const uint2 levels = at<uint2>(slot + 8 * cell);
-          return uint3{levels.x, levels.y, at<uint16_t>(slot + padded + cell / 4 * 2)};
+          return load_byte_cell(slots + index * slot_bytes(size, true), size, cell);
         },
         [&](unsigned index, unsigned cell, uint3 loaded) {
-          const uint32_t step = 0x00010001U * loaded.z;
-          const uint2 first = bytes_to_halves(loaded.x ^ 0x80808080, 128, step, 0);
-          const uint2 second = bytes_to_halves(loaded.y ^ 0x80808080, 128, step, 0);
-          at<uint4>(target(index, cell)) = {first.x, first.y, second.x, second.y};
+          at<uint4>(target(index, cell)) = byte_cell_as_halves(loaded);
         });
   } else if (setting::sm() < 80) {
     move_cells(
@@ -173,6 +190,25 @@ SURI_DEVICE void fetch_tile(std::byte* tile, const std::byte* slots, int size, b
     for_cells<8>(tile_slots(), size, [&](unsigned index, unsigned cell) {
       copy_16_bytes(target(index, cell), slots + (index * 2 * padded + 16 * cell));
     });
+  }
+  end_copy_group();
+}
+
+/// The same for slots that lie anywhere. Eight threads take each.
+template <class FindSlot>
+SURI_DEVICE void gather_tile(std::byte* tile, FindSlot find_slot, int size, bool as_bytes) {
+#pragma unroll 1
+  for (int index = threadIdx.x / 8; index < tile_slots(); index += blockDim.x / 8) {
+    const std::byte* slot = find_slot(index);
+#pragma unroll 1
+    for (int cell = threadIdx.x % 8; 8 * cell < padded_head(size); cell += 8) {
+      std::byte* target = tile + index * attention_row_bytes(size) + 16 * cell;
+      if (as_bytes) {
+        at<uint4>(target) = byte_cell_as_halves(load_byte_cell(slot, size, cell));
+      } else {
+        copy_16_bytes(target, slot + 16 * cell);
+      }
+    }
   }
   end_copy_group();
 }
@@ -273,7 +309,8 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
   const bool is_split = gridDim.z > 1 && spans.count > 1;
   const int end_span = is_split ? first_span + 1 : spans.count;
   const CachedHead cached(p.rope, units.row(0), blockIdx.y);
-  if (threadIdx.x == 0) prefetch(cached.page(spans.begin_of(first_span)), cached.page_bytes());
+  if (threadIdx.x == 0 && !setting::has_blocks())
+    prefetch(cached.page(spans.begin_of(first_span)), cached.page_bytes());
 
   // When one warp has all the units, blocks differ in which, to share the tensor cores out.
   const int job = (warp() + blockIdx.x + blockIdx.y + blockIdx.z) % (blockDim.x / kWarp);
@@ -293,8 +330,21 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
   std::byte* keys = shared_memory;
   std::byte* values = keys + tile_slots() * key_row_bytes();
   std::byte* queries = values + tile_slots() * value_row_bytes();
-  fetch_tile(keys, cached.key(spans.begin_of(first_span)), setting::key_size(),
-             setting::byte_keys());
+  // `slots` is where the tile that starts at `first` lies, if there are no blocks.
+  const auto fetch = [&](bool is_keys, const std::byte* slots, int first) {
+    std::byte* tile = is_keys ? keys : values;
+    const int size = is_keys ? setting::key_size() : setting::value_size();
+    const bool as_bytes = is_keys ? setting::byte_keys() : setting::byte_values();
+    if (!setting::has_blocks()) return fetch_tile(tile, slots, size, as_bytes);
+    // Where units have different rows, none drops a block, so the last one's list serves them all.
+    const ChosenPositions chosen = units.chosen(units.count() - 1);
+    const auto find_slot = [&](int index) {
+      const int position = chosen[min(first + index, chosen.size() - 1)];
+      return is_keys ? cached.key(position) : cached.value(position);
+    };
+    gather_tile(tile, find_slot, size, as_bytes);
+  };
+  fetch(true, cached.key(spans.begin_of(first_span)), spans.begin_of(first_span));
   load_queries(p, units, queries);
 
   Weighting merged[2] = {units.first_weighting(own_units[0]), units.first_weighting(own_units[1])};
@@ -310,13 +360,13 @@ SURI_KERNEL(kMostAttentionWarps* kWarp) attention(const __grid_constant__ Attent
       const std::byte* next_keys = cached.key(has_more ? position + tile_slots() : position);
       await_copies();
       __syncthreads();
-      fetch_tile(values, cached_values, setting::value_size(), setting::byte_values());
+      fetch(false, cached_values, position);
       if (position < warp_end) {
         softmax.weigh(p, queries + first_unit * key_row_bytes(), keys, position, views);
       }
       await_copies();
       __syncthreads();
-      if (has_more) fetch_tile(keys, next_keys, setting::key_size(), setting::byte_keys());
+      if (has_more) fetch(true, next_keys, position + tile_slots());
       if (position < warp_end) softmax.add_values(values + 2 * first_channel);
     }
 #pragma unroll

@@ -90,6 +90,19 @@ struct JoinParameters {
   float* out;
 };
 
+/// For `ReadStreams` and `WriteStreams`.
+struct StreamParameters {
+  LiveRows rows;
+  const float* in;
+  const float* gates;
+  /// Of one stream.
+  int width;
+  int streams;
+  float* out;
+  bool takes_roots = false;
+  const float* residual = nullptr;
+};
+
 struct GatherParameters {
   LiveRows rows;
   const float* in;
@@ -304,6 +317,7 @@ struct RopeParameters {
   const float* long_frequencies = nullptr;
   int pairs = 0;
   bool adjacent = false;
+  int lag = 0;
   float scale = 1;
   int query_heads;
   DeviceCache cache;
@@ -341,6 +355,36 @@ struct AttentionParameters {
   /// they are shared evenly between the blocks along the grid's z.
   int span;
   Meeting meeting;
+  float* out;
+  /// As in `Attention`, with this many for each row.
+  const float* blocks;
+  int block_count;
+  int block_size;
+  /// If any row may drop a block, each row is a run of its own.
+  bool by_row;
+};
+
+inline constexpr int kChoiceThreads = 256;
+/// A count for each value of a byte, a sum for each warp, and two numbers for all to read.
+inline constexpr int kChoiceSharedBytes =
+    (kChoiceThreads + kChoiceThreads / kWarp + 2) * sizeof(int);
+
+/// For the three kernels of `ChooseBlocks`.
+struct ChoiceParameters {
+  const Table* table;
+  const float* queries;
+  const float* keys;
+  int heads;
+  int key_size;
+  int block_size;
+  float* pages;
+  /// Which of a sequence's page tables numbers them.
+  int page_table;
+  /// Those of one pass: `row_blocks` for each row from `first_row` on.
+  float* scores;
+  int row_blocks;
+  int first_row;
+  int chosen;
   float* out;
 };
 

@@ -93,7 +93,7 @@ SURI_DEVICE float reduce_angle(float angle) {
 
 SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalizer& norm,
                                   const float* source, int row, Head& head) {
-  const int position = entries_of(p.table)[row].position;
+  const int position = max(0, entries_of(p.table)[row].position - p.lag);
   const int size = setting::key_size();
   const float* by_pair = entries_of(p.table)[row].is_long != 0 ? p.long_frequencies : p.frequencies;
   // Rather than pass channels between lanes, each also loads and normalises its channels' partners.

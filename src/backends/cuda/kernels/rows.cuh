@@ -1,7 +1,7 @@
 #pragma once
 
-// The operations that take each row alone, with no product: Embed, Norm, Gate, Join and Gather. The
-// grid's x is the row.
+// The operations that take each row alone, with no product: Embed, Norm, Gate, Join, Gather and
+// those on streams. The grid's x is the row.
 
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/weights.cuh"
@@ -105,6 +105,35 @@ SURI_KERNEL(kSpreadThreads) join(const __grid_constant__ JoinParameters p) {
   store_quad(row_of(p.out, blockIdx.x, width), first, width,
              setting::whole_quads() ? *reinterpret_cast<const float4*>(source(0))
                                     : float4{*source(0), *source(1), *source(2), *source(3)});
+}
+
+SURI_KERNEL(kSpreadThreads) read_streams(const __grid_constant__ StreamParameters p) {
+  const int first = spread_quad();
+  if (!await_row(p.rows) || first >= p.width) return;
+  float4 sum{};
+#pragma unroll 4
+  for (int stream = 0; stream < p.streams; ++stream) {
+    const auto load = [&](const float* rows) {
+      return load_quad(row_of(rows, blockIdx.x * p.streams + stream, p.width), first, p.width);
+    };
+    sum = sum + each([](float x, float gate) { return times_sigmoid(x, gate); }, load(p.in),
+                     load(p.gates));
+  }
+  store_quad(row_of(p.out, blockIdx.x, p.width), first, p.width, sum);
+}
+
+/// The grid's z is the stream.
+SURI_KERNEL(kSpreadThreads) write_streams(const __grid_constant__ StreamParameters p) {
+  const int first = spread_quad();
+  if (!await_row(p.rows) || first >= p.width) return;
+  const int stream = blockIdx.x * p.streams + blockIdx.z;
+  float gate = p.gates[stream];
+  if (p.takes_roots && gate != 0) gate *= rsqrtf(fabsf(gate));
+  float4 result =
+      load_quad(row_of(p.in, blockIdx.x, p.width), first, p.width) * times_sigmoid(1, gate);
+  if (p.residual != nullptr)
+    result = result + load_quad(row_of(p.residual, stream, p.width), first, p.width);
+  store_quad(row_of(p.out, stream, p.width), first, p.width, result);
 }
 
 SURI_KERNEL(kRowThreads) gather(const __grid_constant__ GatherParameters p) {

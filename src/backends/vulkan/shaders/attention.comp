@@ -8,6 +8,9 @@
 //
 // With STORES, each run is one row, and this does the work of rope_store.comp too. No workgroup reads
 // the row's slot in the cache: those that need it make its cells themselves, and one stores them.
+//
+// With `kHasBlocks`, each row is a run too. Its spans and pages are then of the list of positions
+// that `ChosenPositions` in program/batch.h describes.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -19,10 +22,11 @@
 #define BANK_ACCESS
 #define OWN_PARAMETERS ROPE_PARAMETERS
 #else
-#define OUTPUTS 11
+#define OUTPUTS 12
 #define FIRST_BANK 3
 #define BANK_ACCESS readonly
-#define OWN_PARAMETERS bool causal; uint distance_bias; uint distances;
+#define OWN_PARAMETERS \
+  bool causal; uint distance_bias; uint distances; uint blocks; uint block_size;
 #endif
 #include "cache.glsl"
 
@@ -33,6 +37,7 @@ layout(constant_id = 6) const uint kSlotLanes = 64;  // threads that share a uni
 layout(constant_id = 7) const uint kQuadLanes = 16;  // threads that share a unit's channels
 layout(constant_id = 8) const bool kSoftCap = false;
 layout(constant_id = 9) const bool kDistanceBias = false;  // never with STORES
+layout(constant_id = 15) const bool kHasBlocks = false;    // likewise
 layout(local_size_x_id = 5) in;
 
 layout(binding = OUTPUTS) writeonly buffer Outputs { float outputs[]; };
@@ -104,8 +109,47 @@ vec4 value_quad(uint bank, uint start, uint quad) {
   return load_quad(bank, start, 1, min(quad, kValueQuads - 1), kByteValues, kValueSize);
 }
 
+#ifndef STORES
+layout(binding = 11) readonly buffer Blocks { float listed_blocks[]; };
+// For each entry of a page of the list: its bank and its slot, and where its page's keys start.
+shared uvec2 chosen_slots[kHasBlocks ? kPageTokens : 1];
+
+uint whole_blocks(uint row) { return (position_of(row) + 1) / block_size; }
+uint dropped_positions(uint row) { return (max(whole_blocks(row), blocks) - blocks) * block_size; }
+
+// An entry at or after `end` stands for the one before that.
+void find_chosen_slots(uint row, uint table_start, uint first, uint end) {
+  uint dropped = dropped_positions(row);
+  for (uint i = THREAD; i < kPageTokens; i += kThreads) {
+    uint index = min(first + i, end - 1);
+    uint position = index + dropped;
+    if (dropped > 0 && index < blocks * block_size) {
+      uint block = uint(listed_blocks[row * blocks + index / block_size]);
+      position = min(block, whole_blocks(row) - 1) * block_size + index % block_size;
+    }
+    PageHead page = find_head(table_start, position, GROUP.y, bank_heads, bank_pages);
+    chosen_slots[i] = uvec2(page.bank * kPageTokens + position % kPageTokens, page.keys);
+  }
+}
+#endif
+
+// Where the cells of one slot start.
+PageHead find_slot(PageHead page, uint slot) {
+#ifndef STORES
+  if (kHasBlocks) {
+    uvec2 found = chosen_slots[slot];
+    page = PageHead(found.x / kPageTokens, found.y, found.y + kKeyCells * kPageTokens);
+    slot = found.x % kPageTokens;
+  }
+#endif
+  return PageHead(page.bank, page.keys + slot, page.values + slot * kValueCells);
+}
+
 uvec2 visible_from(uint row) {
   uint next = position_of(row) + 1;
+#ifndef STORES
+  if (kHasBlocks) return uvec2(0, next - dropped_positions(row));
+#endif
   uint end = causal ? next : entries[row].end_position;
   if (window == 0) return uvec2(0, end);
   return uvec2(max(next, window) - window, min(end, next + window - 1));
@@ -130,8 +174,8 @@ void score_page(PageHead page, uint first_position, uint new_slot) {
     vec4 keys[kOwnSlots];
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
       uint slot = first_slot + s * kSlotLanes;
-      uint start = page.keys + (slot == new_slot ? slot ^ 1 : slot);
-      keys[s] = key_quad(page.bank, start, kPageTokens, quad);
+      PageHead cells = find_slot(page, slot == new_slot ? slot ^ 1 : slot);
+      keys[s] = key_quad(cells.bank, cells.keys, kPageTokens, quad);
     }
     vec4 loaded;
     [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
@@ -224,9 +268,9 @@ void sum_page(PageHead page, uint first_slot, uint last_slot, uint new_slot) {
   for (uint four = first_slot / 4; four <= last_slot / 4 && four < new_slot / 4; ++four) {
     vec4 values[4][kOwnQuads];
     [[unroll]] for (uint i = 0; i < 4; ++i) {
-      uint start = page.values + clamp(4 * four + i, first_slot, last_slot) * kValueCells;
+      PageHead cells = find_slot(page, clamp(4 * four + i, first_slot, last_slot));
       [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
-        values[i][q] = value_quad(page.bank, start, own_quad(q));
+        values[i][q] = value_quad(cells.bank, cells.values, own_quad(q));
       }
     }
     vec4 loaded;
@@ -283,12 +327,13 @@ void add_distance_bias(uint unit, uint head, uint slot, int page_distance) {
 
 void main() {
   uint run = GROUP.x / run_groups;
-  if (run >= live_runs) return;
+  if (run >= (kHasBlocks ? live_rows[0] : live_runs)) return;
   uint group = query_heads / kv_heads;
-  uint first_row = entries[run].run_first_row;
+  uint first_row = kHasBlocks ? run : entries[run].run_first_row;
+  uint run_units = (kHasBlocks ? 1 : entries[run].run_rows) * group;
   uint first_unit = GROUP.x % run_groups * kUnits;
-  if (first_unit >= entries[run].run_rows * group) return;
-  uint units = min(kUnits, entries[run].run_rows * group - first_unit);
+  if (first_unit >= run_units) return;
+  uint units = min(kUnits, run_units - first_unit);
 #define ROW_OF(unit) (first_row + (first_unit + (unit)) / group)
 #define HEAD_IN_ROW(unit) ((first_head + GROUP.y) * group + (first_unit + (unit)) % group)
 #define HEAD_OF(unit) (ROW_OF(unit) * query_heads + HEAD_IN_ROW(unit))
@@ -336,6 +381,12 @@ void main() {
     uint first_slot = max(begin, at) - at;
     uint new_slot = NEW_SLOT(at);
     barrier();
+#ifndef STORES
+    if (kHasBlocks) {
+      find_chosen_slots(first_row, table_start, at, end);
+      barrier();
+    }
+#endif
     score_page(page, at, new_slot);
     barrier();
 #ifdef STORES

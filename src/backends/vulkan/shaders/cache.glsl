@@ -4,8 +4,7 @@
 // over up to eight banks, bound from `FIRST_BANK` on with the qualifier `BANK_ACCESS`.
 
 #include "heads.glsl"
-
-const uint kPageTokens = 64;
+#include "pages.glsl"
 
 layout(constant_id = 0) const uint kValueSize = 64;
 layout(constant_id = 1) const bool kByteKeys = false;
@@ -33,20 +32,11 @@ const uint kValueCells =
   layout(binding = FIRST_BANK + i) BANK_ACCESS buffer Bank##name { uvec2 name[]; };
 EACH_BANK(DECLARE_BANK)
 
-layout(binding = 0) readonly buffer PageTables {
-  uint table_header[5];
-  uint page_numbers[];
-};
-
 struct PageHead {
   uint bank;
   uint keys;
   uint values;
 };
-
-uint page_table_start(uint row, uint which) {
-  return entries[row].pages + which * ((entries[row].end_position + kPageTokens - 1) / kPageTokens);
-}
 
 PageHead find_head(uint table_start, uint position, uint head, uint heads, uint bank_pages) {
   uint page = page_numbers[table_start + position / kPageTokens];

@@ -6,6 +6,7 @@
 layout(constant_id = 11) const uint kNormed = 0;
 layout(constant_id = 12) const uint kCentred = 0;
 layout(constant_id = 13) const bool kAdjacent = false;
+layout(constant_id = 14) const uint kLag = 0;
 
 #ifdef STORES
 layout(binding = 3) readonly buffer Keys { float keys[]; };
@@ -105,7 +106,7 @@ void open_heads(uint row, uint first_query, uint count) {
   if (growth != 0) query_factor = fma(growth, log(float(1 + position_of(row) / growth_period)), 1);
   uint start = entries[row].is_long != 0 ? long_frequencies : frequencies;
   for (uint i = THREAD; i < pairs; i += kThreads) {
-    precise float whole = float(position_of(row)) * constants[start + i];
+    precise float whole = float(max(position_of(row), kLag) - kLag) * constants[start + i];
     float angle = reduce_angle(whole);
     precise vec2 turn = rotation_scale * vec2(cos(angle), sin(angle));
     turns[i] = turn;

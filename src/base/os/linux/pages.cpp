@@ -63,6 +63,8 @@ void preload(Pages range_of_file) {
   advise(range_of_file, kPopulateRead);
 }
 
+void expect_scattered_reads(Pages range_of_file) { advise(range_of_file, MADV_RANDOM); }
+
 void evict(Pages range_of_file) { advise(range_of_file, MADV_DONTNEED); }
 
 std::error_code lock_in_memory(Pages range) {
