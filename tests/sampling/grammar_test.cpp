@@ -223,6 +223,44 @@ TEST(Constraint, TakingTokensBackRestoresEachMask) {
   }
 }
 
+TEST(Constraint, NoTokenRepeatsAnItemOfASet) {
+  const Words words(
+      {R"(["",""])", R"(["","a)", R"(ea",)", R"(eal",)", R"(l","tea")", "ea", "x[1,"});
+  Constraint constraint({.json_schema = R"({"uniqueItems": true, "items": {"maxLength": 4}})"},
+                        words.index());
+  EXPECT_FALSE(words.allows(constraint, words[R"(["",""])"]));
+  EXPECT_TRUE(words.allows(constraint, words[R"(["","a)"]));
+  ASSERT_TRUE(words.feed(constraint, R"(["tea", "t)"));
+  EXPECT_FALSE(words.allows(constraint, words[R"(ea",)"]));
+  EXPECT_FALSE(words.allows(constraint, words[R"(l","tea")"]));
+  EXPECT_TRUE(words.allows(constraint, words[R"(eal",)"]));
+  EXPECT_TRUE(words.allows(constraint, words["ea"]));
+  // "teal" is as long as an item can be, so to start it again would be a dead end.
+  ASSERT_TRUE(words.feed(constraint, R"(eal", "tea)"));
+  EXPECT_FALSE(words.allows(constraint, words["l"]));
+  EXPECT_TRUE(words.feed(constraint, R"(m"])"));
+}
+
+TEST(Constraint, ASetForgetsTheItemsThatAreTakenBack) {
+  const Words words({">[1,1,"});
+  const Request request{.json_schema = R"({"uniqueItems": true})", .grammar_triggers = {"<k>"}};
+  const std::string text = R"(<k>[1,{"a":[1]},12,"1"])";
+  for (const size_t memory : {size_t{0}, Constraint::kDefaultMemory}) {
+    for (size_t count = 0; count <= text.size(); ++count) {
+      Constraint constraint(request, words.index(), memory);
+      for (const char& byte : text) constraint.accept(words[{&byte, 1}], count);
+      constraint.take_back(count);
+
+      Constraint fresh(request, words.index());
+      ASSERT_TRUE(words.feed(fresh, text.substr(0, text.size() - count)));
+      EXPECT_EQ(words.mask(constraint), words.mask(fresh)) << count;
+      EXPECT_FALSE(text.size() - count == 2 && words.allows(fresh, words[">[1,1,"]));
+      EXPECT_TRUE(words.feed(constraint, text.substr(text.size() - count)));
+      EXPECT_TRUE(constraint.finished());
+    }
+  }
+}
+
 TEST(Constraint, SchemasCanBeJoined) {
   const std::string grammar = "root ::= a a-1\n" + schema_rules(R"({"items": {}})", "a") +
                               schema_rules(R"({"minimum": 5})", "a-1");

@@ -33,6 +33,11 @@ CASES = {
     "records": ({"type": "array", "items": RECORD}, ROWS),
     "string with maxLength": ({"type": "string", "maxLength": 260}, PROSE),
     "counted pattern": ({"type": "string", "pattern": "^[a-z ]{1,300}$"}, WORDS),
+    "Unicode letters": ({"type": "string", "pattern": r"^[\p{L} ]+$"}, WORDS),
+    "set of strings": (
+        {"items": {"type": "string"}, "uniqueItems": True},
+        sorted({*PROSE.split()}),
+    ),
 }
 
 

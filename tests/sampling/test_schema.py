@@ -17,6 +17,7 @@ from typing import Annotated, Any, Literal
 import jsonschema
 import pydantic
 import pytest
+import regex
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,13 @@ ABC = {"type": "object", "properties": {"a": INTEGER, "b": STRING, "c": True}}
 A = {"type": "object", "properties": {"a": INTEGER}}
 
 
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
 def tagged(tag):
     return {"type": "object", "properties": {"a": {"const": tag}, "b": {}, "c": {}}}
 
@@ -109,6 +117,37 @@ def tagged(tag):
         {"type": "object", "propertyNames": {"pattern": "^[^b]", "maxLength": 1}},
         {"$ref": "#/$defs/a~1b%20c", "required": ["c"], "$defs": {"a/b c": ABC}},
         {"anyOf": [INTEGER, {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}]},
+        {"not": STRING},
+        {"not": INTEGER},
+        {"not": {"enum": [None, False, 7, 2.5, "ab", [1, "a"], []]}},
+        {"type": "number", "not": {"multipleOf": 7}},
+        {"type": "number", "not": {"minimum": 0, "exclusiveMaximum": 7}},
+        {"type": "string", "not": {"pattern": "^a", "maxLength": 2}},
+        {"type": "array", "not": {"items": INTEGER}},
+        {"type": "array", "contains": STRING, "maxItems": 3},
+        {"type": "array", "not": {"contains": STRING}},
+        {"enum": SCALARS + OBJECTS, "not": {"anyOf": [STRING, {"required": ["a"]}]}},
+        ABC | {"not": {"required": ["a", "c"]}},
+        ABC | {"not": {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}},
+        ABC | {"not": {"const": {"a": 1}}},
+        {"type": "object", "propertyNames": {"not": {"enum": ["b"]}}},
+        {"type": "object", "propertyNames": {"anyOf": [{"const": "a"}, {"pattern": "c"}]}},
+        {"if": STRING, "then": {"minLength": 2}, "else": INTEGER},
+        ABC | {"if": {"properties": {"c": {"const": 1}}}, "then": {"required": ["a"]}},
+        ABC | {"if": {"required": ["a"]}, "else": {"properties": {"c": STRING}}},
+        ABC | {"dependentRequired": {"a": ["b"], "c": ["a"]}},
+        ABC | {"dependentSchemas": {"a": {"properties": {"c": INTEGER}}, "b": False}},
+        ABC | {"$schema": DRAFT_7, "dependencies": {"a": ["c"], "b": {"maxProperties": 1}}},
+        {"oneOf": [INTEGER, {"type": "number"}]},
+        {"oneOf": [{"type": "string", "maxLength": 2}, {"type": "string", "pattern": "^a"}]},
+        {"oneOf": [tagged(1), tagged("a")]},
+        ABC | {"oneOf": [{"required": [name]} for name in "abc"]},
+        {"oneOf": [closed(a=True, b=True), closed(a=True, c=True)]},
+        {"oneOf": [{"type": "array", "items": kind} for kind in (INTEGER, STRING)]},
+        {"oneOf": [{"type": "object", "additionalProperties": kind} for kind in (INTEGER, STRING)]},
+        {"type": "array", "uniqueItems": True},
+        {"type": "array", "uniqueItems": True, "prefixItems": [INTEGER], "minItems": 2},
+        {"anyOf": [{"items": STRING, "uniqueItems": True}, {"items": INTEGER}], "type": "array"},
     ],
     ids=dumps,
 )
@@ -129,6 +168,131 @@ def test_a_class_may_hold_a_bracket_and_a_colon(ask):
 def test_unique_items_come_in_the_enums_order(ask):
     schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 2}
     check(ask, schema, [[], [1], [1, 1], [1, 3], [1, 2, 3], [2, 3, 3]])
+
+
+def random_schema(rng, depth):
+    """One to three keywords, about the values in SCALARS, LISTS and OBJECTS."""
+
+    def inner():
+        return random_schema(rng, depth - 1)
+
+    def names():
+        return rng.sample("abc", rng.randint(1, 2))
+
+    makers = [
+        lambda: {"type": rng.choice(["integer", "number", "string", "array", "object"])},
+        lambda: {"enum": rng.sample(SCALARS * 4 + [1] * 8 + LISTS + OBJECTS, 3)},
+        lambda: {rng.choice(["minimum", "exclusiveMaximum", "multipleOf"]): rng.choice([1, 2.5])},
+        lambda: {rng.choice(["min", "max"]) + rng.choice(["Length", "Items", "Properties"]): 1},
+        lambda: {"pattern": rng.choice(["^a", "b"])},
+        lambda: {"required": names()},
+        lambda: {"dependentRequired": {rng.choice("abc"): names()}},
+        lambda: {"uniqueItems": True},
+    ]
+    if depth > 0:
+        holders = ["items", "contains", "additionalProperties", "propertyNames"]
+        makers += 2 * [
+            lambda: {"not": inner()},
+            lambda: {rng.choice(["oneOf", "oneOf", "anyOf", "allOf"]): [inner(), inner()]},
+            lambda: {"if": inner(), rng.choice(["then", "else"]): inner()},
+            lambda: {"properties": {name: inner() for name in names()}},
+            lambda: {rng.choice(holders): inner()},
+            lambda: {rng.choice(["dependentSchemas", "patternProperties"]): {"a": inner()}},
+        ]
+    return {k: v for make in rng.sample(makers, rng.randint(1, 3)) for k, v in make().items()}
+
+
+def test_random_schemas_let_nothing_invalid_through(ask):
+    rng = random.Random(3)
+    values = SCALARS + LISTS[:15] + OBJECTS
+    walks = valid = accepted = 0
+    for _ in range(300):
+        schema = {"type": rng.choice(["object", "array", ["string", "number"]])}
+        schema |= random_schema(rng, 3)
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        answer = ask(schema, 5, map(dumps, values), favoured='""]}ab1')
+        if "error" in answer:
+            assert "no value" in answer["error"], schema
+            continue
+        for text in answer["walks"]:
+            # In floating point, any long number is a multiple of 2.5.
+            assert is_valid(json.loads(text)) or re.search(r"\d{16}", text), (schema, text)
+        walks += len(answer["walks"])
+        for value, is_accepted in zip(values, answer["accepted"], strict=True):
+            valid += is_valid(value)
+            accepted += is_accepted
+            assert is_valid(value) or not is_accepted, (schema, value)
+    assert walks > 1000 and accepted > valid / 2
+
+
+def test_a_chain_of_conditions_on_one_tag_stays_small(ask):
+    def rule(i):
+        return {"if": {"properties": {"kind": {"const": i}}}, "then": {"required": [f"p{i}"]}}
+
+    schema = closed(kind=INTEGER, **{f"p{i}": STRING for i in range(40)})
+    schema |= {"required": ["kind"], "allOf": [rule(i) for i in range(40)]}
+    check(ask, schema, [{"kind": 39, "p39": ""}, {"kind": 39, "p38": ""}, {"kind": 40}], walks=0)
+
+
+def test_a_branch_that_only_recursion_could_tell_apart_is_left_out(ask):
+    def nest(name):
+        return closed(a={"$ref": f"#/$defs/{name}"})
+
+    definitions = {
+        "x": nest("x"),
+        "y": nest("y") | {"properties": nest("y")["properties"] | {"b": {}}},
+    }
+    schema = {"oneOf": [{"$ref": "#/$defs/x"}, {"$ref": "#/$defs/y"}], "$defs": definitions}
+    check(ask, schema, [{}, {"a": {}}, {"b": 1}, {"a": {"a": {"b": 1}}}])
+
+
+def test_a_discriminator_does_not_rule_a_value_out(ask):
+    hinted = A | {"discriminator": {"propertyName": "a"}}
+    check(ask, ABC | {"not": hinted | {"required": ["b"]}}, OBJECTS)
+
+
+def set_of(items, **more):
+    return {"type": "array", "uniqueItems": True, "items": items} | more
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        set_of({"type": "string", "pattern": "^[ab]{0,2}$"}, minItems=7),
+        set_of({"type": "integer", "minimum": -2, "maximum": 11}, minItems=14),
+        set_of({"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.25}, minItems=5),
+        set_of({"type": ["boolean", "null"]}),
+        set_of(closed(a={"type": "boolean"}, b={"enum": [1.0, "a"]}), minItems=9),
+        set_of(set_of({"type": "boolean"}), minItems=5),
+        set_of({"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"const": 1}}),
+    ],
+    ids=dumps,
+)
+def test_a_set_can_use_up_its_values_and_still_end(ask, schema):
+    answer = ask(schema, 30, favoured=",")
+    assert len(answer["walks"]) >= 15
+    for text in answer["walks"]:
+        jsonschema.validate(json.loads(text), schema)
+
+
+def test_a_set_sees_through_spelling(ask):
+    repeats = ["[1, 1.00]", "[10, 1e1]", "[0, -0]", r'["a", "\u0061"]', r'["/", "\/"]']
+    repeats += ["[[1,2], [ 1, 2 ]]", '[{"a":1,"b":2}, {"b":2,"a":1}]', '[{"a":2}, {"a":1,"a":2}]']
+    distinct = ["[1, 10, 1.01, 1.10, true]", '[1, "1", [1], [[1]], [], {}]', "[[1,2], [2,1], [12]]"]
+    distinct += ['[{"a":1,"b":2}, {"a":2,"b":1}]', r'["red", "rose", "re", "\"", "\\", ",]"]']
+    answer = ask(set_of(True), texts=repeats + distinct)
+    assert answer["accepted"] == [False] * len(repeats) + [True] * len(distinct)
+
+
+def test_pydantic_sets(ask):
+    class Post(pydantic.BaseModel):
+        tags: set[str]
+        years: frozenset[int] | None
+
+    posts = [
+        {"tags": tags, "years": [1990, 199]} for tags in (["tea", "teal", "é"], ["a", "b", "a"])
+    ]
+    check(ask, Post.model_json_schema(), [*posts, {"tags": [], "years": [7, 7]}])
 
 
 def test_escapes_in_strings(ask):
@@ -206,6 +370,70 @@ def test_random_patterns_agree_with_re(ask):
             strict = pattern.replace("$", r"\Z")
             assert re.search(strict, text, re.ASCII) and fits(text), (pattern, text)
     assert walks > 120
+
+
+def test_word_boundaries_agree_with_re(ask):
+    rng = random.Random(4)
+    strings = ["".join(s) for n in range(1, 5) for s in itertools.product("ab é", repeat=n)]
+    frames = [
+        r"\b{}\b{}",
+        r"^{}\B{}$",
+        r"^({}\b|{})+$",
+        r"{}(?!\b{})",
+        r"{}(?={})\b",
+        r"^\b{}{}\b$",
+    ]
+    matches = 0
+    for _ in range(60):
+        pattern = rng.choice(frames).format(random_pattern(rng, 1), random_pattern(rng, 1))
+        sample = rng.sample(strings, 60)
+        answer = ask({"type": "string", "pattern": pattern}, texts=map(dumps, sample))
+        expected = [bool(re.search(pattern, text, re.ASCII)) for text in sample]
+        assert answer.get("accepted", [False] * 60) == expected, pattern
+        matches += sum(expected)
+    assert matches > 200
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^\p{L}+$",
+        r"^\p{Lu}\p{Ll}*$",
+        r"^[\pN\p{Letter} -]+$",
+        r"^[^\P{Han}]\P{Script=Greek}$",
+        r"\p{Greek}|\p{gc=Sc}|\p{Co}",
+        r"(?i)^(ab|[x-z]é|σ+)$",
+        r"(?i)^[^a-c]+$",
+        r"^(?i:a)b$",
+        r"(?is)^a.(?-i:b)",
+    ],
+)
+def test_properties_and_flags_agree_with_regex(ask, pattern):
+    strings = [
+        "ab",
+        "Ab",
+        "aB",
+        "Zé",
+        "yÉ",
+        "σΣς",
+        "Ωμ",
+        "灯塔",
+        "塔α",
+        "、a",
+        "٣ 7-",
+        "€",
+        "A\nb",
+        "a\nB",
+    ]
+    strings += ["\U000f1234", "\U00050000", "𝐀"]
+    answer = ask({"type": "string", "pattern": pattern}, texts=map(dumps, strings))
+    assert answer["accepted"] == [bool(regex.search(pattern, text)) for text in strings]
+    assert any(answer["accepted"])
+
+
+def test_flags_may_follow_the_first_anchor(ask):
+    answer = ask({"pattern": "^(?i)ab$"}, texts=['"aB"', '"cab"'])
+    assert answer["accepted"] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -289,16 +517,22 @@ REFUSALS = [
     ("7", "# should be an object"),
     (False, "no value satisfies"),
     ({"required": ["a"], "properties": {"a": {"minimum": 2, "maximum": 1}}}, "#/properties/a"),
-    ({"items": {"not": STRING}}, "'not' at #/items"),
-    ({"properties": {"a": {"if": {}}}}, "'if' at #/properties/a"),
+    ({"items": {"unevaluatedItems": False}}, "'unevaluatedItems' at #/items"),
+    ({"contains": STRING, "maxContains": 2}, "'contains' at #"),
+    ({"dependentRequired": {"a": "b"}}, "'dependentRequired' at #"),
+    ({"dependentRequired": {f"a{i}": ["b"] for i in range(12)}}, "more than 2048 cases"),
+    ({"type": "string", "not": {"format": "date"}}, "'not' at #: no value was found"),
+    ({"not": {"$ref": "#"}}, "'$ref' at #"),
     ({"type": "text"}, "'type' at #: 'text'"),
     ({"maxLength": -1}, "'maxLength' at #"),
-    ({"items": STRING, "uniqueItems": True}, "'uniqueItems' at #"),
+    ({"prefixItems": [STRING, {"const": "a"}], "uniqueItems": True}, "'uniqueItems' at #"),
     ({"minProperties": 2}, "'minProperties' at #"),
-    ({"oneOf": [INTEGER, {"type": "number"}]}, "'oneOf' at #"),
-    ({"oneOf": [tagged(1), tagged(2)]}, "'oneOf' at #"),
-    ({"oneOf": [{"required": ["a"]}, {"minimum": 1}]}, "may match both"),
-    ({"oneOf": [{"required": ["a"], "enum": [7]}, {"required": ["b"]}]}, "both branch 0 and"),
+    ({"oneOf": [INTEGER, INTEGER]}, "'oneOf' at #: no value was found"),
+    ({"pattern": r"\p{Tea}"}, "'Tea' is not a known Unicode property"),
+    ({"pattern": r"\p{L"}, "is not complete"),
+    ({"pattern": "a(?i)b"}, "must start the pattern"),
+    ({"pattern": "(?m)a"}, "the flags are 'i' and 's'"),
+    ({"pattern": r"\p{L}" * 13_000}, "too complex"),
     ({"pattern": "[[:alpha:]]"}, "[:alpha:] are not supported"),
     ({"format": "regex"}, "'format' at #"),
     ({"multipleOf": 0}, "'multipleOf' at #"),

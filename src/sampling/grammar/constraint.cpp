@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "sampling/grammar/distinct_items.h"
 #include "sampling/grammar/gbnf.h"
 #include "sampling/grammar/masker.h"
 #include "sampling/grammar/schema.h"
@@ -78,6 +79,7 @@ class Constraint::Matcher {
         memory_(memory),
         recognizer_(grammar),
         masker_(recognizer_, tokens),
+        sets_(recognizer_, tokens),
         triggers_(request.grammar_triggers, tokens),
         state_(recognizer_.start()) {
     for (const std::string& text : request.preserved_tokens) {
@@ -96,6 +98,7 @@ class Constraint::Matcher {
         memory_(memory),
         recognizer_(unused.recognizer_.blank()),
         masker_(recognizer_, tokens_),
+        sets_(recognizer_, tokens_),
         triggers_(unused.triggers_),
         preserved_(unused.preserved_),
         state_(recognizer_.start()),
@@ -108,18 +111,27 @@ class Constraint::Matcher {
   const Choices& choices() {
     if (choices_) return *choices_;
     if (recognizer_.bytes() > memory_) free_memory();
-    choices_ = pending_ ? by_pending_text_.add(*pending_, free_choices(*pending_))
-                        : by_state_.add(state_, governed_choices());
+    if (pending_) {
+      choices_ = by_pending_text_.add(*pending_, free_choices(*pending_));
+    } else if (sets_.is_inside()) {
+      choices_ = std::make_shared<Choices>(choices_in_set());
+    } else {
+      Choices choices = governed_choices();
+      if (recognizer_.has_marks()) ban_repeats(choices);
+      choices_ = by_state_.add(state_, std::move(choices));
+    }
     return *choices_;
   }
 
   void accept(Token token, size_t undoable) {
-    earlier_.emplace_back(state_, pending_);
+    earlier_.push_back({state_, pending_, sets_.place()});
     while (earlier_.size() > undoable) earlier_.pop_front();
     recognizer_.renew_allowance();
     if (!pending_) {
+      sets_.accept(state_, shown_text(token));
       state_ = after(token);
     } else if (const auto rest = triggers_.rest_after(*pending_, shown_text(token))) {
+      sets_.accept(state_, *rest);
       state_ = recognizer_.step(state_, *rest);
       pending_.reset();
       by_pending_text_.clear();
@@ -132,13 +144,21 @@ class Constraint::Matcher {
   void take_back(size_t count) {
     assert(count <= earlier_.size());
     for (; count > 0; --count, earlier_.pop_back()) {
-      std::tie(state_, pending_) = std::move(earlier_.back());
+      state_ = earlier_.back().state;
+      pending_ = std::move(earlier_.back().pending);
+      sets_.go_back(earlier_.back().in_sets);
     }
     recognizer_.renew_allowance();
     recall_choices();
   }
 
  private:
+  struct Earlier {
+    State state;
+    std::optional<std::string> pending;
+    DistinctItems::Place in_sets;
+  };
+
   bool is_preserved(Token token) const {
     return std::find(preserved_.begin(), preserved_.end(), token) != preserved_.end();
   }
@@ -158,6 +178,7 @@ class Constraint::Matcher {
 
   void recall_choices() {
     choices_ = pending_ ? by_pending_text_.find(*pending_) : by_state_.find(state_);
+    if (sets_.is_inside()) choices_ = nullptr;
   }
 
   /// Anything but a token that completes a trigger and then breaks the grammar.
@@ -167,7 +188,9 @@ class Constraint::Matcher {
     for (const Token token : triggers_.completing_tokens(pending)) {
       recognizer_.spend(1);
       const std::optional<std::string_view> rest = triggers_.rest_after(pending, shown_text(token));
-      if (rest && recognizer_.step(state_, *rest) == kDead) choices.allowed.remove(token);
+      if (rest && (recognizer_.step(state_, *rest) == kDead || sets_.forbids(state_, *rest))) {
+        choices.allowed.remove(token);
+      }
     }
     return choices;
   }
@@ -188,6 +211,23 @@ class Constraint::Matcher {
     return {std::move(allowed), may_end && !may_go_on, stuck};
   }
 
+  /// These depend on the earlier items too, so only the grammar's part of them is kept.
+  Choices choices_in_set() {
+    std::shared_ptr<const Choices> by_grammar = before_bans_.find(state_);
+    if (!by_grammar) by_grammar = before_bans_.add(state_, governed_choices());
+    Choices choices = *by_grammar;
+    ban_repeats(choices);
+    return choices;
+  }
+
+  void ban_repeats(Choices& choices) {
+    sets_.ban_repeats(state_, choices.allowed);
+    for (const Token token : preserved_) {
+      if (sets_.forbids(state_, tokens_[token].text)) choices.allowed.remove(token);
+    }
+    choices.stuck = !recognizer_.may_end(state_) && choices.allowed.empty();
+  }
+
   void add_named_tokens(TokenMask& allowed) {
     const std::vector<Node> nodes = recognizer_.token_nodes(state_);
     const auto negated = std::find_if(nodes.begin(), nodes.end(), [](const Node& node) {
@@ -206,10 +246,11 @@ class Constraint::Matcher {
 
   void free_memory() {
     std::vector<State*> states{&state_};
-    for (auto& place : earlier_) states.push_back(&place.first);
+    for (Earlier& place : earlier_) states.push_back(&place.state);
     recognizer_.keep_only(states);
     masker_.forget();
     by_state_.clear();
+    before_bans_.clear();
     if (recognizer_.bytes() > kDefaultMemory / 2) {
       fail("the grammar is too ambiguous, or the reply nests too deeply: matching needs over {}",
            format_bytes(kDefaultMemory / 2));
@@ -220,14 +261,16 @@ class Constraint::Matcher {
   size_t memory_;
   Recognizer recognizer_;
   Masker masker_;
+  DistinctItems sets_;
   Triggers triggers_;
   std::vector<Token> preserved_;
   State state_;
   /// See `Triggers`. Present until one has appeared.
   std::optional<std::string> pending_;
-  /// Those two as they were before each token that can be taken back.
-  std::deque<std::pair<State, std::optional<std::string>>> earlier_;
+  /// How things were before each token that can be taken back.
+  std::deque<Earlier> earlier_;
   ChoiceCache<State> by_state_;
+  ChoiceCache<State> before_bans_;  // inside sets
   ChoiceCache<std::string> by_pending_text_;
   /// Null until they have been found.
   std::shared_ptr<const Choices> choices_;

@@ -148,6 +148,9 @@ class GbnfParser : Cursor {
 
   Piece element(int depth) {
     if (take(U"\"")) return literal();
+    if (take(U"@\"[\"")) return builder_.marked_byte('[');
+    if (take(U"@\",\"")) return builder_.marked_byte(',');
+    if (take(U"@\"]\"")) return builder_.marked_byte(']');
     if (take(U"[")) return character_class();
     if (take(U".")) return builder_.character(CharacterSet::all());
     if (take(U"<")) return builder_.token(token(), false);

@@ -35,6 +35,11 @@ Piece GrammarBuilder::bytes(std::string_view text) {
   return piece;
 }
 
+Piece GrammarBuilder::marked_byte(uint8_t byte) {
+  grammar_.has_marks = true;
+  return single({Node::Kind::byte, 0, Node::kMarked, byte, byte});
+}
+
 Piece GrammarBuilder::character(const CharacterSet& set) {
   const NodeId exit = add({});
   std::optional<NodeId> entry;

@@ -27,7 +27,7 @@ void sort_unique(std::vector<T>& list) {
 
 struct Node {
   enum class Kind : uint8_t {
-    byte,         // one byte from `low` to `high`
+    byte,         // one byte from `low` to `high`; `operand` may be `kMarked`
     token,        // the token `operand`
     other_token,  // any token of text but `operand`
     jump,         // nothing; unreachable in a finished grammar
@@ -36,6 +36,9 @@ struct Node {
     repeat,       // the rule `operand`, from `low` to `high` times
     end,          // of the rule `operand`
   };
+
+  /// The byte opens, divides or closes a JSON array whose items must differ.
+  static constexpr uint32_t kMarked = 1;
 
   Kind kind = Kind::jump;
   NodeId next = 0;
@@ -59,6 +62,7 @@ struct Grammar {
 
   std::vector<Node> nodes;
   std::vector<Rule> rules;
+  bool has_marks = false;
 };
 
 /// Builds a grammar from its pieces upwards.
@@ -74,6 +78,7 @@ class GrammarBuilder {
 
   Piece nothing();
   Piece bytes(std::string_view text);
+  Piece marked_byte(uint8_t byte);
   /// `set` is not empty.
   Piece character(const CharacterSet& set);
   Piece token(Token token, bool negated);

@@ -74,21 +74,25 @@ Expression JsonRules::any_of(const std::vector<Expression>& options) {
 // Bounded, so that a model cannot write white space for ever.
 std::string JsonRules::space() { return rule(R"((" " | "\n" "\n"? [ \t]{0,40})?)"); }
 
-std::string JsonRules::separated(const std::string& member, size_t count) {
-  return format("{}{} {}", count > 0 ? R"("," )" : "", space(), member);
+std::string JsonRules::separated(const std::string& member, size_t count, bool is_set) {
+  const char* comma = is_set ? R"(@"," )" : R"("," )";
+  return format("{}{} {}", count > 0 ? comma : "", space(), member);
 }
 
 std::string JsonRules::member(const std::string& key, const std::string& value) {
   return format(R"({} ":" " "? {})", key, value);
 }
 
-std::string JsonRules::value(const Json& value) {
+std::string JsonRules::value(const Json& value, bool in_set) {
+  if (value.kind == Json::Kind::number && in_set) {
+    return gbnf_literal(value.number == 0 ? "0" : value.decimal);
+  }
   if (value.kind == Json::Kind::string) return gbnf_literal(json_quoted(value.text));
   if (value.kind < Json::Kind::string) return gbnf_literal(value.text);
   const bool is_array = value.kind == Json::Kind::array;
   std::string body;
   for (size_t i = 0; i < value.items.size(); ++i) {
-    const std::string item = this->value(value.items[i]);
+    const std::string item = this->value(value.items[i], in_set);
     body += separated(is_array ? item : member(gbnf_literal(json_quoted(value.keys[i])), item), i);
     body += ' ';
   }
@@ -102,11 +106,14 @@ std::string JsonRules::any_number(bool with_fraction) {
   return rule(integer + R"( ("." [0-9]{1,19})? ([eE] [-+]? [0-9]{1,2})?)");
 }
 
-Expression JsonRules::any_string(Count length) {
+Expression JsonRules::any_string(Count length, bool in_set) {
   if (length.least > length.most) return std::nullopt;
   const std::string character =
-      rule(R"([^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cA-CefEF] [0-9a-fA-F]{3} | [dD] )"
-           R"(([0-7] | [89abAB] [0-9a-fA-F]{2} "\\u" [dD] [c-fC-F]) [0-9a-fA-F]{2})))");
+      in_set
+          ? string_character(CharacterSet::all())
+          : rule(
+                R"([^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cA-CefEF] [0-9a-fA-F]{3} | [dD] )"
+                R"(([0-7] | [89abAB] [0-9a-fA-F]{2} "\\u" [dD] [c-fC-F]) [0-9a-fA-F]{2})))");
   return rule(format("{0} {1}{2} {0}", kQuote, character, repetition(length)));
 }
 
@@ -159,12 +166,13 @@ Expression JsonRules::walk(const Automaton& automaton, bool in_string) {
 
 Expression JsonRules::extras(const Members& members, uint32_t count) {
   if (count > members.count.most) return std::nullopt;
-  const Count left = fewer(members.count, count);
+  Count left = fewer(members.count, count);
+  if (members.needs_extra) left.least = std::max(left.least, 1U);
   if (!members.extra || left.most == 0)
     return left.least == 0 ? Expression(kNothing) : std::nullopt;
   if (members.extras_may_merge && left.least > 1) return std::nullopt;
-  return rule(format("({} ({}){}){}", separated(*members.extra, count),
-                     separated(*members.extra, 1), repetition(fewer(left, 1)),
+  return rule(format("({} ({}){}){}", separated(*members.extra, count, members.is_set),
+                     separated(*members.extra, 1, members.is_set), repetition(fewer(left, 1)),
                      left.least == 0 ? "?" : ""));
 }
 
@@ -191,14 +199,16 @@ Expression JsonRules::container(char open, const Members& members, char close) {
       if (!can_precede(n, i)) continue;
       const Expression& after = rest[std::min(n + 1, top)];
       const Expression with =
-          after ? Expression(separated(member.text, n) + " " + *after) : std::nullopt;
+          after ? Expression(separated(member.text, n, members.is_set) + " " + *after)
+                : std::nullopt;
       Expression without = member.required ? std::nullopt : rest[n];
       if (members.positional) without = count.holds(i) ? Expression(kNothing) : std::nullopt;
       rest[n] = any_of({with, without});
     }
   }
   if (!rest[0]) return std::nullopt;
-  return rule(format(R"("{}" {} {} "{}")", open, *rest[0], space(), close));
+  const char* mark = members.is_set ? "@" : "";
+  return rule(format(R"({0}"{1}" {2} {3} {0}"{4}")", mark, open, *rest[0], space(), close));
 }
 
 }  // namespace suri::grammar

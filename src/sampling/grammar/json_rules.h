@@ -27,6 +27,10 @@ struct Members {
   Expression extra;
   /// Extras may repeat a name, so only the first counts towards `count.least`.
   bool extras_may_merge = false;
+  /// At least one extra follows.
+  bool needs_extra = false;
+  /// The matcher keeps the members of this array distinct. See `DistinctItems`.
+  bool is_set = false;
   Count count;
 };
 
@@ -41,10 +45,11 @@ class JsonRules {
   /// One rule for those of `options` that can match.
   Expression any_of(const std::vector<Expression>& options);
 
-  std::string value(const Json& value);
+  /// Inside a set, equal values must look the same, so `in_set` allows fewer spellings.
+  std::string value(const Json& value, bool in_set = false);
   std::string any_number(bool with_fraction);
   Expression number(const Automaton& numerals) { return walk(numerals, false); }
-  Expression any_string(Count length);
+  Expression any_string(Count length, bool in_set);
   Expression string(const Automaton& contents);
   std::string member(const std::string& key, const std::string& value);
   Expression container(char open, const Members& members, char close);
@@ -55,7 +60,7 @@ class JsonRules {
   std::string rule(const std::string& body);
   std::string space();
   /// `member`, when `count` have come before it.
-  std::string separated(const std::string& member, size_t count);
+  std::string separated(const std::string& member, size_t count, bool is_set = false);
   Expression extras(const Members& members, uint32_t count);
   std::string string_character(const CharacterSet& set);
   Expression walk(const Automaton& automaton, bool in_string);

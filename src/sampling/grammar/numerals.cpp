@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "base/error.h"
 #include "sampling/grammar/pattern.h"
@@ -10,6 +11,8 @@ namespace suri::grammar {
 namespace {
 
 constexpr uint32_t kMaxStep = 1000;
+/// A double tells apart all decimals with this many digits.
+constexpr uint32_t kExactDigits = 15;
 
 struct Decimal {
   explicit Decimal(std::string_view text) : negative(text.starts_with('-')) {
@@ -75,6 +78,42 @@ Automaton beyond(Budget& budget, std::string_view bound, int side, bool or_equal
     if (outcome == equal && (phase == whole ? 0 : digits) < limit.fraction.size()) outcome = less;
     return outcome == equal ? or_equal : (outcome == greater) == ((side > 0) != limit.negative);
   });
+}
+
+Automaton within(Budget& budget, const Bound& bound) {
+  // A decimal just inside an exclusive bound could round to it when it is read as a double.
+  const double inner = std::nextafter(bound.number, bound.side * HUGE_VAL);
+  return bound.exclusive && std::isnormal(inner)
+             ? beyond(budget, plain_decimal(inner), bound.side, true)
+             : beyond(budget, bound.decimal, bound.side, !bound.exclusive);
+}
+
+Automaton short_numerals(Budget& budget) {
+  // A key is the digits read, and whether the point has been passed.
+  return explore(budget, {0, 0}, [&](const StateKey& key, const AddEdge& add_edge) {
+    const uint32_t digits = key[0];
+    const uint32_t past_point = key[1];
+    if (digits == 0) add_edge(CharacterSet::of('-'), key);
+    if (past_point == 0) add_edge(CharacterSet::of('.'), {digits, 1});
+    if (past_point == 0 || digits < kExactDigits) {
+      add_edge({Range{'0', '9'}}, {std::min(digits + 1, kExactDigits), past_point});
+    }
+    return true;
+  });
+}
+
+Automaton numerals_other_than(Budget& budget, const std::vector<std::string>& decimals) {
+  std::vector<std::u32string> spellings;
+  for (const std::string& decimal : decimals) {
+    budget.spend(32 * kExactDigits + decimal.size());
+    std::u32string spelling = decimal == "-0" ? U"0" : decode_utf8(decimal).value();
+    spellings.push_back(spelling);
+    if (decimal.find('.') == std::string::npos) spelling += '.';
+    // A sign and a point are not digits.
+    while (spelling.size() < kExactDigits + 2) spellings.push_back(spelling += '0');
+  }
+  return intersect(budget, short_numerals(budget),
+                   complement(budget, one_of(budget, std::move(spellings))));
 }
 
 Automaton multiples_of(Budget& budget, std::string_view step) {

@@ -11,6 +11,19 @@ namespace {
 
 enum class Amount { nothing, something, either };
 
+/// A set of the things that may stand on one side of a place in the text.
+using Neighbours = uint8_t;
+constexpr Neighbours kWordCharacter = 1;
+constexpr Neighbours kOtherCharacter = 2;
+constexpr Neighbours kEdgeOfText = 4;
+constexpr Neighbours kNoWord = kOtherCharacter | kEdgeOfText;
+constexpr Neighbours kAnyNeighbour = kWordCharacter | kNoWord;
+
+bool has_boundary(const Regex& regex) {
+  return regex.kind == Regex::Kind::boundary || regex.kind == Regex::Kind::not_boundary ||
+         std::any_of(regex.parts.begin(), regex.parts.end(), has_boundary);
+}
+
 /// Builds a Thompson automaton backwards: each part is given the node that follows it.
 class PatternBuilder {
  public:
@@ -20,10 +33,11 @@ class PatternBuilder {
   }
 
   Automaton search(const Regex& regex) {
+    tracks_words_ = has_boundary(regex);
     const uint32_t at_start = build(regex, kAnything, {Amount::nothing});
     const uint32_t later = add({{build(regex, kAnything, {Amount::something})}});
     nodes_[later].edges = {{CharacterSet::all(), later}};
-    return extract(add({{at_start}, nodes_[later].edges}));
+    return extract(add({{at_start}, nodes_[later].edges}), kOtherCharacter);
   }
 
  private:
@@ -34,8 +48,15 @@ class PatternBuilder {
     /// Reached without reading.
     StateKey skips;
     std::vector<Automaton::Edge> edges;
-    /// Nothing may be read from here on.
-    bool ends = false;
+    /// The node can be passed only between these.
+    Neighbours behind = kAnyNeighbour;
+    Neighbours ahead = kAnyNeighbour;
+  };
+
+  /// A node has been reached, in the search with this number, with these things allowed next.
+  struct Visit {
+    uint32_t search = 0;
+    Neighbours ahead = 0;
   };
 
   struct Place {
@@ -98,7 +119,13 @@ class PatternBuilder {
         if (place.before == Amount::either) fail("'^' is not supported after an optional part");
         return place.before == Amount::nothing ? next : add({});
       case Regex::Kind::end:
-        return add({.skips = {next}, .ends = true});
+        return add({.skips = {next}, .ahead = kEdgeOfText});
+      case Regex::Kind::boundary:
+        return add({{add({{next}, {}, kWordCharacter, kNoWord}),
+                     add({{next}, {}, kNoWord, kWordCharacter})}});
+      case Regex::Kind::not_boundary:
+        return add({{add({{next}, {}, kWordCharacter, kWordCharacter}),
+                     add({{next}, {}, kNoWord, kNoWord})}});
       default:
         return look_ahead(regex, next, place);
     }
@@ -124,42 +151,71 @@ class PatternBuilder {
 
   uint32_t look_ahead(const Regex& regex, uint32_t next, Place place) {
     if (place.in_loop) fail("look-ahead is not supported inside '*' or '+'");
-    Automaton condition = extract(build(regex.parts[0], kAnything, place));
-    if (regex.kind == Regex::Kind::not_ahead) condition = complement(budget_, condition);
-    Automaton both = intersect(budget_, condition, extract(next));
+    const uint32_t test = build(regex.parts[0], kAnything, place);
+    const auto after = [&](Neighbours behind) {
+      Automaton condition = extract(test, behind);
+      if (regex.kind == Regex::Kind::not_ahead) condition = complement(budget_, condition);
+      return embed(intersect(budget_, condition, extract(next, behind)));
+    };
+    if (!tracks_words_) return after(kOtherCharacter);
+    return add({{add({{after(kWordCharacter)}, {}, kWordCharacter}),
+                 add({{after(kOtherCharacter)}, {}, kNoWord})}});
+  }
+
+  /// Makes nodes of an automaton that reads the rest of the text.
+  uint32_t embed(Automaton rest) {
     const uint32_t base = nodes_.size();
-    for (Automaton::State& state : both.states) {
+    for (Automaton::State& state : rest.states) {
       for (Automaton::Edge& edge : state.edges) edge.to += base;
       add({StateKey(state.accepts ? 1 : 0, kAccept), std::move(state.edges)});
     }
-    return both.empty() ? add({}) : base;
+    return rest.empty() ? add({}) : base;
   }
 
-  Automaton extract(uint32_t start) {
-    visited_.resize(2 * nodes_.size());
-    return explore(budget_, {start}, [&](const StateKey& key, const AddEdge& add_edge) {
-      ++visit_;
+  Automaton extract(uint32_t start, Neighbours behind) {
+    visits_.resize(nodes_.size());
+    // A key is twice a node, plus one after a word character.
+    const StateKey first{2 * start + (behind == kWordCharacter)};
+    return explore(budget_, first, [&](const StateKey& key, const AddEdge& add_edge) {
+      ++search_;
+      const Neighbours last = key[0] % 2 != 0 ? kWordCharacter : kOtherCharacter;
       bool accepts = false;
-      for (StateKey pending{2 * key[0]}; !pending.empty();) {
-        const uint32_t entry = pending.back();
+      std::vector<std::pair<uint32_t, Neighbours>> pending{{key[0] / 2, kAnyNeighbour}};
+      while (!pending.empty()) {
+        auto [id, ahead] = pending.back();
         pending.pop_back();
         budget_.spend(1);
-        if (std::exchange(visited_[entry], visit_) == visit_) continue;
-        const Node& node = nodes_[entry / 2];
-        const bool ended = entry % 2 != 0 || node.ends;
-        accepts |= entry / 2 == kAccept;
-        for (const uint32_t skip : node.skips) pending.push_back(2 * skip + ended);
-        if (ended) continue;
-        for (const Automaton::Edge& edge : node.edges) add_edge(edge.on, {edge.to});
+        const Node& node = nodes_[id];
+        Visit& visit = visits_[id];
+        if (visit.search != search_) visit = {search_};
+        ahead &= node.ahead & ~visit.ahead;
+        if (ahead == 0 || (node.behind & last) == 0) continue;
+        visit.ahead |= ahead;
+        accepts |= id == kAccept && (ahead & kEdgeOfText) != 0;
+        for (const uint32_t skip : node.skips) pending.emplace_back(skip, ahead);
+        for (const Automaton::Edge& edge : node.edges) follow(edge, ahead, add_edge);
       }
       return accepts;
     });
   }
 
+  void follow(const Automaton::Edge& edge, Neighbours ahead, const AddEdge& add_edge) const {
+    if (!tracks_words_) {
+      if (ahead != kEdgeOfText) add_edge(edge.on, {2 * edge.to});
+      return;
+    }
+    if ((ahead & kWordCharacter) != 0) add_edge(edge.on & words_, {2 * edge.to + 1});
+    if ((ahead & kOtherCharacter) != 0) add_edge(edge.on & others_, {2 * edge.to});
+  }
+
   Budget& budget_;
+  const CharacterSet words_ = word_characters();
+  const CharacterSet others_ = ~words_;
+  /// Telling words from other characters doubles the states, so it is done only for `\b`.
+  bool tracks_words_ = false;
   std::vector<Node> nodes_;
-  StateKey visited_;  // by twice the node, plus one once '$' has been passed
-  uint32_t visit_ = 0;
+  std::vector<Visit> visits_;  // by node
+  uint32_t search_ = 0;
 };
 
 std::optional<std::string> format_pattern(std::string_view name) {
@@ -223,7 +279,7 @@ std::optional<std::string> format_pattern(std::string_view name) {
 
 Automaton matching(Budget& budget, std::string_view pattern) {
   budget.spend(pattern.size());
-  return PatternBuilder(budget).search(parse_regex(pattern));
+  return PatternBuilder(budget).search(parse_regex(budget, pattern));
 }
 
 std::optional<Automaton> with_format(Budget& budget, std::string_view name) {

@@ -118,6 +118,15 @@ std::vector<Node> Recognizer::token_nodes(State state) {
   return nodes;
 }
 
+bool Recognizer::is_marked(State state, uint8_t byte) {
+  const std::vector<Item>& readers = expand(state).readers;
+  spend(readers.size() / 32);
+  return std::any_of(readers.begin(), readers.end(), [&](const Item& item) {
+    const Node& node = grammar_->nodes[item.node];
+    return node.kind == Node::Kind::byte && node.operand == Node::kMarked && node.low == byte;
+  });
+}
+
 void Recognizer::resume_callers(RuleId rule, FrameId frame) {
   const std::vector<Call>& calls = frames_[frame];
   auto call = std::partition_point(calls.begin(), calls.end(),

@@ -46,6 +46,9 @@ class Recognizer {
   bool must_end(State state) { return may_end(state) && expand(state).readers.empty(); }
   /// The elements that name tokens and may come next.
   std::vector<Node> token_nodes(State state);
+  bool has_marks() const { return grammar_->has_marks; }
+  /// Whether `byte` may come next as a marked one.
+  bool is_marked(State state, uint8_t byte);
   /// No step tells bytes of the same class apart.
   bool same_class(uint8_t a, uint8_t b) const { return class_of_[a] == class_of_[b]; }
 

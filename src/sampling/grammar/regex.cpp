@@ -1,7 +1,11 @@
 #include "sampling/grammar/regex.h"
 
+#include <map>
+#include <utility>
+
 #include "base/error.h"
 #include "sampling/grammar/cursor.h"
+#include "sampling/grammar/unicode_sets.h"
 
 namespace suri::grammar {
 namespace {
@@ -17,7 +21,7 @@ std::optional<CharacterSet> named_class(char32_t letter) {
       set = {Range{'0', '9'}};
       break;
     case 'w':
-      set = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+      set = word_characters();
       break;
     case 's':
       set = {{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680},
@@ -38,20 +42,60 @@ Regex wrap(Regex::Kind kind, Regex part) {
 
 class RegexParser : Cursor {
  public:
-  explicit RegexParser(std::u32string_view text) : Cursor(text) {}
+  RegexParser(Budget& budget, std::u32string_view text) : Cursor(text), budget_(budget) {}
 
   Regex parse() {
+    leading_flags();
     Regex regex = alternatives(0);
     if (peek() != kNoCharacter) fail("')' closes nothing");
     return regex;
   }
 
  private:
+  struct Flags {
+    bool ignores_case = false;
+    bool dot_matches_all = false;
+  };
+
+  /// The letters of "(?i)" or "(?i-s:", up to the last character.
+  void read_flags() {
+    for (bool on = true; is_letter(peek()) || peek() == '-'; ++at_) {
+      if (peek() == '-') {
+        on = false;
+      } else if (peek() == 'i') {
+        flags_.ignores_case = on;
+      } else if (peek() == 's') {
+        flags_.dot_matches_all = on;
+      } else {
+        fail("'{}' is not supported after '(?'; the flags are 'i' and 's'",
+             static_cast<char>(peek()));
+      }
+    }
+  }
+
+  /// Engines disagree on how far "(?i)" reaches, unless only '^' comes before it.
+  void leading_flags() {
+    const bool is_anchored = take(U"^");
+    const size_t start = at_;
+    while (take(U"(?")) {
+      const size_t letters = at_;
+      while (is_letter(peek())) ++at_;
+      const bool is_flags = at_ > letters && peek() == ')';
+      at_ = is_flags ? letters : letters - 2;
+      if (!is_flags) break;
+      read_flags();
+      take(U")");
+    }
+    owes_start_ = is_anchored && at_ > start;
+    if (at_ == start) at_ = 0;
+  }
+
   Regex alternatives(int depth) {
     if (depth > kMaxGroupDepth) fail("its groups nest more than {} deep", kMaxGroupDepth);
     Regex either{Regex::Kind::either};
     do {
       Regex sequence;
+      if (std::exchange(owes_start_, false)) sequence.parts.push_back({Regex::Kind::start});
       while (peek() != kNoCharacter && peek() != '|' && peek() != ')') {
         sequence.parts.push_back(term(depth));
       }
@@ -64,6 +108,8 @@ class RegexParser : Cursor {
     if (quantifier()) fail("a quantifier has nothing to repeat");
     if (take(U"^") || take(U"\\A")) return {Regex::Kind::start};
     if (take(U"$") || take(U"\\Z") || take(U"\\z")) return {Regex::Kind::end};
+    if (take(U"\\b")) return {Regex::Kind::boundary};
+    if (take(U"\\B")) return {Regex::Kind::not_boundary};
     Regex atom = take(U"(") ? group(depth) : Regex{Regex::Kind::character, {}, characters()};
     const std::optional<Count> count = quantifier();
     if (!count) return atom;
@@ -75,6 +121,7 @@ class RegexParser : Cursor {
 
   Regex group(int depth) {
     Regex::Kind kind = Regex::Kind::sequence;
+    const Flags outer = flags_;
     if (take(U"?=")) {
       kind = Regex::Kind::ahead;
     } else if (take(U"?!")) {
@@ -84,11 +131,14 @@ class RegexParser : Cursor {
     } else if (take(U"?<") || take(U"?P<")) {
       while (is_letter(peek()) || is_digit(peek()) || peek() == '_') ++at_;
       if (!take(U">")) fail("a group's name is not closed");
-    } else if (!take(U"?:") && peek() == '?') {
-      fail("flags and other groups that open with '(?' are not supported");
+    } else if (take(U"?")) {
+      read_flags();
+      if (peek() == ')') fail("flags such as '(?i)' must start the pattern; use '(?i:...)'");
+      if (!take(U":")) fail("this kind of group that opens with '(?' is not supported");
     }
     Regex inner = alternatives(depth + 1);
     if (!take(U")")) fail("'(' is not closed");
+    flags_ = outer;
     return wrap(kind, std::move(inner));
   }
 
@@ -120,13 +170,38 @@ class RegexParser : Cursor {
   }
 
   CharacterSet characters() {
+    if (flags_.dot_matches_all && take(U".")) return CharacterSet::all();
     if (take(U".")) return ~CharacterSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
     if (take(U"[")) return character_class();
     if (auto set = take_named_class()) return *set;
-    return CharacterSet::of(character());
+    return cased(CharacterSet::of(character()));
+  }
+
+  CharacterSet cased(const CharacterSet& set) {
+    return flags_.ignores_case ? in_either_case(budget_, set) : set;
+  }
+
+  bool at_property(size_t ahead = 0) const {
+    return peek(ahead) == '\\' && (peek(ahead + 1) | 0x20) == 'p';
+  }
+
+  /// `\p{Name}`, `\pL`, or the other characters with `\P`.
+  CharacterSet property() {
+    const bool negated = peek(1) == 'P';
+    at_ += 2;
+    const bool has_braces = take(U"{");
+    const size_t end = has_braces ? text_.find('}', at_) : at_ + 1;
+    if (end > text_.size()) fail("the name after \\p is not complete");
+    const std::string name = encode_utf8(text_.substr(at_, end - at_));
+    at_ = end + has_braces;
+    if (!properties_.contains(name)) properties_[name] = with_property(budget_, name);
+    budget_.spend(4 * properties_[name].ranges().size());
+    const CharacterSet set = cased(properties_[name]);
+    return negated ? ~set : set;
   }
 
   std::optional<CharacterSet> take_named_class() {
+    if (at_property()) return property();
     std::optional<CharacterSet> set = peek() == '\\' ? named_class(peek(1)) : std::nullopt;
     if (set) at_ += 2;
     return set;
@@ -150,13 +225,13 @@ class RegexParser : Cursor {
         continue;
       }
       const char32_t first = take(U"\\b") ? '\b' : character();
-      const bool ends_range =
-          peek(1) != ']' && peek(1) != kNoCharacter && (peek(1) != '\\' || !named_class(peek(2)));
+      const bool ends_range = peek(1) != ']' && peek(1) != kNoCharacter && !at_property(1) &&
+                              (peek(1) != '\\' || !named_class(peek(2)));
       const char32_t last = ends_range && take(U"-") ? character() : first;
       if (first > last) fail("a range in a class is backwards");
       ranges.push_back({first, last});
     }
-    const CharacterSet set(std::move(ranges));
+    const CharacterSet set = cased(CharacterSet(std::move(ranges)));
     return negated ? ~set : set;
   }
 
@@ -187,14 +262,22 @@ class RegexParser : Cursor {
     if (const auto value = take_hex(length)) return *value;
     fail("a hexadecimal escape is invalid");
   }
+
+  Budget& budget_;
+  Flags flags_;
+  /// A '^' before the leading flags has been passed over.
+  bool owes_start_ = false;
+  std::map<std::string, CharacterSet> properties_;
 };
 
 }  // namespace
 
-Regex parse_regex(std::string_view pattern) {
+CharacterSet word_characters() { return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}; }
+
+Regex parse_regex(Budget& budget, std::string_view pattern) {
   if (pattern.size() > kMaxPatternBytes)
     fail("it is longer than {}", format_bytes(kMaxPatternBytes));
-  return RegexParser(decode_utf8(pattern).value()).parse();
+  return RegexParser(budget, decode_utf8(pattern).value()).parse();
 }
 
 }  // namespace suri::grammar

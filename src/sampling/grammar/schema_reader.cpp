@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "sampling/grammar/numerals.h"
 #include "sampling/grammar/pattern.h"
 
 namespace suri::grammar {
@@ -13,10 +12,8 @@ namespace {
 
 constexpr int kMaxCombinations = 64;
 
-constexpr std::string_view kUnsupported[] = {
-    "$dynamicRef",  "$recursiveRef",     "contains",
-    "dependencies", "dependentRequired", "dependentSchemas",
-    "if",           "unevaluatedItems",  "unevaluatedProperties"};
+constexpr std::string_view kUnsupported[] = {"$dynamicRef", "$recursiveRef", "unevaluatedItems",
+                                             "unevaluatedProperties"};
 
 const Json& expect(const Json& value, Json::Kind kind) {
   constexpr const char* kNames[] = {"null",     "true or false", "a number",
@@ -57,6 +54,15 @@ void read_count(std::string_view keyword, const Json& value, Count& count) {
   (is_least ? count.least : count.most) = std::min<double>(number, kMaxCount);
 }
 
+std::vector<std::string> read_names(const Json& list) {
+  std::vector<std::string> names;
+  for (const Json& name : expect(list, Json::Kind::array).items) {
+    if (name.kind != Json::Kind::string) fail("it should hold only strings");
+    names.push_back(name.text);
+  }
+  return names;
+}
+
 /// One step of a JSON pointer in a URI's fragment.
 std::string unescaped(std::string_view step) {
   std::string name;
@@ -86,6 +92,7 @@ class SchemaReader {
 
  private:
   struct Source {
+    /// Null for a schema that is complete when it is made.
     const Json* json;
     /// Inside a schema with its own `$id`, where "#" is no longer the document.
     bool embedded;
@@ -114,6 +121,16 @@ class SchemaReader {
     return found;
   }
 
+  /// A schema with only `required`.
+  Schema* requiring(std::vector<std::string> names) {
+    budget_.spend(64 + schemas_[current_].path.size() / 8);
+    sources_.push_back({nullptr, false});
+    Schema& schema = schemas_.emplace_back(Schema{schemas_[current_].path});
+    schema.constrains = true;
+    schema.required = std::move(names);
+    return &schema;
+  }
+
   const Schema* resolve(const std::string& reference) {
     if (sources_[current_].embedded) fail("it is not supported below an inner '$id'");
     if (reference != "#" && !reference.starts_with("#/")) {
@@ -138,6 +155,7 @@ class SchemaReader {
   }
 
   void read_schema() {
+    if (sources_[current_].json == nullptr) return;
     Schema& schema = schemas_[current_];
     const Json& json = *sources_[current_].json;
     if (json.kind == Json::Kind::boolean) {
@@ -158,7 +176,7 @@ class SchemaReader {
                             : read_object_keyword(schema, keyword, value)      ? kObject
                                                                                : 0;
         schema.mentioned |= about;
-        schema.constrains |= about != 0 || read_general_keyword(schema, keyword, value);
+        schema.constrains |= about != 0 || read_general_keyword(schema, keyword, value, json);
       } catch (const Error& error) {
         refuse(schema, keyword, error.what());
       }
@@ -167,7 +185,8 @@ class SchemaReader {
 
   // Each of these returns whether the keyword is one of its own, and constrains this schema.
 
-  bool read_general_keyword(Schema& schema, const std::string& keyword, const Json& value) {
+  bool read_general_keyword(Schema& schema, const std::string& keyword, const Json& value,
+                            const Json& siblings) {
     if (keyword == "type") {
       Types types = value.kind == Json::Kind::array ? 0 : read_type(value);
       for (const Json& name : value.items) types |= read_type(name);
@@ -184,9 +203,18 @@ class SchemaReader {
       }
     } else if (keyword == "anyOf" || keyword == "oneOf") {
       schema.choices.push_back({&schema, keyword == "oneOf", children(value, keyword)});
-    } else if (keyword == "not") {
-      if (!is_empty_schema(value)) fail("it cannot be enforced");
+    } else if (keyword == "not" && is_empty_schema(value)) {
       schema.types = 0;
+    } else if (keyword == "not") {
+      schema.exclusions.push_back({{&schema, keyword}, child(value, keyword)});
+    } else if (keyword == "if") {
+      const auto outcome = [&](const std::string& name) {
+        return siblings.find(name) == nullptr ? nullptr : child(*siblings.find(name), name);
+      };
+      const Schema* then = outcome("then");
+      const Schema* otherwise = outcome("else");
+      if (then == nullptr && otherwise == nullptr) return false;
+      schema.conditions.push_back({{&schema, keyword}, child(value, keyword), then, otherwise});
     } else {
       if (keyword == "$ref")
         schema.all_of.push_back(resolve(expect(value, Json::Kind::string).text));
@@ -205,21 +233,17 @@ class SchemaReader {
                            const Json& siblings) {
     const bool is_lower = keyword == "minimum" || keyword == "exclusiveMinimum";
     if (keyword == "multipleOf") {
-      schema.number_sets.push_back(
-          multiples_of(budget_, expect(value, Json::Kind::number).decimal));
+      schema.step = expect(value, Json::Kind::number).decimal;
+      schema.number_sets.push_back(multiples_of(budget_, schema.step));
     } else if (is_lower || keyword == "maximum" || keyword == "exclusiveMaximum") {
       // In draft 4 the exclusive keywords are flags for the other two.
       if (keyword.starts_with("exclusive") && value.kind == Json::Kind::boolean) return false;
       const bool exclusive =
           keyword.starts_with("exclusive") ||
           is_true(siblings.find(is_lower ? "exclusiveMinimum" : "exclusiveMaximum"));
-      const int side = is_lower ? 1 : -1;
-      // A decimal just inside an exclusive bound could round to it when it is read as a double.
-      const double inner =
-          std::nextafter(expect(value, Json::Kind::number).number, side * HUGE_VAL);
-      schema.number_sets.push_back(exclusive && std::isnormal(inner)
-                                       ? beyond(budget_, plain_decimal(inner), side, true)
-                                       : beyond(budget_, value.decimal, side, !exclusive));
+      schema.bounds.push_back(
+          {expect(value, Json::Kind::number).number, value.decimal, is_lower ? 1 : -1, exclusive});
+      schema.number_sets.push_back(within(budget_, schema.bounds.back()));
     } else {
       return false;
     }
@@ -253,6 +277,13 @@ class SchemaReader {
       schema.prefix_items = children(value, keyword);
     } else if (keyword == "items" || (keyword == "additionalItems" && lists_items)) {
       schema.items = child(value, keyword);
+    } else if (keyword == "contains") {
+      const Json* least = siblings.find("minContains");
+      if (siblings.find("maxContains") != nullptr || (least != nullptr && least->number > 1)) {
+        fail("it cannot be enforced with 'maxContains', or with a 'minContains' above 1");
+      }
+      if (least != nullptr && least->decimal == "0") return false;
+      schema.contains = child(value, keyword);
     } else if (keyword == "uniqueItems") {
       schema.unique_items = is_true(&expect(value, Json::Kind::boolean));
     } else {
@@ -280,17 +311,31 @@ class SchemaReader {
     } else if (keyword == "propertyNames") {
       schema.property_names = child(value, keyword);
     } else if (keyword == "required") {
-      for (const Json& name : expect(value, Json::Kind::array).items) {
-        if (name.kind != Json::Kind::string) fail("it should hold only strings");
-        schema.required.push_back(name.text);
-      }
+      schema.required = read_names(value);
+    } else if (keyword == "dependencies" || keyword == "dependentRequired" ||
+               keyword == "dependentSchemas") {
+      read_dependencies(schema, keyword, value);
     } else if (keyword == "discriminator" && value.find("propertyName") != nullptr) {
       // OpenAPI's tag, without which the branches of pydantic's unions may overlap.
-      schema.required.push_back(expect(*value.find("propertyName"), Json::Kind::string).text);
+      schema.tag = requiring({expect(*value.find("propertyName"), Json::Kind::string).text});
     } else {
       return false;
     }
     return true;
+  }
+
+  void read_dependencies(Schema& schema, const std::string& keyword, const Json& value) {
+    for (const std::string& name : expect(value, Json::Kind::object).keys) {
+      const Json& needs = *value.find(name);
+      const bool lists_names = keyword == "dependencies" ? needs.kind == Json::Kind::array
+                                                         : keyword == "dependentRequired";
+      Schema* is_present = requiring({name});
+      is_present->types = kObject;
+      schema.conditions.push_back({{&schema, keyword},
+                                   is_present,
+                                   lists_names ? requiring(read_names(needs))
+                                               : child(needs, format("{}/{}", keyword, name))});
+    }
   }
 
   /// The longest chain of schemas that apply to the same value as this one, which must not loop.
@@ -304,10 +349,16 @@ class SchemaReader {
     }
     if (known != heights_.end()) return tallest;
     const auto visit = [&](const std::vector<const Schema*>& parts) {
-      for (const Schema* part : parts) tallest = std::max(tallest, 1 + height(*part, depth + 1));
+      for (const Schema* part : parts) {
+        if (part != nullptr) tallest = std::max(tallest, 1 + height(*part, depth + 1));
+      }
     };
     visit(schema.all_of);
     for (const Choice& choice : schema.choices) visit(choice.branches);
+    for (const Exclusion& exclusion : schema.exclusions) visit({exclusion.schema});
+    for (const Condition& condition : schema.conditions) {
+      visit({condition.test, condition.then, condition.otherwise});
+    }
     return heights_[&schema] = tallest;
   }
 

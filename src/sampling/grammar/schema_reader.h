@@ -9,6 +9,7 @@
 
 #include "sampling/grammar/automaton.h"
 #include "sampling/grammar/json.h"
+#include "sampling/grammar/numerals.h"
 
 namespace suri::grammar {
 
@@ -33,6 +34,28 @@ struct Choice {
   std::vector<const Schema*> branches;
 };
 
+/// The keyword that a refusal names.
+struct Origin {
+  const Schema* owner;
+  std::string_view keyword;
+};
+
+/// The value must not satisfy `schema`.
+struct Exclusion {
+  Origin origin;
+  const Schema* schema;
+  /// It only keeps a value out of another branch of a `oneOf`, so odd ways to do that are left out.
+  bool is_rival = false;
+};
+
+/// An `if`, or one property's dependency. Either outcome may be null.
+struct Condition {
+  Origin origin;
+  const Schema* test;
+  const Schema* then;
+  const Schema* otherwise = nullptr;
+};
+
 /// The keywords of one schema object, checked.
 struct Schema {
   /// The values of an `enum` or a `const`.
@@ -51,12 +74,20 @@ struct Schema {
   std::vector<const Schema*> all_of;
   /// False if there is nothing but `all_of`.
   bool constrains = false;
+  /// Made by `DerivedSchemas`, and not read from the document.
+  bool is_derived = false;
   std::vector<Choice> choices;
+  std::vector<Exclusion> exclusions;
+  std::vector<Condition> conditions;
   Types types = kAnyType;
   /// The types that the other keywords are about.
   Types mentioned = 0;
   std::vector<Values> value_lists;
 
+  std::vector<Bound> bounds;
+  /// The `multipleOf`, or empty.
+  std::string_view step;
+  /// What those two allow.
   std::vector<Automaton> number_sets;
   /// The length of the longest bound.
   size_t digits = 0;
@@ -68,6 +99,7 @@ struct Schema {
   Count item_count;
   std::vector<const Schema*> prefix_items;
   const Schema* items = nullptr;
+  const Schema* contains = nullptr;
   bool unique_items = false;
 
   Count property_count;
@@ -79,6 +111,11 @@ struct Schema {
   const Schema* additional_properties = nullptr;
   const Schema* property_names = nullptr;
   std::vector<std::string> required;
+  /// Requires OpenAPI's `discriminator` property. Values are written with it, but validators
+  /// ignore it, so its absence never makes a value fail this schema.
+  const Schema* tag = nullptr;
+  /// There is an unlisted property, and every unlisted one is like this. Only in derived schemas.
+  std::optional<PatternProperty> needed_extra;
 };
 
 /// The schemas that `document` uses, its own first. They point into it. Throws `Error`, naming

@@ -59,6 +59,9 @@ TokenIndex::TokenIndex(std::vector<TokenText> tokens)
     if (kind == TokenText::Kind::end) end_tokens_.push_back(token);
     if (kind != TokenText::Kind::text || text.empty() || text.size() > kMaxTokenBytes) continue;
     text_tokens_.add(token);
+    if (text.find('"') != text.npos || text.find(',', text.find('[')) != text.npos) {
+      punctuated_.push_back(token);
+    }
     longest_text_ = std::max(longest_text_, text.size());
     const std::optional<std::u32string> characters = decode_utf8(text);
     if (characters && characters->size() <= kMaxPlainLength &&

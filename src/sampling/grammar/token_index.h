@@ -73,6 +73,9 @@ class TokenIndex {
   const TokenMask& plain_up_to(size_t characters) const { return plain_up_to_[characters]; }
   std::span<const TrieNode> plain_trie() const { return plain_trie_; }
   std::span<const TrieNode> other_trie() const { return other_trie_; }
+  /// Those with a quote, or with a comma after a bracket: all that can reach a JSON array's next
+  /// item from inside a string, or from outside the array.
+  std::span<const Token> punctuated() const { return punctuated_; }
   size_t longest_text() const { return longest_text_; }
 
  private:
@@ -85,6 +88,7 @@ class TokenIndex {
   std::vector<TokenMask> plain_up_to_;
   std::vector<TrieNode> plain_trie_;
   std::vector<TrieNode> other_trie_;
+  std::vector<Token> punctuated_;
   size_t longest_text_ = 0;
 };
 

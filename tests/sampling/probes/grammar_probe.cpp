@@ -40,9 +40,8 @@ struct Timings {
 };
 
 /// Nothing if it goes on for too long.
-std::optional<std::string> walk(const Request& request, const TokenIndex& tokens,
+std::optional<std::string> walk(Constraint constraint, const TokenIndex& tokens,
                                 std::string_view favoured, std::mt19937& random) {
-  Constraint constraint(request, tokens);
   std::string text;
   std::vector<float> logits(tokens.size());
   while (!constraint.finished()) {
@@ -61,11 +60,9 @@ std::optional<std::string> walk(const Request& request, const TokenIndex& tokens
   return text;
 }
 
-bool accepts(const Request& request, const TokenIndex& tokens, std::string_view text,
+bool accepts(Constraint constraint, const TokenIndex& tokens, std::string_view text,
              Timings& timings) {
   CpuWatch watch;
-  Constraint constraint(request, tokens);
-  timings.setup = watch.lap();
   std::vector<float> logits(tokens.size());
   const auto allows = [&](Token token) {
     logits[token] = 0;
@@ -88,16 +85,18 @@ bool accepts(const Request& request, const TokenIndex& tokens, std::string_view 
 json answer(const json& question, const TokenIndex& tokens) {
   const Request request{.grammar = question.value("grammar", ""),
                         .json_schema = question.value("schema", "")};
-  const Constraint checked(request, tokens);
+  CpuWatch watch;
+  const Constraint first(request, tokens);
+  Timings timings{watch.lap()};
+  const auto fresh = [&] { return first.fresh(Constraint::kDefaultMemory); };
   json reply{{"walks", json::array()}, {"accepted", json::array()}};
   std::mt19937 random(1);
   for (int i = 0; i < question.value("walks", 0); ++i) {
-    const auto text = walk(request, tokens, question.value("favoured", "\"]}"), random);
+    const auto text = walk(fresh(), tokens, question.value("favoured", "\"]}"), random);
     if (text) reply["walks"].push_back(*text);
   }
-  Timings timings;
   for (const json& text : question.value("texts", json::array())) {
-    reply["accepted"].push_back(accepts(request, tokens, text.get<std::string>(), timings));
+    reply["accepted"].push_back(accepts(fresh(), tokens, text.get<std::string>(), timings));
   }
   reply["setup_seconds"] = timings.setup;
   reply["mask_seconds"] = timings.masks;
