@@ -24,8 +24,9 @@ class ReplyParser {
 
   /// Takes each `Update::text` in turn.
   std::vector<ChatDelta> push(std::string_view text);
-  /// Returns what was held back, at the end of the reply.
-  std::vector<ChatDelta> finish();
+  /// Returns what was held back, at the end of the reply. If a limit or a stop string cut it short,
+  /// an unfinished call is broken. Otherwise the model has only left out its closing marks.
+  std::vector<ChatDelta> finish(bool is_cut_short = false);
   /// The deltas so far, joined into an assistant's message.
   const Message& message() const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,8 @@ namespace suri {
 struct ToolCall {
   std::string id;
   std::string name;
-  /// A JSON object, as text. It is left unfinished if the model broke the call or was cut off.
+  /// A JSON object, as text. If the model broke the call or was cut off, its last member is
+  /// "invalid_json", and the call should not be run.
   std::string arguments;
 
   bool operator==(const ToolCall&) const = default;
@@ -56,6 +58,13 @@ struct ChatRequest {
   bool continue_final_message = false;
   /// If positive, a longer prompt loses its oldest turns, as in `fit_turns`.
   int max_prompt_tokens = 0;
+
+  /// Whether the model thinks. Left as they are, these four follow the `LoadOptions` of their
+  /// names.
+  std::optional<bool> thinking;
+  std::string reasoning_effort;
+  int reasoning_budget = -1;
+  std::string reasoning_format;
 };
 
 /// A part of a reply.
@@ -76,6 +85,8 @@ struct ChatDelta {
   int index = 0;
   std::string id;
   std::string name;
+  /// For `arguments`: they end here, and are not whole. See `ToolCall::arguments`.
+  bool is_broken = false;
 };
 
 /// Code around a cursor, for a model to fill in the middle.

@@ -42,7 +42,7 @@ struct LoadOptions {
   int yarn_original_context = 0;
   float rope_freq_base = 0;
   float rope_freq_scale = 0;
-  /// Jinja source to use in place of the model's chat templates.
+  /// Jinja source, or a name such as "chatml", to use in place of the model's chat templates.
   std::string chat_template;
   /// Follows downloading, converting and loading.
   Progress progress;
@@ -67,6 +67,19 @@ struct LoadOptions {
 
   /// `overrides` is meant for several models, so it may hold keys of other architectures.
   bool overrides_are_shared = false;
+
+  // Defaults for each `ChatRequest`.
+  /// "on", "off", or "auto", which is on for a model whose template shows that it can think.
+  std::string reasoning = "auto";
+  /// A level for the template, such as "low". "none" turns thinking off.
+  std::string reasoning_effort;
+  /// The most tokens that a reply may think for. Zero turns thinking off, and -1 is no limit.
+  int reasoning_budget = -1;
+  /// "auto" or "deepseek" keeps reasoning apart, "none" leaves it in the content with its tags, and
+  /// "deepseek-legacy" does both.
+  std::string reasoning_format = "auto";
+  /// Variables for the template, as a JSON object.
+  std::string chat_template_kwargs;
 };
 
 // clang-format off
@@ -105,6 +118,16 @@ inline constexpr Setting<LoadOptions> kLoadSettings[] = {
     {"ram_limit", &LoadOptions::ram_limit, "--ram-limit", "The most system memory to plan for"},
     {"deterministic", &LoadOptions::deterministic, "--deterministic",
      "On a GPU too, the same answer whatever else runs"},
+    {"reasoning", &LoadOptions::reasoning, "-rea --reasoning",
+     "Whether a chat model thinks: on, off or auto (default)"},
+    {"reasoning_effort", &LoadOptions::reasoning_effort, "--reasoning-effort",
+     "A level for the chat template, such as low or high"},
+    {"reasoning_budget", &LoadOptions::reasoning_budget, "--reasoning-budget",
+     "The most tokens of thinking (default -1: no limit)", {-1}},
+    {"reasoning_format", &LoadOptions::reasoning_format, "--reasoning-format",
+     "auto or deepseek (apart), none (in the content), or deepseek-legacy"},
+    {"chat_template_kwargs", &LoadOptions::chat_template_kwargs, "--chat-template-kwargs",
+     "Variables for the chat template, as a JSON object"},
 };
 // clang-format on
 

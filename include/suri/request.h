@@ -16,13 +16,17 @@
 namespace suri {
 
 class ReplyReader;
+namespace chat {
+struct ReplySyntax;
+}
 
 struct Request {
   std::vector<Token> prompt;
   /// Negative runs until the model stops or the context is full. Zero only computes the prompt.
   int max_tokens = -1;
   SamplingOptions sampling;
-  /// The reply ends before the first of these to appear.
+  /// The reply ends before the first of these to appear, outside a chat's reasoning. They see the
+  /// text of the control tokens that they hold.
   std::vector<std::string> stop;
   /// Ban the tokens that end a reply.
   bool ignore_eos = false;
@@ -59,6 +63,8 @@ struct Request {
   std::string cache_namespace;
   /// Set by `Vocabulary::chat`, to find reasoning and tool calls for `Update::parts`.
   std::shared_ptr<const ReplyReader> reply_reader;
+  /// Set by it too, so that reasoning is kept to its budget and spared by `stop`.
+  std::shared_ptr<const chat::ReplySyntax> reply_syntax;
 };
 
 /// Makes several replies of one `Request`.

@@ -127,7 +127,9 @@ void bind_chat(nb::module_& module) {
       .def_rw("tools", &ChatRequest::tools)
       .def_rw("tool_choice", &ChatRequest::tool_choice)
       .def_rw("tool_name", &ChatRequest::tool_name)
-      .def_rw("template_variables", &ChatRequest::template_variables);
+      .def_rw("template_variables", &ChatRequest::template_variables)
+      .def_rw("reasoning_effort", &ChatRequest::reasoning_effort)
+      .def_rw("reasoning_budget", &ChatRequest::reasoning_budget);
 
   nb::enum_<ChatDelta::Kind>(module, "DeltaKind")
       .value("content", ChatDelta::Kind::content)

@@ -88,6 +88,11 @@ class LlamaBase:
         cpu_expert_layers: int | None = None,
         vram_limit: int | str | None = None,
         ram_limit: int | str | None = None,
+        reasoning: str | None = None,
+        reasoning_effort: str | None = None,
+        reasoning_budget: int | None = None,
+        reasoning_format: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         """Loads a GGUF file, a Hugging Face folder or "owner/repo[:quant]".

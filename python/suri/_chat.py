@@ -97,7 +97,7 @@ class ChatCompletion:
         for _, update in updates:
             for step in self._reply.take(update):
                 yield self._noted(self.parser.push(step.text)), step.tokens
-        yield self._noted(self.parser.finish()), []
+        yield self._noted(self.parser.finish(self._reply.is_cut_short)), []
 
     def _noted(self, parts: list[_native.ChatDelta]) -> list[_native.ChatDelta]:
         self._calls_tools |= any(part.kind is _Kind.call for part in parts)

@@ -8,6 +8,7 @@ from . import _checks
 
 @dataclass(frozen=True)
 class ChatFormat:
+    # Jinja source, or a name that the library knows.
     template: str
     # Ends the assistant's turn. To a model that was trained on another format it is plain text.
     stop: str | None = None
@@ -24,33 +25,7 @@ _QWEN = (
     "{{ '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' }}"
     "{% endif %}"
 ) + _CHATML
-# A system message opens the next user's turn.
-_LLAMA_2 = (
-    "{% for message in messages %}"
-    "{% set text = (message.content or '') | trim %}"
-    "{% if message.role == 'assistant' %}{{ ' ' + text + ' ' + eos_token }}{% else %}"
-    "{% if loop.first or loop.previtem.role != 'system' %}{{ bos_token + '[INST] ' }}{% endif %}"
-    "{% if message.role == 'system' %}{{ '<<SYS>>\n' + text + '\n<</SYS>>\n\n' }}"
-    "{% else %}{{ text + ' [/INST]' }}{% endif %}"
-    "{% endif %}"
-    "{% endfor %}"
-)
-_LLAMA_3 = (
-    "{% for message in messages %}"
-    "{{ '<|start_header_id|>' + message.role + '<|end_header_id|>\n\n' }}"
-    "{{ (message.content or '') + '<|eot_id|>' }}"
-    "{% endfor %}"
-    "{% if add_generation_prompt %}"
-    "{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}"
-    "{% endif %}"
-)
-_ZEPHYR = (
-    "{% for message in messages %}"
-    "{{ '<|' + message.role + '|>\n' + (message.content or '') + '</s>\n' }}"
-    "{% endfor %}"
-    "{% if add_generation_prompt %}{{ '<|assistant|>\n' }}{% endif %}"
-)
-# The last two have no system role. The library notices, and moves such text to a user's turn.
+# These two have no system role. The library notices, and moves such text to a user's turn.
 _GEMMA = (
     "{% for message in messages if message.role in ('user', 'assistant') %}"
     "{{ '<start_of_turn>' + ('user' if message.role == 'user' else 'model') + '\n' }}"
@@ -69,11 +44,11 @@ _NAMED = {
     "chatml": ChatFormat(_CHATML, "<|im_end|>"),
     "chatml-function-calling": ChatFormat(_CHATML, "<|im_end|>"),
     "gemma": ChatFormat(_GEMMA, "<end_of_turn>"),
-    "llama-2": ChatFormat(_LLAMA_2),
-    "llama-3": ChatFormat(_LLAMA_3, "<|eot_id|>"),
+    "llama-2": ChatFormat("llama2"),
+    "llama-3": ChatFormat("llama3"),
     "mistral-instruct": ChatFormat(_MISTRAL, "</s>"),
     "qwen": ChatFormat(_QWEN, "<|im_end|>"),
-    "zephyr": ChatFormat(_ZEPHYR, "</s>"),
+    "zephyr": ChatFormat("zephyr"),
 }
 
 

@@ -107,6 +107,10 @@ def read_conversation(arguments: Arguments, base: _native.Request) -> _native.Ch
     if (variables := arguments["chat_template_kwargs"]) is not None:
         name = "chat_template_kwargs"
         conversation.template_variables = _checks.json_text(name, _checks.mapping(name, variables))
+    effort, budget = arguments["reasoning_effort"], arguments["reasoning_budget"]
+    conversation.reasoning_effort = _checks.optional_text("reasoning_effort", effort)
+    if budget is not None:
+        conversation.reasoning_budget = _checks.integer("reasoning_budget", budget, -1)
     response_format = arguments["response_format"]
     if response_format is not None and (schema := _response_schema(response_format)):
         if base.grammar or base.json_schema:

@@ -183,11 +183,14 @@ class Llama(LlamaBase):
         top_logprobs: int | None = None,
         *,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        reasoning_effort: str | None = None,
+        reasoning_budget: int | None = None,
         **sampling: Unpack[MoreSampling],
     ) -> CreateChatCompletionResponse | _ChatStream:
         """The assistant's next message, in OpenAI's form.
 
-        `chat_template_kwargs` are variables for the template, such as `enable_thinking`."""
+        `chat_template_kwargs` are variables for the template, such as `enable_thinking`.
+        `reasoning_budget` is the most tokens that the model may think for."""
         arguments = with_presets(locals().copy(), self._arguments)
         session = self._loaded.require_session()
         base = self._request(arguments, [], 0, _CHAT_TEMPERATURE)

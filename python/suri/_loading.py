@@ -43,8 +43,16 @@ _TEMPLATE_KEY = "tokenizer.chat_template"
 _LEAST_CACHE_TOKENS = 4096
 # Smaller values of n_batch, such as LangChain's 8, would only make prompts slower.
 _USUAL_BATCH = 512
+_CHAT_SETTINGS = [name for name in LOADING if name.startswith(("reasoning", "chat_"))]
 # The keywords whose values are not the library's.
-_TRANSLATED = {"device", "type_k", "type_v", "rope_scaling_type", "draft_model"}
+_TRANSLATED = {
+    "device",
+    "type_k",
+    "type_v",
+    "rope_scaling_type",
+    "draft_model",
+    "chat_template_kwargs",
+}
 
 
 def _choice(name: str, value: Any, choices: dict[int, Any]) -> Any:
@@ -84,6 +92,9 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
     for keyword, setting in LOADING.items():
         if keyword not in _TRANSLATED and arguments.get(keyword) is not None:
             setattr(options, setting.name, setting.read(keyword, arguments[keyword]))
+    if (variables := arguments["chat_template_kwargs"]) is not None:
+        name = "chat_template_kwargs"
+        options.chat_template_kwargs = _checks.json_text(name, _checks.mapping(name, variables))
     options.device = _device(arguments, options.gpu_layers)
     _keywords.keep_own_context(arguments, options)
     if arguments["cache_tokens"] is None and 0 < options.context < _LEAST_CACHE_TOKENS:
@@ -138,6 +149,7 @@ class Loaded:
     absolute_path: bytes
     version: tuple[int, ...]
     overrides: list[str]
+    chat_settings: dict[str, str | int]
 
     def require_session(self) -> _native.Session:
         if self.session is None:
@@ -153,6 +165,8 @@ class Loaded:
             raise ValueError(f"chat_format cannot be set: {self.path} has changed since it loaded")
         options = _native.LoadOptions()
         options.overrides, options.chat_template = self.overrides, chat_format.template
+        for name, value in self.chat_settings.items():
+            setattr(options, name, value)
         return Chatting(_native.Vocabulary.load(path, options, _native.Loading()), chat_format.stop)
 
 
@@ -211,6 +225,7 @@ def load(arguments: Arguments) -> Loaded:
             absolute_path=os.path.abspath(path),
             version=version,
             overrides=options.overrides,
+            chat_settings={name: getattr(options, name) for name in _CHAT_SETTINGS},
         )
 
     try:

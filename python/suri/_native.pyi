@@ -110,6 +110,8 @@ class ChatRequest:
     tool_choice: ToolChoice
     tool_name: str
     template_variables: str
+    reasoning_effort: str
+    reasoning_budget: int
 
 class DeltaKind(Enum):
     content = auto()
@@ -126,7 +128,7 @@ class ChatDelta:
 
 class ReplyParser:
     def push(self, text: str, /) -> list[ChatDelta]: ...
-    def finish(self) -> list[ChatDelta]: ...
+    def finish(self, is_cut_short: bool, /) -> list[ChatDelta]: ...
 
 class LoadOptions:
     settings: ClassVar[list[SettingRow]]
@@ -141,6 +143,7 @@ class LoadOptions:
     rope_freq_base: float
     rope_freq_scale: float
     chat_template: str
+    chat_template_kwargs: str
     gpu_layers: int
     draft_model: str
 

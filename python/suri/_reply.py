@@ -39,6 +39,11 @@ class Reply:
     def finish_reason(self) -> Literal["stop", "length"]:
         return "length" if self.summary and self.summary.reason in _CUT_SHORT else "stop"
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether anything but the model ended the reply."""
+        return self.summary is None or self.summary.reason is not _native.FinishReason.end_of_text
+
     def take(self, update: _native.Update) -> Iterator[Step]:
         for chosen in update.tokens:
             if not self._vocabulary.ends_reply(chosen.token):

@@ -74,6 +74,8 @@ class ChatArguments(SamplingArguments, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     chat_template_kwargs: Mapping[str, Any] | None
+    reasoning_effort: str | None
+    reasoning_budget: int | None
 
 
 class CompletionUsage(TypedDict):

@@ -1,5 +1,6 @@
 #include "suri/chat.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "api/vocabulary.h"
@@ -16,9 +17,7 @@ namespace {
 /// `content` may be `request` itself.
 void constrain(const ChatRequest& conversation, const Request& content,
                const chat::ReplySyntax& syntax, Request& request) {
-  const bool is_only_content = !syntax.tools && (syntax.start == chat::Start::at_answer ||
-                                                 syntax.start == chat::Start::in_answer);
-  if (is_only_content) return;
+  if (!syntax.tools && syntax.start == chat::Start::in_answer) return;
   grammar::Budget budget;
   const auto rules = [&](std::string_view schema, std::string_view name) {
     return schema_rules(schema, name, budget);
@@ -43,8 +42,17 @@ std::vector<Token> prompt_tokens(const MarkedText& prompt, const Tokenizer& toke
   return tokens;
 }
 
-void preserve(const std::vector<std::string>& markers, Request& request) {
-  request.preserved_tokens.insert(request.preserved_tokens.end(), markers.begin(), markers.end());
+/// Has the reply show the control tokens that its markup is made of.
+void preserve(const chat::ReplySyntax& syntax, const Tokenizer& tokenizer, Request& request) {
+  const std::string text = spell(all_markup(syntax.format, syntax.tools ? &syntax.call : nullptr));
+  std::vector<std::string>& preserved = request.preserved_tokens;
+  for (const Token token : tokenizer.encode(text, {.add_special = false, .parse_special = true})) {
+    const std::string_view piece = tokenizer.piece(token, true);
+    if (tokenizer.piece(token, false).empty() && !tokenizer.ends_reply(token) &&
+        std::find(preserved.begin(), preserved.end(), piece) == preserved.end()) {
+      preserved.emplace_back(piece);
+    }
+  }
 }
 
 }  // namespace
@@ -61,36 +69,39 @@ ReplyParser& ReplyParser::operator=(ReplyParser other) noexcept {
 }
 
 std::vector<ChatDelta> ReplyParser::push(std::string_view text) { return reader_->push(text); }
-std::vector<ChatDelta> ReplyParser::finish() { return reader_->finish(); }
+std::vector<ChatDelta> ReplyParser::finish(bool is_cut_short) {
+  return reader_->finish(is_cut_short);
+}
 const Message& ReplyParser::message() const { return reader_->message(); }
 
 Chat Vocabulary::chat(const ChatRequest& conversation, Request request) const {
   const auto tools = std::make_shared<chat::Tools>(chat::offered_tools(conversation));
   const chat::Dialect& dialect = state_->dialect(!tools->by_name.empty());
-  MarkedText prompt;
+  const chat::Thinking thinking =
+      chat::decide_thinking(conversation, state_->chat_defaults, dialect.traits());
+  chat::Prompt prompt;
   const int limit = conversation.max_prompt_tokens;
   fit_turns(conversation.messages, limit > 0 ? limit : SIZE_MAX, 0, [&](std::vector<Message> kept) {
-    prompt = chat::render_prompt(dialect, conversation, std::move(kept), *tools);
-    request.prompt = prompt_tokens(prompt, state_->tokenizer);
+    prompt = chat::render_prompt(dialect, conversation, thinking, std::move(kept), *tools);
+    request.prompt = prompt_tokens(prompt.marked, state_->tokenizer);
     return request.prompt.size();
   });
 
   // A grammar with triggers says for itself where it begins.
   const Request unconstrained;
   const Request& content = request.grammar_triggers.empty() ? request : unconstrained;
-  const chat::ReplySyntax syntax =
-      chat::reply_syntax(conversation, content, tools, dialect.traits(), prompt);
-  if (syntax.is_constrained) constrain(conversation, content, syntax, request);
-  if (syntax.start == chat::Start::may_think || syntax.start == chat::Start::in_thought) {
-    preserve(markers(syntax.thought), request);
-  }
-  if (syntax.tools) preserve(markers(syntax.call), request);
+  const auto syntax =
+      chat::reply_syntax(conversation, thinking, content, tools, dialect.traits(), prompt);
+  if (syntax->is_constrained) constrain(conversation, content, *syntax, request);
+  preserve(*syntax, state_->tokenizer, request);
+  if (!state_->template_stop.empty()) request.stop.push_back(state_->template_stop);
+  request.reply_syntax = syntax;
 
   // The readers keep the tools for as long as the replies last, and parsed JSON is large.
   tools->definitions.reset();
-  request.reply_reader = std::make_shared<const ReplyReader>(syntax, prompt.text);
+  request.reply_reader = std::make_shared<const ReplyReader>(syntax, prompt.marked.text);
   ReplyParser parser(std::make_unique<ReplyReader>(*request.reply_reader));
-  return {std::move(prompt.text), std::move(request), std::move(parser)};
+  return {std::move(prompt.marked.text), std::move(request), std::move(parser)};
 }
 
 std::vector<Token> Vocabulary::infill_prompt(const InfillRequest& request) const {

@@ -37,7 +37,8 @@ struct Generation::State {
     if (reader) {
       taken.parts = reader->push(taken.text);
       if (taken.summary) {
-        for (ChatDelta& held : reader->finish()) taken.parts.push_back(std::move(held));
+        const bool is_cut_short = taken.summary->reason != FinishReason::end_of_text;
+        for (ChatDelta& held : reader->finish(is_cut_short)) taken.parts.push_back(std::move(held));
         reader.reset();
       }
     } else if (!taken.text.empty()) {

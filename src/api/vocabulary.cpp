@@ -1,14 +1,19 @@
 #include "api/vocabulary.h"
 
 #include "api/source.h"
+#include "text/chat/named_templates.h"
+#include "text/chat/thinking.h"
 
 namespace suri {
 
 Vocabulary::State::State(const Gguf& file, const LoadOptions& options)
     : tokenizer(naming(file, [&] { return Tokenizer(file.metadata); })),
-      infill_tokens(naming(file, [&] { return chat::InfillTokens(file.metadata, tokenizer); })) {
+      infill_tokens(naming(file, [&] { return chat::InfillTokens(file.metadata, tokenizer); })),
+      chat_defaults(chat::thinking_defaults(options)) {
   if (!options.chat_template.empty()) {
-    template_source = options.chat_template;
+    const auto named = chat::named_template(options.chat_template);
+    template_source = named ? named->source : options.chat_template;
+    if (named) template_stop = named->stop;
     // The user has asked for this one, so its mistakes are worth stopping for.
     dialect(false);
     return;
@@ -31,8 +36,10 @@ const chat::Dialect& Vocabulary::State::dialect(bool has_tools) const {
   const std::lock_guard lock(mutex_);
   auto& dialect = is_for_tools ? tool_dialect_ : dialect_;
   if (!dialect) {
+    std::vector<std::string> end_texts;
+    for (const Token token : tokenizer.end_tokens()) end_texts.push_back(text_of(token));
     dialect.emplace(source ? *source : ChatTemplate::chatml(), text_of(tokenizer.bos()),
-                    text_of(tokenizer.eos()));
+                    text_of(tokenizer.eos()), end_texts);
   }
   return *dialect;
 }

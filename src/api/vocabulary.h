@@ -20,6 +20,9 @@ struct Vocabulary::State {
   Tokenizer tokenizer;
   chat::InfillTokens infill_tokens;
   std::optional<std::string> template_source;
+  /// What ends a turn in a named template, or empty.
+  std::string template_stop;
+  ChatRequest chat_defaults;
 
  private:
   std::optional<std::string> tool_template_source_;

@@ -39,7 +39,10 @@ constexpr std::string_view kSingleInBench[] = {"--batch-size",   "--ubatch-size"
 std::vector<Command> commands() {
   const std::string text = " --prompt --file";
   const std::string system = " --system-prompt --system-prompt-file";
-  const std::string chat = system + " --chat-template-file --conversation";
+  const std::string chat =
+      system +
+      " --chat-template --chat-template-file --chat-template-kwargs --conversation "
+      "--reasoning --reasoning-effort --reasoning-budget --reasoning-format";
   const std::string model_edits =
       " --override-kv --rope-freq-base --rope-freq-scale --rope-scale --rope-scaling "
       "--yarn-orig-ctx";

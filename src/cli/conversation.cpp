@@ -16,17 +16,18 @@ Conversation::Conversation(const Model& model, bool templated, std::optional<std
       drops_turns_(chat.drops_turns),
       kept_turns_(chat.keeps_first_turn ? 1 : 0) {}
 
-std::vector<Token> Conversation::prompt_for(const std::string& message, int max_tokens) {
+Request Conversation::request_for(const std::string& message, const Request& settings) {
   const int context = model_.memory().context;
   std::vector<Message> messages = history_;
   if (system_) {
     messages.insert(messages.begin(), {"system", templated_ ? *system_ : *system_ + "\n"});
   }
   messages.push_back({"user", message});
-  std::vector<Token> prompt;
-  const size_t room = drops_turns_ ? prompt_room(context, max_tokens) : SIZE_MAX;
+  Request request;
+  const std::vector<Token>& prompt = request.prompt;
+  const size_t room = drops_turns_ ? prompt_room(context, settings.max_tokens) : SIZE_MAX;
   const size_t dropped = fit_turns(messages, room, kept_turns_, [&](std::vector<Message> kept) {
-    prompt = render(std::move(kept));
+    request = render(std::move(kept), settings);
     return prompt.size();
   });
   if (std::ssize(prompt) >= context) {
@@ -42,23 +43,32 @@ std::vector<Token> Conversation::prompt_for(const std::string& message, int max_
              ? "The context is full, so the oldest turn was dropped."
              : format("The context is full, so the {} oldest turns were dropped.", dropped));
   }
-  return prompt;
+  return request;
 }
 
-void Conversation::add_turn(const std::string& message, const std::string& reply) {
+void Conversation::add_turn(const std::string& message, Message reply) {
   history_.push_back({"user", message});
-  history_.push_back({"assistant", reply});
+  history_.push_back(std::move(reply));
 }
 
-std::vector<Token> Conversation::render(std::vector<Message> messages) const {
+Request Conversation::render(std::vector<Message> messages, Request request) const {
   const Vocabulary& vocabulary = model_.vocabulary();
-  if (templated_) return vocabulary.chat({.messages = std::move(messages)}).request.prompt;
+  if (templated_) {
+    ChatRequest conversation{.messages = std::move(messages)};
+    if (request.grammar.empty() && request.json_schema.empty()) {
+      return vocabulary.chat(conversation, std::move(request)).request;
+    }
+    // A script reads all that is printed, so the grammar governs the whole reply, with no thought.
+    conversation.thinking = false;
+    request.prompt = vocabulary.chat(conversation).request.prompt;
+    return request;
+  }
 
   std::string text;
   for (const Message& part : messages) text += part.content;
-  auto tokens = vocabulary.tokenize(text, {.add_special = true, .parse_special = true});
-  if (tokens.empty() && vocabulary.bos()) tokens.push_back(*vocabulary.bos());
-  return tokens;
+  request.prompt = vocabulary.tokenize(text, {.add_special = true, .parse_special = true});
+  if (request.prompt.empty() && vocabulary.bos()) request.prompt.push_back(*vocabulary.bos());
+  return request;
 }
 
 }  // namespace suri::cli

@@ -16,14 +16,14 @@ class Conversation {
   Conversation(const Model& model, bool templated, std::optional<std::string> system,
                const ChatArguments& chat);
 
-  /// The prompt for a reply to `message`. The oldest turns are dropped, with a notice, to leave
-  /// room for the reply. Throws, and drops nothing, if what must stay is too long.
-  std::vector<Token> prompt_for(const std::string& message, int max_tokens);
-  void add_turn(const std::string& message, const std::string& reply);
+  /// `settings`, with the prompt for a reply to `message`. The oldest turns are dropped, with a
+  /// notice, to leave room for the reply. Throws, and drops nothing, if what must stay is too long.
+  Request request_for(const std::string& message, const Request& settings);
+  void add_turn(const std::string& message, Message reply);
   void clear() { history_.clear(); }
 
  private:
-  std::vector<Token> render(std::vector<Message> messages) const;
+  Request render(std::vector<Message> messages, Request request) const;
 
   const Model& model_;
   bool templated_;

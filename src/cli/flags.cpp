@@ -138,7 +138,9 @@ FlagGroup chat_flags(Arguments& arguments) {
 
 FlagGroup template_flags(Arguments& arguments) {
   return {"Chat",
-          {{"--chat-template-file", "FILE", "A Jinja template in place of the model's",
+          {{"--chat-template", "NAME", "A built-in template, such as chatml, or Jinja source",
+            text(arguments.load.chat_template), "chat template"},
+           {"--chat-template-file", "FILE", "A Jinja template in place of the model's",
             file_text(arguments.load.chat_template, LineEnds::unchanged), "chat template"}}};
 }
 

@@ -28,24 +28,31 @@ void report(const Summary& summary) {
 void answer(Model& model, Conversation& conversation, const Arguments& arguments,
             const std::string& message) {
   os::take_ctrl_c();  // one from before this reply
-  Request request = request_for(arguments, model.info());
-  request.prompt = conversation.prompt_for(message, request.max_tokens);
-  Generation generation = model.generate(std::move(request), os::wake);
-  std::string reply;
+  Generation generation = model.generate(
+      conversation.request_for(message, request_for(arguments, model.info())), os::wake);
+  const bool shows_thought = arguments.load.reasoning_format != "deepseek";
+  Message reply{"assistant"};
+  char last_printed = ' ';
   std::optional<Summary> summary;
   while (!summary) {
     os::wait_for_wake();
     if (os::take_ctrl_c()) generation.cancel();
     if (const std::optional<Update> update = generation.poll()) {
-      print(update->text);
-      reply += update->text;
+      std::string content;
+      for (const ChatDelta& part : update->parts) {
+        (part.kind == ChatDelta::Kind::reasoning ? reply.reasoning : content) += part.text;
+      }
+      reply.content += content;
+      const std::string& shown = shows_thought ? update->text : content;
+      print(shown);
+      if (!shown.empty()) last_printed = shown.back();
       summary = update->summary;
     }
   }
-  if (!reply.ends_with('\n')) print("\n");
+  if (last_printed != '\n') print("\n");
   check_finished(*summary);
   report(*summary);
-  conversation.add_turn(message, reply);
+  conversation.add_turn(message, std::move(reply));
 }
 
 /// Answers or obeys `message`. False if it ends the chat.

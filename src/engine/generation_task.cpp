@@ -23,7 +23,8 @@ class GenerationTask final : public Task {
         request_(rules_->request),
         limits_(limits),
         channel_(std::move(channel)),
-        text_(rules_->text) {
+        text_(rules_->text),
+        thought_budget_(rules_->thought_budget) {
     tokens = std::move(prompt);
     cache_namespace = request_.cache_namespace;
     uses_cache = request_.cache_prompt;
@@ -46,7 +47,7 @@ class GenerationTask final : public Task {
   void take(std::span<float> row) override {
     const std::span<float> logits = row.first(limits_.vocabulary);
     if (is_scoring_prompt()) return score_prompt_token(logits);
-    TokenChooser::Choice choice = chooser().choose(logits, tokens);
+    TokenChooser::Choice choice = chooser().choose(logits, tokens, forced_token());
     if (choice.token) {
       add(std::move(*choice.token));
     } else if (choice.abandoned > 0) {
@@ -57,7 +58,7 @@ class GenerationTask final : public Task {
   }
 
   bool try_take(Shortlist& shortlist) override {
-    if (is_scoring_prompt()) return false;
+    if (is_scoring_prompt() || forced_token()) return false;
     const std::optional<Token> token = chooser().choose(shortlist, tokens);
     if (token) add({*token});
     return token.has_value();
@@ -108,12 +109,17 @@ class GenerationTask final : public Task {
   struct Held {
     GeneratedToken token;
     ReplyText::Place before;
+    std::optional<ThoughtBudget> budget_before;
     std::string text;
   };
 
   /// It is made when it is first needed, so that a reply that waits takes little memory.
   TokenChooser& chooser() {
     return chooser_ ? *chooser_ : chooser_.emplace(*rules_, summary_.seed);
+  }
+
+  std::optional<Token> forced_token() const {
+    return thought_budget_ ? thought_budget_->due() : std::nullopt;
   }
 
   bool is_scoring_prompt() const { return wanted_begin + 1 < summary_.prompt_tokens; }
@@ -138,8 +144,12 @@ class GenerationTask final : public Task {
     const Token token = chosen.token;
     count_time();
     ++summary_.generated_tokens;
-    Held& held = held_.emplace_back(Held{std::move(chosen), text_.place()});
-    held.text = text_.push(rules_->text_of(token));
+    Held& held = held_.emplace_back(Held{std::move(chosen), text_.place(), thought_budget_});
+    const std::string_view piece = rules_->text_of(token);
+    const bool is_hidden = piece.empty() && !rules_->tokenizer.ends_reply(token);
+    held.text =
+        is_hidden ? text_.push_hidden(rules_->tokenizer.piece(token, true)) : text_.push(piece);
+    if (thought_budget_) thought_budget_->add(token, piece, text_.ends_in_a_character());
 
     if (rules_->tokenizer.ends_reply(token) || chooser().grammar_is_exhausted()) {
       summary_.reason = FinishReason::end_of_text;
@@ -158,6 +168,7 @@ class GenerationTask final : public Task {
 
   void go_back(int count) {
     text_.go_back((held_.end() - count)->before);
+    thought_budget_ = (held_.end() - count)->budget_before;
     held_.erase(held_.end() - count, held_.end());
     tokens.resize(tokens.size() - count);
     summary_.generated_tokens -= count;
@@ -208,6 +219,7 @@ class GenerationTask final : public Task {
   std::shared_ptr<Channel> channel_;
   std::optional<TokenChooser> chooser_;
   ReplyText text_;
+  std::optional<ThoughtBudget> thought_budget_;
   std::deque<Held> held_;
   Summary summary_;
   Update unsent_;

@@ -45,10 +45,13 @@ ReplyRules::ReplyRules(Request given, const Tokenizer& words, GrammarTokens& gra
                            vocabulary)),
       phrases(std::exchange(request.banned_phrases, {}),
               [this](Token token) { return text_of(token); }),
-      text(std::exchange(request.stop, {})),
+      text(std::exchange(request.stop, {}), request.reply_syntax),
       constraint_memory(grammar::Constraint::kDefaultMemory / std::min(replies, kMostMemoryShares)),
       bytes(sampler.bytes() + phrases.bytes() + text.bytes()) {
   for (const std::string& preserved : request.preserved_tokens) bytes += preserved.size();
+  if (request.reply_syntax && request.reply_syntax->thought_budget >= 0) {
+    thought_budget.emplace(request.reply_syntax, tokenizer);
+  }
   if (request.grammar.empty() && request.json_schema.empty()) return;
   const grammar::TokenIndex& index = grammar_tokens.get(tokenizer, vocabulary);
   const auto compiled = grammar_tokens.compiler.compile(request, index);

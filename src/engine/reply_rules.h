@@ -6,6 +6,7 @@
 
 #include "engine/grammar_tokens.h"
 #include "engine/phrase_guard.h"
+#include "engine/thought_budget.h"
 #include "sampling/sampler.h"
 #include "suri/request.h"
 #include "text/reply_text.h"
@@ -31,6 +32,7 @@ struct ReplyRules {
   Sampler sampler;
   PhraseGuard phrases;
   ReplyText text;
+  std::optional<ThoughtBudget> thought_budget;
   std::optional<grammar::Constraint> constraint;
   /// What each reply's constraint may keep of its past work.
   size_t constraint_memory;

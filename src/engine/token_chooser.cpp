@@ -41,7 +41,8 @@ bool TokenChooser::grammar_goes_on() {
   return !constraint_ || !constraint_->finished();
 }
 
-TokenChooser::Choice TokenChooser::choose(std::span<float> logits, std::span<const Token> history) {
+TokenChooser::Choice TokenChooser::choose(std::span<float> logits, std::span<const Token> history,
+                                          std::optional<Token> forced) {
   if (!grammar_goes_on()) return {};
   if (request_.top_logprobs) own_logits_.assign(logits.begin(), logits.end());
   if (request_.steer && !request_.steer(history, logits)) return {};
@@ -50,7 +51,8 @@ TokenChooser::Choice TokenChooser::choose(std::span<float> logits, std::span<con
   for (;; std::copy(allowed_logits_.begin(), allowed_logits_.end(), logits.begin())) {
     phrases_.apply(logits);
     memories_.push_back(sampler_.memory());
-    const Token token = sampler_.sample(logits, history);
+    const bool is_forced = forced && *forced < rules_.vocabulary && logits[*forced] != kBanned;
+    const Token token = is_forced ? *forced : sampler_.sample(logits, history);
     const int abandoned = phrases_.push(token);
     if (abandoned == 0) {
       accept(token);

@@ -33,8 +33,10 @@ class TokenChooser {
   /// How many of the last tokens may yet be abandoned.
   int held() const { return phrases_.held(); }
 
-  /// `history` is the prompt and the reply so far. Overwrites `logits`.
-  Choice choose(std::span<float> logits, std::span<const Token> history);
+  /// `history` is the prompt and the reply so far. Overwrites `logits`. A `forced` token takes the
+  /// place of the sampler's, unless it is not allowed.
+  Choice choose(std::span<float> logits, std::span<const Token> history,
+                std::optional<Token> forced = {});
   /// The same choice, if `shortlist` proves it. Otherwise nothing has changed but the shortlist.
   std::optional<Token> choose(Shortlist& shortlist, std::span<const Token> history);
   /// What the sampler would draw from another model's logits, if that lets the reply go on. It

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/chat/json_scanner.h"
 
 namespace suri {
 namespace {
@@ -55,7 +56,8 @@ uint16_t ReplyText::Stop::advance(uint16_t matched, char byte) const {
   return text[matched] == byte ? matched + 1 : matched;
 }
 
-ReplyText::ReplyText(std::vector<std::string> stop_strings) {
+ReplyText::ReplyText(std::vector<std::string> stop_strings,
+                     const std::shared_ptr<const chat::ReplySyntax>& syntax) {
   std::erase(stop_strings, "");
   if (stop_strings.size() > kMaxStopStrings) {
     fail("stop has {} strings, and the limit is {}", stop_strings.size(), kMaxStopStrings);
@@ -71,6 +73,7 @@ ReplyText::ReplyText(std::vector<std::string> stop_strings) {
     }
     stops.emplace_back(std::move(stop));
   }
+  if (syntax && !stops.empty()) thought_.emplace(syntax);
   matched_.resize(stops.size());
   stops_ = std::make_shared<std::vector<Stop>>(std::move(stops));
 }
@@ -85,15 +88,28 @@ std::string ReplyText::push(std::string_view piece) {
   return release(decode(piece, unfinished_character_));
 }
 
+std::string ReplyText::push_hidden(std::string_view piece) {
+  const auto holds_it = [&](const Stop& stop) {
+    return stop.text.find(piece) != std::string::npos;
+  };
+  if (piece.empty() || std::none_of(stops_->begin(), stops_->end(), holds_it)) return {};
+  if (thought_ && thought_->is_thinking()) return {};
+  const std::string text = thought_ ? release(thought_->finish()) : "";
+  return text + search(piece, true);
+}
+
 std::string ReplyText::flush() {
   const bool was_cut_short = !std::exchange(unfinished_character_, {}).empty();
-  const std::string text = release(was_cut_short ? kReplacement : "");
+  std::string text = release(was_cut_short ? kReplacement : "");
+  if (thought_) text += release(thought_->finish());
   std::fill(matched_.begin(), matched_.end(), 0);
-  return text + std::exchange(held_, {});
+  return text + take_held(held_.size());
 }
 
 void ReplyText::go_back(const Place& place) {
   held_ = place.held;
+  is_hidden_ = place.is_hidden;
+  thought_ = place.thought;
   unfinished_character_ = place.unfinished_character;
   for (size_t i = 0; i < matched_.size(); ++i) {
     matched_[i] = 0;
@@ -102,9 +118,32 @@ void ReplyText::go_back(const Place& place) {
 }
 
 std::string ReplyText::release(std::string_view text) {
+  return thought_ ? release(thought_->push(text)) : search(text, false);
+}
+
+std::string ReplyText::release(const std::vector<chat::Stretch>& stretches) {
+  std::string safe;
+  for (const chat::Stretch& stretch : stretches) {
+    // A client that asks to stop at the end of the thought means it.
+    const auto is_this_edge = [&](const Stop& stop) {
+      return chat::trimmed(stop.text) == stretch.text;
+    };
+    if (stretch.kind == chat::Stretch::Kind::edge && !stopped_by_) {
+      const auto stop = std::find_if(stops_->begin(), stops_->end(), is_this_edge);
+      if (stop != stops_->end()) stopped_by_ = stop->text;
+    }
+    if (stopped_by_) break;
+    safe +=
+        stretch.kind == chat::Stretch::Kind::answer ? search(stretch.text, false) : stretch.text;
+  }
+  return safe;
+}
+
+std::string ReplyText::search(std::string_view text, bool is_hidden) {
   if (stopped_by_) return {};
   for (const char byte : text) {
     held_ += byte;
+    is_hidden_.push_back(is_hidden);
     for (size_t i = 0; i < matched_.size(); ++i) {
       const Stop& stop = (*stops_)[i];
       matched_[i] = stop.advance(matched_[i], byte);
@@ -114,14 +153,23 @@ std::string ReplyText::release(std::string_view text) {
     }
     if (stopped_by_) {
       held_.resize(held_.size() - stopped_by_->size());
-      return std::exchange(held_, {});
+      is_hidden_.resize(held_.size());
+      return take_held(held_.size());
     }
   }
   size_t undecided = 0;
   for (const size_t matched : matched_) undecided = std::max(undecided, matched);
-  std::string safe = held_.substr(0, held_.size() - undecided);
-  held_.erase(0, safe.size());
-  return safe;
+  return take_held(held_.size() - undecided);
+}
+
+std::string ReplyText::take_held(size_t size) {
+  std::string shown;
+  for (size_t i = 0; i < size; ++i) {
+    if (!is_hidden_[i]) shown += held_[i];
+  }
+  held_.erase(0, size);
+  is_hidden_.erase(is_hidden_.begin(), is_hidden_.begin() + static_cast<ptrdiff_t>(size));
+  return shown;
 }
 
 }  // namespace suri

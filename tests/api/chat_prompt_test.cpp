@@ -100,6 +100,65 @@ TEST(ChatPrompt, DescribesToolsThatTheTemplateIgnores) {
   EXPECT_EQ(prompt(kHermes, request), "(user:Hi)(assistant:");
 }
 
+TEST(ChatPrompt, ShowsTheModelsOwnFormatWhereTheTemplateDoesNot) {
+  const ChatRequest request{.messages = kTwoCalls, .tools = {kWait}};
+  const std::string unlisted = "{% set tools = none %}" + kKeyed;
+  EXPECT_THAT(prompt(unlisted, request),
+              ContainsRegex("\"name\":\"wait\".*<call>the tool's name<key>a parameter</key>"));
+  EXPECT_THAT(prompt("List of tools: " + turns(""), request),
+              HasSubstr("<|tool_call_start|>[brew(z=1, a=2), wait()]<|tool_call_end|>"));
+  EXPECT_THAT(prompt(kNamedIds, request), HasSubstr("<|c|>functions.wait:1<|with|>"));
+}
+
+TEST(ChatPrompt, GivesReasoningInTheFieldThatTheTemplateReads) {
+  ChatRequest request{.messages = kTwoCalls, .tools = {kWait}};
+  request.messages[1].reasoning = "Hm.";
+  request.messages[1].content = "So.";
+  EXPECT_THAT(prompt(kChannels, request), HasSubstr("analysis<|message|>Hm.\n\nSo.<|end|>"));
+  const std::string parts =
+      "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
+      "[AB]{{ m.content[0].thinking }}[/AB]{{ m.content[1].text }}{% endif %}{% endfor %}";
+  EXPECT_EQ(prompt(parts, {{{"user", "Hi"}, {"assistant", "So.", "Hm."}}}), "Hi[AB]Hm.[/AB]So.");
+}
+
+TEST(ChatPrompt, ControlsThinking) {
+  const std::string shown = kMayThink + "{{ enable_thinking }} {{ reasoning_effort }} {{ mood }}";
+  const auto ending = [](const std::string& source, const LoadOptions& options, ChatRequest given) {
+    given.messages = {{"user", "Hi"}};
+    const std::string text = load(source, {}, options).chat(given).prompt;
+    return text.substr(text.rfind(':') + 1);
+  };
+  EXPECT_EQ(ending(shown, {}, {}), "True  ");
+  EXPECT_EQ(ending(kPlain + "{{ enable_thinking }}", {}, {}), "");
+  EXPECT_EQ(ending(shown, {.reasoning = "off"}, {}), "False  ");
+  EXPECT_EQ(ending(shown, {.reasoning = "off"}, {.thinking = true}), "True  ");
+  EXPECT_EQ(ending(shown, {.reasoning_budget = 0}, {}), "False  ");
+  EXPECT_EQ(ending(shown, {.reasoning_budget = 0}, {.reasoning_budget = 9}), "True  ");
+  const LoadOptions low{.reasoning_effort = "low", .chat_template_kwargs = R"({"mood": "calm"})"};
+  EXPECT_EQ(ending(shown, low, {}), "True low calm");
+  EXPECT_EQ(
+      ending(shown, low, {.template_variables = R"({"mood": 1})", .reasoning_effort = "high"}),
+      "True high 1");
+  EXPECT_EQ(ending(kPlain + "{{ thinking }}", {}, {.thinking = true}), "True");
+  EXPECT_EQ(ending(kThinking, {}, {.reasoning_effort = "none"}), "<think>\n</think>");
+  for (const LoadOptions& bad :
+       {LoadOptions{.reasoning = "often"}, LoadOptions{.reasoning_format = "xml"},
+        LoadOptions{.chat_template_kwargs = "[]"}, LoadOptions{.chat_template = "chatmal"}}) {
+    EXPECT_THROW(load(kPlain, {}, bad), Error);
+  }
+}
+
+TEST(ChatPrompt, KnowsTemplatesByName) {
+  const ChatRequest request{{{"system", "S"}, {"user", "U"}, {"assistant", "A"}, {"user", "V"}}};
+  const Chat phi = load(kPlain, {}, {.chat_template = "phi3"}).chat(request);
+  EXPECT_EQ(phi.prompt,
+            "<|system|>\nS<|end|>\n<|user|>\nU<|end|>\n<|assistant|>\nA<|end|>\n"
+            "<|user|>\nV<|end|>\n<|assistant|>\n");
+  EXPECT_THAT(phi.request.stop, testing::ElementsAre("<|end|>"));
+  EXPECT_EQ(load(kPlain, {}, {.chat_template = "mistral-v3-tekken"}).chat(request).prompt,
+            "[INST]S\n\nU[/INST]A</s>[INST]V[/INST]");
+}
+
 TEST(ChatPrompt, ChoosesTheTemplate) {
   const auto add_tool_use = [](Metadata& metadata) {
     metadata.set_text("tokenizer.chat_template.tool_use", "TOOLS" + kHermes);
@@ -206,6 +265,9 @@ TEST(ChatPrompt, ContinuesTheFinalMessage) {
   ReplyParser parser = load(kPlain).chat(request).parser;
   parser.push(" no.</think>Yes.");
   EXPECT_EQ(parser.message(), (Message{"assistant", "Yes.", " no."}));
+
+  request.messages[1] = {.role = "assistant", .reasoning = "Well,"};
+  EXPECT_THAT(prompt(kMusing, request), EndsWith("</s><|assistant|><|muse|>Well,"));
 }
 
 TEST(ChatPrompt, RefusesBadRequests) {

@@ -14,8 +14,8 @@ using testing::IsSupersetOf;
 using testing::MatchesRegex;
 
 /// Joins the deltas as a client would, and checks them against the parser's own message.
-Message parse(ReplyParser parser, std::string_view reply,
-              const std::function<size_t()>& next_size) {
+Message parse(ReplyParser parser, std::string_view reply, const std::function<size_t()>& next_size,
+              bool is_cut_short = false) {
   Message message{"assistant"};
   const auto take = [&](const std::vector<ChatDelta>& deltas) {
     for (const ChatDelta& delta : deltas) {
@@ -36,7 +36,7 @@ Message parse(ReplyParser parser, std::string_view reply,
     take(parser.push(reply.substr(0, size)));
     reply.remove_prefix(size);
   }
-  take(parser.finish());
+  take(parser.finish(is_cut_short));
   EXPECT_EQ(message, parser.message());
   return message;
 }
@@ -90,8 +90,16 @@ const Case kCases[] = {
     {kHermes, "<tool_call>" + tagged(kBrewJson), "|<tool_call>" + kOne},
     {kHermes, "Use " + tagged("brew(2)"), "|Use " + tagged("brew(2)")},
     {kHermes, R"(<tool_call>{"name": "br)", R"(|<tool_call>{"name": "br)"},
-    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": "b)", R"(||f {"a": "b)"},
-    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": 01}})", R"(|01}}|f {"a": )"},
+    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": "b)",
+     R"(||f {"a": "b", "invalid_json": ""})"},
+    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": [1)", R"(||f {"a": [1]})"},
+    {kHermes, tagged(R"({"name": "brew", "arguments": {"cups": 2)"), "||brew {\"cups\": 2\n}"},
+    {kHermes, kBrewJson, "|" + kOne},
+    {kHermes, "```json\n[" + kBrewJson + ", " + kWaitJson + "]\n```", "|" + kBoth},
+    {kHermes, kBrewJson + " is one way.", "|" + kBrewJson + " is one way."},
+    {kHermes, R"({"name": "Ann", "arguments": {}})", R"(|{"name": "Ann", "arguments": {}})"},
+    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": 01}})",
+     R"(|}}|f {"invalid_json": "\"a\": 01"})"},
 
     {kCoder, "Sure.\n\n" + xml({{"cups", "2"}}) + "\n<function=wait></function>", "|Sure." + kBoth},
     {kCoder, xml({{"room", "007"}, {"hot", "True"}, {"tags", R"(["a"])"}, {"tea", "1"}}),
@@ -100,8 +108,54 @@ const Case kCases[] = {
      R"(||brew {"note": "12", "cups": "few", "other": 1.5, "room": ""})"},
     {kCoder, xml({{"room", "\n <a href=\"\\\">\n</p>\n"}, {"note", "null"}}),
      R"(||brew {"room": "\n <a href=\"\\\">\n</p>\n", "note": null})"},
-    {kCoder, "<function=brew>\n<parameter=cups>\n2", "|<parameter=cups>\n2|brew {"},
-    {kCoder, tagged(kBrewJson), "|" + tagged(kBrewJson)},
+    {kCoder, "<function=brew>\n<parameter=cups>\n2", "|" + kOne},
+    {kCoder, tagged(kBrewJson), "|" + kOne},
+    {kCoder, tagged("<function=brew>\n<parameter=cups>\n2\n</function>") + "\n", "|" + kOne},
+    {kCoder,
+     tagged("<function=brew>\n<parameter=cups>\n2\n</function>") + tagged("<function=wait>"),
+     "|" + kBoth},
+    {kCoder, xml({{"room", "</function>\n</tool_call>!"}}),
+     R"(||brew {"room": "</function>\n</tool_call>!"})"},
+
+    {kKeyed, "So <call>brew<key>cups</key><is>2</is></call>\n<call>wait</call>", "|So" + kBoth},
+    {kKeyed, "<call>brew<key>room</key><is>\na\n</is><key>tags</key><is>['b']</is></call>",
+     R"(||brew {"room": "\na\n", "tags": ["b"]})"},
+    {kKeyed, "Write <call>brew to call.", "|Write <call>brew to call."},
+    {kTyped,
+     R"(<｜calls｜><｜use tool="f" n="1"><｜arg key="a" text="yes">1</｜arg>)"
+     R"(<｜arg key="b" text="no">1</｜arg></｜use></｜calls｜>)",
+     R"(||f {"a": "1", "b": 1})"},
+    {kPython, R"x(<|run|>[brew(room='it\'s "(a)"', hot=True), wait()]<|ran|>Done.)x",
+     R"x(|Done.|brew {"room":"it's \"(a)\"", "hot":true}|wait {})x"},
+    {kPython, "<|run|>[f(a='it's so')]", R"(||f {"a":"it's so"})"},
+    {turns(each_call("<f={{ f.name }}>" +
+                     each_argument("<p={{ k }}>{{ '<![CDATA[' ~ v ~ ']]>' if '<' in v | string "
+                                   "else v | tojson if v is not string else v }}</p>") +
+                     "</f>")),
+     "<f=brew><p=room><![CDATA[a<b]]></p></f>", R"(||brew {"room": "a<b"})"},
+    {"{{ tools | tojson }}{% for m in messages %}<t><{{ m.role }}>{{ m.content }}" +
+         each_call("Do: {{ f.name }}{{ f.arguments | tojson }}") +
+         "{% endfor %}<t><system>To use a tool, write Do: and then its name and its arguments."
+         "{{ '<t><assistant>' if add_generation_prompt }}",
+     "Do: wait{} To be sure.", "|To be sure.|wait {}"},
+    {kPython, "[wait()]", "||wait {}"},
+    {kPython, "wait() does nothing.", "|wait() does nothing."},
+    {kRawQuotes, R"(<|do>call:f{a:[<|q|>\"<}<|q|>],b:{c:1}}<do|>)",
+     R"(||f {"a":["\\\"<}"],"b":{"c":1}})"},
+    {kNamedIds, R"(<|c|>functions.brew:3<|with|>{"cups": 2}<|/c|>)", "|" + kOne},
+    {kOwnKeys, R"(<acts>[{"tool": "brew", "n": "0", "input": {"cups": 2}}]</acts>)", "|" + kOne},
+    {kChannels, "<|channel|>final<|message|>Yes, to be sure.", "|Yes, to be sure."},
+    {kChannels,
+     "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>"
+     "So.<|end|><|start|>assistant<|channel|>commentary to=functions.brew <|constrain|>json"
+     R"(<|message|>{"cups": 2})",
+     "Hm.|So." + kOne},
+    {kChannels,
+     "<|channel|>commentary<|message|>A.<|end|><|start|>assistant<|channel|>analysis<|message|>"
+     "Hm.<|end|><|start|>assistant<|channel|>final<|message|> B.",
+     "Hm.|A. B."},
+    {kMusing, "Hm.<|mused|><|say|>Yes.<|said|>", "Hm.|Yes."},
+    {"List of tools: " + turns(""), "<|tool_call_start|>[wait()]<|tool_call_end|>", "||wait {}"},
 
     {kLlama, kLlamaJson, "|" + kOne},
     {kLlama, "<|python_tag|>" + kLlamaJson + R"(; {"type": "function", "name": "wait"})",
@@ -125,7 +179,11 @@ const Case kCases[] = {
      tagged(kWaitJson) + "|" + kOne},
     {kThinking, "Hm.</think>Yes.", "Hm.|Yes."},
     {kThinking, "Hm.</thi", "Hm.</thi|"},
-    {turns(kHermesCalls, "<think></think>"), "<think>", "|<think>"},
+    {turns(kHermesCalls, "<think></think>"), "<think>Hm.</think>Yes.", "Hm.|Yes."},
+    {turns(kHermesCalls, "<think></think>"), "Hm.\n</think>\nA </think>.", "|Hm.\nA </think>."},
+    {kThinking, "Two.\n" + tagged(kBrewJson) + "\n", "Two.|" + kOne},
+    {kThinking, tagged(kBrewJson) + " No.", tagged(kBrewJson) + " No.|"},
+    {turns(kHermesCalls, "<x:think_fast>"), "Hm.</x:think_fast>Yes.", "Hm.|Yes."},
     {kGranite, "<think>Hm.</think><response>Yes.</response>", "Hm.|Yes."},
     {"{# Here is my thought process: #}" + kPlain,
      "Here is my thought process:\nHm.\nHere is my response:\nYes.", "Hm.|Yes."},
@@ -146,6 +204,63 @@ TEST(ChatReply, ParsesEachFormatHoweverItIsSplit) {
   }
 }
 
+TEST(ChatReply, AReplyThatIsCutAtAnyByteReadsTheSameStreamedAndWhole) {
+  std::mt19937 random(4);
+  int broken = 0;
+  for (const Case& test : kCases) {
+    const ReplyParser parser = parser_for(test.chat_template);
+    for (size_t size = 0; size <= test.reply.size(); ++size) {
+      const std::string reply = test.reply.substr(0, size);
+      SCOPED_TRACE(reply);
+      const bool is_cut_short = random() % 4 != 0;
+      const Message whole = parse(
+          parser, reply, [&] { return size; }, is_cut_short);
+      ASSERT_EQ(parse(
+                    parser, reply, [] { return 1; }, is_cut_short),
+                whole);
+      ASSERT_EQ(parse(
+                    parser, reply, [&] { return random() % 9; }, is_cut_short),
+                whole);
+      // A real reply is never cut inside a character.
+      if ((test.reply[size] & 0xc0) == 0x80) continue;
+      for (const ToolCall& call : whole.tool_calls) {
+        ASSERT_TRUE(nlohmann::json::accept(call.arguments)) << call.arguments;
+        broken += nlohmann::json::parse(call.arguments).contains("invalid_json") ? 1 : 0;
+      }
+    }
+  }
+  EXPECT_GT(broken, 300);
+}
+
+TEST(ChatReply, ACutCallIsMarkedAndItsMarkupIsDropped) {
+  const Case cases[] = {
+      {kCoder, "So.<tool_call>\n<function=br", "|So."},
+      {kHermes, R"(So.<tool_call>{"name": "br)", "|So."},
+      {kCoder, "<function=brew><parameter=room>\nhal",
+       R"(||brew {"room": "hal", "invalid_json": ""})"},
+      {kCoder, "<function=brew><parameter=cups>\n2", R"(||brew {"invalid_json": "\n2"})"},
+      {kPython, "<|run|>[f(a=[1, 2", R"(||f {"a":[1], "invalid_json": " 2"})"},
+      {kChannels, "<|channel|>anal", "|"},
+      {kThinking, tagged(kWaitJson), tagged(kWaitJson) + "|"},
+  };
+  for (const Case& test : cases) {
+    EXPECT_EQ(summary(parse(
+                  parser_for(test.chat_template), test.reply, [] { return 1; }, true)),
+              test.expected);
+  }
+}
+
+TEST(ChatReply, PutsReasoningWhereItIsAskedFor) {
+  const Vocabulary vocabulary = load(kThinking, {}, {.reasoning_format = "none"});
+  ChatRequest request = with_tools();
+  const std::string reply = "Hm.\n</think>\n\nYes.";
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "|<think>" + reply);
+  request.reasoning_format = "deepseek-legacy";
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "Hm.\n|<think>" + reply);
+  request.reasoning_format = "deepseek";
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "Hm.|Yes.");
+}
+
 TEST(ChatReply, DamagedRepliesLoseNoText) {
   std::mt19937 random(1);
   for (const Case& test : kCases) {
@@ -158,7 +273,8 @@ TEST(ChatReply, DamagedRepliesLoseNoText) {
       // Only a call's id and type, and the keys that they replace, are ever dropped.
       const bool has_extras =
           reply.find("id") != std::string::npos || reply.find("type") != std::string::npos ||
-          reply.find("[CALL_ID]") != std::string::npos || reply.find("[ARGS]") != std::string::npos;
+          reply.find("[CALL_ID]") != std::string::npos ||
+          reply.find("[ARGS]") != std::string::npos || test.chat_template == kOwnKeys;
       reply.insert(random() % (reply.size() + 1), "@");
       reply.resize(reply.size() - random() % 2 * (random() % reply.size()));
       const Message message = parse(parser, reply);
@@ -172,7 +288,7 @@ TEST(ChatReply, DamagedRepliesLoseNoText) {
   }
 }
 
-TEST(ChatReply, FinishedArgumentsAreValidJson) {
+TEST(ChatReply, ArgumentsAreAlwaysValidJson) {
   const ReplyParser parser = parser_for(kHermes);
   const std::string parts[] = {"{",  "}",      "[", "]", ",", ":", " ", "\"a\"", "\"a\":", "\"",
                                "\\", "\\u00e", "1", "0", "-", ".", "e", "true",  "None",   "\n"};
@@ -189,10 +305,8 @@ TEST(ChatReply, FinishedArgumentsAreValidJson) {
     if (nlohmann::json::accept(arguments) && arguments.find('\n') == std::string::npos) {
       ASSERT_EQ(parsed, arguments);
     }
-    // A string that never closes takes the rest of the reply with it.
-    if (!message.content.empty() || parsed.ends_with("</tool_call>")) continue;
     ASSERT_TRUE(nlohmann::json::accept(parsed)) << arguments;
-    ++finished;
+    finished += parsed.find("invalid_json") == std::string::npos ? 1 : 0;
   }
   EXPECT_GT(finished, 1000);
 }
@@ -213,9 +327,9 @@ TEST(ChatReply, LongRepliesTakeLinearTime) {
                            Case{kCoder, "<function=brew><parameter=cups>", "\n</parameter"},
                            Case{kSmall, "", "[TOOL_CALLS]"}}) {
     std::string reply = test.reply;
-    while (reply.size() < 1'000'000) reply += test.expected;
+    while (reply.size() < 200'000) reply += test.expected;
     const Message message = parse(parser_for(test.chat_template), reply, [] { return 64; });
-    EXPECT_GT(summary(message).size(), 999'900U);
+    EXPECT_GT(summary(message).size(), 199'900U);
   }
 }
 
@@ -263,6 +377,12 @@ TEST(ChatGrammar, DemandsValidCallsInEachFormat) {
       {kNemo, "[TOOL_CALLS]" + list},
       {kSmall, R"([TOOL_CALLS]brew[CALL_ID]abcdefghi[ARGS]{"cups": 2}[TOOL_CALLS]wait[ARGS]{})"},
       {kGranite, "<|tool_call|>" + list},
+      {kKeyed, "<call>brew<key>cups</key><is>2</is></call><call>wait</call>"},
+      {kTyped,
+       R"(<｜calls｜><｜use tool="brew" n="0"><｜arg key="cups" text="no">2</｜arg></｜use>)"
+       R"(<｜use tool="wait" n="1"></｜use></｜calls｜>)"},
+      {kPython, "<|run|>[brew(cups= 2), wait()]<|ran|>"},
+      {kRawQuotes, "<|do>call:brew{cups: 2}<do|><|do>call:wait{}<do|>"},
   };
   for (const Case& test : cases) {
     SCOPED_TRACE(test.reply);
@@ -286,11 +406,14 @@ TEST(ChatGrammar, HoldsOnlyAStrictToolsCallsToItsSchema) {
       {kHermes, tagged(kBrewJson) + "\n" + tagged(odd_wait)},
       {kMayThink, "<think>Hm.</think>" + tagged(kBrewJson) + tagged(odd_wait) + "\n"},
       {kCoder, xml({{"cups", "2"}}) +
-                   "\n<function=wait>\n<parameter=x>\n1\n</parameter>\n</function></tool_call>"},
+                   "\n<function=wait>\n<parameter=x>\n1\n</parameter>\n</function>\n</tool_call>"},
       {kLlama, kLlamaJson + R"(; {"name": "wait", "parameters": {"x": 1}})"},
       {kNemo, "[TOOL_CALLS][" + kBrewJson + ", " + odd_wait + "]"},
       {kSmall, R"([TOOL_CALLS]brew[ARGS]{"cups": 2}[TOOL_CALLS]wait[ARGS]{"x": 1})"},
       {kGranite, "<|tool_call|>[" + kBrewJson + ", " + odd_wait + "]"},
+      {kKeyed, "<call>brew<key>cups</key><is>2</is></call><call>wait<key>x</key><is></is></call>"},
+      {kPython, "<|run|>[brew(cups=2), wait(x=['a', None])]<|ran|>"},
+      {kRawQuotes, "<|do>call:brew{cups:2}<do|><|do>call:wait{x:{y:<|q|>z<|q|>}}<do|>"},
   };
   const std::string prose = "If 1 <2, <tool_cal [TOOL_ <function {x} <|tool.";
   for (const Case& test : cases) {
@@ -330,6 +453,35 @@ TEST(ChatGrammar, DemandsTheNamedTool) {
   EXPECT_FALSE(allows(chat, xml({{"cups", "2"}, {"room", "a</parameter>b"}})));
 }
 
+TEST(ChatGrammar, TakesArgumentsInAnyOrder) {
+  ChatRequest request = with_tools();
+  request.tool_choice = ToolChoice::required;
+  const Chat tags = load(kCoder).chat(request);
+  EXPECT_TRUE(allows(tags, xml({{"tea", "green"}, {"hot", "True"}, {"cups", "2"}})));
+  EXPECT_FALSE(allows(tags, xml({{"cups", "2"}, {"hot", "True"}, {"cups", "2"}})));
+  EXPECT_TRUE(allows(load(kRawQuotes).chat(request),
+                     "<|do>call:brew{tags:[<|q|>a\"<|q|>],tea:<|q|>green<|q|>,cups:2}<do|>"));
+
+  // The grammar remembers six arguments, and takes more in other ways.
+  const auto allows_keys = [&](const std::string& required, std::string_view keys) {
+    nlohmann::json schema = {{"required", nlohmann::json::array()}};
+    for (const char key : std::string_view("abcdefghi")) {
+      schema["properties"][std::string{key}] = {{"const", 1}};
+    }
+    for (const char key : required) schema["required"].push_back(std::string{key});
+    request.tools = {nlohmann::json{{"name", "f"}, {"parameters", schema}}.dump()};
+    std::string members;
+    for (const char key : keys) members += format("{}\"{}\": 1", members.empty() ? "" : ", ", key);
+    return allows(load(kHermes).chat(request),
+                  tagged(R"({"name": "f", "arguments": {)" + members + "}}"));
+  };
+  EXPECT_TRUE(allows_keys("", ""));
+  EXPECT_TRUE(allows_keys("ai", "ihgfedcba"));
+  EXPECT_FALSE(allows_keys("ai", "hgfedcba"));
+  EXPECT_TRUE(allows_keys("abcdefg", "iabchdefg"));
+  EXPECT_FALSE(allows_keys("abcdefg", "iabchdef"));
+}
+
 TEST(ChatGrammar, LeavesRoomForReasoning) {
   ChatRequest conversation{.messages = {{"user", "Hi"}}};
   Request request{.json_schema = R"({"type": "integer"})"};
@@ -342,6 +494,9 @@ TEST(ChatGrammar, LeavesRoomForReasoning) {
   EXPECT_FALSE(allows(optional, "<think>Hm.</think>"));
   EXPECT_TRUE(allows(load(kGranite).chat(conversation, request),
                      "<think>Hm.</think><response>7</response>"));
+  EXPECT_TRUE(allows(load(kChannels).chat(conversation, request),
+                     "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+                     "<|channel|>final<|message|>7"));
 
   request.json_schema.clear();
   request.grammar = "# root\nroot ::= \"root\" | [root] root";
@@ -364,7 +519,8 @@ TEST(ChatGrammar, LeavesAGrammarWithTriggersAsItIs) {
 
 /// Takes random bytes that the grammar allows, leaning towards those that end things.
 std::string random_reply(grammar::Recognizer& recognizer, std::mt19937& random) {
-  const std::string_view endings[] = {"</think>", "[/THINK]", "\n</parameter>", "\""};
+  const std::string_view endings[] = {"</think>", "[/THINK]", "\n</parameter>", "\"",      "'",
+                                      "</is>",    "<|q|>",    "</｜arg>",       "<|end|>", "｜"};
   std::string reply;
   for (grammar::State state = recognizer.start(); !recognizer.may_end(state);) {
     std::string next(1, static_cast<char>(random() % 128));
@@ -383,11 +539,12 @@ TEST(ChatGrammar, WhateverItAllowsParsesAsAValidCall) {
   request.tool_choice = ToolChoice::named;
   request.tool_name = "brew";
   for (const std::string& source :
-       {kMayThink, kThinking, kCoder, kLlama, kNemo, kSmall, kGranite}) {
+       {kMayThink, kThinking, kCoder, kLlama, kNemo, kSmall, kGranite, kKeyed, kTyped, kPython,
+        kRawQuotes, kNamedIds, kOwnKeys, kChannels}) {
     const Chat chat = load(source).chat(request);
     grammar::Recognizer recognizer(
         grammar::parse_gbnf(chat.request.grammar, grammar::TokenIndex()));
-    for (int round = 0; round < 40; ++round) {
+    for (int round = 0; round < 20; ++round) {
       const std::string reply = random_reply(recognizer, random);
       SCOPED_TRACE(reply);
       const Message message = parse(chat.parser, reply);

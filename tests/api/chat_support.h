@@ -66,7 +66,13 @@ inline std::string each_call(const std::string& text) {
   return "{% for c in m.tool_calls %}{% set f = c.function %}" + text + "{% endfor %}";
 }
 
-inline const std::string kHermesCalls = each_call("<tool_call>{{ f | tojson }}</tool_call>");
+inline std::string each_argument(const std::string& text) {
+  return "{% for k, v in f.arguments | items %}" + text + "{% endfor %}";
+}
+
+inline const std::string kComma = "{{ ', ' if not loop.last }}";
+inline const std::string kHermesCalls =
+    each_call(R"({{ '<tool_call>\n' }}{{ f | tojson }}{{ '\n</tool_call>' }})");
 inline const std::string kCheckId =
     "{% if c.id | length != 9 %}{{ raise_exception('bad id') }}{% endif %}";
 
@@ -76,19 +82,65 @@ inline const std::string kPlain =
 inline const std::string kHermes = turns(kHermesCalls);
 inline const std::string kMayThink = "{# </think> #}" + kHermes;
 inline const std::string kThinking = turns(kHermesCalls, "<think>\n");
-inline const std::string kCoder =
-    turns(each_call("<tool_call><function={{ f.name }}>{% for k, v in f.arguments | items %}"
-                    "<parameter={{ k }}>{{ v }}</parameter>{% endfor %}</function></tool_call>"));
+inline const std::string kCoder = turns(each_call(
+    "<tool_call>\n<function={{ f.name }}>\n" +
+    each_argument("<parameter={{ k }}>\n{{ v }}\n</parameter>\n") + "</function>\n</tool_call>"));
 inline const std::string kLlama =
     turns("{% if m.tool_calls | length > 1 %}{{ raise_exception('one call') }}{% endif %}" +
           each_call(R"({"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}})"));
 inline const std::string kNemo =
-    turns("[TOOL_CALLS][" + each_call(kCheckId + "{{ f | tojson }}") + "]");
+    turns("[TOOL_CALLS][" + each_call(kCheckId + "{{ f | tojson }}" + kComma) + "]");
 inline const std::string kSmall =
     "{# [THINK] #}" + turns(each_call(kCheckId + "[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}"
                                                  "[ARGS]{{ f.arguments | tojson }}"));
 inline const std::string kGranite =
     "{# <|tool_call|> and a JSON list; <think></think><response></response> #}" + turns("");
+
+inline const std::string kKeyed = turns(
+    each_call("<call>{{ f.name }}" +
+              each_argument("<key>{{ k }}</key><is>{{ v if v is string else v | tojson }}</is>") +
+              "</call>"));
+inline const std::string kTyped = turns(
+    "<｜calls｜>" +
+    each_call(R"(<｜use tool="{{ f.name }}" n="{{ loop.index }}">)" +
+              each_argument(R"(<｜arg key="{{ k }}" text="{{ 'yes' if v is string else 'no' }}">)"
+                            "{{ v if v is string else v | tojson }}</｜arg>") +
+              "</｜use>") +
+    "</｜calls｜>");
+inline const std::string kPython =
+    turns("<|run|>[" +
+          each_call("{{ f.name }}(" +
+                    each_argument(R"({{ k }}={{ "'" ~ v ~ "'" if v is string else v }})" + kComma) +
+                    ")" + kComma) +
+          "]<|ran|>");
+inline const std::string kRawQuotes = turns(
+    each_call("<|do>call:{{ f.name }}{{ '{' }}" +
+              each_argument("{{ k }}:{{ '<|q|>' ~ v ~ '<|q|>' if v is string else v }}" + kComma) +
+              "}<do|>"));
+/// Its calls are named only by their ids.
+inline const std::string kNamedIds =
+    turns(each_call("<|c|>{{ c.id }}<|with|>{{ f.arguments | tojson }}<|/c|>"));
+inline const std::string kOwnKeys =
+    turns("<acts>[" +
+          each_call(R"({"n": "{{ loop.index0 }}", "input": {{ f.arguments | tojson }}, )"
+                    R"("tool": "{{ f.name }}"})" +
+                    kComma) +
+          "]</acts>");
+/// A reply is a series of messages, each in a channel.
+inline const std::string kChannels =
+    "{{ tools | tojson if tools }}{% for m in messages %}<|start|>{{ m.role }}"
+    "{% if m.thinking %}<|channel|>analysis<|message|>{{ m.thinking }}<|end|><|start|>assistant"
+    "{% endif %}{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}"
+    "{{ raise_exception('both') if m.thinking and m.content }} to=functions.{{ f.name }}"
+    "<|channel|>commentary json<|message|>{{ f.arguments | tojson }}</s>{% else %}"
+    "{{ '<|channel|>final' if m.role == 'assistant' }}<|message|>{{ m.content }}</s>{% endif %}"
+    "{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}";
+/// Its prompt opens the thought, unless thinking is off.
+inline const std::string kMusing =
+    "{% for m in messages %}<|{{ m.role }}|>{% if m.role == 'assistant' %}"
+    "<|muse|>{{ m.reasoning_content }}<|mused|><|say|>{{ m.content }}<|said|>"
+    "{% else %}{{ m.content }}{% endif %}</s>{% endfor %}{% if add_generation_prompt %}"
+    "<|assistant|><|muse|>{{ '<|mused|>' if not enable_thinking }}{% endif %}";
 
 inline const std::string kBrew = R"({"type": "function", "function": {"name": "brew",
     "parameters": {"type": "object", "required": ["cups"], "additionalProperties": false,

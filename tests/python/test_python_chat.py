@@ -139,6 +139,21 @@ def test_the_prompt_is_the_servers(load, serve, model, tmp_path):
     assert prompt_of(llm, HISTORY, tools=TOOLS) == expected
 
 
+def test_the_control_of_thinking(load, model):
+    def message(llm, **keywords):
+        messages = [{"role": "user", "content": "Tea?"}]
+        reply = llm.create_chat_completion(messages, max_tokens=30, temperature=0, **keywords)
+        return reply["choices"][0]["message"]
+
+    opening = TEMPLATE + "{{ '<think>' if enable_thinking and deep }}"
+    llm = load(model(), chat_format=opening, chat_template_kwargs={"deep": 1}, reasoning_budget=3)
+    short, long = message(llm), message(llm, reasoning_budget=8)
+    assert short["content"] and len(short["reasoning_content"]) < len(long["reasoning_content"])
+    assert "reasoning_content" not in message(llm, reasoning_effort="none")
+    with pytest.raises(ValueError, match="reasoning"):
+        load(model(), reasoning="often")
+
+
 def test_chat_formats(load, model):
     own = {"tokenizer.chat_template": "{{ messages[0].content }}{{ mark }}"}
     parts = [{"role": "user", "content": [{"type": "text", "text": text} for text in "ab"]}]

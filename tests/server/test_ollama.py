@@ -159,7 +159,7 @@ def test_an_unfinished_call_is_no_call(client):
         assert "".join(part.message.content for part in parts).strip() == "On it."
         assert parts[-1].done_reason == "length"
     broken = client.chat("clumsy", **ask).message
-    assert not broken.tool_calls and '"brew", "arguments": {"cups"' in broken.content
+    assert not broken.tool_calls and '"brew"' in broken.content and "two" in broken.content
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,12 @@ namespace {
 ChatRequest read_anthropic_conversation(const Field& body) {
   ChatRequest conversation;
   const Field effort = read_anthropic_turns(body, conversation);
-  std::optional<bool> thinking;
-  if (body["thinking"]) thinking = body["thinking"]["type"].text() != "disabled";
-  conversation.template_variables = read_template_variables(body, effort, thinking);
+  read_thinking(body, effort, conversation);
+  if (const Field thinking = body["thinking"]) {
+    conversation.thinking = thinking["type"].text() != "disabled";
+    conversation.reasoning_budget =
+        thinking["budget_tokens"].whole_or(conversation.reasoning_budget);
+  }
   return conversation;
 }
 

@@ -179,19 +179,19 @@ void read_output_format(const Field& body, const Field& format, Request& setting
   }
 }
 
-std::string read_template_variables(const Field& body, const Field& effort,
-                                    std::optional<bool> thinking, const Field& verbosity) {
+void read_thinking(const Field& body, const Field& effort, ChatRequest& conversation,
+                   const Field& verbosity) {
   const Field given = body["chat_template_kwargs"];
   JsonText variables = JsonText::verbatim(given ? given.object_text() : "{}");
-  if (effort.text_or("") == "none") {
-    thinking = false;
-  } else if (effort && !given["reasoning_effort"]) {
-    variables.set("reasoning_effort", effort.text());
-  }
-  if (body["reasoning_budget"].whole_or(-1) == 0) thinking = false;
-  if (thinking && !given["enable_thinking"]) variables.set("enable_thinking", *thinking);
   if (verbosity && !given["verbosity"]) variables.set("verbosity", verbosity.text());
-  return variables.str();
+  conversation.template_variables = variables.str();
+  conversation.reasoning_effort = effort.text_or("");
+  conversation.reasoning_format = body["reasoning_format"].text_or("");
+  for (const char* key :
+       {"reasoning_budget", "thinking_budget_tokens", "reasoning_budget_tokens"}) {
+    if (const int budget = body[key].whole_or(-1); budget >= 0)
+      conversation.reasoning_budget = budget;
+  }
 }
 
 bool has_legacy_functions(const Field& body) { return body["functions"].size() > 0; }
@@ -203,9 +203,18 @@ ChatRequest read_chat_conversation(const Field& body) {
   read_chat_tools(body, conversation);
   // Ollama's and OpenRouter's clients write the effort as /v1/responses does.
   const bool nested = !body["reasoning_effort"] && body["reasoning"].is_object();
-  conversation.template_variables = read_template_variables(
-      body, nested ? body["reasoning"]["effort"] : body["reasoning_effort"], {}, body["verbosity"]);
-  conversation.continue_final_message = body["continue_final_message"].flag_or(false);
+  read_thinking(body, nested ? body["reasoning"]["effort"] : body["reasoning_effort"], conversation,
+                body["verbosity"]);
+  // A last message of the assistant's is continued, unless the request says what is to follow it.
+  std::vector<Message>& turns = conversation.messages;
+  const bool is_unstated = !body["continue_final_message"] && !body["add_generation_prompt"];
+  if (is_unstated && turns.size() > 1 && turns.back() == Message{.role = "assistant"}) {
+    turns.pop_back();
+  } else {
+    conversation.continue_final_message = body["continue_final_message"].flag_or(
+        is_unstated && !turns.empty() && turns.back().role == "assistant" &&
+        turns.back().tool_calls.empty());
+  }
   conversation.add_generation_prompt =
       body["add_generation_prompt"].flag_or(!conversation.continue_final_message);
   return conversation;

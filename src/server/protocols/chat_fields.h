@@ -52,10 +52,10 @@ void read_tool_choice(const Field& choice, ChatRequest& conversation);
 /// Puts the schema that `format` asks for, if any, in `settings`.
 void read_output_format(const Field& body, const Field& format, Request& settings);
 
-/// `chat_template_kwargs`, with `reasoning_effort`, `enable_thinking` and `verbosity` unless it
-/// sets them. An effort of "none" turns thinking off.
-std::string read_template_variables(const Field& body, const Field& effort,
-                                    std::optional<bool> thinking = {}, const Field& verbosity = {});
+/// Reads `chat_template_kwargs` and llama-server's fields for reasoning, with `effort` and
+/// `verbosity` from wherever the protocol has them.
+void read_thinking(const Field& body, const Field& effort, ChatRequest& conversation,
+                   const Field& verbosity = {});
 
 /// Whether the request has OpenAI's older `functions`, whose reply is one `function_call`.
 bool has_legacy_functions(const Field& body);

@@ -72,6 +72,7 @@ Said LinesFormat::take(const Choice& news) {
   for (const ChatDelta& part : news.parts) {
     if (part.kind == Kind::arguments && open_call_) {
       open_call_->text += part.text;
+      open_call_->is_broken = part.is_broken;
       continue;
     }
     close_call(said, false);
@@ -83,12 +84,11 @@ Said LinesFormat::take(const Choice& news) {
   return said;
 }
 
-// Arguments are an object here, so there is no way to send a call whose JSON is unfinished, and
-// clients would run a mended one.
+// Ollama's clients run any call that they get, so a broken one is not sent as a call.
 void LinesFormat::close_call(Said& said, bool cut_short) {
   if (!open_call_) return;
   const ChatDelta& call = *open_call_;
-  if (is_json_object(call.text)) {
+  if (!call.is_broken && is_json_object(call.text)) {
     // A model may lay its JSON out over several lines. Inside a string a line break is escaped.
     std::string arguments = call.text;
     std::replace_if(

@@ -55,11 +55,12 @@ Request read_options(const Call& call) {
 }
 
 /// `think` is a switch, or a level of effort.
-std::string read_thinking(const Field& body) {
+ChatRequest thinking_conversation(const Field& body) {
+  ChatRequest conversation;
   const Field think = body["think"];
-  if (think.is_text()) return read_template_variables(body, think, true);
-  return read_template_variables(body, {},
-                                 think ? std::optional(think.flag_or(false)) : std::nullopt);
+  read_thinking(body, think.is_text() ? think : Field(), conversation);
+  if (think) conversation.thinking = think.is_text() || think.flag_or(false);
+  return conversation;
 }
 
 Message read_message(const Field& field) {
@@ -124,7 +125,7 @@ Request generation_prompt(const Call& call, Request settings) {
                                   .max_prompt_tokens = longest_prompt(call, settings)});
     return settings;
   }
-  ChatRequest conversation{.template_variables = read_thinking(body)};
+  ChatRequest conversation = thinking_conversation(body);
   if (!given.system.empty()) conversation.messages.push_back({"system", std::string(given.system)});
   conversation.messages.push_back({"user", std::string(given.prompt)});
   return prepare_chat(call, conversation, std::move(settings));
@@ -169,7 +170,7 @@ std::unique_ptr<Responder> chat(const Call& call) {
   if (is_empty(Shape::message, body)) {
     return acknowledge(Shape::message, body, call.model_name, "load");
   }
-  ChatRequest conversation{.template_variables = read_thinking(body)};
+  ChatRequest conversation = thinking_conversation(body);
   for (const Field& message : body["messages"]) {
     conversation.messages.push_back(read_message(message));
   }

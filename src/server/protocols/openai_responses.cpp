@@ -69,8 +69,7 @@ ChatRequest read_response_conversation(const Field& body, const ResponseTools& t
     for (const Field& item : input) read_response_item(item, tools, messages);
   }
   tools.offer(body, conversation);
-  conversation.template_variables =
-      read_template_variables(body, body["reasoning"]["effort"], {}, body["text"]["verbosity"]);
+  read_thinking(body, body["reasoning"]["effort"], conversation, body["text"]["verbosity"]);
   return conversation;
 }
 

@@ -154,6 +154,7 @@ class ReplyResponder final : public Responder {
     for (const ChatDelta& delta : news.parts) {
       if (!choice.parts.empty() && extends_part(delta, choice.parts.back())) {
         choice.parts.back().text += delta.text;
+        choice.parts.back().is_broken = delta.is_broken;
       } else {
         choice.parts.push_back(delta);
       }

@@ -94,11 +94,6 @@ bool if_no_logprobs(const Field& included, const Field& /*object*/) {
   return !lists_word(included, "message.output_text.logprobs");
 }
 
-bool if_reasoning_is_apart(const Field& format, const Field& object) {
-  return is_word(format, {"", "auto", "deepseek"}) ||
-         object["chat_template_kwargs"]["enable_thinking"].is_false();
-}
-
 /// KoboldCpp turns these levels into a share of the reply's length.
 bool if_effort_is_unlimited(const Field& effort, const Field& /*object*/) {
   return !is_word(effort, {"none", "minimal", "low", "medium"});
@@ -111,7 +106,7 @@ bool if_cut_at_the_end(const Field& direction, const Field& /*object*/) {
 constexpr std::string_view kOnlyText = "this server reads and writes only text";
 constexpr std::string_view kNoSampler = "there is no such sampler";
 constexpr std::string_view kNoGuidance = "there is no classifier-free guidance";
-constexpr std::string_view kNoBudget = "reasoning cannot be given a budget";
+constexpr std::string_view kNoBudget = "only the chat routes can give reasoning a budget";
 constexpr std::string_view kNoState = "it needs stored state, and this server keeps none";
 constexpr std::string_view kNoHostedTools = "this server runs no tools itself";
 constexpr std::string_view kNoStopText = "a reply ends before its stop string";
@@ -144,12 +139,10 @@ constexpr UnsupportedField kUnsupportedFields[] = {
      "probabilities are the model's own, before any sampler"},
     {"grammar_lazy", kTextApis, if_no_grammar, "a grammar governs the whole reply"},
     {"image_data", kTextApis | kEmbeddingApi, if_off, kOnlyText},
-    {"reasoning_format", kReasoningApis, if_reasoning_is_apart,
-     "reasoning always comes back apart"},
-    {"reasoning_budget", kReasoningApis, if_at_most<0>, kNoBudget},
     {"reasoning_budget", kTextApis & ~kReasoningApis, if_at_most<-1>, kNoBudget},
-    {"reasoning_budget_tokens", kTextApis, if_at_most<-1>, kNoBudget},
-    {"thinking_budget_tokens", kTextApis, if_at_most<-1>, kNoBudget},
+    {"reasoning_budget_tokens", kTextApis & ~kReasoningApis, if_at_most<-1>, kNoBudget},
+    {"thinking_budget_tokens", kTextApis & ~kReasoningApis, if_at_most<-1>, kNoBudget},
+    {"reasoning_budget_message", kTextApis, if_off, "a thought is closed with no message"},
 
     // KoboldAI's and KoboldCpp's.
     {"images", kTextApis | kEmbeddingApi, if_off, kOnlyText},

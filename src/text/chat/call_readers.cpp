@@ -9,13 +9,7 @@ namespace suri::chat {
 namespace {
 
 using Step = JsonScanner::Step;
-
-/// Longer tags and headers are ordinary text.
-constexpr size_t kMaxTagBytes = 1024;
-
-bool agrees(std::string_view text, std::string_view marker) {
-  return text.starts_with(marker) || marker.starts_with(text);
-}
+using Result = CallStep::Result;
 
 Types type_of(std::string_view json) {
   constexpr Types kTypes[] = {kNull, kBoolean, kBoolean, kString, kArray, kObject};
@@ -23,189 +17,268 @@ Types type_of(std::string_view json) {
   return index == std::string_view::npos ? kNumber : kTypes[index];
 }
 
-Parameter find_parameter(const Tools& tools, std::string_view tool_name, std::string_view name) {
-  const auto tool = tools.by_name.find(tool_name);
-  if (tool == tools.by_name.end()) return {};
-  const auto parameter = tool->second.parameters.find(name);
-  return parameter == tool->second.parameters.end() ? Parameter{} : parameter->second;
+CallStep after_scanning(Step step, size_t size) {
+  if (step == Step::broken) return {Result::broken};
+  return {step == Step::more ? Result::more : Result::done, size};
 }
 
 }  // namespace
 
-CallStep JsonCallReader::push(char byte, const ReplySyntax& syntax, CallText& call) {
-  if (state_ == State::key) return push_key(byte, syntax, call);
-  if (state_ == State::value) return push_value(byte, syntax, call);
-  if (is_space(byte)) return CallStep::more;
-  if (state_ == State::start) {
-    if (byte == '[' && syntax.call.body == CallBody::json_list && !is_in_list_) {
-      is_in_list_ = true;
-      return CallStep::more;
+BracketReader::BracketReader(const ArgumentFormat& format)
+    : raw_quote_(format.has_raw_strings() ? std::string_view(format.quote) : ""),
+      is_code_(format.notation == Notation::code) {}
+
+CallStep BracketReader::read(std::string_view text, bool at_end, CallText& call) {
+  // Templates that write code escape nothing, so a quote ends a string only where a string can end.
+  if (is_code_ && scanner_.would_end_string(text[0])) {
+    const size_t next = text.find_first_not_of(kSpaces, 1);
+    if (next == std::string_view::npos) {
+      if (!at_end) return {Result::waits};
+    } else if (std::string_view(",:=)]}").find(text[next]) == std::string_view::npos) {
+      scanner_.push('\\', call.arguments);
     }
-    if (byte != '{') return CallStep::broken;
+  }
+  if (!scanner_.is_in_quotes()) {
+    if (!raw_quote_.empty() && text.starts_with(raw_quote_)) {
+      return after_scanning(scanner_.push_raw_quote(call.arguments), raw_quote_.size());
+    }
+    if (!at_end && (raw_quote_.starts_with(text) || text == "<")) return {Result::waits};
+    // The model has left out a brace before the tag that closes the call.
+    if (!scanner_.is_in_raw_string() && text.starts_with("</") && finish(call)) {
+      return {Result::done};
+    }
+  }
+  return after_scanning(scanner_.push(text[0], call.arguments), 1);
+}
+
+CallStep ObjectReader::read(std::string_view text, bool at_end, CallText& call) {
+  const char byte = text[0];
+  if (state_ == State::value && json_.empty()) {
+    if (is_space(byte) && member_ == Member::arguments) return {Result::more, 1};
+    if (byte == '{' && member_ == Member::arguments) state_ = State::arguments;
+  }
+  if (state_ == State::arguments) {
+    const CallStep step = arguments_.read(text, at_end, call);
+    if (step.result != Result::done) return step;
+    has_arguments_ = true;
+    state_ = State::after_value;
+    return {Result::more, step.size};
+  }
+  if (state_ != State::key && state_ != State::value) return read_punctuation(byte, call);
+
+  const Step step = scanner_.push(byte, json_);
+  if (step == Step::more) return {Result::more, 1};
+  const size_t size = step == Step::done ? 1 : 0;
+  const bool is_key = state_ == State::key;
+  if (step == Step::broken || !(is_key ? end_key(call) : end_value(call))) {
+    return {Result::broken, size};
+  }
+  scanner_ = {};
+  json_.clear();
+  state_ = is_key ? State::colon : State::after_value;
+  return {Result::more, size};
+}
+
+CallStep ObjectReader::read_punctuation(char byte, CallText& call) {
+  if (is_space(byte)) return {Result::more, 1};
+  if (state_ == State::start || (state_ == State::after_value && byte == ',')) {
     state_ = State::before_key;
   } else if (state_ == State::colon) {
-    if (byte != ':') return CallStep::broken;
+    if (byte != ':') return {Result::broken};
     state_ = State::value;
   } else if (byte == '}' && !call.name.empty()) {
     if (!has_arguments_) call.arguments = "{}";
-    return CallStep::done;
-  } else if (state_ == State::before_key && byte == '"') {
+    return {Result::done, 1};
+  } else if (state_ == State::before_key && (byte == '"' || byte == '\'')) {
     state_ = State::key;
-    return push_key(byte, syntax, call);
-  } else if (state_ == State::after_value && byte == ',') {
-    state_ = State::before_key;
+    return {Result::more};
   } else {
-    return CallStep::broken;
+    return {Result::broken};
   }
-  return CallStep::more;
+  return {Result::more, 1};
 }
 
-CallStep JsonCallReader::push_key(char byte, const ReplySyntax& syntax, const CallText& call) {
-  if (scanner_.push(byte, json_) == Step::more) return CallStep::more;
-  if (json_ == "\"name\"" && call.name.empty()) {
+bool ObjectReader::end_key(const CallText& call) {
+  const std::string key = json_unquoted(json_).value_or("");
+  const std::vector<std::string>& own = syntax_->call.object_keys;
+  const auto place = std::find(own.begin(), own.end(), key);
+  const ptrdiff_t index = place == own.end() ? -1 : place - own.begin();
+  if (index == 0 || key == "name") {
     member_ = Member::name;
-  } else if ((json_ == "\"arguments\"" || json_ == "\"parameters\"") && !has_arguments_) {
+    return call.name.empty();
+  }
+  if (index == 1 || key == "arguments" || key == "parameters") {
     member_ = Member::arguments;
-  } else if (json_ == "\"type\"" ||
-             (json_ == "\"id\"" && syntax.call.body != CallBody::bare_json)) {
-    member_ = Member::other;
-  } else {
-    return CallStep::broken;
+    return !has_arguments_;
   }
-  scanner_ = {};
-  json_.clear();
-  state_ = State::colon;
-  return CallStep::more;
+  member_ = Member::other;
+  // An id beside a name, with no marker, is more likely to be an answer in JSON.
+  return index > 1 || key == "type" || (key == "id" && !needs_offered_name_);
 }
 
-CallStep JsonCallReader::push_value(char byte, const ReplySyntax& syntax, CallText& call) {
-  if (member_ == Member::arguments && byte == '{' && json_.empty() && !scanner_.is_holding()) {
-    is_streaming_ = true;
-  }
-  const Step step = scanner_.push(byte, is_streaming_ ? call.arguments : json_);
-  call.is_holding = step == Step::broken || scanner_.is_holding();
-  if (step == Step::more) return CallStep::more;
-  if (step == Step::broken || !end_value(syntax, call)) return CallStep::broken;
-  scanner_ = {};
-  json_.clear();
-  is_streaming_ = false;
-  state_ = State::after_value;
-  if (step == Step::done) return CallStep::more;
-  const CallStep next = push(byte, syntax, call);
-  call.is_holding = next == CallStep::broken;
-  return next;
-}
-
-bool JsonCallReader::end_value(const ReplySyntax& syntax, CallText& call) {
+bool ObjectReader::end_value(CallText& call) {
   if (member_ == Member::name) {
     std::string name = json_unquoted(json_).value_or("");
-    // With no marker, only the name tells a call from an answer in JSON.
-    const bool is_bare = syntax.call.body == CallBody::bare_json;
-    if (is_bare ? !syntax.tools->by_name.contains(name) : !is_tool_name(name)) return false;
+    if (needs_offered_name_ ? !syntax_->tools->by_name.contains(name) : !is_tool_name(name)) {
+      return false;
+    }
     call.name = std::move(name);
   } else if (member_ == Member::arguments) {
-    has_arguments_ = true;
-    if (is_streaming_) return true;
     // Some models write the object inside a string, as OpenAI's protocol does.
     const auto json = json_ == "null" ? "{}" : mended_json(json_unquoted(json_).value_or(""));
     if (!json || !json->starts_with('{')) return false;
+    has_arguments_ = true;
     call.arguments = *json;
   }
   return true;
 }
 
-CallStep NamedCallReader::push(char byte, const ReplySyntax& /*syntax*/, CallText& call) {
-  if (call.name.empty()) {
-    if (byte != '{') {
-      header_ += byte;
-      return header_.size() > kMaxTagBytes ? CallStep::broken : CallStep::more;
+bool ObjectReader::finish(CallText& call) {
+  if (call.name.empty()) return false;
+  if (state_ == State::arguments) return arguments_.finish(call);
+  return has_arguments_ && state_ == State::after_value;
+}
+
+std::optional<std::string> ObjectReader::interruption() const {
+  return has_arguments_ ? std::nullopt : arguments_.interruption();
+}
+
+TagReader::TagReader(const ReplySyntax& syntax)
+    : syntax_(&syntax), format_(&syntax.call.arguments) {
+  const CallFormat& call = syntax.call;
+  if (is_blank(call.tail)) return;
+  // No valid text has this byte, so the match stays partial until the reply ends.
+  const Atom never{Atom::Kind::symbol, "\xff"};
+  reply_end_ = joined({call.tail, call.closer, {&never, 1}});
+  next_call_ = joined({call.tail, call.separator.value_or(Markup()), call.heads[0]});
+}
+
+CallStep TagReader::read(std::string_view text, bool at_end, CallText& call) {
+  if (is_in_value_) return read_value(text, at_end, call);
+  if (is_space(text[0])) return {Result::more, 1};
+  const Match argument = match(format_->before_value, text, at_end);
+  if (argument.is_partial()) return {Result::waits};
+  if (argument.is_whole()) {
+    begin_value(argument.filling, call);
+    return {Result::more, argument.size};
+  }
+  const Match separator = match(format_->separator, text, at_end);
+  if (separator.is_whole()) return {Result::more, separator.size};
+
+  // Any piece of what follows a call ends it, and is left for the owner to drop.
+  Longest end{.waits = separator.is_partial()};
+  for (const Marker& marker : syntax_->markers) {
+    if (marker.place == Marker::Place::after_call) end.offer(match(marker.markup, text, at_end));
+  }
+  if (!end.best.is_whole()) return {end.waits ? Result::waits : Result::broken};
+  call.arguments += is_begun_ ? "}" : "{}";
+  return {Result::done};
+}
+
+void TagReader::begin_value(const Filling& filling, CallText& call) {
+  Parameter parameter;
+  const auto& tools = syntax_->tools->by_name;
+  if (const auto tool = tools.find(call.name); tool != tools.end()) {
+    is_enforced_ = syntax_->enforces(tool->second);
+    const auto& parameters = tool->second.parameters;
+    if (const auto found = parameters.find(filling.key); found != parameters.end()) {
+      parameter = found->second;
     }
-    const std::string_view header = trimmed(header_);
-    const size_t end = std::min(header.find(kCallIdMarker), header.find(kArgumentsMarker));
-    const std::string_view name = trimmed(header.substr(0, end));
-    if (!header.ends_with(kArgumentsMarker) || !is_tool_name(name)) return CallStep::broken;
-    call.name = name;
   }
-  const Step step = scanner_.push(byte, call.arguments);
-  call.is_holding = step == Step::broken || scanner_.is_holding();
-  if (step == Step::broken) return CallStep::broken;
-  return step == Step::more ? CallStep::more : CallStep::done;
-}
-
-CallStep XmlCallReader::push(char byte, const ReplySyntax& syntax, CallText& call) {
-  if (is_in_value_) {
-    push_value(byte, syntax, call);
-    call.is_holding = !tag_.empty();
-    return CallStep::more;
-  }
-  if (tag_.empty() && is_space(byte)) return CallStep::more;
-  tag_ += byte;
-  const bool is_known = call.name.empty()
-                            ? agrees(tag_, kFunctionOpener)
-                            : agrees(tag_, kParameterOpener) || agrees(tag_, kFunctionCloser);
-  if (!is_known || tag_.size() > kMaxTagBytes) return CallStep::broken;
-  if (byte != '>') return CallStep::more;
-  const CallStep step = end_tag(syntax, call);
-  tag_.clear();
-  return step;
-}
-
-CallStep XmlCallReader::end_tag(const ReplySyntax& syntax, CallText& call) {
-  if (tag_ == kFunctionCloser) {
-    call.arguments += '}';
-    return CallStep::done;
-  }
-  tag_.pop_back();
-  const std::string_view name = trimmed(std::string_view(tag_).substr(tag_.find('=') + 1));
-  if (call.name.empty()) {
-    if (!is_tool_name(name)) return CallStep::broken;
-    call.name = name;
-    call.arguments = "{";
-    return CallStep::more;
-  }
-  const Parameter parameter = find_parameter(*syntax.tools, call.name, name);
   types_ = parameter.types;
-  is_text_ = syntax.is_constrained ? parameter.is_text : types_ == kString;
-  key_ = (has_parameters_ ? ", " : "") + json_quoted(name) + ": ";
+  is_json_ = format_->has_json_values || is_enforced_ || !filling.type.empty();
+  if (!filling.type.empty()) {
+    is_text_ = filling.type == format_->text_type;
+  } else {
+    is_text_ = !format_->has_json_values && (is_enforced_ ? parameter.is_text : types_ == kString);
+  }
+
+  if (!std::exchange(is_begun_, true)) call.arguments += '{';
+  key_ = (has_members_ ? ", " : "") + json_quoted(filling.key) + ": ";
   if (is_text_) call.arguments += key_ + '"';
-  has_parameters_ = is_in_value_ = is_at_value_start_ = true;
-  return CallStep::more;
+  has_members_ |= is_text_;
+  const std::string tag = spell(format_->before_value, filling);
+  padding_ = tag.substr(tag.find_last_not_of(kSpaces) + 1);
+  is_in_value_ = true;
 }
 
-void XmlCallReader::push_value(char byte, const ReplySyntax& syntax, CallText& call) {
-  // One line break on each side of a value belongs to the tags.
-  if (std::exchange(is_at_value_start_, false) && byte == '\n') return;
-  tag_ += byte;
-  const auto closer = [&] { return std::string_view(tag_).substr(tag_.starts_with('\n') ? 1 : 0); };
-  while (!kParameterCloser.starts_with(closer())) {
-    if (is_text_) {
-      append_escaped(tag_[0], call.arguments);
-    } else {
-      value_ += tag_[0];
-    }
-    tag_.erase(0, 1);
+CallStep TagReader::read_value(std::string_view text, bool at_end, CallText& call) {
+  const char byte = text[0];
+  if (padding_.starts_with(byte)) {
+    padding_.erase(0, 1);
+    return {Result::more, 1};
   }
-  if (closer() != kParameterCloser) return;
-  call.arguments += is_text_ ? "\"" : key_ + typed_value(syntax);
-  tag_.clear();
+  padding_.clear();
+  if (!is_space(byte) && !enforced_json_.is_in_quotes()) {
+    Longest end;
+    end.offer(match(format_->after_value, text, at_end));
+    bool is_left_open = false;
+    if (!is_enforced_ && !end.best.is_whole()) {
+      const Match last = match(reply_end_, text, false);
+      const Match next = match(next_call_, text, at_end, {syntax_->tools.get(), true});
+      end.waits |= !at_end && (last.is_partial() || next.is_partial());
+      is_left_open = next.is_whole() || (at_end && last.is_partial() && last.atoms > 0);
+    }
+    if (end.best.is_whole() || is_left_open) {
+      end_value(call);
+      return {Result::more, end.best.size};
+    }
+    if (end.waits) return {Result::waits};
+  }
+  value_ += byte;
+  if (std::string unused; is_enforced_ && !is_text_ && !is_json_done_) {
+    is_json_done_ = enforced_json_.push(byte, unused) != Step::more;
+  }
+  if (is_text_ && !is_space(byte) && !format_->has_cdata) {
+    for (const char each : std::exchange(value_, {})) append_escaped(each, call.arguments);
+  }
+  return {Result::more, 1};
+}
+
+void TagReader::end_value(CallText& call) {
+  const std::string tag = spell(format_->after_value);
+  const std::string padding = tag.substr(0, tag.find_first_not_of(kSpaces));
+  if (value_.ends_with(padding)) value_.resize(value_.size() - padding.size());
+  if (format_->has_cdata && value_.starts_with(kCdataOpener) && value_.ends_with(kCdataCloser)) {
+    value_.resize(value_.size() - kCdataCloser.size());
+    value_.erase(0, kCdataOpener.size());
+  }
+  call.arguments += is_text_ ? json_quoted(value_).substr(1) : key_ + typed_value();
   value_.clear();
+  enforced_json_ = {};
+  is_json_done_ = false;
+  has_members_ = true;
   is_in_value_ = false;
 }
 
-std::string XmlCallReader::typed_value(const ReplySyntax& syntax) const {
+std::string TagReader::typed_value() const {
   if (const auto json = mended_json(value_)) {
-    // The grammar has the model write JSON, quotes included. Otherwise quotes are part of a text.
+    // Where a value may be text, quotes are part of it.
     const Types type = type_of(*json);
-    const bool may_be_text = !syntax.is_constrained && (types_ & kString) != 0;
+    const bool may_be_text = !is_json_ && (types_ & kString) != 0;
     if (!may_be_text || (type != kString && (types_ & type) != 0)) return *json;
   }
   return json_quoted(value_);
 }
 
-CallReader make_call_reader(CallBody body) {
-  if (body == CallBody::xml) return XmlCallReader();
-  if (body == CallBody::name_then_json) return NamedCallReader();
-  return JsonCallReader();
+bool TagReader::finish(CallText& call) {
+  if (!is_begun_) return false;
+  if (is_in_value_) end_value(call);
+  call.arguments += '}';
+  return true;
+}
+
+std::optional<std::string> TagReader::interruption() const {
+  return std::string(is_in_value_ && is_text_ ? "\"" : "") + (has_members_ ? ", " : "");
+}
+
+CallReader make_call_reader(const ReplySyntax& syntax, const Marker& marker) {
+  if (marker.action == Marker::Action::object_call) {
+    return ObjectReader(syntax, marker.trust != Marker::Trust::any_name);
+  }
+  const ArgumentFormat& arguments = syntax.call.arguments;
+  if (arguments.notation == Notation::tags) return TagReader(syntax);
+  return BracketReader(arguments);
 }
 
 }  // namespace suri::chat

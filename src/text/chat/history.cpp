@@ -33,16 +33,15 @@ void add_to_system(Messages& messages, std::string_view text) {
   join(messages[0].content, text);
 }
 
-std::string tool_instructions(const Json& tools) {
+std::string tool_instructions(const Json& tools, const CallFormat& call, bool has_own_results) {
   std::string text = "You can call these tools, each described in JSON:\n<tools>\n";
   for (const Json& tool : tools) text += print(tool) + '\n';
-  return text + R"(</tools>
-
-To call a tool, write a block like this one, and one more for each further call:
-<tool_call>
-{"name": "the tool's name", "arguments": {"a parameter": "its value"}}
-</tool_call>
-Then end your turn. Each result will come back between <tool_response> and </tool_response>.)";
+  const ToolCall example{"call00001", "the tool's name", R"({"a parameter": "its value"})"};
+  text += "</tools>\n\nTo call a tool, write a block like this one";
+  text += is_blank(call.opener) ? ", and one more for each further call:\n" : ":\n";
+  text += write_calls(call, {&example, 1}) + "\nThen end your turn.";
+  if (has_own_results) return text;
+  return text + " Each result will come back between <tool_response> and </tool_response>.";
 }
 
 /// Gives every call an id of nine letters and digits. A result with no id answers the earliest
@@ -72,18 +71,27 @@ void shorten_ids(Messages& messages) {
   }
 }
 
-void write_calls_as_text(Message& message, const CallSyntax& syntax) {
-  std::string list;
-  for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-    const std::string json = format(R"({{"name": {}, "arguments": {}}})", json_quoted(call.name),
-                                    arguments_object(call.arguments));
-    if (syntax.body == CallBody::json_list) {
-      join(list, json, ", ");
-    } else {
-      join(message.content, format("{}\n{}\n{}", kHermes.opener, json, kHermes.closer), "\n");
+void write_calls_as_text(Message& message, const CallFormat& format) {
+  if (message.tool_calls.empty()) return;
+  for (ToolCall& call : message.tool_calls) call.arguments = arguments_object(call.arguments);
+  join(message.content, write_calls(format, std::exchange(message.tool_calls, {})),
+       is_blank(format.opener) ? "\n" : "");
+}
+
+/// For templates that would drop or refuse the calls of a message that has more in it.
+Messages with_bare_calls(Messages messages, const Traits& traits) {
+  Messages rewritten;
+  for (Message& message : messages) {
+    if (!message.tool_calls.empty() && !message.content.empty()) {
+      if (!traits.keeps_calls_beside_content) {
+        rewritten.push_back({"assistant", std::exchange(message.content, {})});
+      } else if (!traits.keeps_calls_beside_content_and_reasoning && !message.reasoning.empty()) {
+        join(message.reasoning, std::exchange(message.content, {}));
+      }
     }
+    rewritten.push_back(std::move(message));
   }
-  if (!list.empty()) message.content += format("{}[{}]", syntax.opener, list);
+  return rewritten;
 }
 
 Messages with_results_as_text(Messages messages) {
@@ -198,18 +206,38 @@ Messages with_alternation(Messages messages) {
 
 }  // namespace
 
+void name_ids(Messages& messages) {
+  int count = 0;
+  std::map<std::string, std::string> renamed;
+  for (Message& message : messages) {
+    for (ToolCall& call : message.tool_calls) {
+      const std::string id = format("functions.{}:{}", call.name, count++);
+      renamed[std::exchange(call.id, id)] = id;
+    }
+    if (const auto id = renamed.find(message.tool_call_id);
+        is_result(message) && id != renamed.end()) {
+      message.tool_call_id = id->second;
+    }
+  }
+}
+
 Messages fit_history(Messages messages, const Traits& traits, const Json* tools,
                      bool tool_fallback) {
   for (Message& message : messages) {
     if (message.role == "developer") message.role = "system";
   }
 
-  const bool is_fallback = tool_fallback && !traits.call;
-  if (is_fallback && tools != nullptr) add_to_system(messages, tool_instructions(*tools));
-  if (traits.needs_short_ids) shorten_ids(messages);
-  if (is_fallback || !traits.keeps_calls) {
-    for (Message& message : messages) write_calls_as_text(message, traits.call.value_or(kHermes));
+  const bool is_fallback = tool_fallback && !traits.format.call;
+  const CallFormat& call = traits.format.call ? *traits.format.call : hermes_format();
+  if (tools != nullptr && (is_fallback || (tool_fallback && !traits.lists_tools))) {
+    add_to_system(messages, tool_instructions(*tools, call, !is_fallback && traits.keeps_results));
   }
+  if (traits.needs_short_ids) shorten_ids(messages);
+  if (traits.needs_named_ids) name_ids(messages);
+  if (is_fallback || !traits.keeps_calls) {
+    for (Message& message : messages) write_calls_as_text(message, call);
+  }
+  messages = with_bare_calls(std::move(messages), traits);
   if (!traits.keeps_parallel_calls) messages = with_single_calls(std::move(messages));
   if (is_fallback || !traits.keeps_results) messages = with_results_as_text(std::move(messages));
 

@@ -71,9 +71,10 @@ std::string json_quoted(std::string_view text) {
 }
 
 JsonScanner::Step JsonScanner::push(char byte, std::string& json) {
-  if (state_ == State::string) return push_string(byte, json);
+  if (state_ == State::string || state_ == State::raw_string) return push_string(byte, json);
   if (state_ == State::escape) return push_escape(byte, json);
   if (state_ == State::word) return push_word(byte, json);
+  if (state_ == State::bare_key) return push_bare_key(byte);
   if (is_space(byte)) {
     if (!closers_.empty()) (held_.empty() ? json : held_) += byte;
     return Step::more;
@@ -84,68 +85,102 @@ JsonScanner::Step JsonScanner::push(char byte, std::string& json) {
   return push_punctuation(byte, json);
 }
 
+JsonScanner::Step JsonScanner::push_raw_quote(std::string& json) {
+  if (state_ == State::raw_string) return end_string(json);
+  const bool may_begin = state_ == State::value || state_ == State::item || state_ == State::key;
+  return may_begin ? begin_string(State::raw_string, json) : Step::broken;
+}
+
 JsonScanner::Step JsonScanner::begin_value(char byte, std::string& json) {
   if (is_word_byte(byte)) {
     state_ = State::word;
     word_ = byte;
     return Step::more;
   }
-  if (!is_one_of(byte, "\"[{")) return Step::broken;
+  if (is_one_of(byte, "\"'")) {
+    quote_ = byte;
+    return begin_string(State::string, json);
+  }
+  if (!is_one_of(byte, closers_.empty() ? "[{(" : "[{")) return Step::broken;
   release(json);
-  json += byte;
-  is_key_ = false;
-  if (byte != '"') closers_ += byte == '[' ? ']' : '}';
-  state_ = byte == '"' ? State::string : byte == '[' ? State::item : State::key;
+  json += byte == '[' ? '[' : '{';
+  closers_ += "]})"[std::string_view("[{(").find(byte)];
+  state_ = byte == '[' ? State::item : State::key;
   return Step::more;
 }
 
 JsonScanner::Step JsonScanner::push_punctuation(char byte, std::string& json) {
   if (state_ == State::colon) {
-    if (byte != ':') return Step::broken;
-    json += byte;
+    if (!is_one_of(byte, ":=")) return Step::broken;
+    held_ += ':';
     state_ = State::value;
   } else if (byte == closers_.back()) {
     held_.clear();
-    json += byte;
+    json += byte == ']' ? ']' : '}';
     closers_.pop_back();
     return end_value();
   } else if (state_ == State::after_value && byte == ',') {
     held_ = byte;
     state_ = closers_.back() == ']' ? State::item : State::key;
-  } else if (state_ == State::key && byte == '"') {
-    release(json);
-    json += byte;
-    is_key_ = true;
-    state_ = State::string;
-  } else {
+  } else if (state_ != State::key) {
     return Step::broken;
+  } else if (is_one_of(byte, "\"'")) {
+    quote_ = byte;
+    return begin_string(State::string, json);
+  } else {
+    return push_bare_key(byte);
   }
   return Step::more;
 }
 
+JsonScanner::Step JsonScanner::push_bare_key(char byte) {
+  if (is_one_of(byte, ":=") && !word_.empty()) {
+    held_ += json_quoted(trimmed(word_)) + ':';
+    word_.clear();
+    state_ = State::value;
+    return Step::more;
+  }
+  if (is_one_of(byte, ":=,\"'\\<>()[]{}\n")) return Step::broken;
+  word_ += byte;
+  state_ = State::bare_key;
+  return Step::more;
+}
+
+JsonScanner::Step JsonScanner::begin_string(State state, std::string& json) {
+  is_key_ = state_ == State::key;
+  if (!is_key_) release(json);
+  (is_key_ ? held_ : json) += '"';
+  state_ = state;
+  return Step::more;
+}
+
+JsonScanner::Step JsonScanner::end_string(std::string& json) {
+  (is_key_ ? held_ : json) += '"';
+  if (!is_key_) return end_value();
+  state_ = State::colon;
+  return Step::more;
+}
+
 JsonScanner::Step JsonScanner::push_string(char byte, std::string& json) {
-  if (byte == '\\') {
+  if (state_ == State::string && byte == quote_) return end_string(json);
+  if (state_ == State::string && byte == '\\') {
     word_ = byte;
     state_ = State::escape;
-  } else if (byte != '"') {
-    append_escaped(byte, json);
   } else {
-    json += byte;
-    if (!is_key_) return end_value();
-    state_ = State::colon;
+    append_escaped(byte, is_key_ ? held_ : json);
   }
   return Step::more;
 }
 
 JsonScanner::Step JsonScanner::push_escape(char byte, std::string& json) {
   const bool fits = is_one_of(byte, word_.size() == 1 ? "\"\\/bfnrtu" : "0123456789abcdefABCDEF");
+  const bool is_single_quote = word_.size() == 1 && byte == '\'' && quote_ == '\'';
   if (fits) word_ += byte;
   if (fits && word_[1] == 'u' && word_.size() < 6) return Step::more;
-  if (!fits) json += '\\';
-  json += word_;
+  (is_key_ ? held_ : json) += is_single_quote ? "'" : (fits ? "" : "\\") + word_;
   word_.clear();
   state_ = State::string;
-  return fits ? Step::more : push_string(byte, json);
+  return fits || is_single_quote ? Step::more : push_string(byte, json);
 }
 
 JsonScanner::Step JsonScanner::push_word(char byte, std::string& json) {
@@ -169,11 +204,26 @@ JsonScanner::Step JsonScanner::end_value() {
 void JsonScanner::release(std::string& json) {
   json += held_;
   held_.clear();
+  is_filled_ |= !closers_.empty();
+}
+
+bool JsonScanner::finish(std::string& json) {
+  if (state_ == State::word && !closers_.empty()) push(closers_.back(), json);
+  if (state_ != State::after_value) return false;
+  while (!closers_.empty()) push(closers_.back(), json);
+  return true;
+}
+
+std::string JsonScanner::interruption() const {
+  std::string json = !is_key_ && (is_in_quotes() || is_in_raw_string()) ? "\"" : "";
+  for (size_t depth = closers_.size(); depth > 1; --depth) json += closers_[depth - 1];
+  return is_filled_ ? json + ", " : json;
 }
 
 std::optional<std::string> mended_json(std::string_view text) {
   using Step = JsonScanner::Step;
   text = trimmed(text);
+  if (text.starts_with('(')) return {};
   JsonScanner scanner;
   std::string json;
   Step step = Step::more;

@@ -19,8 +19,9 @@ void append_escaped(char byte, std::string& json);
 std::string json_quoted(std::string_view text);
 
 /// Checks one JSON value a byte at a time, and copies it. It mends the slips that have only one
-/// reading: control characters and stray backslashes in strings, trailing commas, and Python's
-/// True, False and None. What it has written is always the start of a valid value.
+/// reading: control characters and stray backslashes in strings, trailing commas, single quotes,
+/// keys without quotes, and Python's True, False and None. It reads (a=1) as {"a":1}. What it has
+/// written is always the start of a valid value, and never ends in a key or a comma.
 class JsonScanner {
  public:
   enum class Step : uint8_t {
@@ -33,14 +34,37 @@ class JsonScanner {
   };
 
   Step push(char byte, std::string& json);
-  /// Whether the last byte is still to be written.
-  bool is_holding() const { return !held_.empty() || !word_.empty(); }
+  /// Opens or closes a string that has no escapes, as Gemma 4 does with a tag.
+  Step push_raw_quote(std::string& json);
+  /// Whether this is inside an ordinary string, where a tag is only text.
+  bool is_in_quotes() const { return state_ == State::string || state_ == State::escape; }
+  bool would_end_string(char byte) const { return state_ == State::string && byte == quote_; }
+  bool is_in_raw_string() const { return state_ == State::raw_string; }
+
+  /// Completes the value if it lacks only closing brackets, and says whether it did.
+  bool finish(std::string& json);
+  /// What would close all but the outermost object, and make room for another member of that.
+  std::string interruption() const;
 
  private:
-  enum class State : uint8_t { value, item, key, colon, after_value, string, escape, word };
+  enum class State : uint8_t {
+    value,
+    item,
+    key,
+    bare_key,
+    colon,
+    after_value,
+    string,
+    raw_string,
+    escape,
+    word,
+  };
 
   Step begin_value(char byte, std::string& json);
   Step push_punctuation(char byte, std::string& json);
+  Step push_bare_key(char byte);
+  Step begin_string(State state, std::string& json);
+  Step end_string(std::string& json);
   Step push_string(char byte, std::string& json);
   Step push_escape(char byte, std::string& json);
   Step push_word(char byte, std::string& json);
@@ -49,11 +73,14 @@ class JsonScanner {
 
   State state_ = State::value;
   bool is_key_ = false;
+  char quote_ = '"';
+  /// Whether the outermost object or array has anything in it.
+  bool is_filled_ = false;
   /// The bracket that will close each open array and object.
   std::string closers_;
-  /// A comma and the space after it, until they are known not to trail.
+  /// A comma, a key and the space after them, until a value follows.
   std::string held_;
-  /// A number, word or escape in progress.
+  /// A number, word, escape or key without quotes in progress.
   std::string word_;
 };
 

@@ -10,6 +10,7 @@
 #include "suri/request.h"
 #include "text/chat/dialect.h"
 #include "text/chat/syntax.h"
+#include "text/chat/thinking.h"
 #include "text/marked_text.h"
 
 namespace suri::chat {
@@ -17,13 +18,23 @@ namespace suri::chat {
 /// Checks the conversation, and returns the tools that the model is to see.
 Tools offered_tools(const ChatRequest& request);
 
+struct Prompt {
+  MarkedText marked;
+  /// Where it leaves the model, and the markup of the thought that it opens or that may follow.
+  Start start = Start::may_think;
+  ThoughtFormat thought;
+  /// Whether it ends in the client's own text.
+  bool is_continuation = false;
+};
+
 /// `messages` take the place of the request's own, of which they may be a part.
-MarkedText render_prompt(const Dialect& dialect, const ChatRequest& request,
-                         std::vector<Message> messages, const Tools& tools);
+Prompt render_prompt(const Dialect& dialect, const ChatRequest& request, const Thinking& thinking,
+                     std::vector<Message> messages, const Tools& tools);
 
 /// The grammar or schema of `content`, if it has one, is to govern the reply's content.
-ReplySyntax reply_syntax(const ChatRequest& request, const Request& content,
-                         const std::shared_ptr<const Tools>& tools, const Traits& traits,
-                         const MarkedText& prompt);
+std::shared_ptr<const ReplySyntax> reply_syntax(const ChatRequest& request,
+                                                const Thinking& thinking, const Request& content,
+                                                const std::shared_ptr<const Tools>& tools,
+                                                const Traits& traits, const Prompt& prompt);
 
 }  // namespace suri::chat

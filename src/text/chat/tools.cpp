@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/error.h"
 #include "text/chat/json_text.h"
@@ -107,11 +108,16 @@ bool is_text(const Json& schema) {
   return is_string;
 }
 
+bool is_open(const Json& schema) {
+  const Json& others = member(schema, "additionalProperties");
+  return members(member(schema, "properties")).empty() || (!others.is_null() && others != false);
+}
+
 Tool read_tool(const Json& schema) {
   if (members(schema).empty()) {
     return {.schema = R"({"type":"object","properties":{},"additionalProperties":false})"};
   }
-  Tool tool{.schema = print(schema)};
+  Tool tool{.schema = print(schema), .is_open = is_open(schema)};
   // Arguments are an object whether or not the schema says so.
   int root_visits = 0;
   if (member(schema, "type").is_null() && find_types(schema, schema, root_visits) != kObject) {
@@ -142,6 +148,72 @@ std::string standalone_schema(const Json& property, const Tool& tool) {
   return format(R"({{"$ref":"#/$defs/parameter","$defs":{{"parameter":{},"tool":{}}}}})", moved,
                 with_moved_references(tool.schema));
 }
+
+/// Null if the schema has only these and annotations.
+const std::string* keyword_outside(const Json& schema,
+                                   std::initializer_list<std::string_view> keywords) {
+  for (const auto& [keyword, value] : members(schema)) {
+    if (!is_annotation(keyword) && !is_one_of(keyword, keywords)) return &keyword;
+  }
+  return nullptr;
+}
+
+std::set<std::string_view> required_names(const Json& schema) {
+  std::set<std::string_view> names;
+  for (const Json& name : items(member(schema, "required"))) names.insert(text(name));
+  return names;
+}
+
+std::optional<std::string_view> undescribed_requirement(const Json& schema) {
+  std::set<std::string_view> names = required_names(schema);
+  for (const auto& [name, property] : members(member(schema, "properties"))) names.erase(name);
+  return names.empty() ? std::nullopt : std::optional(*names.begin());
+}
+
+struct Splitter {
+  using Shape = ParameterSchema::Shape;
+
+  std::vector<ParameterSchema> members_of(const Json& schema, int depth) {
+    const std::set<std::string_view> required = required_names(schema);
+    std::vector<ParameterSchema> parameters;
+    for (const auto& [name, property] : members(member(schema, "properties"))) {
+      ParameterSchema& parameter = parameters.emplace_back(value_of(property, depth));
+      parameter.name = name;
+      parameter.is_required = required.contains(name);
+    }
+    return parameters;
+  }
+
+  ParameterSchema value_of(const Json& schema, int depth) {
+    const std::string_view type = text(member(schema, "type"));
+    const auto has_only = [&](std::initializer_list<std::string_view> keywords) {
+      return keyword_outside(schema, keywords) == nullptr;
+    };
+    if (is_text(schema)) {
+      ParameterSchema value{.shape = Shape::text};
+      for (const Json& choice : items(member(schema, "enum"))) {
+        value.choices.emplace_back(text(choice));
+      }
+      return value;
+    }
+    if (type == "boolean" && has_only({"type"})) return {.shape = Shape::boolean};
+    if (depth > 0 && type == "array" && has_only({"type", "items"}) &&
+        member(schema, "items").is_object()) {
+      return {.shape = Shape::list, .parts = {value_of(member(schema, "items"), depth - 1)}};
+    }
+    if (depth > 0 && type == "object" && !is_open(schema) && !undescribed_requirement(schema) &&
+        has_only({"type", "properties", "required", "additionalProperties"})) {
+      return {.shape = Shape::record, .parts = members_of(schema, depth - 1)};
+    }
+    ParameterSchema value{.schema = standalone_schema(schema, tool)};
+    bytes += value.schema.size();
+    if (bytes > kMaxSplitBytes) fail("the schema has too many parameters with references");
+    return value;
+  }
+
+  const Tool& tool;
+  size_t bytes = 0;
+};
 
 }  // namespace
 
@@ -190,42 +262,21 @@ Tools read_tools(std::span<const std::string> definitions) {
   return tools;
 }
 
-std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool) {
+std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool, int depth) {
   const Json& schema =
       member(member(items(*tools.definitions)[tool.index], "function"), "parameters");
-  for (const auto& [keyword, value] : members(schema)) {
-    if (!is_annotation(keyword) &&
-        !is_one_of(keyword, {"type", "properties", "required", "additionalProperties", "$defs",
-                             "definitions"})) {
-      fail(
-          "\"{}\" cannot be enforced at the top of the schema, as this model writes each "
-          "parameter apart",
-          printable(keyword));
-    }
+  if (const std::string* keyword = keyword_outside(
+          schema,
+          {"type", "properties", "required", "additionalProperties", "$defs", "definitions"})) {
+    fail(
+        "\"{}\" cannot be enforced at the top of the schema, as this model writes each parameter "
+        "apart",
+        printable(*keyword));
   }
-  std::map<std::string_view, bool> required;  // whether each has a schema
-  for (const Json& name : items(member(schema, "required"))) required[text(name)] = false;
-
-  std::vector<ParameterSchema> parameters;
-  size_t bytes = 0;
-  for (const auto& [name, property] : members(member(schema, "properties"))) {
-    ParameterSchema parameter{name, required.contains(name)};
-    if (parameter.is_required) required[name] = true;
-    if (is_text(property)) {
-      for (const Json& choice : items(member(property, "enum"))) {
-        parameter.choices.emplace_back(text(choice));
-      }
-    } else {
-      parameter.schema = standalone_schema(property, tool);
-      bytes += parameter.schema.size();
-      if (bytes > kMaxSplitBytes) fail("the schema has too many parameters with references");
-    }
-    parameters.push_back(std::move(parameter));
+  if (const auto name = undescribed_requirement(schema)) {
+    fail("the required parameter \"{}\" is not in properties", printable(*name));
   }
-  for (const auto& [name, has_schema] : required) {
-    if (!has_schema) fail("the required parameter \"{}\" is not in properties", printable(name));
-  }
-  return parameters;
+  return Splitter{tool}.members_of(schema, depth);
 }
 
 }  // namespace suri::chat

@@ -33,6 +33,8 @@ struct Tool {
   std::map<std::string, Parameter, std::less<>> parameters;
   /// Its calls must satisfy the schema even when the model is free not to call it.
   bool is_strict = false;
+  /// Whether the schema invites arguments that are not among `parameters`.
+  bool is_open = false;
 };
 
 struct Tools {
@@ -49,16 +51,28 @@ Tools read_tools(std::span<const std::string> definitions);
 bool is_tool_name(std::string_view name);
 
 struct ParameterSchema {
+  enum class Shape : uint8_t {
+    /// Any that `schema`, which stands alone, allows.
+    json,
+    /// One of `choices`, or any string if there are none.
+    text,
+    boolean,
+    /// Of the one in `parts`.
+    list,
+    /// With the members in `parts`.
+    record,
+  };
+
   std::string name;
   bool is_required = false;
-  /// Exactly one of these holds: there is a `schema` that stands alone, there are strings to
-  /// choose from, or any text will do.
+  Shape shape = Shape::json;
   std::string schema;
   std::vector<std::string> choices;
+  std::vector<ParameterSchema> parts;
 };
 
-/// A tool's schema as one for each parameter, in order, for formats that write them apart. Throws
-/// `Error` if the schema ties parameters together.
-std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool);
+/// A tool's schema as one for each parameter, in order. Plain lists and records are split too, down
+/// to `depth` levels. Throws `Error` if the schema ties parameters together.
+std::vector<ParameterSchema> split_schema(const Tools& tools, const Tool& tool, int depth);
 
 }  // namespace suri::chat
