@@ -119,6 +119,7 @@ def tagged(tag):
         {"anyOf": [INTEGER, {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}]},
         {"not": STRING},
         {"not": INTEGER},
+        {"not": {"multipleOf": 2.5}},
         {"not": {"enum": [None, False, 7, 2.5, "ab", [1, "a"], []]}},
         {"type": "number", "not": {"multipleOf": 7}},
         {"type": "number", "not": {"minimum": 0, "exclusiveMaximum": 7}},
@@ -215,8 +216,7 @@ def test_random_schemas_let_nothing_invalid_through(ask):
             assert "no value" in answer["error"], schema
             continue
         for text in answer["walks"]:
-            # In floating point, any long number is a multiple of 2.5.
-            assert is_valid(json.loads(text)) or re.search(r"\d{16}", text), (schema, text)
+            assert is_valid(json.loads(text)), (schema, text)
         walks += len(answer["walks"])
         for value, is_accepted in zip(values, answer["accepted"], strict=True):
             valid += is_valid(value)

@@ -76,9 +76,11 @@ class ViolationFinder {
     schema.digits = digits;
   }
 
-  /// A long fraction could round to a multiple when it is read.
+  /// A long number could round to a multiple when it is read, or divided by a fraction.
   Automaton non_multiples(std::string_view step) {
-    return intersect(budget_, short_numerals(budget_),
+    const size_t digits = step.find('.') == std::string_view::npos ? 15 : 12;
+    return intersect(budget_,
+                     intersect(budget_, short_numerals(budget_), numerals(budget_, digits, digits)),
                      complement(budget_, multiples_of(budget_, step)));
   }
 
