@@ -336,3 +336,8 @@ def test_an_abort_with_no_body_stops_only_what_it_must_mean(writer):
         with begun(writer, route, messages=QUESTION):
             assert writer.post(ABORT).json() == NO
         settle(writer)
+
+
+def test_a_grammar_may_be_a_json_schema(story):
+    request = {"prompt": "Q", "top_k": 1, "grammar": json.dumps({"const": 7})}
+    assert story.ask(GENERATE, **request)["results"][0]["text"] == "7"

@@ -135,6 +135,8 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
     body["genkey"].reject(format("at most {} bytes", kMaxGenkeyBytes));
   }
   Request request = read_settings(call, body, kKoboldApi);
+  // KoboldCpp takes a JSON Schema in this field too. No GBNF starts with a brace.
+  if (request.grammar.starts_with('{')) std::swap(request.grammar, request.json_schema);
   if (!request.sampling.order) set_kobold_order(request.sampling);
   request.ignore_eos = body["bypass_eos"].flag_or(false) || request.ignore_eos;
   if (body["singleline"].flag_or(false)) request.stop.emplace_back("\n");
