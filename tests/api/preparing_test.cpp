@@ -8,12 +8,12 @@
 namespace suri::test {
 namespace {
 
-/// Each schema is well within the budget by itself.
+/// Each schema is well within the budget by itself. They differ, or one rule would serve them all.
 ChatRequest with_costly_tools(int count) {
   ChatRequest request{.messages = {{"user", "Hi"}}, .tool_choice = ToolChoice::required};
   for (int i = 0; i < count; ++i) {
-    request.tools.push_back(format(R"({{"name": "f{}", "parameters": {{"type": "object",
-        "properties": {{"x": {{"type": "string", "pattern": "^(?!.*a.{{9}}$).*$"}}}}}}}})",
+    request.tools.push_back(format(R"({{"name": "f{0}", "parameters": {{"type": "object",
+        "properties": {{"x{0}": {{"type": "string", "pattern": "^(?!.*a.{{9}}$).*$"}}}}}}}})",
                                    i));
   }
   return request;
