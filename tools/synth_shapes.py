@@ -391,7 +391,11 @@ def feed_forward(s: Shape) -> Iterator[Tensor]:
         yield from gated_block(s, "", s.ffn)
         return
     yield from linear("ffn_gate_inp", s.experts, s.width, bias=s.arch == "gpt-oss", gain=2.0)
-    yield from gated_block(s, "_exps", s.ffn, s.experts)
+    if s.arch == "gemma4":  # its converters join the two, and ik_llama.cpp reads nothing else
+        yield from linear("ffn_gate_up_exps", s.experts, 2 * s.ffn, s.width)
+        yield from linear("ffn_down_exps", s.experts, s.width, s.ffn)
+    else:
+        yield from gated_block(s, "_exps", s.ffn, s.experts)
     if s.shared_ffn:
         yield from gated_block(s, "" if s.arch == "gemma4" else "_shexp", s.shared_ffn)
     if s.arch in ("qwen35moe", "qwen4exp"):
