@@ -64,7 +64,8 @@ INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 ABC = {"type": "object", "properties": {"a": INTEGER, "b": STRING, "c": True}}
 A = {"type": "object", "properties": {"a": INTEGER}}
 
-
+BUNDLED = {"$id": "urn:inner", "allOf": [{"$ref": "#/$defs/x"}], "$defs": {"x": INTEGER}}
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
@@ -117,6 +118,8 @@ def tagged(tag):
         {"type": "object", "propertyNames": {"pattern": "^[^b]", "maxLength": 1}},
         {"$ref": "#/$defs/a~1b%20c", "required": ["c"], "$defs": {"a/b c": ABC}},
         {"anyOf": [INTEGER, {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}]},
+        closed(a=BUNDLED) | {"$defs": {"x": STRING}},
+        closed(a=BUNDLED) | {"$defs": {"x": STRING}, "$schema": DRAFT_4},
         {"not": STRING},
         {"not": INTEGER},
         {"not": {"multipleOf": 2.5}},
@@ -159,6 +162,14 @@ def test_schema_agrees_with_jsonschema(ask, schema):
 def test_one_of_goes_by_the_types_that_its_branches_imply(ask):
     untyped = [{"properties": {"a": {"const": tag}}, "required": ["a"]} for tag in (1, "a")]
     check(ask, {"oneOf": untyped}, [{"a": 1}, {"a": "a"}, {"a": 2}, {}, None, 7])
+
+
+def test_limits_on_both_words_and_characters_fit_the_grammar(ask):
+    def words(most):
+        return STRING | {"pattern": rf"^(?:\S+\s+){{0,{most - 1}}}\S+$", "maxLength": 10 * most}
+
+    values = [{"a": " ".join(["word"] * count)} for count in (1, 50, 51)]
+    check(ask, closed(a=words(50), b=words(51)), values, walks=0)
 
 
 def test_a_class_may_hold_a_bracket_and_a_colon(ask):

@@ -21,7 +21,8 @@ constexpr size_t kMaxRivalCases = 64;
 constexpr size_t kMaxNameCases = 64;
 constexpr size_t kMaxNamePatterns = 6;
 /// Counting the characters of a pattern takes a copy of its states for each of them.
-constexpr uint32_t kCountedLength = 512;
+constexpr size_t kCountedLength = 512;
+constexpr size_t kCountedStates = 32768;
 
 /// Translates schemas to rules. A rule may leave out ways of writing a valid value, but never
 /// matches an invalid one.
@@ -177,8 +178,9 @@ class Translator {
 
   Automaton with_length(const Automaton& set, Count length) {
     if (length.most != kUnbounded) {
-      const auto enough = static_cast<uint32_t>(length.least + set.states.size());
-      length.most = std::min(length.most, std::max(kCountedLength, enough));
+      const size_t affordable = std::min(kCountedLength, kCountedStates / (set.states.size() + 1));
+      const size_t enough = length.least + set.states.size();
+      length.most = std::min<size_t>(length.most, std::max(affordable, enough));
     }
     return length.is_any() ? set : intersect(budget_, set, of_length(budget_, length));
   }

@@ -30,9 +30,10 @@ bool is_empty_schema(const Json& value) {
   return is_true(&value) || (value.kind == Json::Kind::object && value.keys.empty());
 }
 
-bool has_id(const Json& value) {
-  const Json* id = value.find("$id");
-  return id != nullptr && id->kind == Json::Kind::string && !id->text.starts_with('#');
+/// The text of a keyword, if it has one that is a string.
+std::string_view text_of(const Json& schema, const std::string& keyword) {
+  const Json* value = schema.find(keyword);
+  return value != nullptr && value->kind == Json::Kind::string ? value->text : std::string_view();
 }
 
 Types read_type(const Json& value) {
@@ -84,7 +85,7 @@ class SchemaReader {
   SchemaReader(const Json& document, Budget& budget) : document_(document), budget_(budget) {}
 
   std::deque<Schema> read() && {
-    meet(document_, "#", false);
+    meet(document_, "#", &document_);
     for (; current_ < schemas_.size(); ++current_) read_schema();
     for (const Schema& schema : schemas_) height(schema, 0);
     return std::move(schemas_);
@@ -94,23 +95,30 @@ class SchemaReader {
   struct Source {
     /// Null for a schema that is complete when it is made.
     const Json* json;
-    /// Inside a schema with its own `$id`, where "#" is no longer the document.
-    bool embedded;
+    /// What "#" means here: the nearest schema with its own `$id`, or else the document.
+    const Json* root;
   };
 
+  bool is_root(const Json& json) const {
+    const std::string_view id = text_of(json, "$id");
+    // That draft has no such keyword.
+    const bool is_draft_4 = text_of(document_, "$schema").find("draft-04") != id.npos;
+    return !id.empty() && !id.starts_with('#') && !is_draft_4;
+  }
+
   /// The schema for `json`, which is read later, so that chains of references need no recursion.
-  const Schema* meet(const Json& json, std::string path, bool embedded) {
+  const Schema* meet(const Json& json, std::string path, const Json* root) {
     const Schema*& schema = met_[&json];
     if (schema == nullptr) {
       budget_.spend(64 + path.size() / 8);
-      sources_.push_back({&json, embedded || (&json != &document_ && has_id(json))});
+      sources_.push_back({&json, is_root(json) ? &json : root});
       schema = &schemas_.emplace_back(Schema{std::move(path)});
     }
     return schema;
   }
 
   const Schema* child(const Json& json, const std::string& steps) {
-    return meet(json, schemas_[current_].path + "/" + steps, sources_[current_].embedded);
+    return meet(json, schemas_[current_].path + "/" + steps, sources_[current_].root);
   }
 
   std::vector<const Schema*> children(const Json& list, const std::string& keyword) {
@@ -124,7 +132,7 @@ class SchemaReader {
   /// A schema with only `required`.
   Schema* requiring(std::vector<std::string> names) {
     budget_.spend(64 + schemas_[current_].path.size() / 8);
-    sources_.push_back({nullptr, false});
+    sources_.push_back({nullptr, nullptr});
     Schema& schema = schemas_.emplace_back(Schema{schemas_[current_].path});
     schema.constrains = true;
     schema.required = std::move(names);
@@ -132,12 +140,11 @@ class SchemaReader {
   }
 
   const Schema* resolve(const std::string& reference) {
-    if (sources_[current_].embedded) fail("it is not supported below an inner '$id'");
     if (reference != "#" && !reference.starts_with("#/")) {
       fail("only references within the schema, such as '#/$defs/name', are supported");
     }
-    const Json* target = &document_;
-    bool embedded = false;
+    const Json* root = sources_[current_].root;
+    const Json* target = root;
     for (size_t at = 1; at < reference.size();) {
       const size_t end = std::min(reference.find('/', at + 1), reference.size());
       const std::string name = unescaped(std::string_view(reference).substr(at + 1, end - at - 1));
@@ -148,10 +155,10 @@ class SchemaReader {
                            problem == std::errc() && index < target->items.size();
       target = is_item ? &target->items[index] : target->find(name);
       if (target == nullptr) fail("there is nothing at '{}'", printable(reference.substr(0, 200)));
-      embedded |= has_id(*target);
+      if (is_root(*target)) root = target;
       at = end;
     }
-    return meet(*target, reference, embedded);
+    return meet(*target, reference, root);
   }
 
   void read_schema() {
