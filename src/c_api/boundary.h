@@ -64,7 +64,7 @@ void read_settings(const auto& options, const auto& table, const auto& take) {
     }
     const std::string text = entry.substr(equals + 1);
     const std::optional<SettingValue> value = setting->parse(text);
-    if (!value) throw Error(name + " takes " + setting->expected() + ", not \"" + text + '"');
+    if (!value) throw Error(name + " takes " + setting->expected() + (", not \"" + text + '"'));
     take(*setting, *value);
   }
 }

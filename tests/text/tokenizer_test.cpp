@@ -152,8 +152,9 @@ TEST(Tokenizer, LongRunsRoundTrip) {
 
 TEST(Tokenizer, GroupsALongNumberInLinearTime) {
   const std::string number = repeated("7", 400'000);
+  const std::string text = number + "a " + number;
   for (const char* pre : {"tekken-num3", "tiny_aya", "superbpe"}) {
-    EXPECT_EQ(Tokenizer(byte_bpe(pre)).encode(number + "a " + number, {}).size(), 800'002);
+    EXPECT_EQ(Tokenizer(byte_bpe(pre)).encode(text, {}).size(), 800'002);
   }
 }
 

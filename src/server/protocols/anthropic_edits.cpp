@@ -39,11 +39,12 @@ std::set<std::string_view> read_tool_names(const Field& list) {
 int clear_thinking(int kept_turns, std::vector<Message>& messages) {
   int turns = 0;
   bool in_counted_turn = false;
-  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
-    if (message->role == "user") in_counted_turn = false;
-    if (message->reasoning.empty()) continue;
+  for (size_t i = messages.size(); i-- > 0;) {
+    Message& message = messages[i];
+    if (message.role == "user") in_counted_turn = false;
+    if (message.reasoning.empty()) continue;
     if (!std::exchange(in_counted_turn, true)) ++turns;
-    if (turns > kept_turns) message->reasoning.clear();
+    if (turns > kept_turns) message.reasoning.clear();
   }
   return std::max(turns - kept_turns, 0);
 }
@@ -59,14 +60,16 @@ int clear_tool_uses(const Field& edit, std::vector<Message>& messages) {
   // A client may use an id again, so a result belongs to the nearest call before it.
   std::map<std::string_view, Message*> results;
   int cleared = 0;
-  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
-    if (message->role == "tool") results[message->tool_call_id] = &*message;
-    for (auto call = message->tool_calls.rbegin(); call != message->tool_calls.rend(); ++call) {
-      const auto result = results.extract(call->id);
-      if (result.empty() || excluded.contains(call->name)) continue;
+  for (size_t i = messages.size(); i-- > 0;) {
+    Message& message = messages[i];
+    if (message.role == "tool") results[message.tool_call_id] = &message;
+    for (size_t j = message.tool_calls.size(); j-- > 0;) {
+      ToolCall& call = message.tool_calls[j];
+      const auto result = results.extract(call.id);
+      if (result.empty() || excluded.contains(call.name)) continue;
       if (left_to_keep-- > 0) continue;
       result.mapped()->content = kClearedResult;
-      if (clears_all_inputs || loses_input.contains(call->name)) call->arguments = "{}";
+      if (clears_all_inputs || loses_input.contains(call.name)) call.arguments = "{}";
       ++cleared;
     }
   }
