@@ -65,6 +65,9 @@ struct Request {
   std::shared_ptr<const ReplyReader> reply_reader;
   /// Set by it too, so that reasoning is kept to its budget and spared by `stop`.
   std::shared_ptr<const chat::ReplySyntax> reply_syntax;
+  /// Also from `Vocabulary::chat`: the turns of calls and results after the user's last message. It
+  /// helps the cache, and changes no reply.
+  int turns_since_user = 0;
 };
 
 /// Makes several replies of one `Request`.

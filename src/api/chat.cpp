@@ -55,6 +55,18 @@ void preserve(const chat::ReplySyntax& syntax, const Tokenizer& tokenizer, Reque
   }
 }
 
+/// Templates join neighbouring results into one turn.
+int turns_since_user(const std::vector<Message>& messages) {
+  int turns = 0;
+  std::string_view next_role;
+  for (auto message = messages.rbegin(); message != messages.rend() && message->role != "user";
+       ++message) {
+    if (message->role != "tool" || next_role != "tool") ++turns;
+    next_role = message->role;
+  }
+  return turns;
+}
+
 }  // namespace
 
 ReplyParser::ReplyParser(std::unique_ptr<ReplyReader> reader) : reader_(std::move(reader)) {}
@@ -96,6 +108,7 @@ Chat Vocabulary::chat(const ChatRequest& conversation, Request request) const {
   preserve(*syntax, state_->tokenizer, request);
   if (!state_->template_stop.empty()) request.stop.push_back(state_->template_stop);
   request.reply_syntax = syntax;
+  request.turns_since_user = turns_since_user(conversation.messages);
 
   // The readers keep the tools for as long as the replies last, and parsed JSON is large.
   tools->definitions.reset();

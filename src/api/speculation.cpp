@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include <regex>
 #include <set>
 #include "api/source.h"
 #include "base/log.h"
@@ -37,10 +38,11 @@ bool predicts_tokens(const Network& network) {
   return network.causal && network.head == Network::Head::next_token;
 }
 
-/// "Qwen3.5-4B" for Qwen3.5-4B-Q4_K_M.gguf.
+/// "Qwen3.5-4B" for Qwen3.5-4B-Q4_K_M.gguf, and for Qwen3.5-4B-UD-Q4_K_XL-00001-of-00002.gguf.
 std::string name_without_type(const std::filesystem::path& path) {
-  const std::string stem = path.stem().string();
-  return stem.substr(0, stem.find_last_of("-."));
+  static const std::regex kEnding(
+      R"(([-.]UD)?([-.]([IT]?Q\d|B?F\d|[MN][XV]FP\d)\w*)?(-\d+-of-\d+)?$)", std::regex::icase);
+  return std::regex_replace(path.stem().string(), kEnding, "");
 }
 
 /// A file beside the model that has its prediction layer: "mtp-" and the same name, in any type.

@@ -228,12 +228,15 @@ class GenerationTask final : public Task {
 };
 
 /// See `Task::turn_ends`. A template ends each message with a token that would also end a reply.
-std::vector<int> find_turn_ends(std::span<const Token> prompt, const Tokenizer& tokenizer) {
+std::vector<int> find_turn_ends(std::span<const Token> prompt, const Tokenizer& tokenizer,
+                                int turns_since_user) {
   std::vector<int> ends;
+  int later = static_cast<int>(
+      std::ranges::count_if(prompt, [&](Token token) { return tokenizer.ends_reply(token); }));
   for (int i = 0; i < std::ssize(prompt); ++i) {
     if (!tokenizer.ends_reply(prompt[i])) continue;
-    if (ends.size() == 3) ends.erase(ends.begin() + 1);
-    ends.push_back(i + 1);
+    --later;
+    if (ends.empty() || later < 2 || later == turns_since_user) ends.push_back(i + 1);
   }
   return ends;
 }
@@ -251,11 +254,12 @@ GenerationTasks make_generation_tasks(Request request, Fanout fanout, const Toke
 
   const size_t replies = fanout.prompts.size() * fanout.choices;
   const std::optional<uint64_t> seed = request.sampling.seed;
+  const int turns_since_user = request.turns_since_user;
   const auto rules = std::make_shared<const ReplyRules>(std::move(request), tokenizer,
                                                         grammar_tokens, limits.vocabulary, replies);
   GenerationTasks made;
   for (const std::vector<Token>& prompt : fanout.prompts) {
-    const std::vector<int> turn_ends = find_turn_ends(prompt, tokenizer);
+    const std::vector<int> turn_ends = find_turn_ends(prompt, tokenizer, turns_since_user);
     for (int choice = 0; choice < fanout.choices; ++choice) {
       const auto& channel = made.channels.emplace_back(std::make_shared<Channel>(on_update));
       channel->held_bytes = kBytesPerReply + prompt.size() * sizeof(Token) + rules->bytes / replies;

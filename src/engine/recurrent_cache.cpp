@@ -70,13 +70,15 @@ class RecurrentCache final : public GroupCache {
     copy(held.table.front(), held.snapshots[kSettled]);
     pool.leave(held.table.front(), true);
     // Each turn of a chat keeps its system prompt from being evicted, for the next chat to start
-    // from.
-    const std::vector<int>& turn_ends = lease.task->turn_ends;
-    if (turn_ends.empty() || turn_ends.front() >= lease.length) return;
-    const PagePool::Found found = last_snapshot(label_at(lease, turn_ends.front()));
-    if (found.length == 0) return;
-    pool.add_user(found.page);
-    pool.leave(found.page, true);
+    // from. Each step of an agent does the same for the user's last message, since templates drop
+    // the reasoning after that once the user writes again.
+    for (const int end : lease.task->turn_ends) {
+      if (end >= lease.length) break;
+      const PagePool::Found found = last_snapshot(label_at(lease, end));
+      if (found.length == 0) continue;
+      pool.add_user(found.page);
+      pool.leave(found.page, true);
+    }
   }
 
   std::span<const int> table(Lease& lease, int rows) override {

@@ -69,8 +69,8 @@ class Task : public Spans {
   int wanted_end = 0;
   /// The first position whose result it may want again. It never decreases.
   int revocable_from = std::numeric_limits<int>::max();
-  /// Where the first message of a chat's prompt ends, and the last two, in order. A later prompt is
-  /// likely to depart just after one of them.
+  /// Where the first message of a chat's prompt ends, the user's last one, and the last two, in
+  /// order. A later prompt is likely to depart just after one of them.
   std::vector<int> turn_ends;
   /// Logits, or else hidden states.
   bool wants_logits = true;

@@ -91,6 +91,8 @@ bool has_predictor(const Gguf& file) {
 
 Network build_predictor(const Gguf& file, const NetworkOptions& options) {
   Network network = build_part(file, options, models::Builder::Part::predictor);
+  if (!network.causal || network.head != Network::Head::next_token)
+    fail("its prediction layer cannot generate text");
   if (network.program.groups.back().kind == StateGroup::Kind::recurrent)
     fail("its prediction layer is recurrent");
   return network;
@@ -104,6 +106,7 @@ Network build_assistant(const Gguf& file, const NetworkOptions& options, Network
   models::Builder builder(file, "gemma4-assistant", options, models::Builder::Part::assistant);
   Program lending = model.program;  // the model stays as it is if this fails
   models::gemma4_assistant(builder, lending);
+  if (!builder.network.causal) fail("it cannot generate text");
   model.program = std::move(lending);
   return builder.finish();
 }

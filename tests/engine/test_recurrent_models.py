@@ -49,6 +49,23 @@ def test_a_retry_or_an_edit_of_the_end_computes_little(serve, model, shape):
     assert computed(prompt[:-30] + tokens(30)) < 100
 
 
+def test_the_turn_after_many_tool_calls_resumes_at_the_users_last_message(serve, model):
+    server = serve(model("qwen3.8-27b"), "-c", 4096)
+
+    def cached(*turns):
+        messages = [{"role": role, "content": text} for role, text in turns]
+        reply = server.ask("/v1/chat/completions", messages=messages, max_tokens=4)
+        return reply["timings"]["cache_n"]
+
+    start = [("system", "1" * 100), ("user", "2" * 500)]
+    steps = []
+    for step in range(12):
+        cached(*start, *steps)
+        steps += [("assistant", "3" * 20), ("tool", str(step % 10) * 100)]
+    # Templates drop all the steps' reasoning at this point.
+    assert cached(*start, ("assistant", "4" * 20), ("user", "5")) > 600
+
+
 def test_a_chat_pays_only_for_its_new_tokens(serve, model):
     server = serve(model("qwen3.8-27b"), "-c", 4096)
 

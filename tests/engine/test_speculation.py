@@ -122,7 +122,10 @@ def test_a_companion_file_has_the_prediction_layer(serve, model, tmp_path):
         both, tmp_path / "mtp-name-Q8_0.gguf", lambda name: not re.match(r"blk\.[0-3]", name)
     )
     assert guessed(path) == guessed(both) != without
-    renamed = companion.rename(tmp_path / "other.gguf")
+    path = path.rename(tmp_path / "name-UD-Q4_K_XL.gguf")
+    renamed = companion.rename(tmp_path / "mtp-name.gguf")
+    assert guessed(path) == guessed(both)
+    renamed = renamed.rename(tmp_path / "mtp-name-it.gguf")
     assert guessed(path, "-md", renamed) == guessed(both)
     companion.write_bytes(b"GGUF, cut short")
     assert guessed(path) == without
