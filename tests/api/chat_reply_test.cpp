@@ -99,7 +99,12 @@ const Case kCases[] = {
     {kHermes, kBrewJson + " is one way.", "|" + kBrewJson + " is one way."},
     {kHermes, R"({"name": "Ann", "arguments": {}})", R"(|{"name": "Ann", "arguments": {}})"},
     {kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": 01}})",
-     R"(|}}|f {"invalid_json": "\"a\": 01"})"},
+     R"(||f {"invalid_json": "\"a\": 01}}"})"},
+    {kHermes, tagged(R"({"name": "f", "arguments": {"a": "rm "b"/c"}})") + tagged(kWaitJson),
+     R"(||f {"a": "rm ", "invalid_json": "b\"/c\"}}\n"}|wait {})"},
+    {kHermes, tagged(kBrewJson + "}"), "|" + kOne},
+    {kHermes, tagged(kBrewJson + " Oops."), "|Oops." + kOne},
+    {kHermes, tagged(R"({"name": "wait")"), "||wait {}"},
 
     {kCoder, "Sure.\n\n" + xml({{"cups", "2"}}) + "\n<function=wait></function>", "|Sure." + kBoth},
     {kCoder, xml({{"room", "007"}, {"hot", "True"}, {"tags", R"(["a"])"}, {"tea", "1"}}),
@@ -110,6 +115,10 @@ const Case kCases[] = {
      R"(||brew {"room": "\n <a href=\"\\\">\n</p>\n", "note": null})"},
     {kCoder, "<function=brew>\n<parameter=cups>\n2", "|" + kOne},
     {kCoder, tagged(kBrewJson), "|" + kOne},
+    {kCoder, "<tool_call>\n<function=wait>\n", "||wait {}"},
+    {kCoder, xml({{"cups", "2\n</parameter>"}}), "|" + kOne},
+    {kCoder, xml({{"room", "<parameter=room>\n<parameter=x>\n<parameter=cups>\n2"}}),
+     R"(||brew {"room": "<parameter=room>\n<parameter=x>", "cups": 2})"},
     {kCoder, tagged("<function=brew>\n<parameter=cups>\n2\n</function>") + "\n", "|" + kOne},
     {kCoder,
      tagged("<function=brew>\n<parameter=cups>\n2\n</function>") + tagged("<function=wait>"),
@@ -138,6 +147,8 @@ const Case kCases[] = {
          "{% endfor %}<t><system>To use a tool, write Do: and then its name and its arguments."
          "{{ '<t><assistant>' if add_generation_prompt }}",
      "Do: wait{} To be sure.", "|To be sure.|wait {}"},
+    {kPython, "<|run|>[f(a=2]<|ran|>", R"(||f {"a":2})"},
+    {kRawQuotes, "<|do>call:f{a:[2]<do|>", R"(||f {"a":[2]})"},
     {kPython, "[wait()]", "||wait {}"},
     {kPython, "wait() does nothing.", "|wait() does nothing."},
     {kRawQuotes, R"(<|do>call:f{a:[<|q|>\"<}<|q|>],b:{c:1}}<do|>)",
@@ -182,6 +193,8 @@ const Case kCases[] = {
     {turns(kHermesCalls, "<think></think>"), "<think>Hm.</think>Yes.", "Hm.|Yes."},
     {turns(kHermesCalls, "<think></think>"), "Hm.\n</think>\nA </think>.", "|Hm.\nA </think>."},
     {kThinking, "Two.\n" + tagged(kBrewJson) + "\n", "Two.|" + kOne},
+    {kThinking, "Two.\n" + tagged(kBrewJson) + "\n</think>\n", "Two.|" + kOne},
+    {kThinking, "Hm.</think>So:\n<think>\n</think>\n.", "Hm.|So:\n<think>\n</think>\n."},
     {kThinking, tagged(kBrewJson) + " No.", tagged(kBrewJson) + " No.|"},
     {turns(kHermesCalls, "<x:think_fast>"), "Hm.</x:think_fast>Yes.", "Hm.|Yes."},
     {kGranite, "<think>Hm.</think><response>Yes.</response>", "Hm.|Yes."},
@@ -259,6 +272,24 @@ TEST(ChatReply, PutsReasoningWhereItIsAskedFor) {
   EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "Hm.\n|<think>" + reply);
   request.reasoning_format = "deepseek";
   EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, reply)), "Hm.|Yes.");
+}
+
+TEST(ChatReply, ARequestsEffortWinsOverNone) {
+  const Vocabulary vocabulary = load(kThinking, {}, {.reasoning_effort = "none"});
+  ChatRequest request = with_tools();
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, "Hm.")), "|Hm.");
+  request.reasoning_effort = "high";
+  EXPECT_EQ(summary(parse(vocabulary.chat(request).parser, "Hm.")), "Hm.|");
+}
+
+TEST(ChatReply, AnyArgumentsCanBeSentBack) {
+  for (const std::string value : {R"("\ud83d")", "1e999"}) {
+    ChatRequest request = with_tools();
+    request.messages.push_back(
+        parse(parser_for(kHermes), tagged(R"({"name": "f", "arguments": {"a": )" + value + "}}")));
+    request.messages.push_back({"user", "Again"});
+    EXPECT_THAT(load(kHermes).chat(request).prompt, testing::HasSubstr("invalid_json"));
+  }
 }
 
 TEST(ChatReply, DamagedRepliesLoseNoText) {
@@ -451,6 +482,18 @@ TEST(ChatGrammar, DemandsTheNamedTool) {
   EXPECT_FALSE(allows(chat, xml({{"room", "hall"}})));
   EXPECT_FALSE(allows(chat, xml({{"cups", "2"}, {"tea", "red"}})));
   EXPECT_FALSE(allows(chat, xml({{"cups", "2"}, {"room", "a</parameter>b"}})));
+}
+
+TEST(ChatGrammar, SplitsASchemaWithAnIdAndForbiddenParameters) {
+  ChatRequest request = with_tools();
+  request.tool_choice = ToolChoice::required;
+  request.tools = {R"({"name": "brew", "parameters": {"$id": "urn:brew", "properties": {
+      "cups": {"$ref": "#/$defs/a"}, "room": false, "tea": {"not": {}}},
+      "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"const": 2}}}})"};
+  const Chat chat = load(kCoder).chat(request);
+  EXPECT_TRUE(allows(chat, xml({{"cups", "2"}})));
+  EXPECT_FALSE(allows(chat, xml({{"cups", "3"}})));
+  EXPECT_FALSE(allows(chat, xml({{"room", "2"}})));
 }
 
 TEST(ChatGrammar, TakesArgumentsInAnyOrder) {

@@ -134,6 +134,15 @@ def test_namespaces_and_custom_tools_come_back_as_they_were_offered(scripted, tm
     assert own[1].delta == own[2].input == own[3].item.input == '+a\n"b"'
 
 
+def test_a_broken_custom_call_does_not_pass_for_a_whole_one(scripted, tmp_path):
+    turn = [b'<tool_call>\n{"name": "patch", "arguments": {"input": "rm /"a"/b"}}\n</tool_call>']
+    responses = openai_client(scripted(turn, *template_flags(tmp_path))).responses
+    ask = ASK | {"tools": [PATCH], "temperature": 0}
+    events = list(responses.create(**ask, stream=True))
+    for [call] in (responses.create(**ask).output, events[-1].response.output, [events[-2].item]):
+        assert call.status == "incomplete" and "invalid_json" in call.input
+
+
 def test_namespaces_and_custom_tools_reach_the_prompt_as_functions(serve, model, tmp_path):
     server = serve(model(), *template_flags(tmp_path), "-c", 4096)
 

@@ -208,7 +208,7 @@ class ResponsesFormat final : public BlockFormat {
 
   /// The input is known only when the arguments around it are whole, so it comes in one delta.
   std::string custom_input_events(size_t index, const ChatDelta& part) {
-    const std::string input = custom_input(part.text);
+    const std::string input = custom_input(part);
     const std::string delta = event("response.custom_tool_call_input.delta",
                                     place(index, Kind::call).set("delta", input));
     return delta + event("response.custom_tool_call_input.done",
@@ -228,6 +228,7 @@ class ResponsesFormat final : public BlockFormat {
   }
 
   JsonText item(size_t index, const ChatDelta& part, std::string_view status) const {
+    if (part.is_broken && status != kInProgress) status = final_status(true);
     JsonText fields = JsonText::object({{"id", item_id(index, part.kind)}, {"status", status}});
     if (part.kind == Kind::call)
       return tools_.call_item(std::move(fields), part, status != kInProgress);

@@ -186,7 +186,7 @@ JsonText ResponseTools::call_item(JsonText fields, const ChatDelta& call, bool i
   fields.set("call_id", call.id);
   if (tool.type == Type::search) {
     // Written anew, since a model's line breaks would split the event.
-    const bool is_whole = is_finished && is_json_object(call.text);
+    const bool is_whole = is_finished && !call.is_broken && is_json_object(call.text);
     const std::string arguments = is_whole ? Field::parse(call.text).object_text() : "{}";
     fields.set("type", "tool_search_call").set("execution", "client");
     return fields.set("arguments", JsonText::verbatim(arguments));
@@ -195,7 +195,7 @@ JsonText ResponseTools::call_item(JsonText fields, const ChatDelta& call, bool i
   if (!tool.space.empty()) fields.set("namespace", tool.space);
   if (tool.type == Type::custom) {
     fields.set("type", "custom_tool_call");
-    return fields.set("input", is_finished ? custom_input(call.text) : "");
+    return fields.set("input", is_finished ? custom_input(call) : "");
   }
   return fields.set("type", "function_call").set("arguments", call.text);
 }
@@ -224,8 +224,10 @@ std::string loaded_tool_text(std::string_view name) {
   return format("The tool {} can now be called.", name);
 }
 
-std::string custom_input(const std::string& arguments) {
-  if (!is_json_object(arguments)) return arguments;
+std::string custom_input(const ChatDelta& call) {
+  const std::string& arguments = call.text;
+  // Half of a command must not pass for a whole one.
+  if (call.is_broken || !is_json_object(arguments)) return arguments;
   const Field input = Field::parse(arguments)["input"];
   return input.is_text() ? std::string(input.text()) : arguments;
 }

@@ -60,6 +60,6 @@ std::string loaded_tool_text(std::string_view name);
 
 /// A custom tool's input, from the arguments of its function. Arguments that hold none, as those of
 /// an unfinished call, are returned as they are.
-std::string custom_input(const std::string& arguments);
+std::string custom_input(const ChatDelta& call);
 
 }  // namespace suri::server

@@ -22,6 +22,11 @@ CallStep after_scanning(Step step, size_t size) {
   return {step == Step::more ? Result::more : Result::done, size};
 }
 
+bool takes_no_arguments(const ReplySyntax& syntax, const CallText& call) {
+  const auto tool = syntax.tools->by_name.find(call.name);
+  return tool != syntax.tools->by_name.end() && tool->second.parameters.empty();
+}
+
 }  // namespace
 
 BracketReader::BracketReader(const ArgumentFormat& format)
@@ -89,6 +94,8 @@ CallStep ObjectReader::read_punctuation(char byte, CallText& call) {
   } else if (byte == '}' && !call.name.empty()) {
     if (!has_arguments_) call.arguments = "{}";
     return {Result::done, 1};
+  } else if (byte == '<' && finish(call)) {
+    return {Result::done};
   } else if (state_ == State::before_key && (byte == '"' || byte == '\'')) {
     state_ = State::key;
     return {Result::more};
@@ -136,7 +143,12 @@ bool ObjectReader::end_value(CallText& call) {
 bool ObjectReader::finish(CallText& call) {
   if (call.name.empty()) return false;
   if (state_ == State::arguments) return arguments_.finish(call);
-  return has_arguments_ && state_ == State::after_value;
+  if (state_ != State::after_value) return false;
+  if (!has_arguments_ && takes_no_arguments(*syntax_, call)) {
+    call.arguments = "{}";
+    has_arguments_ = true;
+  }
+  return has_arguments_;
 }
 
 std::optional<std::string> ObjectReader::interruption() const {
@@ -170,12 +182,23 @@ CallStep TagReader::read(std::string_view text, bool at_end, CallText& call) {
   for (const Marker& marker : syntax_->markers) {
     if (marker.place == Marker::Place::after_call) end.offer(match(marker.markup, text, at_end));
   }
-  if (!end.best.is_whole()) return {end.waits ? Result::waits : Result::broken};
+  if (!end.best.is_whole()) {
+    const Match doubled = match(format_->after_value, text, at_end);
+    if (doubled.is_whole()) return {Result::more, doubled.size};
+    return {end.waits || doubled.is_partial() ? Result::waits : Result::broken};
+  }
   call.arguments += is_begun_ ? "}" : "{}";
   return {Result::done};
 }
 
+bool TagReader::is_new_parameter(std::string_view key, const CallText& call) const {
+  const auto tool = syntax_->tools->by_name.find(call.name);
+  return tool != syntax_->tools->by_name.end() && tool->second.parameters.contains(key) &&
+         !seen_keys_.contains(key);
+}
+
 void TagReader::begin_value(const Filling& filling, CallText& call) {
+  seen_keys_.emplace(filling.key);
   Parameter parameter;
   const auto& tools = syntax_->tools->by_name;
   if (const auto tool = tools.find(call.name); tool != tools.end()) {
@@ -218,6 +241,11 @@ CallStep TagReader::read_value(std::string_view text, bool at_end, CallText& cal
       const Match next = match(next_call_, text, at_end, {syntax_->tools.get(), true});
       end.waits |= !at_end && (last.is_partial() || next.is_partial());
       is_left_open = next.is_whole() || (at_end && last.is_partial() && last.atoms > 0);
+      if (find_tag(tight(format_->before_value)) == 0) {
+        const Match other = match(format_->before_value, text, at_end);
+        end.waits |= other.is_partial();
+        is_left_open |= other.is_whole() && is_new_parameter(other.filling.key, call);
+      }
     }
     if (end.best.is_whole() || is_left_open) {
       end_value(call);
@@ -262,9 +290,9 @@ std::string TagReader::typed_value() const {
 }
 
 bool TagReader::finish(CallText& call) {
-  if (!is_begun_) return false;
+  if (!is_begun_ && !takes_no_arguments(*syntax_, call)) return false;
   if (is_in_value_) end_value(call);
-  call.arguments += '}';
+  call.arguments += is_begun_ ? "}" : "{}";
   return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -90,6 +91,7 @@ class TagReader {
 
  private:
   CallStep read_value(std::string_view text, bool at_end, CallText& call);
+  bool is_new_parameter(std::string_view key, const CallText& call) const;
   void begin_value(const Filling& filling, CallText& call);
   void end_value(CallText& call);
   std::string typed_value() const;
@@ -114,6 +116,7 @@ class TagReader {
   JsonScanner enforced_json_;
   bool is_json_done_ = false;
   Types types_ = kAnyType;
+  std::set<std::string, std::less<>> seen_keys_;
   std::string key_;
   std::string value_;
 };

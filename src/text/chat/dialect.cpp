@@ -77,7 +77,9 @@ Message probe_call(std::string_view id) {
 
 std::string arguments_object(std::string_view arguments) {
   if (trimmed(arguments).empty()) return "{}";
-  if (const auto json = mended_json(arguments); json && json->starts_with('{')) return *json;
+  // JSON's grammar allows half a character, and numbers that are too large to read.
+  const auto json = mended_json(arguments);
+  if (json && json->starts_with('{') && Json::accept(*json)) return *json;
   return format(R"({{"invalid_json": {}}})", json_quoted(arguments));
 }
 

@@ -34,6 +34,17 @@ std::vector<ChatDelta> ReplyReader::finish(bool is_cut_short) {
 void ReplyReader::take(const std::vector<chat::Stretch>& stretches) {
   using Kind = chat::Stretch::Kind;
   for (const auto& [kind, text] : stretches) {
+    // Calls at the end of a thought are drafts only if something follows its closer.
+    const bool is_edge = kind == Kind::edge || kind == Kind::gap;
+    if (is_edge && thought_.ends_in_calls() &&
+        syntax_->thought_place == chat::ThoughtPlace::apart) {
+      is_edge_held_ = true;
+      continue;
+    }
+    if (std::exchange(is_edge_held_, false)) {
+      thought_.take_markup();
+      collect(thought_);
+    }
     if (kind == Kind::thought || kind == Kind::answer) {
       chat::TextReader& reader = kind == Kind::thought ? thought_ : answer_;
       for (const char& byte : text) {

@@ -32,6 +32,8 @@ class ReplyReader {
   chat::ThoughtReader splitter_;
   chat::TextReader thought_;
   chat::TextReader answer_;
+  /// Whether the thought has ended, but its reader has not been told.
+  bool is_edge_held_ = false;
   /// Of the prompt and the reply so far.
   uint64_t hash_;
   int call_count_ = 0;

@@ -89,6 +89,9 @@ class MarkerList {
     for (Markup& piece : pieces(call_.separator.value_or(Markup()))) {
       add({std::move(piece), Action::drop, Place::after_call});
     }
+    // Models often close one brace too many.
+    if (call_.arguments.notation != Notation::tags)
+      add({markup("}"), Action::drop, Place::after_call});
   }
 
   /// Whatever their format, models fall back on a call in JSON.

@@ -13,13 +13,18 @@ void extend(std::vector<ChatDelta>& deltas, DeltaKind kind, std::string_view tex
   deltas.back().text += text;
 }
 
+std::optional<std::string> interruption(const CallReader& reader) {
+  return std::visit([](const auto& each) { return each.interruption(); }, reader);
+}
+
 }  // namespace
 
 TextReader::TextReader(std::shared_ptr<const ReplySyntax> syntax, ChatDelta::Kind kind)
     : syntax_(std::move(syntax)),
       is_thought_(kind == DeltaKind::reasoning),
       is_verbatim_(is_thought_ && syntax_->thought_place != ThoughtPlace::apart),
-      kind_(kind) {
+      kind_(kind),
+      thought_opener_(trimmed(spell(syntax_->format.thought.opener))) {
   const bool is_begun = syntax_->is_continuation &&
                         syntax_->start == (is_thought_ ? Start::in_thought : Start::in_answer);
   has_text_ = is_begun;
@@ -47,19 +52,13 @@ void TextReader::finish(bool is_cut_short) {
   if (is_cut_short && !is_tentative_) drop_cut_marker();
   run(true);
   if (reader_) {
-    if (!is_cut_short && std::visit([&](auto& reader) { return reader.finish(call_); }, *reader_)) {
-      report_call();
-      end_call();
-    } else {
-      // Only markup has come since the last of the arguments, or before the first.
-      const auto is_open = [](const auto& reader) { return reader.interruption().has_value(); };
-      const bool is_markup = is_call_begun_ ? !std::visit(is_open, *reader_) : is_call_tagged_;
-      if (is_cut_short && !is_tentative_ && is_markup) {
-        unreported_.clear();
-        note_markup();
-      }
-      break_call();
+    // Only markup has come since the last of the arguments, or before the first.
+    const bool is_markup = is_call_begun_ ? !interruption(*reader_) : is_call_tagged_;
+    if (is_cut_short && !is_tentative_ && is_markup) {
+      unreported_.clear();
+      note_markup();
     }
+    close_call(!is_cut_short);
   }
   confirm_calls();
   if (!follows_markup_ && !has_calls_ && (!is_thought_ || is_verbatim_)) flush_spaces();
@@ -91,11 +90,15 @@ bool TextReader::applies(const Marker& marker) const {
     // A grammar has the model close its thought.
     return marker.is_call() && marker.place == Place::anywhere && !syntax_->is_constrained;
   }
-  if (marker.place == Place::line_start) return previous_ == '\n';
+  if (marker.place == Place::line_start) {
+    return previous_ == '\n' && (latest_text_.empty() || latest_text_ != thought_opener_);
+  }
   if (marker.place == Place::in_opened_answer) return is_opened_;
   if (marker.place == Place::outside_text) return position_ != Position::in_text;
   if (marker.place == Place::after_guess) return is_after_call && is_tentative_;
-  return marker.place == Place::anywhere || is_after_call;
+  // A call's closing tag is still markup if stray text comes before it.
+  const bool ends_call = has_calls_ && !marker.is_call() && has_tag(marker.markup);
+  return marker.place == Place::anywhere || is_after_call || ends_call;
 }
 
 Match TextReader::matched(const Marker& marker, bool at_end) const {
@@ -136,6 +139,7 @@ void TextReader::begin_call(const Marker& marker, const Match& found) {
   reader_ = make_call_reader(*syntax_, marker);
   const bool is_object = marker.action == Marker::Action::object_call;
   call_ = {std::string(is_object ? "" : found.filling.name)};
+  wreck_start_.reset();
   is_call_begun_ = false;
   is_call_tagged_ = has_tag(marker.markup) || position_ == Position::after_call;
   // The reader takes the bracket.
@@ -143,14 +147,44 @@ void TextReader::begin_call(const Marker& marker, const Match& found) {
 }
 
 bool TextReader::read_call(bool at_end) {
+  if (wreck_start_) return read_wreck(at_end);
   using Result = CallStep::Result;
   const CallStep step = std::visit(
       [&](auto& reader) { return reader.read(pending_, at_end, call_); }, reader_.value());
   consume(step.size);
   report_call();
   if (step.result == Result::done) end_call();
-  if (step.result == Result::broken) break_call();
+  if (step.result == Result::broken) {
+    if (is_call_begun_ && !is_tentative_ && interruption(reader_.value())) {
+      wreck_start_ = unreported_.size();
+    } else {
+      break_call();
+    }
+  }
   return step.result != Result::waits;
+}
+
+bool TextReader::read_wreck(bool at_end) {
+  Longest end;
+  for (const Marker& marker : syntax_->markers) {
+    if (applies(marker) && has_tag(marker.markup)) end.offer(matched(marker, at_end));
+  }
+  if (end.best.is_whole()) {
+    close_call(true);
+  } else if (!end.waits) {
+    consume(1);
+  }
+  return end.best.is_whole() || !end.waits;
+}
+
+/// A call that lacks only its closing marks, or has the wrong ones, has just one reading.
+void TextReader::close_call(bool may_be_whole) {
+  const bool has_stray_text = wreck_start_ && unreported_.find_first_not_of(
+                                                  "]}) \t\r\n", *wreck_start_) != std::string::npos;
+  const auto finish = [&](auto& reader) { return reader.finish(call_); };
+  if (!may_be_whole || has_stray_text || !std::visit(finish, reader_.value())) return break_call();
+  report_call();
+  end_call();
 }
 
 void TextReader::consume(size_t size) {
@@ -180,15 +214,14 @@ void TextReader::end_call() {
 /// What has been streamed cannot be taken back, so broken arguments are closed, and say that they
 /// are broken.
 void TextReader::break_call() {
-  const std::optional<std::string> interruption =
-      std::visit([](const auto& reader) { return reader.interruption(); }, reader_.value());
-  if (!is_call_begun_ || (is_tentative_ && interruption)) return give_up();
+  const std::optional<std::string> closing = interruption(reader_.value());
+  if (!is_call_begun_ || (is_tentative_ && closing)) return give_up();
   reader_.reset();
   position_ = Position::after_call;
-  if (interruption) {
+  if (closing) {
     const std::string rest = json_quoted(std::exchange(unreported_, {}));
     deltas.push_back({.kind = DeltaKind::arguments,
-                      .text = *interruption + "\"invalid_json\": " + rest + '}',
+                      .text = *closing + "\"invalid_json\": " + rest + '}',
                       .is_broken = true});
   } else if (!is_tentative_) {
     give_up();
@@ -220,6 +253,10 @@ void TextReader::note_markup() {
 
 void TextReader::write(char byte) {
   previous_ = byte;
+  if (latest_text_ != thought_opener_) {
+    latest_text_ += byte;
+    if (latest_text_.size() > thought_opener_.size()) latest_text_.erase(0, 1);
+  }
   if (is_space(byte)) {
     if (!drops_spaces_) spaces_ += byte;
     const bool may_be_dropped =

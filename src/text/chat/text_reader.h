@@ -25,6 +25,8 @@ class TextReader {
   /// The text is interrupted by markup that another reader has found.
   void take_markup();
   void finish(bool is_cut_short);
+  /// Whether the text ends in tentative calls that are whole.
+  bool ends_in_calls() const { return is_tentative_ && !reader_ && pending_.empty(); }
 
   /// For the owner to take away. Calls have no id or index yet.
   std::vector<ChatDelta> deltas;
@@ -38,6 +40,8 @@ class TextReader {
   bool read_text(bool at_end);
   void begin_call(const Marker& marker, const Match& found);
   bool read_call(bool at_end);
+  bool read_wreck(bool at_end);
+  void close_call(bool may_be_whole);
   void consume(size_t size);
   void report_call();
   void end_call();
@@ -66,6 +70,10 @@ class TextReader {
   bool has_text_ = false;
   bool is_opened_ = false;
   char previous_ = '\n';
+  /// An answer that has written the thought's opener may write its closer too.
+  std::string thought_opener_;
+  /// The last bytes of text, which stop changing once they spell that opener.
+  std::string latest_text_;
 
   std::optional<CallReader> reader_;
   CallText call_;
@@ -74,6 +82,8 @@ class TextReader {
   bool has_calls_ = false;
   /// Text that has been read, but that no delta stands for yet.
   std::string unreported_;
+  /// Where in that text a call's arguments broke. All up to the call's end goes with them.
+  std::optional<size_t> wreck_start_;
   bool is_tentative_ = false;
   std::vector<ChatDelta> tentative_;
 };

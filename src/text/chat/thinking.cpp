@@ -50,7 +50,9 @@ Thinking decide_thinking(const ChatRequest& request, const ChatRequest& defaults
   for (const ChatRequest* layer : {&defaults, &request}) {
     const std::string& effort = layer->reasoning_effort;
     std::optional<bool> is_on = layer->thinking;
-    if (effort == "none" || (layer->reasoning_budget == 0 && thinking.budget == 0)) is_on = false;
+    const bool has_no_effort =
+        effort == "none" && (layer == &request || request.reasoning_effort.empty());
+    if (has_no_effort || (layer->reasoning_budget == 0 && thinking.budget == 0)) is_on = false;
     if (is_on) {
       variables[kThinkingSwitch] = *is_on;
       if (traits.has_short_switch) variables["thinking"] = *is_on;

@@ -117,7 +117,10 @@ Tool read_tool(const Json& schema) {
   if (members(schema).empty()) {
     return {.schema = R"({"type":"object","properties":{},"additionalProperties":false})"};
   }
-  Tool tool{.schema = print(schema), .is_open = is_open(schema)};
+  // An id would change what references mean once `standalone_schema` has moved them.
+  Json without_id = schema;
+  without_id.erase("$id");
+  Tool tool{.schema = print(without_id), .is_open = is_open(schema)};
   // Arguments are an object whether or not the schema says so.
   int root_visits = 0;
   if (member(schema, "type").is_null() && find_types(schema, schema, root_visits) != kObject) {
@@ -177,6 +180,8 @@ struct Splitter {
     const std::set<std::string_view> required = required_names(schema);
     std::vector<ParameterSchema> parameters;
     for (const auto& [name, property] : members(member(schema, "properties"))) {
+      const bool is_forbidden = property == false || member(property, "not") == Json::object();
+      if (is_forbidden && !required.contains(name)) continue;
       ParameterSchema& parameter = parameters.emplace_back(value_of(property, depth));
       parameter.name = name;
       parameter.is_required = required.contains(name);
