@@ -11,7 +11,7 @@ SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
 # The tests that run under each emulator, as GoogleTest filters. Bochs rounds halves wrongly at a
 # tie, so it cannot compare the bits of whole models.
 ARM64_FILTER ?= Cpu*:*/cpu_i8mm-*/portable:*Repacking*:*WeightsLeft*:*LogitsDoNot*
-AVX512_FILTER ?= Cpu.Uses*:*.Every*/AVX_512:*.Strips*/AVX_512:*Attention*/cpu_avx512:*Norm*/cpu_avx512:*Activations*/cpu_avx512
+AVX512_FILTER ?= Cpu.Uses*:*.Every*/AVX_512:*.Strips*/AVX_512:*Attention*/cpu_avx512:*Norm*/cpu_avx512:*Activations*/cpu_avx512:*Snapshots/cpu_avx512
 PACKAGE_TESTS ?= package
 
 .PHONY: build run install package test test-arm64 test-x86 test-package sanitize lint format clean
