@@ -224,6 +224,7 @@ std::string BlockFormat::update(size_t /*choice*/, const Choice& news) {
       open_part_->text.clear();
       events += open(opened_++, *open_part_);
     }
+    open_part_->is_broken = delta.is_broken;
     if (delta.text.empty()) continue;
     open_part_->text += delta.text;
     events += fill(opened_ - 1, open_part_->kind, delta.text);
