@@ -24,7 +24,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from synth_shapes import SHAPES, Shape, Tensor, hyperparameters, shrink, tensors
+from synth_layout import Tensor, hyperparameters, tensors
+from synth_shapes import SHAPES, Shape, shrink
 
 # Byte offsets of a block's float16 scale and, where it has one, its float16 offset.
 SCALE_FIELDS = {
