@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-
 #include <regex>
 #include <set>
+
 #include "api/source.h"
 #include "base/log.h"
 #include "engine/drafter.h"
@@ -34,10 +34,6 @@ void check_same_tokens(const Tokenizer& model, const Tokenizer& draft) {
   }
 }
 
-bool predicts_tokens(const Network& network) {
-  return network.causal && network.head == Network::Head::next_token;
-}
-
 /// "Qwen3.5-4B" for Qwen3.5-4B-Q4_K_M.gguf, and for Qwen3.5-4B-UD-Q4_K_XL-00001-of-00002.gguf.
 std::string name_without_type(const std::filesystem::path& path) {
   static const std::regex kEnding(
@@ -47,14 +43,14 @@ std::string name_without_type(const std::filesystem::path& path) {
 
 /// A file beside the model that has its prediction layer: "mtp-" and the same name, in any type.
 std::optional<std::filesystem::path> find_companion(const std::filesystem::path& model) {
+  const std::string wanted = "mtp-" + name_without_type(model);
   std::error_code unreadable;
   std::set<std::filesystem::path> found;
   for (const auto& entry :
        std::filesystem::directory_iterator(absolute(model).parent_path(), unreadable)) {
     const std::filesystem::path& path = entry.path();
     if (path.filename() == "mtp-" + model.filename().string()) return path;
-    if (path.extension() == ".gguf" && name_without_type(path) == "mtp-" + name_without_type(model))
-      found.insert(path);
+    if (path.extension() == ".gguf" && name_without_type(path) == wanted) found.insert(path);
   }
   return found.empty() ? std::nullopt : std::optional(*found.begin());
 }
@@ -68,7 +64,7 @@ void add_draft(Setup& setup, const Gguf& file, const Gguf& draft) {
       (has_predictor(draft) && draft.find("blk.0.attn_norm.weight") == nullptr);
   if (!is_companion) {
     setup.add_draft_model(draft);
-    if (!predicts_tokens(setup.draft_network.value())) {
+    if (!setup.draft_network.value().predicts_tokens()) {
       fail("{}: it cannot generate text, so it cannot be a draft model", draft.path.string());
     }
   }
@@ -95,10 +91,10 @@ Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
   Setup setup(file, options);
   if (options.draft_tokens == 0) return setup;
   if (options.draft_model.empty()) {
-    if (predicts_tokens(setup.network) && can_use_predictor(file)) add_own_predictor(setup, file);
+    if (setup.network.predicts_tokens() && can_use_predictor(file)) add_own_predictor(setup, file);
     return setup;
   }
-  if (!predicts_tokens(setup.network)) {
+  if (!setup.network.predicts_tokens()) {
     fail("{} cannot generate text, so it has no use for a draft model", file.path.string());
   }
   add_draft(setup, file, open_model(options.draft_model, {.progress = options.progress}));
@@ -107,7 +103,7 @@ Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
 
 std::unique_ptr<Guesser> make_guesser(const Setup& setup, const Deployment& deployment,
                                       const LoadOptions& options) {
-  if (options.draft_tokens == 0 || !predicts_tokens(setup.network)) return nullptr;
+  if (options.draft_tokens == 0 || !setup.network.predicts_tokens()) return nullptr;
   Runner& runner = *deployment.parts[0].runner;
   if (!setup.draft_network) {
     return make_lookup(setup.network.program, runner.row_cost(), options.draft_tokens);

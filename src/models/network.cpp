@@ -91,8 +91,7 @@ bool has_predictor(const Gguf& file) {
 
 Network build_predictor(const Gguf& file, const NetworkOptions& options) {
   Network network = build_part(file, options, models::Builder::Part::predictor);
-  if (!network.causal || network.head != Network::Head::next_token)
-    fail("its prediction layer cannot generate text");
+  if (!network.predicts_tokens()) fail("its prediction layer cannot generate text");
   if (network.program.groups.back().kind == StateGroup::Kind::recurrent)
     fail("its prediction layer is recurrent");
   return network;

@@ -36,6 +36,8 @@ struct Network {
   std::optional<PooledClassifier> classifier;
   /// Without one, a pair is framed by the tokenizer's special tokens.
   std::optional<RerankTemplate> rerank_template;
+
+  bool predicts_tokens() const { return causal && head == Head::next_token; }
 };
 
 /// What the user asked for, with `rope_scaling` in lower case and the cache's types looked up.

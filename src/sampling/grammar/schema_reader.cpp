@@ -101,9 +101,7 @@ class SchemaReader {
 
   bool is_root(const Json& json) const {
     const std::string_view id = text_of(json, "$id");
-    // That draft has no such keyword.
-    const bool is_draft_4 = text_of(document_, "$schema").find("draft-04") != id.npos;
-    return !id.empty() && !id.starts_with('#') && !is_draft_4;
+    return !id.empty() && !id.starts_with('#') && !is_draft_4_;
   }
 
   /// The schema for `json`, which is read later, so that chains of references need no recursion.
@@ -370,6 +368,8 @@ class SchemaReader {
   }
 
   const Json& document_;
+  /// That draft has no `$id`.
+  bool is_draft_4_ = text_of(document_, "$schema").find("draft-04") != std::string_view::npos;
   Budget& budget_;
   std::deque<Schema> schemas_;
   std::vector<Source> sources_;  // by schema

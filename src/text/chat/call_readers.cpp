@@ -22,9 +22,15 @@ CallStep after_scanning(Step step, size_t size) {
   return {step == Step::more ? Result::more : Result::done, size};
 }
 
+/// Null if the tool was not offered.
+const Tool* called_tool(const ReplySyntax& syntax, const CallText& call) {
+  const auto found = syntax.tools->by_name.find(call.name);
+  return found == syntax.tools->by_name.end() ? nullptr : &found->second;
+}
+
 bool takes_no_arguments(const ReplySyntax& syntax, const CallText& call) {
-  const auto tool = syntax.tools->by_name.find(call.name);
-  return tool != syntax.tools->by_name.end() && tool->second.parameters.empty();
+  const Tool* tool = called_tool(syntax, call);
+  return tool != nullptr && tool->parameters.empty();
 }
 
 }  // namespace
@@ -192,18 +198,16 @@ CallStep TagReader::read(std::string_view text, bool at_end, CallText& call) {
 }
 
 bool TagReader::is_new_parameter(std::string_view key, const CallText& call) const {
-  const auto tool = syntax_->tools->by_name.find(call.name);
-  return tool != syntax_->tools->by_name.end() && tool->second.parameters.contains(key) &&
-         !seen_keys_.contains(key);
+  const Tool* tool = called_tool(*syntax_, call);
+  return tool != nullptr && tool->parameters.contains(key) && !seen_keys_.contains(key);
 }
 
 void TagReader::begin_value(const Filling& filling, CallText& call) {
   seen_keys_.emplace(filling.key);
   Parameter parameter;
-  const auto& tools = syntax_->tools->by_name;
-  if (const auto tool = tools.find(call.name); tool != tools.end()) {
-    is_enforced_ = syntax_->enforces(tool->second);
-    const auto& parameters = tool->second.parameters;
+  if (const Tool* tool = called_tool(*syntax_, call)) {
+    is_enforced_ = syntax_->enforces(*tool);
+    const auto& parameters = tool->parameters;
     if (const auto found = parameters.find(filling.key); found != parameters.end()) {
       parameter = found->second;
     }
