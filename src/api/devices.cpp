@@ -42,15 +42,20 @@ std::string pipeline_folder() {
   }
 }
 
+gpu::Switches gpu_switches() {
+  return gpu::Switches::without(os::environment_variable("SURI_GPU_WITHOUT").value_or(""));
+}
+
 std::unique_ptr<Backend> open_vulkan(int index, const LoadOptions& options) {
   return make_vulkan_backend({.device = index,
                               .deterministic = options.deterministic,
-                              .pipeline_folder = pipeline_folder()});
+                              .pipeline_folder = pipeline_folder(),
+                              .switches = gpu_switches()});
 }
 
 std::unique_ptr<Backend> open_cuda(int index, const LoadOptions& options) {
   const std::string paths = os::environment_variable("SURI_CUDA_PATHS").value_or("");
-  return make_cuda_backend({index, options.deterministic, paths});
+  return make_cuda_backend({index, options.deterministic, paths, gpu_switches()});
 }
 
 /// Where two kinds reach the same GPU, "auto" takes the first.

@@ -121,7 +121,8 @@ Sha256 page_identity(const Setup& setup, const Deployment& deployment, const Loa
   PageIdentity identity;
   identity.add(build_digest(), setup.network.program, deployment.parts.front().placement);
   if (deployment.uses_gpu) {
-    identity.add(options.deterministic, os::environment_variable("SURI_CUDA_PATHS"));
+    identity.add(options.deterministic, os::environment_variable("SURI_CUDA_PATHS"),
+                 os::environment_variable("SURI_GPU_WITHOUT"));
   }
   if (const Vision* vision = setup.projector.vision.get()) {
     // The host resizes pictures and merges rows, so the programs do not show all of that.

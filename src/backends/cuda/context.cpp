@@ -61,7 +61,11 @@ class Graph final : public gpu::Recording {
 Context::Context(const CudaOptions& options)
     : index_(options.device),
       device_(options.device),
-      chip_(device_.facts.chip.restricted_to(options.paths)) {
+      chip_(device_.facts.chip.restricted_to(options.paths)),
+      records_(options.switches.graphs),
+      overlaps_(options.switches.overlap && chip_.overlaps_kernels() &&
+                driver().version >= kOverlappingDriver) {
+  chip_.allows_warpgroups = options.switches.wgmma;
   const Device::Scope scope(device_);
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a CUDA stream");
@@ -199,12 +203,12 @@ void Context::start(const gpu::Launch& launch, bool overlaps) {
 
 void Context::launch(const gpu::Launches& launches) {
   const Device::Scope scope(device_);
-  const bool overlaps = chip_.overlaps_kernels() && driver().version >= kOverlappingDriver;
-  for (size_t i = 0; i < launches.size(); ++i) start(launches[i], overlaps && i > 0);
+  for (size_t i = 0; i < launches.size(); ++i) start(launches[i], overlaps_ && i > 0);
 }
 
 std::unique_ptr<gpu::Recording> Context::record(const gpu::Launches& launches) {
   constexpr std::string_view kAction = "record a CUDA graph";
+  if (!records_) return nullptr;
   const Device::Scope scope(device_);
   CUstream stream = stream_.get();
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kAction);

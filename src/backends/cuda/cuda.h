@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/switches.h"
 #include "program/backend.h"
 #include "program/gpu_info.h"
 
@@ -21,6 +22,7 @@ struct CudaOptions {
   bool deterministic = false;
   /// "sm_75" or "sm_86", to use only what such a card has; or empty.
   std::string paths;
+  gpu::Switches switches;
 };
 
 /// Throws, naming the cause, if the device is missing or cannot be used.

@@ -45,6 +45,7 @@ Device::Device(const VulkanOptions& options, Instance::Listener listener)
     : instance(std::move(listener)), physical(usable_device(instance, options.device)) {
   if (physical.info.grade == GpuInfo::Grade::software) tuning = Tuning::for_software();
   if (options.baseline) features = {};
+  if (!options.switches.matrices) features.matrix = {};
   if (options.buffer_limit > 0) {
     limits.buffer_bytes = std::min(limits.buffer_bytes, options.buffer_limit);
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/switches.h"
 #include "program/backend.h"
 #include "program/gpu_info.h"
 
@@ -24,6 +25,7 @@ struct VulkanOptions {
   bool baseline = false;
   /// Where compiled pipelines are kept between runs; or empty. It need not exist or be writable.
   std::string pipeline_folder;
+  gpu::Switches switches;
 };
 
 /// Throws, naming the cause, if the device is missing or cannot be used.
