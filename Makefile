@@ -19,7 +19,7 @@ QUICK ?= ON
 
 .PHONY: build run install package test test-arm64 test-x86 test-package sanitize lint format clean
 .PHONY: build-windows package-linux package-windows test-windows test-windows-package
-.PHONY: build-macos check-macos
+.PHONY: build-macos check-macos gpu-bundle
 # Steps that .ci/run overlaps.
 .PHONY: test-setup test-configure test-build sanitize-build gpu-code windows-test-build
 
@@ -87,6 +87,10 @@ test-build: test-configure
 test: test-build
 	ctest --test-dir build -j $(JOBS) --output-on-failure
 	$(PYTEST)
+
+gpu-bundle: test-configure
+	cmake --build build -j $(JOBS) --target suri backends_test
+	scripts/gpu-bundle
 
 test-arm64: test-build
 	@scripts/install-packages arm64

@@ -11,37 +11,13 @@ import argparse
 import base64
 import json
 import shlex
-import socket
 import statistics
-import subprocess
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-
-@contextmanager
-def serve(command: list[str]) -> Iterator[str]:
-    """Gives the server's address, once it is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    address = f"http://127.0.0.1:{port}"
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while True:
-                if server.poll() is not None:
-                    raise SystemExit(f"{shlex.join(command)} has ended")
-                try:
-                    urllib.request.urlopen(f"{address}/health").close()
-                    break
-                except urllib.error.URLError:
-                    time.sleep(0.1)
-            yield address
-        finally:
-            server.terminate()
+from local_server import serve
 
 
 def first_token(address: str, picture: bytes) -> tuple[float, int]:

@@ -19,7 +19,7 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from measure_first_token import serve
+from local_server import serve
 
 
 def first_token(command: list[str], prompt: list[int]) -> tuple[float, Any]:
