@@ -58,8 +58,8 @@ size_t end_of_run(const Assignment& assignment, size_t begin) {
   return end;
 }
 
-/// A step reads only a few rows of a table, so it would waste a GPU's memory, unless it is also the
-/// output matrix of the same cut.
+/// A step reads only a few rows of a table, so it is the first thing to leave a GPU, unless it is
+/// also the output matrix of the same cut.
 void keep_tables_on_cpu(const Program& program, Assignment& assignment) {
   for (size_t i = 0; i < assignment.size(); ++i) {
     const auto* embed = std::get_if<Embed>(&program.instructions[i].operation);
@@ -127,7 +127,7 @@ Placement place_whole(const Program& program, Backend& backend) {
 Placement place_split(const Program& program, const Devices& devices, const Split& split) {
   if (split.gpu_layers() == 0) return place_whole(program, *devices[kCpuDevice]);
   Assignment assignment = assign_by_layer(program, devices, split);
-  keep_tables_on_cpu(program, assignment);
+  if (!split.moves_tables) keep_tables_on_cpu(program, assignment);
   keep_light_runs_on_cpu(program, assignment);
   Placement placement;
   for (size_t begin = 0, end = 0; begin < assignment.size(); begin = end) {

@@ -36,6 +36,8 @@ struct Split {
   std::vector<int> layers;
   /// The experts of the first this many layers stay on the CPU.
   int cpu_expert_layers = 0;
+  /// Whether the token table goes with the first layer, even if no product needs it there.
+  bool moves_tables = false;
 
   int gpu_layers() const { return std::accumulate(layers.begin(), layers.end(), 0); }
 };
@@ -57,7 +59,7 @@ int count_operations(std::span<const Instruction> instructions) {
 Placement place_whole(const Program& program, Backend& backend);
 
 /// The CPU gets what `split` leaves it, what a GPU cannot run, and the token table unless a GPU
-/// holds that anyway.
+/// holds that anyway or `split` moves it.
 Placement place_split(const Program& program, const Devices& devices, const Split& split);
 
 bool uses_device(const Placement& placement, const Backend* device);

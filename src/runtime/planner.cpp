@@ -41,6 +41,7 @@ struct Layout {
   std::vector<Placement> placements;
   /// The GPUs that have a part, as indices of devices.
   std::vector<int> gpus;
+  bool sees_on_gpu = false;
 };
 
 /// A layout at one size, and what it would take.
@@ -76,6 +77,7 @@ class Planner {
     }
     if (!trial && request_.may_stream) trial = streamed_trial(layout);
     if (!trial) refuse(layout);
+    move_tables_if_free(layout, *trial);
 
     Deployment deployment{
         .split = layout.split, .uses_gpu = !layout.gpus.empty(), .memory = report(layout, *trial)};
@@ -106,6 +108,7 @@ class Planner {
 
   Layout lay_out(const Split& split, bool sees_on_gpu = false) const {
     Layout layout{split, {place_split(*programs_.front(), devices_, split)}};
+    layout.sees_on_gpu = sees_on_gpu;
     for (const int gpu : gpus_) {
       if (uses_device(layout.placements.front(), devices_[gpu])) layout.gpus.push_back(gpu);
     }
@@ -240,6 +243,19 @@ class Planner {
     Trial trial = measure_lean(
         layout, std::max(longest_context(layout, context), context_up_to(kLeastContext)));
     return fits(trial, Margin::none) ? std::optional(trial) : std::nullopt;
+  }
+
+  /// On a GPU, the token table spares each step a copy. It goes there if nothing has to give way.
+  void move_tables_if_free(Layout& layout, Trial& trial) const {
+    if (layout.gpus.empty() || with_own_memory(layout.gpus) != layout.gpus) return;
+    Split split = layout.split;
+    split.moves_tables = true;
+    Layout moved = lay_out(split, layout.sees_on_gpu);
+    if (moved.placements.front().size() >= layout.placements.front().size()) return;
+    Trial roomy = measure(moved, request_, context_up_to(INT_MAX), false);
+    if (!fits(roomy, Margin::polite)) return;
+    layout = std::move(moved);
+    trial = std::move(roomy);
   }
 
   /// Leaves in the file the weights that do not fit, and a quarter of the memory to read them

@@ -114,13 +114,16 @@ TEST_F(Planning, TheOutputCountsAsTheLastLayer) {
 }
 
 TEST_F(Planning, TheTokenTableIsOnTheGpuOnlyWhenThatIsFree) {
+  EXPECT_EQ(plan().parts[0].placement.size(), 1);
+  // It gives way to the context, and to a layer.
+  request_.vram_limit = plan().memory.devices.at(0).bytes - kMiB;
   EXPECT_TRUE(on_gpu("token_embd").empty());
+  EXPECT_EQ(plan().memory.context, 131072);
   const uint64_t untied = plan().memory.devices.at(0).bytes;
   program_ = large_model({.tied = true});
   EXPECT_EQ(plan().parts[0].placement.size(), 1);
   EXPECT_NEAR(plan().memory.devices.at(0).bytes, untied, kMiB);
-  program_ = large_model({.layers = 4, .experts = 8, .tied = true});
-  request_.cpu_expert_layers = 1;
+  request_.gpu_layers = 32;
   EXPECT_TRUE(on_gpu("token_embd").empty());
 }
 
