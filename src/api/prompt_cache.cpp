@@ -143,9 +143,10 @@ std::optional<DiskCache::Settings> open_prompt_cache(const Setup& setup,
       options.prompt_cache_limit > 0 ? options.prompt_cache_limit : kDefaultPromptCacheBytes;
   std::optional<DiskCache::Settings> settings;
   const std::optional<std::string> error = error_in([&] {
-    settings = DiskCache::Settings{PromptFolder(os::to_path(options.prompt_cache), limit),
-                                   page_identity(setup, deployment, options),
-                                   options.prompt_cache_read_only};
+    const bool is_read_only = options.prompt_cache_read_only;
+    settings =
+        DiskCache::Settings{PromptFolder(os::to_path(options.prompt_cache), limit, is_read_only),
+                            page_identity(setup, deployment, options), is_read_only};
   });
   if (error) warn("prompts will not be kept in {}: {}", options.prompt_cache, *error);
   return settings;

@@ -185,6 +185,8 @@ def test_keys_share_nothing_and_leave_no_trace(running, model, folder):
 
 
 def test_a_request_or_a_process_can_do_without(once, model, folder):
+    once(model(), "--prompt-cache-ro")
+    assert not folder.exists()
     once(model(), cache_prompt=False)
     once(model(), "--prompt-cache-ro")
     assert pages(folder) == []

@@ -73,9 +73,9 @@ os::File lock_folder(const os::Path& folder) {
 
 }  // namespace
 
-PromptFolder::PromptFolder(const std::filesystem::path& parent, uint64_t limit)
+PromptFolder::PromptFolder(const std::filesystem::path& parent, uint64_t limit, bool is_read_only)
     : folder_(os::absolute(parent) / kFolderName), limit_(limit) {
-  create();
+  if (!is_read_only) create();
 }
 
 void PromptFolder::create() const {

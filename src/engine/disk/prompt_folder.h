@@ -22,8 +22,8 @@ class PromptFolder {
     Time used;
   };
 
-  /// Makes a private folder inside `parent`, or throws.
-  PromptFolder(const std::filesystem::path& parent, uint64_t limit);
+  /// Makes a private folder inside `parent`, unless it is only to be read. It may throw.
+  PromptFolder(const std::filesystem::path& parent, uint64_t limit, bool is_read_only);
 
   /// Whether there is a file of that name and size. It may still be damaged.
   bool has(const Sha256& name, uint64_t bytes) const;
