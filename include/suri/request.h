@@ -74,6 +74,10 @@ struct Request {
   std::optional<std::vector<float>> adapter_scales;
   /// Send updates with `progress` while the prompt is computed.
   bool report_progress = false;
+  /// If it is set, a full context does not end the reply. The sequence keeps a BOS, any images and
+  /// this many tokens at its start (negative is the whole prompt), loses the older half of the
+  /// rest, and is computed again.
+  std::optional<int> kept_in_shift;
 };
 
 /// Makes several replies of one `Request`.
@@ -113,6 +117,8 @@ struct Summary {
   int accepted_tokens = 0;
   /// If the request has `top_logprobs`, the likeliest tokens for each of `prompt_logprobs`.
   std::vector<std::vector<TokenLogprob>> prompt_top;
+  /// See `Request::kept_in_shift`.
+  int context_shifts = 0;
 };
 
 /// How much of a prompt has been computed, in tokens.

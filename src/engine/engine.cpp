@@ -177,7 +177,11 @@ void Engine::step() {
     if (error) {
       retire(entry)->fail(*error);
     } else if (cache_.settle(entry.lease)) {
-      retire(entry)->complete();
+      if (entry.task->wants_shift()) {
+        scheduler_.shift(entry);
+      } else {
+        retire(entry)->complete();
+      }
     } else {
       if (disk_) disk_->note(entry.lease, false);
       if (const std::shared_ptr<Chore> chore = entry.task->chore()) {

@@ -99,6 +99,20 @@ class GenerationTask final : public Task {
     return imitate_after(guesses, shortlist);
   }
 
+  bool wants_shift() const override { return overflow_.has_value(); }
+
+  void shift() override {
+    const Dropped dropped = dropped_in_shift();
+    tokens.erase(tokens.begin() + dropped.begin, tokens.begin() + dropped.end);
+    std::erase_if(turn_ends, [&](int end) { return end > dropped.begin; });
+    wanted_begin = wanted_end = length();
+    append(std::exchange(overflow_, {}).value());
+    // Random numbers go by the position, and these positions have had theirs.
+    constexpr uint64_t kSeedStep = 0x9E3779B97F4A7C15;
+    chooser().reseed(summary_.seed + kSeedStep * ++summary_.context_shifts);
+    report();
+  }
+
   void complete() override {
     if (summary_.generated_tokens == 0) count_time();
     flush();
@@ -125,6 +139,11 @@ class GenerationTask final : public Task {
     std::string text;
   };
 
+  struct Dropped {
+    int begin;
+    int end;
+  };
+
   /// It is made when it is first needed, so that a reply that waits takes little memory.
   TokenChooser& chooser() {
     return chooser_ ? *chooser_ : chooser_.emplace(*rules_, summary_.seed);
@@ -134,7 +153,21 @@ class GenerationTask final : public Task {
     return thought_budget_ ? thought_budget_->due() : std::nullopt;
   }
 
-  bool is_scoring_prompt() const { return wanted_begin + 1 < summary_.prompt_tokens; }
+  bool is_scoring_prompt() const {
+    return summary_.context_shifts == 0 && wanted_begin + 1 < summary_.prompt_tokens;
+  }
+
+  /// The positions that a full sequence would lose. There are none if it may not or cannot shift.
+  Dropped dropped_in_shift() {
+    if (!request_.kept_in_shift) return {};
+    const int asked = std::min(*request_.kept_in_shift, length());
+    const int bos = tokens.front() == rules_->tokenizer.bos() ? 1 : 0;
+    // Keeping nearly everything would mean a shift every few tokens.
+    int begin = std::min(asked < 0 ? summary_.prompt_tokens : asked + bos, length() * 3 / 4);
+    if (!pictures.empty()) begin = std::max(begin, pictures.back().end);
+    // A banned phrase may yet send the reply back to the token before those that are held.
+    return {begin, std::min(begin + (length() - begin) / 2, length() - chooser().held())};
+  }
 
   void score_prompt_token(std::span<const float> logits) {
     const float log_total = log_sum_exp(logits);
@@ -169,13 +202,19 @@ class GenerationTask final : public Task {
       summary_.reason = FinishReason::max_tokens;  // unless `complete` finds a stop string
     } else if (std::ssize(tokens) == limits_.context) {
       summary_.reason = FinishReason::context_full;
+      if (const Dropped dropped = dropped_in_shift(); dropped.begin < dropped.end)
+        overflow_ = token;
     } else {
-      tokens.push_back(token);
-      if (rules_->phrases.has_phrases()) revocable_from = wanted_end - chooser().held();
-      ++wanted_end;
-      release(chooser().held());
+      append(token);
       if (summary_.generated_tokens == 1) report();  // not even a draft model may delay this one
     }
+  }
+
+  void append(Token token) {
+    tokens.push_back(token);
+    if (rules_->phrases.has_phrases()) revocable_from = wanted_end - chooser().held();
+    ++wanted_end;
+    release(chooser().held());
   }
 
   void go_back(int count) {
@@ -234,6 +273,8 @@ class GenerationTask final : public Task {
   ReplyText text_;
   std::optional<ThoughtBudget> thought_budget_;
   std::deque<Held> held_;
+  /// The token that found the context full, until a shift has made room for it.
+  std::optional<Token> overflow_;
   Summary summary_;
   Update unsent_;
   std::optional<Stopwatch> watch_;

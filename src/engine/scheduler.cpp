@@ -115,6 +115,12 @@ void Scheduler::requeue(Entry& entry) {
   waiting_.put_first(retire(entry));
 }
 
+void Scheduler::shift(Entry& entry) {
+  std::unique_ptr<Task> task = retire(entry);
+  task->shift();
+  waiting_.put_first(std::move(task));
+}
+
 void Scheduler::pause(Entry& entry) {
   requeue(entry);
   ++totals_.pauses;

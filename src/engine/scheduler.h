@@ -93,6 +93,8 @@ class Scheduler {
   /// `plan_step`.
   std::unique_ptr<Task> retire(Entry& entry);
   void drop_retired();
+  /// Has an entry's task `shift`, and sends it to the front of the queue.
+  void shift(Entry& entry);
 
  private:
   /// What is left of a step.

@@ -55,7 +55,12 @@ class Task : public Spans {
     return std::nullopt;
   }
 
-  // Exactly one of these is called last. A task is done when all its tokens are computed.
+  /// Whether, once all its tokens are computed, it will `shift` and start again.
+  virtual bool wants_shift() const { return false; }
+  /// Replaces its tokens with fewer. It has no lease meanwhile.
+  virtual void shift() {}
+
+  // Exactly one of these is called last. Otherwise a task is done when all its tokens are computed.
   virtual void complete() = 0;
   virtual void abandon() = 0;
   virtual void fail(const std::string& message) = 0;

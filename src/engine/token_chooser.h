@@ -32,6 +32,7 @@ class TokenChooser {
   double mask_seconds() const { return mask_seconds_; }
   /// How many of the last tokens may yet be abandoned.
   int held() const { return phrases_.held(); }
+  void reseed(uint64_t seed) { sampler_.reseed(seed); }
 
   /// `history` is the prompt and the reply so far. Overwrites `logits`. A `forced` token takes the
   /// place of the sampler's, unless it is not allowed.
