@@ -112,7 +112,7 @@ endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(suri ${cli_sources} ${line_editor})
-target_link_libraries(suri PRIVATE suri_server ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
+target_link_libraries(suri PRIVATE suri_server ${PCRE2} ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
 target_compile_options(suri PRIVATE -O0)
 suri_handles_paths(suri suri_api suri_base suri_convert suri_formats suri_hub suri_server)
 suri_program(suri)

@@ -6,8 +6,10 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/format.h"
+#include "base/os/file_system.h"
 #include "base/os/path.h"
 #include "base/os/terminal.h"
 #include "base/plain_text.h"
@@ -15,7 +17,9 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/flags.h"
+#include "cli/foreign_flags.h"
 #include "cli/settings.h"
+#include "cli/spellings.h"
 
 namespace suri::cli {
 namespace {
@@ -43,7 +47,8 @@ std::vector<Command> commands() {
   const std::string chat =
       system +
       " --image --chat-template --chat-template-file --chat-template-kwargs --conversation "
-      "--reasoning --reasoning-effort --reasoning-budget --reasoning-format";
+      "--reasoning --reasoning-effort --reasoning-budget --reasoning-format "
+      "--reasoning-preserve --no-reasoning-preserve";
   const std::string adapters = " --lora --lora-scaled";
   const std::string model_edits =
       " --override-kv --rope-freq-base --rope-freq-scale --rope-scale --rope-scaling "
@@ -52,12 +57,13 @@ std::vector<Command> commands() {
       {"run",
        "Chat with a model, or answer one prompt",
        run_command,
-       {source_flags, input_flags, chat_flags, template_flags, load_flags, sampling_flags,
-        grammar_flags}},
+       {source_flags, input_flags, chat_flags, template_flags, full_context_flags, load_flags,
+        sampling_flags, grammar_flags, kobold_flags}},
       {"serve",
        "Serve one or more models over HTTP",
        serve_command,
-       {source_flags, serve_flags, template_flags, load_flags, sampling_flags, grammar_flags},
+       {source_flags, serve_flags, log_flags, template_flags, full_context_flags, load_flags,
+        sampling_flags, grammar_flags, llama_server_flags, kobold_flags, kobold_server_flags},
        text + system + " --no-conversation"},
       {"embed",
        "Turn each line or record of a text into a vector",
@@ -115,8 +121,9 @@ std::vector<Command> commands() {
 
 // llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them,
 // but for those that it lists as refused.
-constexpr GroupMaker kCommonGroups[] = {source_flags, load_flags,     input_flags,   sampling_flags,
-                                        chat_flags,   template_flags, grammar_flags, ignored_flags};
+constexpr GroupMaker kCommonGroups[] = {
+    source_flags,   load_flags,    input_flags,        sampling_flags, chat_flags,
+    template_flags, grammar_flags, full_context_flags, log_flags,      llama_flags};
 
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
@@ -135,17 +142,25 @@ bool is_optional_value(const std::string& word) {
          (!word.empty() && word.find_first_not_of("-0123456789,") == std::string::npos);
 }
 
+/// KoboldCpp takes its port after its model.
+bool is_port(const std::string& word) {
+  std::error_code absent;
+  return !word.empty() && word.find_first_not_of("0123456789") == std::string::npos &&
+         !os::exists(os::to_path(word), absent);
+}
+
 /// CLI11 rejects -ngl and reads -fit as -f it, so each flag is known to it by one long name, and
 /// the other spellings are translated first.
 class Parser {
  public:
-  Parser(const Command& command, Arguments& arguments)
+  Parser(const Command& command, std::span<const std::string> words, Arguments& arguments)
       : app_(command.summary, "suri " + command.name),
         arguments_(arguments),
         refused_(split_words(command.refused, ' ')),
         is_bench_(command.function == bench_command),
+        is_serve_(command.function == serve_command),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
-        takes_many_models_(command.function == serve_command || is_bench_) {
+        takes_many_models_(is_serve_ || is_bench_) {
     app_.formatter(std::make_shared<Formatter>());
     app_.allow_windows_style_options(false);  // or /models/a.gguf would be one on Windows
     if (command.function != devices_command) {
@@ -162,14 +177,31 @@ class Parser {
       app_.add_option("WORDS", arguments.quantize.words, kQuantizeWords)->required();
     for (const GroupMaker make : command.groups) add(make(arguments), true);
     for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
+    for (const Synonyms& synonyms : foreign_spellings()) add(synonyms);
+    translated_ = translate(words);
+  }
+
+  /// Applies llama.cpp's variables, but for those that a flag overrides or that name the model.
+  void read_variables() {
+    std::vector<std::string> names;
+    for (const auto& [name, spelling] : spellings_) {
+      if (!is_refused(spelling.long_name) && !is_overridden(spelling.long_name))
+        names.push_back(name);
+    }
+    variables_ = llama_variables(names);
+    for (const FlagVariable& variable : variables_) {
+      if (std::ranges::count(kModelFlags, variable.flag) == 0) apply(variable);
+    }
   }
 
   /// False after printing the help.
-  bool parse(std::span<const std::string> words) {
+  bool parse() {
     try {
-      std::vector<std::string> translated = translate(words);
-      std::reverse(translated.begin(), translated.end());
-      app_.parse(translated);
+      std::ranges::reverse(translated_);
+      app_.parse(translated_);
+      read_model_variables();
+      if (!unknown_.empty() || !problems_.empty()) reject("");
+      if (!used_variables_.empty()) note("using " + CLI::detail::join(used_variables_, ", "));
       return true;
     } catch (const CLI::CallForHelp&) {
       print(app_.help());
@@ -183,6 +215,10 @@ class Parser {
   }
 
  private:
+  /// Their variables count only if the command line has left room, so they are read last.
+  static constexpr std::string_view kModelFlags[] = {"--hf-repo", "--hf-file", "--model",
+                                                     "--models-dir", "--alias"};
+
   struct Spelling {
     std::string long_name;
     std::string_view value;
@@ -201,16 +237,64 @@ class Parser {
 
   CLI::callback_t callback_of(const std::string& long_name) {
     return [this, long_name](const CLI::results_t& values) {
-      apply(long_name, values.back());
+      apply(long_name, values.back(), long_name);
       return true;
     };
   }
 
-  void apply(const std::string& name, const std::string& value) {
+  bool is_refused(const std::string& name) const { return std::ranges::count(refused_, name) > 0; }
+
+  /// Whether the command line gives this flag, or another that gives the same thing.
+  bool is_overridden(const std::string& name) const {
+    const char* thing = flags_.at(name).only_one;
+    return std::ranges::any_of(given_, [&](const std::string& other) {
+      const char* other_thing = flags_.at(other).only_one;
+      return other == name ||
+             (thing != nullptr && other_thing != nullptr && std::string_view(thing) == other_thing);
+    });
+  }
+
+  void read_model_variables() {
+    const auto read = [&](std::string_view flag) {
+      const auto found = std::ranges::find(variables_, flag, &FlagVariable::flag);
+      if (found != variables_.end()) apply(*found);
+      return found != variables_.end();
+    };
+    const auto count_models = [&] {
+      return std::ranges::count_if(
+          arguments_.models, [](const ModelArgument& model) { return !model.source.empty(); });
+    };
+    if (count_models() == 0 && !given_.contains("--models-dir")) {
+      if (read("--hf-repo")) {
+        read("--hf-file");
+      } else if (!read("--model")) {
+        read("--models-dir");
+      }
+    }
+    if (count_models() == 1) read("--alias");
+  }
+
+  void apply(const FlagVariable& variable) {
+    used_variables_.push_back(variable.name);
+    const Spelling& spelling = spellings_.at(variable.flag);
+    if (!spelling.value.empty()) return apply(spelling.long_name, variable.value, variable.name);
+    const std::optional<bool> is_on = parse_on_off(variable.value);
+    if (!is_on) {
+      throw UsageError(format("{} takes true or false, not \"{}\"", variable.name, variable.value));
+    }
+    // A switch that is turned off means its opposite, if it has one.
+    const auto meant = spellings_.find(*is_on ? variable.flag : "--no" + variable.flag.substr(1));
+    if (meant == spellings_.end() || is_refused(meant->second.long_name)) return;
+    apply(meant->second.long_name, "", variable.name);
+  }
+
+  /// Errors speak of `origin`, which is the flag or a variable.
+  void apply(const std::string& name, const std::string& value, const std::string& origin) {
     const Flag& flag = flags_.at(name);
     const bool asks_nothing = value.empty() && !flag.value.empty();
-    if (!asks_nothing && std::count(refused_.begin(), refused_.end(), name) > 0) {
-      reject("`" + app_.get_name() + "` cannot apply " + name);
+    if (!asks_nothing && is_refused(name)) {
+      problems_.push_back("`" + app_.get_name() + "` cannot apply " + name);
+      return;
     }
     if (flag.only_one != nullptr) claim(flag.only_one, name, value);
     if (is_bench_ && std::count(std::begin(kSingleInBench), std::end(kSingleInBench), name) > 0) {
@@ -220,7 +304,9 @@ class Parser {
     try {
       flag.set(value);
     } catch (const UsageError& expected) {
-      throw UsageError(name + " takes " + expected.what() + ", not \"" + value + "\"");
+      problems_.push_back(origin + " takes " + expected.what() + ", not \"" + value + "\"");
+    } catch (const UnsupportedFlag& reason) {
+      problems_.push_back(format("{} cannot take effect ({})", origin, reason.what()));
     }
   }
 
@@ -246,6 +332,7 @@ class Parser {
                                           [](const std::string& n) { return n.starts_with("--"); });
       if (long_name == names.end()) continue;
       for (const std::string& name : names) spellings_[name] = {*long_name, flag.value};
+      names_.insert(names_.end(), names.begin(), names.end());
       flags_.emplace(*long_name, flag);
       app_.add_option(*long_name, callback_of(*long_name), std::string(flag.help))
           ->trigger_on_parse()
@@ -254,12 +341,28 @@ class Parser {
     }
   }
 
+  void add(const Synonyms& synonyms) {
+    const auto known = spellings_.find(std::string(synonyms.flag));
+    if (known == spellings_.end()) return;
+    for (const std::string& name : split(synonyms.spellings, ' ')) {
+      if (spellings_.emplace(name, known->second).second) names_.push_back(name);
+    }
+  }
+
+  void note_unknown(const std::string& name) {
+    const std::string nearest = nearest_flag(name, names_);
+    const std::string text =
+        nearest.empty() ? name : format("{} (did you mean {}?)", name, nearest);
+    if (std::ranges::count(unknown_, text) == 0) unknown_.push_back(text);
+  }
+
   /// Turns every flag into two words, its long name and its value, which a switch leaves empty.
-  std::vector<std::string> translate(std::span<const std::string> words) const {
+  std::vector<std::string> translate(std::span<const std::string> words) {
     std::vector<std::string> result;
     // CLI11 reads positional words last, and the order of several models matters.
     const auto add_word = [&](const std::string& word) {
-      if (takes_many_models_) result.emplace_back("--model");
+      if (takes_many_models_)
+        result.emplace_back(is_serve_ && is_port(word) ? "--port" : "--model");
       result.push_back(word);
     };
     for (auto word = words.begin(); word != words.end(); ++word) {
@@ -280,9 +383,17 @@ class Parser {
       std::string name = word->substr(0, equals);
       std::replace(name.begin(), name.end(), '_', '-');
       const auto found = spellings_.find(name);
-      if (found == spellings_.end()) reject("unknown option " + name);
-      const Spelling& spelling = found->second;
       const bool has_next = word + 1 != words.end();
+      if (found == spellings_.end()) {
+        note_unknown(name);
+        // What follows may be its value, which is not to be reported as well.
+        if (equals == std::string::npos && has_next &&
+            (!word[1].starts_with('-') || is_number(word[1])))
+          ++word;
+        continue;
+      }
+      const Spelling& spelling = found->second;
+      given_.insert(spelling.long_name);
       std::string value;
       if (equals != std::string::npos) {
         if (spelling.value.empty()) reject(name + " takes no value");
@@ -293,6 +404,10 @@ class Parser {
         if (!has_next) reject(name + " needs a value");
         value = *++word;
       }
+      const bool takes_several = spelling.value.find(" ...") != std::string_view::npos;
+      while (takes_several && word + 1 != words.end() && continues_value(word[1])) {
+        value += " " + *++word;
+      }
       // Older versions of llama.cpp take the scale as a word of its own.
       if (spelling.long_name == "--lora-scaled" && word + 1 != words.end() && is_number(word[1]))
         value += ":" + *++word;
@@ -302,21 +417,39 @@ class Parser {
     return result;
   }
 
+  /// Throws one error for all that is wrong so far, and `problem` unless that is empty.
   [[noreturn]] void reject(const std::string& problem) const {
-    throw UsageError(problem + "; see `" + app_.get_name() + " --help`");
+    std::string text;
+    if (!unknown_.empty()) {
+      text = format("unknown option{} {}; ", unknown_.size() > 1 ? "s" : "",
+                    CLI::detail::join(unknown_, ", "));
+    }
+    for (const std::string& earlier : problems_) text += earlier + "; ";
+    if (!problem.empty()) text += problem + "; ";
+    throw UsageError(text + "see `" + app_.get_name() + " --help`");
   }
 
   CLI::App app_;
   Arguments& arguments_;
   std::vector<std::string> refused_;
   bool is_bench_;
+  bool is_serve_;
   bool takes_text_;
   bool takes_many_models_;
   std::map<std::string, Spelling> spellings_;
+  /// Their keys, with the command's own first.
+  std::vector<std::string> names_;
   /// By long name.
   std::map<std::string, Flag> flags_;
   /// The flag and the value that first gave each thing of which there can be only one.
   std::map<std::string, std::pair<std::string, std::string>> claims_;
+  std::vector<std::string> translated_;
+  /// The long names of the flags on the command line.
+  std::set<std::string> given_;
+  std::vector<FlagVariable> variables_;
+  std::vector<std::string> used_variables_;
+  std::vector<std::string> unknown_;
+  std::vector<std::string> problems_;
 };
 
 /// A source may be a path, or a folder with ":TYPE" after it.
@@ -370,9 +503,11 @@ void read_escapes(Arguments& arguments) {
 }
 
 /// A variable that is exported for one command must not break the others.
-void read_variables_for(const Command& command, Arguments& arguments) {
-  if (command.function == run_command || command.function == serve_command)
-    read_sampling_variables(arguments);
+void read_variables_for(const Command& command, Parser& parser, Arguments& arguments) {
+  const bool generates = command.function == run_command || command.function == serve_command;
+  // llama.cpp's come first, so that suri's own win.
+  if (generates || command.function == info_command) parser.read_variables();
+  if (generates) read_sampling_variables(arguments);
   if (std::ranges::count(command.groups, &load_flags) == 0) return;
   read_load_variables(arguments);
   if (command.refused.find("--model-draft") == std::string::npos &&
@@ -416,18 +551,20 @@ CommandFunction parse_command_line(const std::vector<std::string>& words, Argume
   }
   for (const Command& command : commands()) {
     if (command.name != name) continue;
+    Parser parser(command, std::span(words).subspan(1), arguments);
     if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") == 0)
-      read_variables_for(command, arguments);
+      read_variables_for(command, parser, arguments);
     if (command.function == perplexity_command) arguments.load.context = 512;
     const LoadOptions from_variables = arguments.load;
-    if (!Parser(command, arguments).parse(std::span(words).subspan(1))) return nullptr;
+    if (!parser.parse()) return nullptr;
+    settle_foreign_flags(arguments);
     add_model_input(arguments.load.projector, arguments.inputs);
     settle_projector(command, from_variables, arguments.load);
     settle_models(command, arguments);
     add_model_input(arguments.load.draft_model, arguments.inputs);
     for (Adapter& adapter : arguments.load.adapters) {
       add_model_input(adapter.source, arguments.inputs);
-      if (arguments.adapters_start_off) adapter.scale = 0;
+      adapter.scale = arguments.adapter_factor == 0 ? 0 : adapter.scale * arguments.adapter_factor;
     }
     arguments.inputs.emplace_back(os::path_of(os::Stream::input));
     if (!arguments.request.grammar.empty() && !arguments.request.json_schema.empty()) {

@@ -22,6 +22,12 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+/// Thrown by a flag that asks for something that suri cannot do. It says why, or what to use.
+class UnsupportedFlag : public Error {
+ public:
+  using Error::Error;
+};
+
 /// As a file's name, this is standard input or output.
 constexpr const char* kStandardStream = "-";
 
@@ -97,6 +103,7 @@ struct ModelArgument {
   /// Empty while only its alias or its file has been read. After parsing, it includes `hub_file`.
   std::string source;
   std::string hub_file;
+  /// Names, with commas between them.
   std::string alias;
 };
 
@@ -106,13 +113,19 @@ struct Arguments {
   /// The source of the first.
   std::string model;
   LoadOptions load;
-  /// Every adapter's scale becomes zero, once all the flags are read.
-  bool adapters_start_off = false;
+  /// These take effect in `load` once all the flags are read: a factor for every adapter's scale,
+  /// the values of -ot, and whether chat templates are to keep earlier thoughts.
+  float adapter_factor = 1;
+  std::vector<std::string> tensor_placements;
+  std::optional<bool> preserves_reasoning;
   /// Of -b and -ub so far.
   int least_batch_hint = INT_MAX;
-  /// `request_for` puts these two together with a model's defaults.
+  /// `request_for` puts these five together with a model's defaults.
   Request request;
   std::vector<std::pair<const SamplingSetting*, SettingValue>> sampling_choices;
+  std::optional<std::vector<SamplerStep>> sampler_order;
+  bool shifts_context = false;
+  int kept_in_shift = 0;
   InputArguments input;
   ChatArguments chat;
   TokenizeArguments tokenize;
@@ -120,6 +133,9 @@ struct Arguments {
   BenchArguments bench;
   QuantizeArguments quantize;
   server::ServerOptions server;
+  /// Whether `serve` is to act as opening a file does.
+  bool opens_browser = false;
+  std::string log_file;
   /// What no output may replace: the models, standard input and the value of every FILE flag.
   InputFiles inputs;
   /// Of `convert` and `imatrix`.

@@ -7,7 +7,9 @@
 #include <mutex>
 #include <optional>
 
+#include "base/error.h"
 #include "base/format.h"
+#include "base/os/file_system.h"
 #include "base/os/terminal.h"
 
 namespace suri::cli {
@@ -28,7 +30,20 @@ class StatusLine {
   void note(std::string_view line) {
     const std::lock_guard lock(mutex_);
     erase_bar();
-    os::write_errors(printable(line) + '\n');
+    const std::string text = printable(line) + '\n';
+    os::write_errors(text);
+    try {
+      if (copy_) copy_->append(text);
+    } catch (const Error& error) {
+      copy_.reset();
+      os::write_errors(
+          format("suri: warning: the log file ends here: {}\n", printable(error.what())));
+    }
+  }
+
+  void copy_to(os::File file) {
+    const std::lock_guard lock(mutex_);
+    copy_.emplace(std::move(file));
   }
 
   /// `share` is the part that is done, if that is known.
@@ -77,6 +92,7 @@ class StatusLine {
   bool bar_shown_ = false;
   std::string task_;
   Clock::time_point next_;
+  std::optional<os::File> copy_;
 };
 
 StatusLine& status_line() {
@@ -119,6 +135,14 @@ void print(std::string_view text) {
 }
 
 void note(std::string_view line) { status_line().note(line); }
+
+void copy_notes_to(const std::filesystem::path& file, const InputFiles& inputs) {
+  check_output(file, inputs);
+  if (std::error_code absent; !os::exists(file, absent)) OutputFile(file).publish();
+  std::optional<os::File> opened = os::File::try_open_stream(file);
+  if (!opened) fail("nobody reads the pipe {}", os::to_text(file));
+  status_line().copy_to(std::move(*opened));
+}
 
 void show_progress(std::string_view task, uint64_t done, uint64_t total) {
   if (done == total) return status_line().end_progress();

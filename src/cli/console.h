@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/output_file.h"
+
 namespace suri::cli {
 
 /// Thrown when nobody reads standard output any more, which is no failure.
@@ -21,6 +23,9 @@ void print(std::string_view text);
 
 /// Writes one line to standard error, from any thread.
 void note(std::string_view line);
+
+/// From now on those lines are added to this file too. Throws if it is one of `inputs`.
+void copy_notes_to(const std::filesystem::path& file, const InputFiles& inputs);
 
 /// A `Progress` for standard error: a bar on a terminal, otherwise a line now and then. A task that
 /// is soon over shows nothing.

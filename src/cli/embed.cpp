@@ -121,10 +121,7 @@ class EmbedPipeline {
     try {
       return model_.embed(request);
     } catch (const Error& error) {
-      const std::vector<Token> tokens = model_.vocabulary().tokenize(
-          std::get<std::string>(request.inputs.front()),
-          {.add_special = true, .parse_special = request.parse_special});
-      if (std::ssize(tokens) <= model_.memory().context) throw;
+      if (!server::is_input_too_long(error)) throw;
       throw Error(std::string(error.what()) + "; split it, or add --truncate");
     }
   }

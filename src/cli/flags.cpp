@@ -4,14 +4,13 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/os/file_system.h"
 #include "base/os/process.h"
 #include "cli/flag_values.h"
 #include "cli/input.h"
 
 namespace suri::cli {
 namespace {
-
-void ignore(const std::string& /*value*/) {}
 
 template <class Target>
 Setter text(Target& target) {
@@ -112,9 +111,6 @@ FlagGroup chat_flags(Arguments& arguments) {
   const auto color = [&chat](const std::string& value) {
     chat.color = value.empty() ? true : parse_on_off(value);
   };
-  const auto keep = [&chat](const std::string& value) {
-    chat.keeps_first_turn = parse_int(value) != 0;
-  };
   const auto image = [&chat](const std::string& value) {
     for (const std::string& path : split_names(value)) chat.images.push_back(path);
   };
@@ -133,11 +129,37 @@ FlagGroup chat_flags(Arguments& arguments) {
           {"-cnv --conversation", "", "Chat even if the model has no template",
            set(chat.conversation, true)},
           {"-st --single-turn", "", "Leave after the first answer", set(chat.single_turn, true)},
-          {"--keep", "N", "Unless it is 0, a full context never drops the first turn", keep},
-          {"--no-context-shift", "", "A full context drops no turn at all",
-           set(chat.drops_turns, false)},
           {"-co --color", "[on|off]", "Colour the prompt (default: on a terminal)", color},
       }};
+}
+
+FlagGroup full_context_flags(Arguments& arguments) {
+  const auto shift = [&arguments](bool is_on) {
+    return [&arguments, is_on](const std::string& /*value*/) {
+      arguments.shifts_context = arguments.chat.drops_turns = is_on;
+    };
+  };
+  const auto keep = [&arguments](const std::string& value) {
+    arguments.kept_in_shift = parse_int(value);
+    arguments.chat.keeps_first_turn = arguments.kept_in_shift != 0;
+  };
+  return {"When the context is full",
+          {
+              {"--context-shift", "", "The reply goes on, and old tokens are dropped", shift(true)},
+              {"--no-context-shift", "", "The reply ends (default), and `run` drops no old turns",
+               shift(false)},
+              {"--keep", "N",
+               "Never drop the first N tokens (-1: the prompt), or a chat's first turn", keep},
+          }};
+}
+
+FlagGroup log_flags(Arguments& arguments) {
+  return {"Log",
+          {
+              {"--log-file", "NAME", "Add the messages to this file too", text(arguments.log_file)},
+              {"--log-disable", "", "Write no line for each request to the server",
+               set(arguments.server.logs_requests, false)},
+          }};
 }
 
 FlagGroup template_flags(Arguments& arguments) {
@@ -173,6 +195,11 @@ FlagGroup serve_flags(Arguments& arguments) {
     constexpr float kLongest = 1e6F;
     server.ping_seconds = std::clamp(parse_float(value), -1.0F, kLongest);
   };
+  const auto folder = [&server](const std::string& value) {
+    server.model_folder = {os::to_path(value), /*with_subfolders=*/true};
+    std::error_code absent;
+    if (!os::is_directory(server.model_folder.path, absent)) throw UsageError("a folder");
+  };
   return {
       "Server",
       {
@@ -180,17 +207,27 @@ FlagGroup serve_flags(Arguments& arguments) {
           {"--port", "N", "Default 8080; 0 takes a free one", whole(server.port, 0, 65535)},
           {"-to --timeout", "SECONDS", "Close a connection that is idle this long (default 60)",
            whole(server.idle_seconds, 1)},
-          {"-a --alias", "NAME", "A name for the model beside it (default: its file's stem)",
+          {"-a --alias", "NAME,...", "Names for the model beside it (default: its file's stem)",
            of_nearest_model(arguments.models, &ModelArgument::alias)},
+          {"--models-dir", "FOLDER", "Serve the models in it and its subfolders, and the cache's",
+           folder, "folder of models"},
+          {"--models-max", "N", "The most models loaded at once (default 0: as many as fit)",
+           whole(server.pool.models, 0)},
+          {"--sleep-idle-seconds", "N", "Unload a model that is idle this long (default -1: never)",
+           whole(server.pool.idle_seconds, -1)},
           {"--api-key", "KEY,...", "Require one of these keys (default $SURI_API_KEY)",
            word_list(server.api_keys)},
           {"--api-key-file", "FILE", "The same, with one key a line", key_file(server.api_keys)},
           {"--allow-origin", "ORIGIN,...", "Let pages from these origins, or *, call the server",
            word_list(server.allowed_origins)},
+          {"--no-local-apps", "", "Keep out pages from localhost, and desktop apps",
+           set(server.allows_local_apps, false)},
           {"--allow-host", "NAME,...", "Accept these names, or *, in the Host header",
            word_list(server.allowed_hosts)},
           {"--pooling", "none|mean|cls|last|rank", "For embeddings (default: the model's)",
            pooling},
+          {"--truncate", "", "Cut an input to embed or rank that is longer than the context",
+           set(server.truncates_inputs, true)},
           {"--no-webui", "", "Serve no chat page", set(server.page, false)},
           {"--max-queue", "N", "The most requests running or waiting (default 1024)",
            whole(server.max_queue, 1)},
@@ -297,21 +334,6 @@ FlagGroup bench_flags(Arguments& arguments) {
           {"--no-warmup", "", "Skip the untimed first run", set(bench.warm_up, false)},
           {"-mmp --mmap", "0|1", "", mmap},
       }};
-}
-
-FlagGroup ignored_flags(Arguments& /*arguments*/) {
-  return {"",
-          {
-              {"--jinja --warmup --no-warmup --no-display-prompt --simple-io "
-               "--perf --no-perf -cb --cont-batching -nocb --no-cont-batching "
-               "-kvu --kv-unified -nkvo --no-kv-offload --no-webui -v --verbose --log-disable "
-               "--progress --embedding --embeddings --reranking --rerank --metrics --slots",
-               "", "", ignore},
-              {"-tb --threads-batch --threads-http --cache-reuse --poll --prio --numa "
-               "-sm --split-mode -ts --tensor-split -mg --main-gpu -lv --verbosity",
-               "VALUE", "", ignore},
-              {"-fit --fit", "[on|off]", "", ignore},
-          }};
 }
 
 }  // namespace suri::cli

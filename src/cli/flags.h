@@ -16,7 +16,7 @@ struct Flag {
   /// Every spelling, separated by spaces.
   std::string_view names;
   /// What the help calls the value. It is empty for a switch, and in brackets if it is optional.
-  /// "FILE" marks a file that is read.
+  /// "FILE" marks a file that is read. With " ..." more words may follow, and are joined by spaces.
   std::string_view value;
   /// Empty for a flag that the help leaves out.
   std::string_view help;
@@ -39,6 +39,8 @@ constexpr const char* kQuantizeWords =
 FlagGroup source_flags(Arguments& arguments);
 FlagGroup input_flags(Arguments& arguments);
 FlagGroup chat_flags(Arguments& arguments);
+FlagGroup full_context_flags(Arguments& arguments);
+FlagGroup log_flags(Arguments& arguments);
 FlagGroup template_flags(Arguments& arguments);
 FlagGroup grammar_flags(Arguments& arguments);
 FlagGroup serve_flags(Arguments& arguments);
@@ -49,7 +51,5 @@ FlagGroup imatrix_flags(Arguments& arguments);
 FlagGroup tokenize_flags(Arguments& arguments);
 FlagGroup perplexity_flags(Arguments& arguments);
 FlagGroup bench_flags(Arguments& arguments);
-/// llama.cpp's flags that have nothing to do here, and could not change an answer.
-FlagGroup ignored_flags(Arguments& arguments);
 
 }  // namespace suri::cli

@@ -1,5 +1,6 @@
 #include <new>
 
+#include "base/os/path.h"
 #include "base/os/process.h"
 #include "base/os/terminal.h"
 #include "cli/arguments.h"
@@ -28,7 +29,10 @@ int execute(std::vector<std::string> words, bool opens) {
     arguments.load.progress = show_progress;
     if (opens) words.emplace(words.begin(), "serve");
     const CommandFunction command = parse_command_line(words, arguments);
-    if (command != nullptr) (opens ? open_command : command)(arguments);
+    if (command == nullptr) return 0;
+    if (!arguments.log_file.empty())
+      copy_notes_to(suri::os::to_path(arguments.log_file), arguments.inputs);
+    (opens || arguments.opens_browser ? open_command : command)(arguments);
     return 0;
   } catch (const OutputClosed&) {
     return 0;

@@ -65,7 +65,7 @@ void sort_files(Arguments& arguments) {
       load.projector = given.source;
       has_companion = true;
     } else if (is_adapter(file)) {
-      load.adapters.push_back({given.source, arguments.adapters_start_off ? 0.0F : 1.0F});
+      load.adapters.push_back({given.source, arguments.adapter_factor});
       has_companion = true;
     } else if (std::ranges::count(parts, file.path) == 0) {
       // Any part of a split model stands for all of it.
@@ -114,10 +114,11 @@ void open_command(const Arguments& given) {
   Arguments arguments = given;
   server::ServerOptions& server = arguments.server;
   server.avoids_busy_port = true;
-  if (arguments.models.empty()) {
-    server.model_folder = os::program_folder();
-    if (models_in(server.model_folder).empty() && cached_models().empty()) {
-      for (const std::string& source : ask_for_models(server.model_folder)) {
+  if (std::filesystem::path& folder = server.model_folder.path;
+      arguments.models.empty() && folder.empty()) {
+    folder = os::program_folder();
+    if (models_in(folder).empty() && cached_models().empty()) {
+      for (const std::string& source : ask_for_models(folder)) {
         arguments.models.push_back({source});
       }
       if (arguments.models.empty()) return;

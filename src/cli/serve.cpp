@@ -22,7 +22,7 @@ server::ServerOptions with_keys_from_environment(server::ServerOptions options) 
 std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
   std::vector<server::ModelSource> sources;
   for (const ModelArgument& given : arguments.models) {
-    const server::ModelSource source{given.source, given.alias};
+    const server::ModelSource source{given.source, split_words(given.alias, ',')};
     if (std::count(sources.begin(), sources.end(), source) == 0) sources.push_back(source);
   }
   return sources;
@@ -37,6 +37,9 @@ void serve_command(const Arguments& arguments) {
 void serve_until_stopped(const Arguments& arguments,
                          const std::function<void(const std::string& url)>& when_ready) {
   const std::vector<server::ModelSource> sources = served_sources(arguments);
+  if (!sources.empty() && !arguments.server.model_folder.path.empty()) {
+    throw UsageError("give either models or --models-dir, not both");
+  }
   const auto load = [&arguments](const std::string& source, const LoadOptions& options) {
     Model model = load_model(source, options);
     if (model.can_generate()) require_generation(model, arguments.request);

@@ -13,6 +13,7 @@
 #include "base/plain_text.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
+#include "server/protocols/sampler_order.h"
 
 namespace suri::cli {
 namespace {
@@ -43,6 +44,36 @@ Setter sequence_breaker(std::vector<std::string>& target) {
   return [&target, first = true](const std::string& value) mutable {
     if (std::exchange(first, false) || value == "none") target.clear();
     if (value != "none") target.push_back(value);
+  };
+}
+
+std::vector<SamplerStep> sampler_steps(const std::vector<std::string>& names) {
+  std::vector<SamplerStep> steps;
+  for (const std::string& name : names) {
+    if (name == "adaptive_p") continue;  // which does nothing without --adaptive-target
+    const std::optional<SamplerStep> step = find_sampler_step(name);
+    if (!step) {
+      throw UsageError(
+          "penalties, dry, top_n_sigma, top_k, top_a, tfs_z, typ_p, top_p, min_p, xtc and "
+          "temperature, with ; between them (or in --sampler-seq, the letters edskfypmxt)");
+    }
+    if (std::ranges::count(steps, *step) == 0) steps.push_back(*step);
+  }
+  return steps;
+}
+
+Setter samplers_by_name(Arguments& arguments) {
+  return [&arguments](std::string names) {
+    std::ranges::replace(names, ',', ';');
+    arguments.sampler_order = sampler_steps(split_words(names, ';'));
+  };
+}
+
+Setter samplers_by_letter(Arguments& arguments) {
+  return [&arguments](const std::string& letters) {
+    std::vector<std::string> names;
+    for (const char letter : letters) names.emplace_back(server::sampler_of_letter(letter));
+    arguments.sampler_order = sampler_steps(names);
   };
 }
 
@@ -184,6 +215,8 @@ FlagGroup load_flags(Arguments& arguments) {
        [&load](Text) { load.cpu_expert_layers = -1; }},
       {"-ncmoe --n-cpu-moe", "N", "The same for the first N layers",
        [&load](Text layers) { load.cpu_expert_layers = parse_int(layers, 0); }},
+      {"-ot --override-tensor", "PATTERN=CPU", "The same, for the experts whose names match",
+       [&arguments](Text rules) { arguments.tensor_placements.push_back(rules); }},
       {"-b --batch-size --blasbatchsize", "N", "A hint for the tokens in one step",
        batch_hint(arguments)},
       {"-ub --ubatch-size", "N", "The same; the smaller hint wins", batch_hint(arguments)},
@@ -198,7 +231,7 @@ FlagGroup load_flags(Arguments& arguments) {
       {"--lora-scaled", "ADAPTER:X,...", "The same, with its effect multiplied by X",
        scaled_adapters(arguments)},
       {"--lora-init-without-apply", "", "Start with every adapter's scale at 0",
-       [&arguments](Text) { arguments.adapters_start_off = true; }},
+       [&arguments](Text) { arguments.adapter_factor = 0; }},
       {"--mmproj-auto", "", "", [&load](Text) { load.vision = true; }},
       {"--no-mmproj-auto", "", "", [&load](Text) { load.vision = false; }},
       {"--mmproj-offload", "", "", [&load](Text) { load.projector_on_gpu = true; }},
@@ -222,6 +255,9 @@ FlagGroup sampling_flags(Arguments& arguments) {
     if (!value.empty()) request.stop.push_back(value);
   };
   const std::vector<Flag> others = {
+      {"--samplers", "NAME;...", "The only samplers to use, in order, such as top_k;temperature",
+       samplers_by_name(arguments)},
+      {"--sampler-seq --sampling-seq", "LETTERS", "", samplers_by_letter(arguments)},
       {"--dry-sequence-breaker", "TEXT", "Replaces \\n : \" *; repeatable, or none",
        sequence_breaker(request.sampling.dry_sequence_breakers)},
       {"-l --logit-bias", "ID+X", "Add to a token's logit; ID-inf bans it; repeatable",
@@ -247,6 +283,11 @@ Request request_for(const Arguments& arguments, const ModelInfo& model) {
   request.sampling = model.sampling.over(std::move(request.sampling));
   for (const auto& [setting, value] : arguments.sampling_choices) {
     setting->choose(request.sampling, value);
+  }
+  if (arguments.sampler_order) request.sampling.order = arguments.sampler_order;
+  // To llama.cpp, -n -2 is until the context is full.
+  if (arguments.shifts_context && request.max_tokens != -2) {
+    request.kept_in_shift = arguments.kept_in_shift;
   }
   return request;
 }

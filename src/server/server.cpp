@@ -61,8 +61,10 @@ class Keeper final : public Responder {
 
 /// What a request holds from its arrival until its response ends.
 struct Server::Admission {
-  Admission(std::string key, Allowances& queue) : client(std::move(key)), place(queue.of(client)) {}
+  Admission(const HttpRequest& request, std::string key, Allowances& queue)
+      : record(request.record), client(std::move(key)), place(queue.of(client)) {}
 
+  std::shared_ptr<RequestRecord> record;
   std::string client;
   Allowance::Share place;
   Request defaults;
@@ -76,12 +78,14 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
       has_page_(options.page),
       model_folder_(options.model_folder),
       pooling_(options.pooling),
+      truncates_inputs_(options.truncates_inputs),
       several_clients_(std::set(options.api_keys.begin(), options.api_keys.end()).size() > 1),
       queue_(options.max_queue, several_clients_),
       host_(host),
+      log_(options.logs_requests ? std::make_unique<RequestLog>(host.note) : nullptr),
       catalog_(host.note, {[this](const ServedModel& model) { return pool_.can_run(model); },
                            [this](const ServedModel& model) { pool_.retire(model); }}),
-      pool_(host),
+      pool_(host, options.pool),
       http_({options.host, options.port, std::chrono::seconds(options.idle_seconds),
              std::chrono::seconds(options.drain_seconds), several_clients_,
              std::chrono::ceil<std::chrono::milliseconds>(
@@ -90,8 +94,9 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
             {[this](const HttpRequest& request, std::string& headers) {
                return screen(request, headers);
              },
-             [this](const HttpRequest& request, const Wake& wake) {
-               return handle(request, wake);
+             [this](const HttpRequest& request, const Wake& wake) { return handle(request, wake); },
+             [this](const RequestRecord& record) {
+               if (log_) log_->add(record);
              }}) {
   if (!http_.on_loopback() && !access_.has_keys()) {
     host_.note(
@@ -162,7 +167,8 @@ std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake
 
 std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpRequest& request,
                                          const Wake& wake) {
-  const auto admission = std::make_shared<Admission>(access_.client(request).value_or(""), queue_);
+  const auto admission =
+      std::make_shared<Admission>(request, access_.client(request).value_or(""), queue_);
   if (endpoint.queues() && !admission->place.try_resize(1)) {
     throw HttpError(
         503,
@@ -207,6 +213,7 @@ std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpReq
                                          const Field& body, std::shared_ptr<Admission> admission,
                                          const Wake& wake) {
   ModelPool::Lease& lease = *admission->lease;
+  admission->record->model = lease.served().name;
   Model& model = lease.model();
   if (endpoint.generates() && !model.can_generate()) {
     throw Error("this model is an encoder, and cannot generate text; use " +
@@ -215,10 +222,10 @@ std::unique_ptr<Responder> Server::start(const Endpoint& endpoint, const HttpReq
   admission->defaults = defaults_(model.info());
   const std::string& client = admission->client;
   ImageReader images(model.vocabulary(), request.body.size());
-  auto responder = endpoint.route({request, body, images, client, model, admission->defaults,
-                                   lease.served().name, pooling_, metrics_,
-                                   logprobs_in_flight_.of(client), prepared_bytes_.of(client),
-                                   lease, admission->job ? &*admission->job : nullptr, wake});
+  auto responder = endpoint.route(
+      {request, body, images, client, model, admission->defaults, lease.served().name, pooling_,
+       truncates_inputs_, metrics_, *admission->record, logprobs_in_flight_.of(client),
+       prepared_bytes_.of(client), lease, admission->job ? &*admission->job : nullptr, wake});
   return std::make_unique<Keeper>(std::move(admission), std::move(responder));
 }
 

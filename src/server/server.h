@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/protocols/endpoints.h"
+#include "server/request_log.h"
 
 namespace suri::server {
 
@@ -19,12 +20,16 @@ struct ServerOptions {
   int idle_seconds = 60;
   /// If there are any, a request must carry one of them.
   std::vector<std::string> api_keys;
-  /// Other origins whose pages may call the server, such as "http://localhost:3000", or "*".
+  /// Whether pages from loopback, and apps that are built on a browser, may call the server.
+  bool allows_local_apps = true;
+  /// Other origins whose pages may, such as "https://app.example", or "*".
   std::vector<std::string> allowed_origins;
   /// Names that the Host header may hold besides those of loopback, or "*".
   std::vector<std::string> allowed_hosts;
   /// In place of the model's own.
   std::optional<Pooling> pooling;
+  /// Whether an input to embed or rank is cut to the context, unless its request says otherwise.
+  bool truncates_inputs = false;
   /// The most requests that may be running or waiting for the model; at least 1.
   int max_queue = 1024;
   /// How long requests in progress get to finish after SIGINT or SIGTERM.
@@ -34,7 +39,9 @@ struct ServerOptions {
   /// Whether `/` is the chat page.
   bool page = true;
   /// A server that offers the cache offers the models in this folder too, and first.
-  std::filesystem::path model_folder;
+  ModelFolder model_folder;
+  PoolLimits pool;
+  bool logs_requests = true;
 };
 
 /// Listens from the moment it is made, so that a port in use is found before a model is loaded.
@@ -73,8 +80,9 @@ class Server {
   Access access_;
   RequestDefaults defaults_;
   bool has_page_;
-  std::filesystem::path model_folder_;
+  ModelFolder model_folder_;
   std::optional<Pooling> pooling_;
+  bool truncates_inputs_;
   Metrics metrics_;
   bool several_clients_;
   Allowances queue_;
@@ -82,6 +90,8 @@ class Server {
   Allowances prepared_bytes_{kMaxPreparedBytes, several_clients_};
   Jobs jobs_;
   ModelHost host_;
+  /// Null if requests are not logged.
+  std::unique_ptr<RequestLog> log_;
   ModelCatalog catalog_;
   ModelPool pool_;
   std::atomic<bool> ready_ = false;

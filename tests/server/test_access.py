@@ -5,7 +5,7 @@ import requests
 from harness import post_bytes
 
 KEY = {"Authorization": "Bearer sesame"}
-APP = "http://localhost:3000"
+APP = "http://app.example:3000"
 GUARDED = [
     *(("GET", route) for route in ("/props", "/slots", "/metrics", "/v1/models", "/v1/models/x")),
     *(("POST", route) for route in ("/completion", "/infill", "/tokenize", "/apply-template")),
@@ -51,9 +51,22 @@ def preflight(server, origin):
     return requests.options(server.url + "/completion", headers=asked, timeout=10)
 
 
-def test_only_the_same_origin_may_call_by_default(serve, model):
+def test_local_apps_may_call_unless_a_flag_keeps_them_out(serve, model):
+    apps = ["http://localhost:3000", "https://127.0.0.1", "http://[::1]:80", "http://0.0.0.0:8000"]
+    apps += ["http://tauri.localhost", "app://obsidian.md", "file://", "vscode-webview://a1"]
+    usual = serve(model(), "--allow-origin", APP)
+    strict = [serve(model(), "--no-local-apps"), serve(model(), "--cors-origins", APP)]
+    for origin in apps:
+        assert preflight(usual, origin).headers["Access-Control-Allow-Origin"] == origin
+        assert [preflight(server, origin).status_code for server in strict] == [403, 403]
+    assert [preflight(server, APP).ok for server in strict] == [False, True]
+
+
+def test_no_web_site_may_call_by_default(serve, model):
     server = serve(model())
-    for origin in (APP, "null", "http://127.0.0.1", server.url + ".site.example"):
+    sites = [APP, "null", server.url + ".site.example", "http://localhost.site.example"]
+    sites += ["http://127.0.0.1.example", "http://notlocalhost", "http://site.example/.localhost"]
+    for origin in (*sites, "http://localhost:1@site.example", "chrome-extension://a", "app"):
         headers = {"Origin": origin, "Content-Type": "text/plain"}
         for reply in (
             server.post("/tokenize", data="{}", headers=headers),

@@ -161,6 +161,8 @@ def test_rerank(serve, reranker):
     ]
     (best,) = rank(texts=TEXTS, raw_scores=False, top_n=1)
     assert best["score"] == pytest.approx(1 / (1 + np.exp(-max(scores))))
+    coheres = server.ask("/v2/rerank", query="ab", documents=TEXTS)["results"]
+    assert coheres[0] == {"index": order[0], "relevance_score": best["score"]}
     assert rank(documents=[])["results"] == []
     assert rank(documents=[sentence(333)], truncate=True)["usage"]["prompt_tokens"] == 128
     for fields, words in [

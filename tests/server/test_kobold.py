@@ -145,9 +145,17 @@ def test_tokens(story):
     assert story.post("/api/extra/detokenize", {"ids": [-1]}).json()["success"] is False
 
 
+def test_numbers_may_be_quoted_and_the_prompt_left_out(story):
+    numbers = {"max_length": 9, "temperature": 1.5, "top_k": 20, "sampler_seed": 7}
+    quoted = {name: str(value) for name, value in numbers.items()}
+    expected = story.ask(GENERATE, prompt="", memory="ab", **numbers)
+    assert story.ask(GENERATE, memory="ab", **quoted) == expected
+    assert '"top_k" must be' in refusal(story, "/v1/completions", {"prompt": "a", "top_k": "20"})
+
+
 def test_errors(story, writer):
     for body, cause in [
-        ({}, '"prompt" is missing'),
+        ({"prompt": 1}, '"prompt" must be'),
         ({"prompt": "a", "memory": 1}, "memory"),
         ({"prompt": "a", "images": ["AAAA"]}, "only text"),
         ({"prompt": "a", "grammar": "root ::= ("}, "grammar"),
@@ -173,7 +181,8 @@ def test_odd_values_are_refused_on_every_route(story):
         ("stop_sequence", ["z" * 4097]),
         ("stop_sequence", list(map(str, range(1025)))),
         ("stop_sequence", {"a": 1}),
-        ("top_a", "0.2"),
+        ("top_a", "0.2 or so"),
+        ("top_a", "nan"),
         ("tfs", [1]),
         ("sampler_order", [6, 7]),
         ("sampler_order", "6,0"),

@@ -24,6 +24,22 @@ bool names_loopback(std::string_view name) {
          (name.starts_with("127.") && name.find_first_not_of("0123456789.") == name.npos);
 }
 
+/// No web site can have such an origin. These are the ones that Ollama lets in.
+bool is_local_app(std::string_view origin) {
+  constexpr std::string_view kAppSchemes[] = {"app", "file", "tauri", "vscode-file",
+                                              "vscode-webview"};
+  const size_t scheme_end = origin.find("://");
+  if (scheme_end == origin.npos) return false;
+  const std::string_view scheme = origin.substr(0, scheme_end);
+  if (scheme != "http" && scheme != "https") return std::ranges::count(kAppSchemes, scheme) > 0;
+  const std::string_view authority = origin.substr(scheme_end + 3);
+  const std::string name = host_name(authority);
+  const bool has_only_a_port =
+      authority.find_first_not_of(":0123456789", name.size()) == origin.npos;
+  return has_only_a_port && name.find_first_of("/@?#") == origin.npos &&
+         (names_loopback(name) || name == "0.0.0.0");
+}
+
 bool is_same_origin(const HttpRequest& request, const std::string& origin) {
   const std::string host = lower_case(request.header("host"));
   // Behind a proxy that rewrites Host only the browser can tell. No page can set this header.
@@ -52,7 +68,9 @@ std::string excerpt(std::string_view text) { return '"' + std::string(text.subst
 }  // namespace
 
 Access::Access(const ServerOptions& options)
-    : keys_(options.api_keys), listening_host_(lower_case(options.host)) {
+    : keys_(options.api_keys),
+      allows_local_apps_(options.allows_local_apps),
+      listening_host_(lower_case(options.host)) {
   for (const std::string& key : keys_) {
     if (key.empty()) throw Error("an API key cannot be empty");
   }
@@ -88,7 +106,7 @@ void Access::check_host(const HttpRequest& request) const {
 std::string Access::check_origin(const HttpRequest& request) const {
   const std::string origin = lower_case(request.header("origin"));
   if (origin.empty()) return "";
-  if (!lists(origins_, origin)) {
+  if (!lists(origins_, origin) && !(allows_local_apps_ && is_local_app(origin))) {
     if (is_same_origin(request, origin)) return "";
     throw HttpError(403, "pages from " + excerpt(origin) +
                              " are not allowed; start the server with --allow-origin if they "

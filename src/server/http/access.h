@@ -34,6 +34,7 @@ class Access {
 
  private:
   std::vector<std::string> keys_;
+  bool allows_local_apps_;
   /// All in lower case.
   std::vector<std::string> origins_;
   std::vector<std::string> hosts_;

@@ -44,6 +44,8 @@ void Connection::close() {
   const auto self = shared_from_this();
   abandon_preparation();
   responder_.reset();
+  record_failure("the connection closed before the reply was finished");
+  exchange_.record.reset();
   error_code ignored;
   socket_.close(ignored);
   timer_.cancel();
@@ -60,6 +62,7 @@ void Connection::interrupt() {
   if (!responder_ && !exchange_.preparing) return;
   abandon_preparation();
   const HttpError failure(503, "the server stopped before the reply was finished");
+  record_failure(failure.what());
   if (!framing_.header_sent) return refuse(failure);
   std::string event = responder_->failure_event(failure.what());
   if (!event.empty()) adopt(respond({.data = std::move(event)}));
@@ -138,11 +141,31 @@ void Connection::take_header() {
   request.client_address = client_address_;
   request.on_loopback = shared_.on_loopback;
   exchange_.path = request.path;
+  open_record();
+  exchange_.record->method = framing_.head_only ? "HEAD" : request.method;
+  exchange_.record->path = request.path;
   const Screening screening = shared_.service.screen(request, framing_.headers);
   seat_.claim(screening.client);
   // Without keys, only their addresses tell clients apart. Those that lack a key count as one.
   exchange_.client = screening.client == "" ? client_address_ : screening.client.value_or("");
   parser_->get().body().wanted = screening.needs_body;
+}
+
+void Connection::open_record() {
+  const auto finish = [&log = shared_.service.log](const RequestRecord* record) {
+    if (log) log(*record);
+    delete record;
+  };
+  exchange_.record = std::shared_ptr<RequestRecord>(new RequestRecord, finish);
+}
+
+void Connection::record_failure(const char* cause) {
+  if (!exchange_.record || !exchange_.record->error.empty()) return;
+  try {
+    exchange_.record->error = cause;
+  } catch (const std::bad_alloc&) {
+    return;  // the line is written without it
+  }
 }
 
 void Connection::refuse(const std::exception& failure) {
@@ -151,6 +174,8 @@ void Connection::refuse(const std::exception& failure) {
   exchange_.answering = exchange_.refused = true;
   responder_.reset();
   try {
+    if (!exchange_.record) open_record();
+    record_failure(cause_of(failure));
     adopt(respond(refusal(exchange_.path, failure)));
   } catch (const std::bad_alloc&) {
     close();
@@ -166,6 +191,7 @@ void Connection::dispatch() {
   framing_.keep_alive = framing_.chunked && message.keep_alive();
   HttpRequest request = std::exchange(exchange_.request, {}).value();
   request.body = std::move(message.body().text);
+  request.record = exchange_.record;
   watch_for_disconnect();
   Wake wake = [&io = shared_.io, weak = weak_from_this()] {
     asio::post(io, [weak] {
@@ -254,6 +280,7 @@ void Connection::pump() {
   try {
     advance();
   } catch (const std::exception& failure) {
+    record_failure(cause_of(failure));
     if (framing_.header_sent || exchange_.refused) return close();
     refuse(failure);
   }
@@ -269,7 +296,9 @@ void Connection::advance() {
   if (part && part->last) responder_.reset();
   count_bytes(part ? std::optional(part->data.size()) : std::nullopt);
   if (!part) return;
+  if (exchange_.record && !framing_.header_sent) exchange_.record->status = part->status;
   write(framing_.frame(*part), part->last ? &Connection::end_response : &Connection::pump);
+  if (part->last) exchange_.record.reset();
 }
 
 void Connection::count_bytes(std::optional<size_t> part_bytes) {

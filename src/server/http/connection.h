@@ -58,6 +58,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     /// Present from the end of the header until a worker takes it.
     std::optional<HttpRequest> request;
     std::string path;
+    /// Present from the end of the header, or a refusal, until the response's last part.
+    std::shared_ptr<RequestRecord> record;
     /// See `Workers::Task::client`.
     std::string client;
     size_t body_bytes = 0;
@@ -77,6 +79,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Throws if what has come of the request is enough to refuse it.
   void check_progress(error_code error);
   void take_header();
+  void open_record();
+  /// The first cause counts.
+  void record_failure(const char* cause);
   void refuse(const std::exception& failure);
   void dispatch();
   /// Has a worker make the next responder.

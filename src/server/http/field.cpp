@@ -1,9 +1,11 @@
 #include "server/http/field.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/decimal.h"
 #include "base/error.h"
 #include "suri/cancel.h"
 
@@ -83,12 +85,31 @@ Field Field::filled() const {
   return field;
 }
 
+Field Field::with_quoted_numbers() const {
+  Field field = *this;
+  field.takes_quoted_numbers_ = true;
+  return field;
+}
+
+template <class Number>
+std::optional<Number> Field::quoted_number() const {
+  if (!takes_quoted_numbers_ || !is_text()) return std::nullopt;
+  const std::string_view digits = text();
+  const char* end = digits.data() + digits.size();
+  Number number{};
+  const auto read = from_decimal(digits.data(), end, number);
+  const bool is_read = read.ec == std::errc() && read.ptr == end;
+  return is_read && std::isfinite(static_cast<double>(number)) ? std::optional(number)
+                                                               : std::nullopt;
+}
+
 const Field& Field::required() const {
   if (!*this) fail("\"{}\" is missing", path());
   return *this;
 }
 
 int64_t Field::whole() const {
+  if (const auto number = quoted_number<int64_t>()) return *number;
   if (!required().is_whole()) reject("a whole number");
   return value_->get<int64_t>();
 }
@@ -117,6 +138,7 @@ bool Field::flag_or(bool fallback) const {
 
 double Field::number_or(double fallback) const {
   if (!*this) return fallback;
+  if (const auto number = quoted_number<double>()) return *number;
   if (!is_number()) reject("a number");
   return value_->get<double>();
 }
@@ -141,6 +163,7 @@ Field Field::member(std::string_view key, const Json* value) const {
   const std::string parent = path();
   Field field;
   field.body_ = body_;
+  field.takes_quoted_numbers_ = takes_quoted_numbers_;
   field.value_ = value != nullptr && !value->is_null() ? value : nullptr;
   field.path_ = std::make_shared<std::string>((parent.empty() ? "" : parent + ".").append(key));
   return field;

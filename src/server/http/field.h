@@ -58,6 +58,8 @@ class Field {
   void each_member(const std::function<void(std::string_view key, const Field&)>& visit) const;
   /// The same field, but absent if it is blank.
   Field filled() const;
+  /// The same field, in which a string that spells a number will do where a number is asked for.
+  Field with_quoted_numbers() const;
 
   /// These throw if the field is absent.
   const Field& required() const;
@@ -85,12 +87,15 @@ class Field {
 
  private:
   Field member(std::string_view key, const Json* value) const;
+  template <class Number>
+  std::optional<Number> quoted_number() const;
 
   std::shared_ptr<const Json> body_;
   const Json* value_ = nullptr;
   /// The items of a list share its path, so that a long list is quick to read.
   std::shared_ptr<const std::string> path_ = std::make_shared<std::string>();
   std::optional<size_t> index_;
+  bool takes_quoted_numbers_ = false;
 };
 
 }  // namespace suri::server

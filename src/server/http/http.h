@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "server/http/request_record.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -38,6 +39,8 @@ struct HttpRequest {
   std::string client_address;
   /// Whether the server listens on a loopback address only.
   bool on_loopback = false;
+  /// It goes to `Service::log` once nobody has it any more.
+  std::shared_ptr<RequestRecord> record;
 
   /// Empty if it is absent.
   std::string_view header(std::string_view name) const {
@@ -110,6 +113,8 @@ struct Service {
   std::function<Screening(const HttpRequest&, std::string& headers)> screen;
   /// Runs as a `Preparation`.
   std::function<std::unique_ptr<Responder>(const HttpRequest&, Wake)> handle;
+  /// It may be empty. It is called from any thread, and must neither wait nor throw.
+  std::function<void(const RequestRecord&)> log;
 };
 
 class HttpError : public Error {

@@ -33,12 +33,25 @@ std::string comparable_name(std::string_view name) {
   return std::string(core);
 }
 
+bool has_own_name(const ServedModel& model, std::string_view name) {
+  const std::string wanted = comparable_name(name);
+  return comparable_name(model.name) == wanted ||
+         std::ranges::count(model.aliases, wanted, comparable_name) > 0;
+}
+
+std::optional<std::string> shared_name(const ServedModel& model, const ServedModel& other) {
+  for (const std::string& alias : model.aliases) {
+    if (has_own_name(other, alias)) return alias;
+  }
+  return has_own_name(other, model.name) ? std::optional(model.name) : std::nullopt;
+}
+
 ModelHandle model_named(const ModelHandles& models, std::string_view name) {
   const std::string wanted = comparable_name(name);
   const auto is_wanted = [&](const std::string& known) { return comparable_name(known) == wanted; };
   ModelHandles others;
   for (const ModelHandle& model : models) {
-    if (is_wanted(model->name)) return model;
+    if (has_own_name(*model, name)) return model;
     const auto& names = model->other_names;
     if (std::any_of(names.begin(), names.end(), is_wanted)) others.push_back(model);
   }
@@ -69,11 +82,34 @@ std::string listed_names(const ModelHandles& models) {
   return text;
 }
 
-ServedModel served_file(const std::filesystem::path& file, const std::string& alias,
+ServedModel served_file(const std::filesystem::path& file, const std::vector<std::string>& aliases,
                         const LoadOptions& options) {
   const std::string stem = os::to_text(file.stem());
   const std::filesystem::path path = os::absolute(file);
-  return {alias.empty() ? stem : alias, {stem}, path, options, {FileStamp::of(path)}};
+  return {aliases.empty() ? stem : aliases.front(),
+          {stem},
+          path,
+          options,
+          {FileStamp::of(path)},
+          aliases};
+}
+
+std::vector<CachedModel> models_of_folder(const ModelFolder& folder) {
+  if (folder.path.empty()) return {};
+  std::vector<CachedModel> found = models_in(folder.path);
+  if (!folder.with_subfolders) return found;
+  std::error_code unreadable;
+  std::vector<std::filesystem::path> entries = os::list_folder(folder.path, unreadable);
+  std::ranges::sort(entries);
+  for (const std::filesystem::path& entry : entries) {
+    if (!os::is_directory(entry, unreadable)) continue;
+    const std::string name = os::to_text(entry.filename());
+    const std::vector<CachedModel> inside = models_in(entry);
+    for (const CachedModel& model : inside) {
+      found.push_back({inside.size() == 1 ? name : name + '/' + model.name, model.path});
+    }
+  }
+  return found;
 }
 
 std::filesystem::path pull_served(const ModelSource& source, LoadOptions options,
@@ -201,7 +237,7 @@ std::pair<ModelHandle, Model> ModelCatalog::open_lone(
   is_lone_ = true;
   options_ = options;
   const std::filesystem::path file = pull_served(source, options, progress);
-  ServedModel served = served_file(file, source.alias, options);
+  ServedModel served = served_file(file, source.aliases, options);
   // If a file changes during the load, these stamps are out of date for the first request.
   ModelInfo info = inspect_and_stamp(served);
   LoadOptions first = served.options;
@@ -209,7 +245,7 @@ std::pair<ModelHandle, Model> ModelCatalog::open_lone(
   Model model = load(os::to_text(file), first);
   if (model.info().path != file) {
     // It was a later part of a split model, or an old conversion that has been redone.
-    served = served_file(model.info().path, source.alias, options);
+    served = served_file(model.info().path, source.aliases, options);
     info = inspect_and_stamp(served);
   }
   add_facts(served, std::move(info), model.memory());
@@ -223,16 +259,16 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
   options_ = options;
   LoadOptions settings = options;
   for (const ModelSource& source : sources) {
-    ServedModel model = served_file(pull_served(source, options, progress), source.alias, settings);
+    ServedModel model =
+        served_file(pull_served(source, options, progress), source.aliases, settings);
     model.other_names.push_back(source.source);
-    const auto namesake =
-        std::find_if(models_.begin(), models_.end(), [&](const ModelHandle& earlier) {
-          return comparable_name(earlier->name) == comparable_name(model.name);
-        });
+    const auto namesake = std::ranges::find_if(models_, [&](const ModelHandle& earlier) {
+      return shared_name(model, *earlier).has_value();
+    });
     if (namesake != models_.end()) {
       if (std::error_code error; os::equivalent((*namesake)->path, model.path, error)) continue;
       fail("{} and {} are both named \"{}\"; give one another name with -a", (*namesake)->source(),
-           model.source(), model.name);
+           model.source(), shared_name(model, **namesake).value_or(""));
     }
     models_.insert(models_.begin(), examine_new(std::move(model)));
     // A draft model suits one vocabulary.
@@ -241,13 +277,14 @@ void ModelCatalog::open_sources(const std::vector<ModelSource>& sources, const L
   announce("none of the models can be loaded");
 }
 
-void ModelCatalog::open_cache(const LoadOptions& options, const std::filesystem::path& folder) {
+void ModelCatalog::open_cache(const LoadOptions& options, const ModelFolder& folder) {
   if (!options.draft_model.empty()) throw Error("a draft model needs a model to go with; add -m");
   follows_cache_ = true;
   folder_ = folder;
   options_ = options;
   read_cache();
-  announce("no model was given, and the cache has none to serve; name one, or use `suri pull`");
+  announce(format("no model was given, and {} has none to serve; name one, or use `suri pull`",
+                  folder.with_subfolders ? os::to_text(folder.path) : "the cache"));
 }
 
 void ModelCatalog::refresh() {
@@ -390,8 +427,7 @@ bool ModelCatalog::outlasts_its_files(const ServedModel& model) const {
 
 void ModelCatalog::read_cache() {
   const std::lock_guard reading(reading_);
-  std::vector<CachedModel> files =
-      folder_.empty() ? std::vector<CachedModel>() : models_in(folder_);
+  std::vector<CachedModel> files = models_of_folder(folder_);
   std::ranges::copy(cached_models(), std::back_inserter(files));
   std::map<std::string, int> stems;
   for (const CachedModel& file : files) ++stems[comparable_name(os::to_text(file.path.stem()))];
@@ -400,7 +436,8 @@ void ModelCatalog::read_cache() {
   ModelHandles found;
   for (const CachedModel& file : files) {
     const bool shares_stem = stems[comparable_name(os::to_text(file.path.stem()))] > 1;
-    ServedModel model = served_file(file.path, shares_stem ? file.name : "", options_);
+    ServedModel model = served_file(file.path, {}, options_);
+    if (shares_stem) model.name = file.name;
     model.other_names.push_back(file.name);
     model.other_names.push_back(file.name.substr(0, file.name.find(':')));
     const auto same = std::find_if(known.begin(), known.end(), [&](const ModelHandle& old) {

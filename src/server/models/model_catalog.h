@@ -26,10 +26,17 @@ using Note = std::function<void(std::string_view line)>;
 /// A model as the command line names it.
 struct ModelSource {
   std::string source;
-  /// Empty for the stem of its file.
-  std::string alias;
+  /// The first is its name. With none, that is the stem of its file.
+  std::vector<std::string> aliases;
 
   bool operator==(const ModelSource&) const = default;
+};
+
+/// A folder whose GGUF files are offered. Its path is empty if there is none.
+struct ModelFolder {
+  std::filesystem::path path;
+  /// Whether those one level down are too. One that is alone there also has its folder's name.
+  bool with_subfolders = false;
 };
 
 enum class Purpose { text, embedding, ranking };
@@ -45,6 +52,8 @@ struct ServedModel {
   /// Of its own files, then those of its draft model, projector and adapters, as they were when it
   /// was examined.
   FileStamps stamps;
+  /// All the names that it was given, `name` included. They are as much its own as that is.
+  std::vector<std::string> aliases;
   /// Of its own files, when it last could be loaded.
   FileStamps last_sound_parts;
   /// The last projector that it had in a file of its own, which is watched even while it is gone.
@@ -101,7 +110,7 @@ class ModelCatalog {
                     const Progress& progress);
   /// Follows the cache from now on, and `folder` unless that is empty. Throws if they hold nothing
   /// that can be loaded.
-  void open_cache(const LoadOptions& options, const std::filesystem::path& folder);
+  void open_cache(const LoadOptions& options, const ModelFolder& folder);
 
   /// Examines each model whose files have changed.
   void refresh();
@@ -131,7 +140,7 @@ class ModelCatalog {
   LoadedModels loaded_;
   bool is_lone_ = false;
   bool follows_cache_ = false;
-  std::filesystem::path folder_;
+  ModelFolder folder_;
   LoadOptions options_;
   /// Held while files are read, which `mutex_` never is.
   std::mutex reading_;

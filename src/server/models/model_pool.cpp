@@ -66,7 +66,7 @@ ModelPool::Lease::Lease(ModelPool& pool, ModelHandle served, bool brief, Wake wa
   const std::lock_guard lock(pool_.mutex_);
   Slot* slot = pool_.slot_of(*served_);
   if (slot != nullptr && (!slot->closing || (brief_ && slot->runners > 0))) {
-    grant(*this, *slot);
+    pool_.grant(*this, *slot);
   } else {
     pool_.waiting_.push_back(this);
     pool_.changed_.notify_one();
@@ -109,7 +109,8 @@ bool ModelPool::Slot::has_expired() const {
   return expiry().value_or(Clock::time_point::max()) <= Clock::now();
 }
 
-ModelPool::ModelPool(ModelHost host) : host_(std::move(host)), thread_([this] { run(); }) {}
+ModelPool::ModelPool(ModelHost host, PoolLimits limits)
+    : host_(std::move(host)), limits_(limits), thread_([this] { run(); }) {}
 
 ModelPool::~ModelPool() {
   {
@@ -122,7 +123,8 @@ ModelPool::~ModelPool() {
 
 void ModelPool::adopt(ModelHandle served, Model model) {
   const std::lock_guard lock(mutex_);
-  slots_.push_back({std::move(served), std::move(model)});
+  slots_.push_back({.served = std::move(served), .model = std::move(model), .keep = usual_keep()});
+  changed_.notify_one();
 }
 
 void ModelPool::expire(const ServedModel& served) {
@@ -205,7 +207,8 @@ void ModelPool::run() {
 bool ModelPool::step(Lock& lock) {
   for (const Slot& slot : slots_) {
     if (!slot.has_expired()) continue;
-    unload(lock, slot, slot.retired ? "as its file has changed" : "as its keep_alive asked");
+    const char* why = slot.keep == usual_keep() ? "as it was idle" : "as its keep_alive asked";
+    unload(lock, slot, slot.retired ? "as its file has changed" : why);
     return true;
   }
 
@@ -258,6 +261,16 @@ bool ModelPool::step(Lock& lock) {
   return false;
 }
 
+std::optional<ModelPool::Seconds> ModelPool::usual_keep() const {
+  return limits_.idle_seconds > 0 ? std::optional(Seconds(limits_.idle_seconds)) : std::nullopt;
+}
+
+bool ModelPool::has_room(const MemoryPlan& newcomer,
+                         const std::vector<const MemoryPlan*>& others) const {
+  return (limits_.models <= 0 || std::ssize(others) < limits_.models) &&
+         budget_.holds(newcomer, others);
+}
+
 std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer,
                                                      bool at_least_one) {
   std::vector<Slot*> order;
@@ -273,7 +286,7 @@ std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer
   std::vector<Slot*> victims;
   for (Slot* slot : order) {
     staying.push_back(&slot->model.memory());
-    if (budget_.holds(newcomer.plan, staying)) continue;
+    if (has_room(newcomer.plan, staying)) continue;
     staying.pop_back();
     victims.insert(victims.begin(), slot);
   }
@@ -288,7 +301,7 @@ bool ModelPool::leaves_room(const ServedModel& other, const ServedModel& waiter,
     if (std::count(closing.begin(), closing.end(), &slot) == 0)
       staying.push_back(&slot.model.memory());
   }
-  return budget_.holds(waiter.plan, staying);
+  return has_room(waiter.plan, staying);
 }
 
 void ModelPool::load(Lock& lock, const ModelHandle& served) {
@@ -312,7 +325,7 @@ void ModelPool::load(Lock& lock, const ModelHandle& served) {
     }
     Model model = host_.load(served->source(), options);
     require_same_files(*served);
-    loaded.push_back({served, std::move(model)});
+    loaded.push_back({.served = served, .model = std::move(model), .keep = usual_keep()});
   });
   if (failure) return refuse(*served, failure);
   if (loaded.empty()) {
@@ -374,11 +387,11 @@ void ModelPool::settle(const ServedModel& served, Slot* slot,
   }
 }
 
-void ModelPool::grant(Lease& lease, Slot& slot) {
+void ModelPool::grant(Lease& lease, Slot& slot) const {
   ++slot.users;
   if (!lease.brief_) {
     ++slot.runners;
-    slot.keep.reset();
+    slot.keep = usual_keep();
   }
   lease.slot_ = &slot;
   lease.wait_ = Clock::now() - lease.asked_;

@@ -26,6 +26,14 @@ struct ModelHost {
   Progress progress;
 };
 
+/// Each is off unless it is positive.
+struct PoolLimits {
+  /// A model is unloaded once it has been idle this long, unless a request asks for another time.
+  int idle_seconds = 0;
+  /// The most models that are loaded at once.
+  int models = 0;
+};
+
 /// Loads models as requests need them, one at a time on a thread of its own, and unloads the least
 /// recently used to make room.
 class ModelPool {
@@ -82,7 +90,7 @@ class ModelPool {
     std::optional<Seconds> time_left;
   };
 
-  explicit ModelPool(ModelHost host);
+  ModelPool(ModelHost host, PoolLimits limits);
   /// No lease may be left. It abandons a load that is in progress.
   ~ModelPool();
 
@@ -133,6 +141,9 @@ class ModelPool {
   void run();
   /// Does one thing that is due, and returns false if nothing is.
   bool step(Lock& lock);
+  /// How long an idle model stays, if no request says.
+  std::optional<Seconds> usual_keep() const;
+  bool has_room(const MemoryPlan& newcomer, const std::vector<const MemoryPlan*>& others) const;
   /// The models whose room `newcomer` needs. Idle ones go before busy ones, then those that are
   /// closing already, and then the least recently used.
   std::vector<Slot*> victims_for(const ServedModel& newcomer, bool at_least_one);
@@ -145,9 +156,10 @@ class ModelPool {
   /// Settles the leases that wait for `served`: with `slot`, with `failure`, or else as outdated.
   void settle(const ServedModel& served, Slot* slot, const std::optional<HttpError>& failure = {});
   void refuse(const ServedModel& served, const std::exception_ptr& failure);
-  static void grant(Lease& lease, Slot& slot);
+  void grant(Lease& lease, Slot& slot) const;
 
   ModelHost host_;
+  PoolLimits limits_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   /// Only the pool's thread removes one.

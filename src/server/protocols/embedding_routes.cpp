@@ -46,18 +46,30 @@ void scale_all(Embeddings& embeddings, int norm) {
   }
 }
 
+int64_t embedded_tokens(const Embeddings& embeddings) {
+  int64_t tokens = 0;
+  for (const Embedding& embedding : embeddings) tokens += embedding.tokens;
+  return tokens;
+}
+
 class EmbeddingResponder final : public Responder {
  public:
   using Write = std::function<JsonText(const Embeddings&)>;
 
   /// `numbers` is how many the embeddings will have together.
-  EmbeddingResponder(PendingEmbeddings pending, size_t numbers, int norm, Write write)
-      : pending_(std::move(pending)), numbers_(numbers), norm_(norm), write_(std::move(write)) {}
+  EmbeddingResponder(const Call& call, PendingEmbeddings pending, size_t numbers, int norm,
+                     Write write)
+      : record_(call.record),
+        pending_(std::move(pending)),
+        numbers_(numbers),
+        norm_(norm),
+        write_(std::move(write)) {}
 
   std::optional<ResponsePart> poll() override {
     if (!reply_) {
       if (!pending_.ready()) return std::nullopt;
       embeddings_ = pending_.get();
+      record_.prompt_tokens = embedded_tokens(embeddings_);
       scale_all(embeddings_, norm_);
       reply_.emplace(write_(embeddings_));
     }
@@ -67,6 +79,7 @@ class EmbeddingResponder final : public Responder {
   size_t held_bytes() const override { return numbers_ * sizeof(float); }
 
  private:
+  RequestRecord& record_;
   PendingEmbeddings pending_;
   size_t numbers_;
   int norm_;
@@ -97,7 +110,7 @@ EmbeddingRequest embedding_settings(const Call& call, bool truncate, bool normal
   refuse_unsupported(body, kEmbeddingApi);
   EmbeddingRequest request{.pooling = call.pooling.value_or(call.model.default_pooling()),
                            .dimensions = std::max(body["dimensions"].whole_or(0), 0),
-                           .truncate = body["truncate"].flag_or(truncate),
+                           .truncate = body["truncate"].flag_or(truncate || call.truncates_inputs),
                            .parse_special = body["parse_special"].flag_or(true)};
   request.normalize = normalize && request.pooling != Pooling::none;
   if (const Field name = body["prompt_name"]) request.prompt_name = name.text();
@@ -157,8 +170,8 @@ std::unique_ptr<Responder> run_embedding(const Call& call, EmbeddingRequest requ
     fail("the reply would hold {} vectors of {} numbers, and the limit is {} numbers; send less",
          vectors, width, kMaxEmbeddingNumbers);
   }
-  return std::make_unique<EmbeddingResponder>(call.embed(std::move(request)), vectors * width, norm,
-                                              std::move(write));
+  return std::make_unique<EmbeddingResponder>(call, call.embed(std::move(request)), vectors * width,
+                                              norm, std::move(write));
 }
 
 JsonText vector_as_numbers(std::span<const float> values) {
@@ -185,12 +198,6 @@ void require_pooling(const EmbeddingRequest& request) {
   throw Error(
       "with no pooling there is a vector for each token, which only /embedding returns; start "
       "the server with --pooling mean, cls or last");
-}
-
-int64_t embedded_tokens(const Embeddings& embeddings) {
-  int64_t tokens = 0;
-  for (const Embedding& embedding : embeddings) tokens += embedding.tokens;
-  return tokens;
 }
 
 JsonText embedding_usage(const Embeddings& embeddings) {
@@ -331,7 +338,7 @@ std::unique_ptr<Responder> rerank(const Call& call) {
   const Field& body = call.body;
   refuse_unsupported(body, kRerankApi);
   RerankRequest request{.query = std::string(body["query"].text()),
-                        .truncate = body["truncate"].flag_or(false)};
+                        .truncate = body["truncate"].flag_or(call.truncates_inputs)};
   const Field documents = body.either("documents", "texts");
   check_input_count(documents.required());
   // The query is read once with each document.
@@ -346,8 +353,10 @@ std::unique_ptr<Responder> rerank(const Call& call) {
 
   const Field top_n = body["top_n"];
   if (top_n.whole_or(1) < 1) top_n.reject("at least 1");
+  // Cohere's clients expect scores from 0 to 1.
+  const bool is_coheres = call.request.path == "/v2/rerank";
   RankingForm form{.bare_list = !body["documents"],
-                   .raw_scores = body["raw_scores"].flag_or(true),
+                   .raw_scores = body["raw_scores"].flag_or(!is_coheres),
                    .top_n = static_cast<size_t>(top_n.whole_or(kMaxEmbeddingInputs)),
                    .model = call.model_name};
   if (body.either("return_documents", "return_text").flag_or(false)) {
@@ -355,7 +364,7 @@ std::unique_ptr<Responder> rerank(const Call& call) {
   }
   const size_t scores = request.documents.size();
   return std::make_unique<EmbeddingResponder>(
-      call.rerank(std::move(request)), scores, kUnscaled,
+      call, call.rerank(std::move(request)), scores, kUnscaled,
       [form = std::move(form)](const Embeddings& logits) { return write_ranking(form, logits); });
 }
 

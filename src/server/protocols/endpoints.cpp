@@ -44,6 +44,7 @@ constexpr Endpoint kEndpoints[] = {
     {"POST", "/embedding", Kind::embeds, llama_embedding},
     {"POST", "/embeddings", Kind::embeds, llama_embedding},
     {"POST", "/v1/rerank", Kind::ranks, rerank},
+    {"POST", "/v2/rerank", Kind::ranks, rerank},
     {"POST", "/v1/reranking", Kind::ranks, rerank},
     {"POST", "/rerank", Kind::ranks, rerank},
     {"POST", "/reranking", Kind::ranks, rerank},

@@ -154,7 +154,8 @@ void fill_stops(InstructTags& tags, Request& request) {
 }
 
 std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
-  const Field& body = call.body;
+  // Clients pass on what a form's boxes hold, and KoboldCpp converts it.
+  const Field body = call.body.with_quoted_numbers();
   const Vocabulary& vocabulary = call.model.vocabulary();
   if (call.job->key().size() > kMaxGenkeyBytes) {
     body["genkey"].reject(format("at most {} bytes", kMaxGenkeyBytes));
@@ -171,7 +172,7 @@ std::unique_ptr<Responder> start_story(const Call& call, bool stream) {
   }
 
   std::string memory(body["memory"].text_or(""));
-  std::string story(body["prompt"].text());
+  std::string story(body["prompt"].text_or(""));
   if (body["replace_instruct_placeholders"].flag_or(true)) {
     InstructTags tags(vocabulary);
     memory = tags.fill(memory);

@@ -66,6 +66,7 @@ class CompletionResponder final : public Responder {
       : vocabulary_(call.model.vocabulary()),
         model_name_(call.model_name),
         metrics_(call.metrics),
+        record_(call.record),
         client_(call.client),
         shape_(std::move(shape)),
         lines_(shape_.min_indent, shape_.max_milliseconds),
@@ -125,8 +126,10 @@ class CompletionResponder final : public Responder {
     finished_ = true;
     Summary& summary = *update->summary;
     metrics_.record(summary, client_);
+    record_.add(summary);
     if (lines_.reached()) summary.reason = FinishReason::max_tokens;
     if (summary.reason == FinishReason::error || summary.reason == FinishReason::cancelled) {
+      record_.error = summary.detail;
       if (!shape_.stream) throw HttpError(500, summary.detail);
       after_probabilities_ += error_event(summary.detail);
       return true;
@@ -198,7 +201,8 @@ class CompletionResponder final : public Responder {
     fields["prompt"] = vocabulary_.detokenize(prompt_);
     fields["generation_settings"] = std::move(settings_);
     fields["has_new_line"] = has_new_line_;
-    fields["truncated"] = summary.reason == FinishReason::context_full;
+    fields["truncated"] =
+        summary.reason == FinishReason::context_full || summary.context_shifts > 0;
     fields["stop_type"] = stop_type(summary.reason);
     fields["stopping_word"] = summary.reason == FinishReason::stop_string ? summary.detail : "";
     fields["tokens_cached"] = summary.prompt_tokens + std::max(summary.generated_tokens - 1, 0);
@@ -209,6 +213,7 @@ class CompletionResponder final : public Responder {
   const Vocabulary& vocabulary_;
   const std::string& model_name_;
   Metrics& metrics_;
+  RequestRecord& record_;
   std::string client_;
   ReplyShape shape_;
   LineLimits lines_;

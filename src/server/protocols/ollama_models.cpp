@@ -93,7 +93,7 @@ JsonText capabilities(const ServedModel& model, Abilities abilities, const Model
 
 std::unique_ptr<Responder> version(const Inquiry& /*inquiry*/) {
   // Clients turn their features on by it.
-  return respond_json(JsonText::object({{"version", "0.12.11"}}));
+  return respond_json(JsonText::object({{"version", "0.13.4"}}));
 }
 
 std::unique_ptr<Responder> tags(const Inquiry& inquiry) {

@@ -13,8 +13,11 @@ JsonText model_entry(const ServedModel& model, const ModelPool& pool) {
   meta.set("embedding", model.purpose != Purpose::text);
   JsonText inputs = JsonText::list_of("text");
   if (pool.can_see(model)) inputs.push("image");
+  JsonText aliases = JsonText::list();
+  for (const std::string& alias : model.aliases) aliases.push(alias);
   return JsonText::object(
       {{"id", model.name},
+       {"aliases", aliases},
        {"object", "model"},
        {"created", created},
        {"owned_by", "suri"},

@@ -55,6 +55,7 @@ class ReplyResponder final : public Responder {
   ReplyResponder(const Call& call, Request request, bool stream,
                  std::unique_ptr<ReplyFormat> format, Fanout fanout)
       : metrics_(call.metrics),
+        record_(call.record),
         client_(call.client),
         job_(call.job),
         vocabulary_(call.model.vocabulary()),
@@ -115,6 +116,7 @@ class ReplyResponder final : public Responder {
   }
 
   ResponsePart abort(const std::string& events, std::string_view message) {
+    record_.error = message;
     std::string failure = format_->failure(message, stream_);
     if (stream_) return stream_part(events + failure, true);
     return {.data = std::move(failure), .status = 500};
@@ -129,6 +131,7 @@ class ReplyResponder final : public Responder {
     if (const std::optional<Summary>& summary = update->summary) {
       --unfinished_;
       metrics_.record(*summary, client_);
+      record_.add(*summary);
       if (summary->reason == FinishReason::error) return summary->detail;
       if (summary->reason == FinishReason::cancelled && !job_->aborted()) {
         return "the server stopped before the reply was finished";
@@ -175,6 +178,7 @@ class ReplyResponder final : public Responder {
   }
 
   Metrics& metrics_;
+  RequestRecord& record_;
   const std::string& client_;
   const Job* job_;
   const Vocabulary& vocabulary_;

@@ -9,6 +9,7 @@
 #include "server/http/http.h"
 #include "server/protocols/sampler_order.h"
 #include "server/protocols/token_biases.h"
+#include "server/protocols/unsupported.h"
 #include "suri/error.h"
 
 namespace suri::server {
@@ -117,6 +118,15 @@ void read_extra_fields(const Field& body, Request& request) {
     body["use_default_badwordsids"].filled().read(request.ignore_eos);
 }
 
+/// These mean something only to a server that shifts the context.
+void read_shift(const Field& body, Request& request) {
+  if (!request.kept_in_shift) return;
+  body.either("n_keep", "num_keep").read(*request.kept_in_shift);
+  if (const Field dropped = body["n_discard"]; dropped.whole_or(0) > 0) {
+    refuse(dropped, "a shift always drops half of what is not kept");
+  }
+}
+
 void read_shown_tokens(const Field& body, Request& request) {
   bool skips = !request.render_special;
   body["skip_special_tokens"].read(skips);
@@ -187,6 +197,7 @@ void read_sampling_fields(const Field& body, const Vocabulary& vocabulary, Reque
   body["cache_prompt"].read(request.cache_prompt);
   request.report_progress = body["return_progress"].flag_or(false) && body["stream"].flag_or(false);
   read_constraint(body, request);
+  read_shift(body, request);
   read_shown_tokens(body, request);
   read_extra_fields(body, request);
 }

@@ -1,6 +1,7 @@
 #include "server/protocols/route.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "base/error.h"
@@ -13,6 +14,30 @@ namespace {
 // With up to this many alternatives a token, a reply is cut to the limit. With more it would be
 // cut so short that a refusal says it better.
 constexpr int kMostUsualAlternatives = 100;
+
+/// A reply that shifts its context has no end of its own, and may be held whole.
+constexpr int64_t kMostContextsPerReply = 10;
+
+/// Returns the most tokens that the reply to a prompt of this length can have.
+int bound_length(Request& request, size_t length, int context) {
+  constexpr int kUntilFull = -2;  // as in llama.cpp
+  if (request.max_tokens == kUntilFull) request.kept_in_shift.reset();
+  if (!request.kept_in_shift) return context - static_cast<int>(length) + 1;
+  const auto most = static_cast<int>(std::min<int64_t>(kMostContextsPerReply * context, INT_MAX));
+  if (request.max_tokens < 0 || request.max_tokens > most) request.max_tokens = most;
+  return most;
+}
+
+template <class Submit>
+PendingEmbeddings advising_to_truncate(const Submit& submit) {
+  try {
+    return submit();
+  } catch (const Error& error) {
+    if (!is_input_too_long(error)) throw;
+    fail(R"({}; split it, send "truncate": true, or start the server with --truncate)",
+         error.what());
+  }
+}
 
 /// Shortens `request` if it must, and returns the most log-probabilities that its reply can hold.
 int64_t bound_logprobs(Request& request, int room) {
@@ -50,6 +75,10 @@ struct Shares {
 
 }  // namespace
 
+bool is_input_too_long(const Error& error) {
+  return std::string_view(error.what()).find("more than the context of") != std::string_view::npos;
+}
+
 int64_t count_prompt_logprobs(const Request& request, size_t length, const Vocabulary& vocabulary) {
   if (!request.score_prompt_from) return 0;
   const int per_token = std::clamp(request.top_logprobs.value_or(0), 1, vocabulary.size());
@@ -69,7 +98,7 @@ std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const 
     if (std::ssize(prompt) >= context) {
       throw PromptTooLong(prompt.size(), context, images.note_on(wanted.images));
     }
-    const int room = context - static_cast<int>(prompt.size()) + 1;
+    const int room = bound_length(wanted, prompt.size(), context);
     logprobs += fanout.choices * bound_logprobs(wanted, room);
     logprobs += fanout.choices * count_prompt_logprobs(wanted, prompt.size(), model.vocabulary());
     prompt_bytes += fanout.choices * std::ssize(prompt) * int64_t{sizeof(Token)};
@@ -79,6 +108,7 @@ std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const 
     throw HttpError(429, "too many log-probabilities are on order; try again shortly");
   }
   shares->hold_bytes(prompt_bytes);  // the part that is known before it is taken
+  record.prompt_tokens = prompt_bytes / int64_t{sizeof(Token)};
 
   wanted.cache_namespace = client;
   wanted.adapter_scales = llama::adapter_scales(*this);
@@ -101,13 +131,13 @@ std::vector<Generation> Call::generate_all(Request wanted, Fanout fanout) const 
 PendingEmbeddings Call::embed(EmbeddingRequest wanted) const {
   wanted.cache_namespace = client;
   wanted.adapter_scales = llama::adapter_scales(*this);
-  return model.embed(wanted, wake);
+  return advising_to_truncate([&] { return model.embed(wanted, wake); });
 }
 
 PendingEmbeddings Call::rerank(RerankRequest wanted) const {
   wanted.cache_namespace = client;
   wanted.adapter_scales = llama::adapter_scales(*this);
-  return model.rerank(wanted, wake);
+  return advising_to_truncate([&] { return model.rerank(wanted, wake); });
 }
 
 }  // namespace suri::server

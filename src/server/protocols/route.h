@@ -29,6 +29,9 @@ constexpr int64_t kMaxPreparedBytes = int64_t{256} << 20;
 /// The log-probabilities that `request` reports for a prompt of this length, alternatives included.
 int64_t count_prompt_logprobs(const Request& request, size_t length, const Vocabulary& vocabulary);
 
+/// Whether the library refused an input to embed or rank because it is longer than the context.
+bool is_input_too_long(const Error& error);
+
 /// The settings of a request that names none: the command line's, over those of the model's file.
 using RequestDefaults = std::function<Request(const ModelInfo&)>;
 
@@ -62,8 +65,11 @@ struct Call {
   const std::string& model_name;
   /// The pooling of a request that names none, if it is not the model's own.
   std::optional<Pooling> pooling;
-  /// A responder records each of its generations here as it finishes.
+  /// See `ServerOptions`.
+  bool truncates_inputs;
+  /// A responder notes each of its generations in these two as it finishes.
   Metrics& metrics;
+  RequestRecord& record;
   Allowance& logprobs_in_flight;
   Allowance& prepared_bytes;
   /// Keeps `model` loaded.

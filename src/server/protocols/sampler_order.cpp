@@ -29,14 +29,6 @@ void add_step(StepList& steps, SamplerStep step) {
   if (!holds(steps, step)) steps.push_back(step);
 }
 
-/// Empty for an unknown one.
-std::string_view name_of_letter(char letter) {
-  for (const auto& [known, name] : kStepLetters) {
-    if (known == letter) return name;
-  }
-  return {};
-}
-
 /// llama.cpp's "samplers": a list of names, or a string of letters.
 StepList read_named_order(const Field& field) {
   StepList steps;
@@ -51,7 +43,7 @@ StepList read_named_order(const Field& field) {
     add_step(steps, *step);
   };
   if (field.is_text()) {
-    for (const char letter : field.text()) add(name_of_letter(letter));
+    for (const char letter : field.text()) add(sampler_of_letter(letter));
   } else {
     field.each([&](const Field& item) { add(item.is_text() ? item.text() : ""); });
   }
@@ -72,6 +64,13 @@ StepList read_numbered_order(const Field& field) {
 }
 
 }  // namespace
+
+std::string_view sampler_of_letter(char letter) {
+  for (const auto& [known, name] : kStepLetters) {
+    if (known == letter) return name;
+  }
+  return {};
+}
 
 void read_sampler_order(const Field& body, SamplingOptions& options) {
   if (const Field named = body["samplers"].filled()) {

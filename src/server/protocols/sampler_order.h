@@ -7,6 +7,9 @@
 
 namespace suri::server {
 
+/// The sampler for one of llama.cpp's letters. Empty for an unknown one.
+std::string_view sampler_of_letter(char letter);
+
 /// Reads llama.cpp's "samplers", or else Kobold's "sampler_order", once the other options have been
 /// read. A blank field counts as absent.
 void read_sampler_order(const Field& body, SamplingOptions& options);
