@@ -70,6 +70,7 @@ if(SURI_TESTS)
   endif()
   enable_testing()
   add_custom_target(unit_tests)
+  include(cmake/test_numbers.cmake)
 endif()
 
 include(cmake/fuzz.cmake)

@@ -16,13 +16,13 @@ target_include_directories(gtest SYSTEM PUBLIC ${SURI_GTEST_SOURCE}/include
                            PRIVATE ${SURI_GTEST_SOURCE})
 target_compile_options(gtest PUBLIC -O0)
 
+include(cmake/test_numbers.cmake)
+
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tests/backends/*.cpp)
 list(FILTER tests EXCLUDE REGEX "vulkan|cuda")
 add_executable(backends_test ${tests})
-target_include_directories(backends_test PRIVATE tests)
-target_link_libraries(backends_test PRIVATE cpu_backends gtest Threads::Threads)
+target_link_libraries(backends_test PRIVATE cpu_backends gtest test_numbers Threads::Threads)
 
 add_executable(logit_digests tests/backends/probes/logit_digests.cpp)
-target_include_directories(logit_digests PRIVATE tests)
 target_compile_options(logit_digests PRIVATE -O0)
-target_link_libraries(logit_digests PRIVATE cpu_backends Threads::Threads)
+target_link_libraries(logit_digests PRIVATE cpu_backends test_numbers Threads::Threads)

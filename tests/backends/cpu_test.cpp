@@ -189,7 +189,8 @@ TEST_P(CpuKernels, TheProductThatGivesLogitsNeverRoundsItsInput) {
 }
 
 TEST_P(CpuKernels, ModelsGiveThePortableLogits) {
-  EXPECT_EQ(logit_digests(*backend_), logit_digests(*portable_));
+  static const std::string wanted = logit_digests(*portable_);
+  EXPECT_EQ(logit_digests(*backend_), wanted);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, ::testing::ValuesIn(kCpuKernels), [](const auto& set) {

@@ -15,10 +15,9 @@
 
 #include "program/backend.h"
 #include "quant/encode.h"
+#include "support/numbers.h"
 
 namespace suri::testing {
-
-using Floats = std::vector<float>;
 
 /// The environment's SEED, so that other cases can be tried.
 inline unsigned seed() {
@@ -29,22 +28,12 @@ inline unsigned seed() {
 class RandomProgram {
  public:
   Program program;
-  std::mt19937 random{seed()};
+  Twister random{seed()};
 
   int between(int low, int high) { return std::uniform_int_distribution(low, high)(random); }
 
   Floats normal(size_t count, float deviation = 1, float mean = 0) {
-    // The sum of twelve uniform numbers needs no logarithm, so it is the same on every processor.
-    Floats values(count);
-    for (float& value : values) {
-      int sum = 0;
-      for (int i = 0; i < 6; ++i) {
-        const auto two = static_cast<uint32_t>(random());
-        sum += static_cast<int>((two & 0xFFFF) + (two >> 16)) - 0xFFFF;
-      }
-      value = mean + deviation * static_cast<float>(sum) / 0x10000;
-    }
-    return values;
+    return draw_normal(random, count, deviation, mean);
   }
 
   std::vector<Token> tokens(int count, int vocabulary) {
@@ -68,12 +57,7 @@ class RandomProgram {
     if (info.block_values == 1) {
       quantize(type, normal(blocks, 0.1F), data);
     } else {
-      std::vector<std::vector<std::byte>> choices(fill < 0 ? 61 : 1);
-      for (auto& choice : choices) choice = block(info, fill);
-      for (size_t i = 0; i < blocks; ++i) {
-        std::memcpy(data + i * info.block_bytes, choices[random() % choices.size()].data(),
-                    info.block_bytes);
-      }
+      draw_blocks(random, info, blocks, fill, data);
     }
     program.weights.push_back({type, count, rows, columns, data});
     return static_cast<WeightId>(program.weights.size()) - 1;
@@ -149,23 +133,6 @@ class RandomProgram {
   }
 
  private:
-  /// Draws until the scale fields, wherever the format has them, happen to be reasonable.
-  std::vector<std::byte> block(const TypeInfo& info, int fill) {
-    std::vector<std::byte> bytes(info.block_bytes);
-    Floats values(info.block_values);
-    for (;;) {
-      std::memset(bytes.data(), fill, bytes.size());
-      for (size_t i = 0; i < (fill < 0 ? bytes.size() : 6); ++i) {
-        bytes[fill < 0 ? i : random() % bytes.size()] = static_cast<std::byte>(random());
-      }
-      info.decode(bytes.data(), 1, values.data());
-      if (std::all_of(values.begin(), values.end(), [](float x) { return std::abs(x) < 0.5F; }) &&
-          std::any_of(values.begin(), values.end(), [](float x) { return std::abs(x) > 0.05F; })) {
-        return bytes;
-      }
-    }
-  }
-
   std::deque<std::vector<std::byte>> storage_;
 };
 
@@ -278,17 +245,6 @@ inline Floats logits_alone(const Program& program, Backend& backend,
   Floats logits(tokens.size() * program.values[*program.logits].width);
   segment->read(*program.logits, 0, logits);
   return logits;
-}
-
-/// The length of the difference over the length of `wanted`.
-inline double relative_error(const Floats& got, const Floats& wanted) {
-  double difference = 0;
-  double length = 0;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    difference += std::pow(got.at(i) - wanted[i], 2);
-    length += std::pow(wanted[i], 2);
-  }
-  return std::sqrt(difference / length);
 }
 
 }  // namespace suri::testing
