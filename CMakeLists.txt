@@ -136,6 +136,8 @@ if(SURI_QUICK)
   endforeach()
 endif()
 
+include(cmake/idle_kernels.cmake)
+
 # These layers name no back end, but their tests need one.
 if(SURI_TESTS)
   target_link_libraries(runtime_test PRIVATE suri_backends)
