@@ -130,10 +130,12 @@ void open_command(const Arguments& given) {
   });
 }
 
-void let_user_read() {
+void let_user_read() try {
   if (!os::owns_console() || !has_keyboard()) return;
   note("");
   os::LineEditor(/*color=*/false).read_line("Press Enter to close this window.");
+} catch (const std::exception& error) {
+  note(error.what());
 }
 
 }  // namespace suri::cli

@@ -181,7 +181,7 @@ std::optional<fs::path> RepositoryCache::earlier_copy(const Listing& listing,
                                                       const std::string& path) const {
   const RemoteFile& file = listing.files.at(path);
   for (const std::string& commit : commits()) {
-    const fs::path copy = within(snapshot(commit), path);
+    fs::path copy = within(snapshot(commit), path);
     if (!has_size(copy, file.size) || os::is_symlink(copy) ||
         os::access_error(copy, os::Access::read)) {
       continue;

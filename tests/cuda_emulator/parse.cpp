@@ -360,6 +360,7 @@ class Parser {
       return emit(in, results_, sources_);
     }
     std::vector<int> raw;
+    raw.reserve(results_.size());
     for (size_t i = 0; i < results_.size(); ++i) raw.push_back(flow_.add_register(type.bits));
     emit(in, raw, sources_);
     for (size_t i = 0; i < raw.size(); ++i) {

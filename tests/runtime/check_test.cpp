@@ -222,17 +222,17 @@ TEST_F(Loading, TheProbeSeesAnOptionThatIsIgnored) {
 }
 
 TEST_F(Loading, TheProbeSeesAnOptionThatOnlyALaterLayerHas) {
-  const auto verdict_with = [&](auto kind, const auto& set_option) {
+  const auto verdict_with = [&]<class Kind>(const Kind& /*kind*/, const auto& set_option) {
     RandomModel model({});
     for (Instruction& instruction : model.program.instructions) {
-      auto* op = std::get_if<decltype(kind)>(&instruction.operation);
+      auto* op = std::get_if<Kind>(&instruction.operation);
       if (op != nullptr && instruction.layer == 1) set_option(*op, true);
     }
     gpu_.spoil = [](Program&) {};
     EXPECT_EQ(verdict(model.program), "sound");
     gpu_.spoil = [&](Program& program) {
       for (Instruction& instruction : program.instructions) {
-        if (auto* op = std::get_if<decltype(kind)>(&instruction.operation)) set_option(*op, false);
+        if (auto* op = std::get_if<Kind>(&instruction.operation)) set_option(*op, false);
       }
     };
     return verdict(model.program);
@@ -356,10 +356,10 @@ TEST_F(Loading, TheProbeSeesAWrongChoiceOfBlocksAndOneThatIsIgnored) {
 }
 
 TEST_F(Loading, TheProbeSeesAWrongFusion) {
-  const auto when_hidden = [&](auto kind) {
+  const auto when_hidden = [&]<class Kind>(const Kind& /*kind*/) {
     gpu_.spoil = [&](Program& program) {
       for (Instruction& instruction : program.instructions) {
-        auto* op = std::get_if<decltype(kind)>(&instruction.operation);
+        auto* op = std::get_if<Kind>(&instruction.operation);
         const std::vector<ValueId>& outputs = gpu_.last_cut.outputs;
         if (op == nullptr || std::count(outputs.begin(), outputs.end(), op->out) > 0) continue;
         if constexpr (requires { op->rotation; }) {

@@ -46,6 +46,7 @@ Device::Scope::Scope(const Device& device) {
   check(driver().cuCtxPushCurrent(device.context_), "use the GPU");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver is already open.
 Device::Scope::~Scope() {
   CUcontext own = nullptr;
   driver().cuCtxPopCurrent(&own);
@@ -58,6 +59,7 @@ Device::Device(int index) : facts(index) {
   check(driver().cuDevicePrimaryCtxRetain(&context_, facts.handle), format("open cuda:{}", index));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver is already open.
 Device::~Device() { driver().cuDevicePrimaryCtxRelease(facts.handle); }
 
 uint64_t Device::free_bytes() const {

@@ -101,6 +101,7 @@ Pipeline Pipelines::compile(const gpu::Kernel& kernel, size_t bindings) const {
   Pipeline pipeline;
 
   std::vector<VkDescriptorSetLayoutBinding> buffers;
+  buffers.reserve(bindings);
   for (uint32_t i = 0; i < bindings; ++i) {
     buffers.push_back({i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT});
   }

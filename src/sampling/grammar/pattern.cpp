@@ -219,19 +219,19 @@ class PatternBuilder {
 };
 
 std::optional<std::string> format_pattern(std::string_view name) {
-  const std::string date =
+  std::string date =
       R"((?!0000)(\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))"
       R"(|(0[13578]|1[02])-31))"
       R"(|(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29))";
   const std::string minute = R"(([01]\d|2[0-3]):[0-5]\d)";
-  const std::string time = minute + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minute + ")";
+  std::string time = minute + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minute + ")";
   const std::string label = "[a-zA-Z0-9](-?[a-zA-Z0-9])*";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string hex = "[0-9a-fA-F]";
   const std::string path = R"(([\w.~!$&'()*+,;=:@/?-]|%)" + hex + "{2})*";
   const std::string ending = path + "(#" + path + ")?";
   const std::string host = R"(//[\w.~-]+(:\d+)?)";
-  const std::string uri = "[a-z][a-z0-9+.-]*:(" + host + "|(" + host + "[/?]|\\w)" + ending + ")";
+  std::string uri = "[a-z][a-z0-9+.-]*:(" + host + "|(" + host + "[/?]|\\w)" + ending + ")";
 
   if (name == "date") return date;
   if (name == "time") return time;

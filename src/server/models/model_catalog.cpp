@@ -443,6 +443,7 @@ void ModelCatalog::read_cache() {
     const auto same = std::find_if(known.begin(), known.end(), [&](const ModelHandle& old) {
       return old->path == model.path && old->name == model.name;
     });
+    // NOLINTNEXTLINE(performance-move-const-arg): the model is taken by value.
     found.push_back(same != known.end() ? *same : examine_new(std::move(model)));
   }
   const std::lock_guard lock(mutex_);
