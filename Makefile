@@ -4,7 +4,13 @@ PREFIX ?= /usr/local
 
 JOBS ?= $(shell nproc)
 VENV := .venv/bin
-PYTEST = $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
+# Each worker has one core, so a thread of PyTorch or NumPy that spins would take another's.
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
+  $(VENV)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
+# Unlike Debian 12's default version, this one skips the system's headers, which halves its time.
+RUN_CLANG_TIDY = $$(command -v run-clang-tidy-22 || echo run-clang-tidy)
+# Containers often set this, and then every Python process compiles all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 CXX_FILES = $(shell find examples include python src tests tools -name '*.cpp' -o -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 # The end-to-end tests that are quick enough to repeat under the sanitizers.
 SANITIZED_TESTS := tests/c_api tests/cli tests/server -m 'not slow'
@@ -37,8 +43,8 @@ install: build
 	cmake --build build -j $(JOBS) --target suri_c
 	cmake --install build --strip --prefix "$(PREFIX)"
 
-# The build for Windows takes its PTX and SPIR-V from the one for this machine.
-CONFIGURE_WINDOWS = cmake --log-level=WARNING -DSURI_GPU_CODE="$(CURDIR)/build/generated" --preset
+# The builds for Windows and the sanitizers take their PTX and SPIR-V from the plain one.
+CONFIGURE_WITH_GPU_CODE = cmake --log-level=WARNING -DSURI_GPU_CODE="$(CURDIR)/build/generated" --preset
 
 gpu-code:
 	@scripts/install-packages build
@@ -47,7 +53,7 @@ gpu-code:
 
 build-windows: gpu-code
 	@scripts/install-packages windows
-	$(CONFIGURE_WINDOWS) windows -DSURI_QUICK=OFF
+	$(CONFIGURE_WITH_GPU_CODE) windows -DSURI_QUICK=OFF
 	cmake --build build/windows -j $(JOBS) --target suri
 
 # The second leaves out nearly all optimisation, so it is only a check.
@@ -117,7 +123,7 @@ test-package: test-setup package-linux
 
 windows-test-build: gpu-code
 	@scripts/install-packages windows wine
-	$(CONFIGURE_WINDOWS) windows-test -DSURI_QUICK=$(QUICK)
+	$(CONFIGURE_WITH_GPU_CODE) windows-test -DSURI_QUICK=$(QUICK)
 	cmake --build build/windows -j $(JOBS) --target suri resolve_probe $(WINDOWS_SUITES:=_test)
 
 test-windows: test-setup build windows-test-build
@@ -130,8 +136,8 @@ test-windows-package: test-setup build package-windows
 	@scripts/install-packages wine
 	$(VENV)/pytest tests/packaging -m windows_package
 
-sanitize-build: test-setup
-	cmake --preset sanitize --log-level=WARNING
+sanitize-build: test-setup gpu-code
+	$(CONFIGURE_WITH_GPU_CODE) sanitize
 	cmake --build build/sanitize -j $(JOBS) --target suri http_probe unit_tests
 
 sanitize: sanitize-build
@@ -146,7 +152,7 @@ lint: test-configure
 	$(VENV)/mypy
 	$(VENV)/python tools/check_includes.py
 	cmake --build build --target suri_shaders
-	run-clang-tidy -p build -j $(JOBS) -quiet -extra-arg=-fdelayed-template-parsing \
+	$(RUN_CLANG_TIDY) -p build -j $(JOBS) -quiet -extra-arg=-fdelayed-template-parsing \
 	  '^(?!.*/(site-packages|generated)/)'
 
 format: test-setup

@@ -1,5 +1,7 @@
 """Fixtures: the built programs, outside oracles, random-weight models and servers on loopback."""
 
+import atexit
+import gc
 import os
 import subprocess
 from contextlib import ExitStack
@@ -7,6 +9,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
 import harness
@@ -19,6 +23,24 @@ ROOT = Path(__file__).parents[1]
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 
 collect_ignore = [] if wine.IS_IN_USE else ["windows"]
+
+# The reader slices its file several times for each string, and a memmap is slow to slice.
+gguf.GGUFReader.data = property(
+    lambda reader: reader.plain_data,
+    lambda reader, mapped: setattr(reader, "plain_data", np.asarray(mapped)),
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports make a million objects that stay, so the garbage collector is kept from them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.unfreeze)  # Some extension modules report what is left at the end.
 
 
 @pytest.fixture(scope="session")
