@@ -49,6 +49,18 @@ TEST_P(CudaKernels, EveryWidthOfTileWithSplitColumnsAndSeveralItems) {
   }
 }
 
+TEST_P(CudaKernels, EnoughTokensAndChannelsForTheWidestTiles) {
+  // Those take a tile for each multiprocessor, of which the emulator has four.
+  const int channels = device_->name().find("mulated") == std::string::npos ? 16500 : 400;
+  RandomProgram p;
+  const Linear op{.in = p.value(512),
+                  .parts = {{{p.weight(WeightType::Q4_K, channels, 512)}, p.value(channels)}},
+                  .residual = p.value(channels)};
+  p.add(op);
+  compare_rows(p, {140, 256}, {op.parts[0].out}, kHalfInputError,
+               {{op.in, exact_inputs(p, size_t{256} * 512)}});
+}
+
 TEST_P(CudaKernels, RowsTooLongForABlockToPrepare) {
   RandomProgram p;
   const Linear op{p.value(28672), {{{p.weight(WeightType::Q6_K, 20, 28672)}, p.value(20)}}};

@@ -228,7 +228,7 @@ TEST(CudaPlan, DecodingALayerTakesFiveLaunches) {
     names.emplace_back(launch.kernel.name);
   }
   const std::string product = "prepare_and_product_strips";
-  EXPECT_THAT(names, ElementsAre(product, "attention", product, product, product, "gather",
+  EXPECT_THAT(names, ElementsAre(product, "decoding_attention", product, product, product, "gather",
                                  "gather", product, "best_logits"));
 }
 
@@ -240,7 +240,7 @@ TEST(CudaPlan, SmallPartsInFloatsLeaveTheOthersOnTensorCores) {
   }
   names.resize(5);
   EXPECT_THAT(
-      names, ElementsAre("prepare", "product_strips", "prepare", "product_warpgroups", "convolve"));
+      names, ElementsAre("prepare", "product_strips", "prepare", "product_wide_warpgroups", "convolve"));
 }
 
 TEST(CudaPlan, AllOfAProductsAdaptersTakeTwoLaunches) {

@@ -66,44 +66,75 @@ RopeParameters rope_parameters(const Task& task, const RopeStore& op) {
 }
 
 void add_rope_store(const Task& task, Settings settings, const RopeParameters& p) {
-  task.add({"rope_store", std::move(settings)}, p,
-           {task.rows(), ceil_div(p.cache.heads + p.query_heads, kRopeWarps), 1},
-           kRopeWarps * kWarp, 0);
+  // A warp works out a row's angles once, so it takes several heads if there are rows enough.
+  const int blocks = std::min(ceil_div(p.cache.heads + p.query_heads, kRopeWarps),
+                              ceil_div(4 * task.target.chip.multiprocessors, task.rows()));
+  task.add({"rope_store", std::move(settings)}, p, {task.rows(), blocks, 1}, kRopeWarps * kWarp, 0);
 }
 
-/// The sizes of a block of attention, which takes as many of a run's units as it has room for.
+/// The kernel for a step's attention, and the sizes of its blocks.
 struct AttentionBlock {
-  AttentionBlock(const Chip& chip, const State& state, int run_units)
-      : state(state),
-        has_wide_heads(is_wide(std::max(state.key_size, state.value_size))),
-        unit_warps(is_wide(state.value_size) ? 2 : 1),
-        slots(most_tile_slots(std::max(state.key_size, state.value_size))),
-        units(kMostAttentionWarps / unit_warps * kWarpUnits) {
-    // The tile fixes the order of the sums, so it must not depend on the run.
-    if (has_wide_heads && shared_bytes() > chip.shared_bytes) slots /= 2;
-    units = std::min(units, round_up(run_units, kWarpUnits));
-    while (shared_bytes() > chip.shared_bytes) units -= kWarpUnits;
-  }
+  std::string_view kernel = "attention";
+  int units = kWarpUnits;
+  /// In a tile.
+  int slots = 0;
+  int warps = 0;
+  int shared_bytes = 0;
+  /// The positions that a block takes at once.
+  int stride = 0;
+  /// How many of them a multiprocessor should have.
+  int places = 0;
+  /// Up to this many positions take one block less time than merging several blocks' parts does.
+  int most_unsplit = 0;
+};
 
-  int shared_bytes() const {
+int largest_head(const State& state) { return std::max(state.key_size, state.value_size); }
+
+/// It takes as many of a run's units as it has room for.
+AttentionBlock block_for_runs(const Chip& chip, const State& state, int run_units) {
+  const int unit_warps = is_wide(state.value_size) ? 2 : 1;  // that share 16 units
+  int slots = most_tile_slots(largest_head(state));
+  int units = kMostAttentionWarps / unit_warps * kWarpUnits;
+  const auto bytes = [&] {
     return (slots + units) * attention_row_bytes(state.key_size) +
            slots * attention_row_bytes(state.value_size);
-  }
-  int threads() const { return std::max(kFewestWarps, units / kWarpUnits * unit_warps) * kWarp; }
+  };
+  // The tile fixes the order of the sums, so it must not depend on the run.
+  if (is_wide(largest_head(state)) && bytes() > chip.shared_bytes) slots /= 2;
+  units = std::min(units, round_up(run_units, kWarpUnits));
+  while (bytes() > chip.shared_bytes) units -= kWarpUnits;
+  return {.units = units,
+          .slots = slots,
+          .warps = std::max(kFewestWarps, units / kWarpUnits * unit_warps),
+          .shared_bytes = bytes(),
+          .stride = slots,
+          .places = std::min(kMostSplitBlocks, chip.shared_bytes / bytes())};
+}
 
-  const State& state;
-  bool has_wide_heads;
-  /// The warps that share 16 units.
-  int unit_warps;
-  /// In a tile.
-  int slots;
-  int units;
-};
+/// There are `blocks` before any positions are split.
+AttentionBlock block_for_decoding(const Chip& chip, const State& state, int blocks) {
+  int warps = most_decoding_warps(largest_head(state));
+  const auto bytes = [&] {
+    return kWarpUnits * attention_row_bytes(state.key_size) +
+           warps * decoding_warp_bytes(state.key_size, state.value_size);
+  };
+  if (blocks > chip.multiprocessors) warps = kFewestWarps;
+  while (bytes() > chip.shared_bytes) warps /= 2;
+  return {.kernel = largest_head(state) > kLargestSmallHead ? "decoding_attention_large"
+                                                            : "decoding_attention",
+          .slots = kDecodingSlots,
+          .warps = warps,
+          .shared_bytes = bytes(),
+          .stride = warps * kDecodingSlots,
+          .places = 1,
+          .most_unsplit = 2 * warps * kDecodingSlots};
+}
 
 /// The blocks between which each block's positions are divided, if there are too few to fill the
 /// device.
 int count_splits(const Task& task, const Attention& op, int blocks, const AttentionBlock& block) {
   const Target& target = task.target;
+  const State& state = task.program.states[op.state];
   const int listed =
       op.blocks ? (task.width(*op.blocks) + 1) * op.block_size - 1 : task.shape.positions;
   const int positions = std::min(task.shape.positions, listed);
@@ -111,20 +142,19 @@ int count_splits(const Task& task, const Attention& op, int blocks, const Attent
   const int reach =
       task.shape.reach_with_spans(op, std::min(positions, seen + task.shape.run_rows));
   // More blocks than can run at once would leave a last, thin wave.
-  const int places = std::min(kMostSplitBlocks, target.chip.shared_bytes / block.shared_bytes());
-  const int wanted = places * target.chip.multiprocessors / blocks;
-  const uint64_t part_bytes =
-      sizeof(float) * attention_part_floats(block.state.value_size) * block.units;
+  const int wanted = block.places * target.chip.multiprocessors / blocks;
+  const uint64_t part_bytes = sizeof(float) * attention_part_floats(state.value_size) * block.units;
   const auto room = static_cast<int>(meeting_bytes(target.chip) / part_bytes / blocks);
   if (!target.deterministic) {
+    if (reach <= block.most_unsplit) return 1;
     int most = kMostSpans;
-    if (block.has_wide_heads) {
+    if (is_wide(largest_head(state))) {
       // Their parts are large. At the root of this ratio, the block that merges would read as much
       // as a span has. It reads from the cache, which allows for twice as many.
-      const uint64_t ratio = pages_for(reach) * head_bytes(block.state) / part_bytes;
+      const uint64_t ratio = pages_for(reach) * head_bytes(state) / part_bytes;
       most = std::min(most, static_cast<int>(2 * std::sqrt(static_cast<double>(ratio))));
     }
-    return std::max(1, std::min({wanted, room, most, ceil_div(reach, block.slots)}));
+    return std::max(1, std::min({wanted, room, most, ceil_div(reach, block.stride)}));
   }
   // Every span needs a block, and a window may start anywhere in its first.
   const int spans =
@@ -160,7 +190,11 @@ void encode(const Task& task, const Attention& op) {
   const int block_count = op.blocks ? task.width(*op.blocks) : 0;
   const bool by_row = op.blocks && task.shape.positions > block_count * op.block_size;
   const int run_units = (by_row ? 1 : task.shape.run_rows) * (heads / state.heads);
-  const AttentionBlock block(task.target.chip, state, run_units);
+  const bool decodes = task.shape.run_rows == 1 && run_units <= kWarpUnits && !op.blocks &&
+                       !is_wide(largest_head(state)) && !task.target.deterministic;
+  const AttentionBlock block =
+      decodes ? block_for_decoding(task.target.chip, state, task.shape.runs * state.heads)
+              : block_for_runs(task.target.chip, state, run_units);
   const int run_blocks = ceil_div(run_units, block.units);
 
   // A block can do the store only if no other block reads what it writes.
@@ -180,7 +214,7 @@ void encode(const Task& task, const Attention& op) {
                    whole_quads({state.key_size, state.value_size})});
 
   const int blocks = (by_row ? task.rows() : task.shape.runs) * run_blocks;
-  task.add({"attention", std::move(settings)},
+  task.add({block.kernel, std::move(settings)},
            AttentionParameters{rope, op.scale, op.soft_cap, op.causal, op.window,
                                task.copy_of(op.sinks), task.copy_of(op.distance_bias),
                                static_cast<int>(op.distance_bias.size()) / heads / 2, block.units,
@@ -188,7 +222,7 @@ void encode(const Task& task, const Attention& op) {
                                task.target.meeting, task.value(op.out), task.value(op.blocks),
                                block_count, op.block_size, by_row},
            {blocks, state.heads, count_splits(task, op, blocks * state.heads, block)},
-           block.threads(), block.shared_bytes());
+           block.warps * kWarp, block.shared_bytes);
 }
 
 }  // namespace suri::cuda

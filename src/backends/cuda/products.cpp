@@ -13,10 +13,14 @@ namespace suri::cuda {
 namespace {
 
 constexpr int kMostSplits = 8;
+/// The time of a wide tile, beside that of one of half its tokens.
+constexpr int kWideTilePercent = 170;
 /// Fewer would not repay filling the pipeline and adding up the parts.
 constexpr int kFewestSplitStages = 4;
 /// Beyond this a block's own copy of the input would crowd out the next kernel's block.
 constexpr int kMostStripSharedBytes = 48 * 1024;
+/// What a multiprocessor's share of the memory delivers in the pause between two kernels, 3 µs.
+constexpr int kPrefetchedBytes = 72 * 1024;
 
 bool is_quantized(const Weight& weight) {
   return gpu::WeightLayout::of(weight.type).is_quantized();
@@ -61,6 +65,13 @@ int pieces_ahead(const Settings& layout) {
   const auto family = static_cast<Family>(layout.at("family"));
   if (family == Family::bytes || family == Family::floats) return 2;
   return layout.at("high_bits") > 0 ? 3 : 4;
+}
+
+void plan_prefetching(ProductParameters& p, int pieces_ahead) {
+  const int item_bytes = kStripItemStrips * static_cast<int>(p.strip_bytes);
+  const bool is_long = item_bytes > 2 * kPrefetchedBytes / 1024 * 1024;
+  p.stretch_pieces = is_long ? 2 * pieces_ahead : p.slice_pieces;
+  p.stretches_ahead = 1 * (is_long ? 1 : std::clamp(kPrefetchedBytes / item_bytes, 1, 8));
 }
 
 /// One weight of a product, and where its results go.
@@ -114,6 +125,7 @@ class Multiplier {
     settings.insert({{"whole_quads", whole},
                      {"tokens", tokens_},
                      {"by_head", p.heads > 0},
+                     {"by_expert", p.experts != nullptr || p.groups.tiles != nullptr},
                      activation_setting(activation)});
     is_tiled ? add_tiles(p, form, std::move(settings)) : add_strips(p, form, std::move(settings));
   }
@@ -137,7 +149,7 @@ class Multiplier {
         rows_);
   }
 
-  void add_strips(const ProductParameters& p, Form form, Settings settings) {
+  void add_strips(ProductParameters p, Form form, Settings settings) {
     const Chip& chip = task_.target.chip;
     const int with_own_input = strip_input_offset(tokens_) + tokens_ * p.input.row_bytes;
     const bool prepares =
@@ -146,8 +158,10 @@ class Multiplier {
       settings.emplace("form", static_cast<int>(form));
     } else {
       prepare(p.input, form);
+      p.follows = p.is_followed = p.awaits_experts = false;
     }
     settings.emplace("ahead", pieces_ahead(settings));
+    plan_prefetching(p, settings.at("ahead"));
     // Of two places on a multiprocessor, one is left for the next kernel if that can start early.
     const bool takes_two = prepares && (p.tiles > 1 || !chip.overlaps_kernels());
     const int places = chip.multiprocessors * (takes_two ? 2 : 1);
@@ -158,18 +172,35 @@ class Multiplier {
               prepares ? with_own_input : strip_input_offset(tokens_));
   }
 
+  /// A wide tile takes less time than two others, but there are half as many to share out.
+  bool repays_wide_tiles(const ProductParameters& p) const {
+    const Chip& chip = task_.target.chip;
+    if (!chip.has_warpgroups() || tokens_ < kMostTileTokens || p.tiles % 2 != 0 || p.heads > 0 ||
+        p.groups.tiles != nullptr) {
+      return false;
+    }
+    const auto waves = [&](int tiles) { return ceil_div(p.items * tiles, chip.multiprocessors); };
+    return kWideTilePercent * waves(p.tiles / 2) < 100 * waves(p.tiles);
+  }
+
   void add_tiles(ProductParameters p, Form form, Settings settings) {
     const Target& target = task_.target;
+    int tokens = tokens_;
+    if (form == Form::halves && repays_wide_tiles(p)) {
+      settings["tokens"] = tokens = kWideTileTokens;
+      p.tiles /= 2;
+    }
     prepare(p.input, form);
+    p.awaits_experts = false;
     const int results = p.items * p.tiles;
     if (!target.deterministic) {
       // Narrow tiles are bound by memory, and want more blocks to keep it busy.
-      const int wanted = target.chip.multiprocessors * (tokens_ < kMostTileTokens ? 2 : 1);
+      const int wanted = target.chip.multiprocessors * (tokens < kMostTileTokens ? 2 : 1);
       const int stages = ceil_div(p.input.columns, kStageColumns);
       p.splits =
           std::max(1, std::min({wanted / results, stages / kFewestSplitStages, kMostSplits}));
       p.meeting = target.meeting;
-      assert(p.splits == 1 || sizeof(float) * kTileChannels * tokens_ * results * p.splits <=
+      assert(p.splits == 1 || sizeof(float) * kTileChannels * tokens * results * p.splits <=
                                   meeting_bytes(target.chip));
     }
     const char* name = "product_halves";
@@ -177,11 +208,11 @@ class Multiplier {
       name = "product_bytes";
       settings.emplace("in_slices", target.deterministic);
     } else if (target.chip.has_warpgroups()) {
-      name = "product_warpgroups";
+      name = tokens == kWideTileTokens ? "product_wide_warpgroups" : "product_warpgroups";
       settings.emplace("warpgroups", 1);
     }
     task_.add({name, std::move(settings)}, p, {results, p.splits, 1}, kTileThreads,
-              tile_shared_bytes(form, tokens_));
+              tile_shared_bytes(form, tokens));
   }
 
   const Task& task_;
@@ -230,7 +261,12 @@ void encode(const Task& task, const Linear& op) {
     p.inner_scale = op.inner_scale;
     p.scale = op.scale;
     p.operand = task.value(op.residual);
-    for (const auto& [type, factors] : by_format) multiplier.multiply(p, op.activation, factors);
+    size_t left = by_format.size();
+    for (const auto& [type, factors] : by_format) {
+      p.is_followed = --left > 0 && 1;
+      multiplier.multiply(p, op.activation, factors);
+      p.follows = p.is_followed;
+    }
   }
 }
 
@@ -282,6 +318,7 @@ void encode(const Task& task, const Experts& op) {
              .columns = up.columns,
              .prepared = pointer_to(scratch.prepared)};
   p.pairs_per_input = chosen;
+  p.awaits_experts = true;
   Multiplier widening(task, p, rows, tokens);
   const Factor up_factor{op.up, task.copy_of(op.up_bias), hidden};
   if (op.gate) {
@@ -292,6 +329,7 @@ void encode(const Task& task, const Experts& op) {
   }
   p.input = {.rows = live_pairs, .in = hidden, .columns = up.rows, .prepared = p.input.prepared};
   p.pairs_per_input = 1;
+  p.awaits_experts = false;
   Multiplier(task, p, scratch.pairs, tokens)
       .multiply(p, Activation::none, {{op.down, task.copy_of(op.down_bias), results}});
   const int width = task.width(op.out);

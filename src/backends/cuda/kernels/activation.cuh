@@ -33,11 +33,13 @@ SURI_DEVICE float4 activate(float4 quad) {
 }
 
 /// What an activated gate is multiplied by, in a gated product.
+SURI_DEVICE float as_partner(float x) {
+  if (activation() != Activation::clamped_silu) return x;
+  return (fabsf(x) > kClampedLimit ? copysignf(kClampedLimit, x) : x) + 1;
+}
+
 SURI_DEVICE float4 as_partner(float4 quad) {
-  if (activation() != Activation::clamped_silu) return quad;
-  return each(
-      [](float x) { return (fabsf(x) > kClampedLimit ? copysignf(kClampedLimit, x) : x) + 1; },
-      quad);
+  return each([](float x) { return as_partner(x); }, quad);
 }
 
 }  // namespace suri::cuda

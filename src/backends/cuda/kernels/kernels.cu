@@ -2,6 +2,7 @@
 
 #include "backends/cuda/kernels/adapters.cuh"
 #include "backends/cuda/kernels/attention.cuh"
+#include "backends/cuda/kernels/attention_decoding.cuh"
 #include "backends/cuda/kernels/best_logits.cuh"
 #include "backends/cuda/kernels/block_choice.cuh"
 #include "backends/cuda/kernels/convolution.cuh"

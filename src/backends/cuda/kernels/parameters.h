@@ -204,12 +204,18 @@ struct ProductParameters {
   int slice_pieces;
   int items;
   int tiles;
+  /// The strip kernel asks the cache for this many pieces of each slice at once, and stays so many
+  /// such stretches ahead.
+  int stretch_pieces = 0;
+  int stretches_ahead = 0;
 
   /// For experts, rows of output are pairs, and this many share a row of input. Either they are
   /// grouped, or each is a tile of its own, whose matrix is in `experts`.
   int pairs_per_input = 1;
   ExpertGroups groups;
   const float* experts = nullptr;
+  /// Whether the previous kernel is the one that chose or grouped them.
+  bool awaits_experts = false;
   /// For `HeadLinear`, a row of input or output is one of a token's heads, and a tile has one head.
   int heads = 0;
 
@@ -220,6 +226,11 @@ struct ProductParameters {
   /// Added to the result or, if `multiplies`, the partner that the result is the gate of.
   const float* operand = nullptr;
   bool multiplies = false;
+
+  /// Launches for the formats of one operation may run side by side. One that `follows` another
+  /// reads the same input, and so waits for that launch only before it writes.
+  bool follows = false;
+  bool is_followed = false;
 
   /// Blocks of a tile kernel that divide the columns between them.
   int splits = 1;
@@ -243,6 +254,8 @@ inline constexpr int kTileStrips = 8;
 inline constexpr int kTileThreads = kTileStrips * kWarp;
 inline constexpr int kTileChannels = kTileStrips * gpu::kStripRows;
 inline constexpr int kMostTileTokens = 128;
+/// With wgmma, a tile may be twice as wide, which halves the unpacking for each token.
+inline constexpr int kWideTileTokens = 2 * kMostTileTokens;
 inline constexpr int kStageBuffers = 3;
 /// A token's sums, with room to spread the tokens over the banks of shared memory.
 inline constexpr int kSumsStride = kTileChannels + 4;
@@ -398,6 +411,16 @@ constexpr int most_tile_slots(int head_size) {
 constexpr int attention_row_bytes(int head_size) { return 2 * padded_head(head_size) + 16; }
 /// A unit's part is its largest score, its sum of weights, two floats of padding, and its channels.
 constexpr int attention_part_floats(int head_size) { return 4 + padded_head(head_size); }
+
+/// In attention_decoding.cuh each warp has tiles of this many slots, and later its units' parts.
+inline constexpr int kDecodingSlots = 16;
+constexpr int decoding_warp_bytes(int key_size, int value_size) {
+  return std::max(
+      kDecodingSlots * (attention_row_bytes(key_size) + attention_row_bytes(value_size)),
+      kWarpUnits * 4 * attention_part_floats(value_size));
+}
+inline constexpr int kLargestSmallHead = 128;
+constexpr int most_decoding_warps(int head_size) { return head_size > kLargestSmallHead ? 4 : 8; }
 
 struct AttentionParameters {
   /// Unless the kernel does the store too, this only gives the queries and the cache.

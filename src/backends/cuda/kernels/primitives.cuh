@@ -25,6 +25,9 @@
 
 namespace suri::cuda {
 
+/// The compute capability.
+SURI_SETTING(sm)
+
 /// All of a kernel's shared memory. Hopper's tensor cores want the alignment.
 extern __shared__ __align__(1024) std::byte shared_memory[];
 
@@ -52,10 +55,24 @@ SURI_DEVICE uint32_t shared_address(const void* pointer) {
 /// From sm_90 on, a kernel starts while the one before still runs. Until this call it may only read
 /// weights and the step's table. Every block must make it, even one with nothing to do, or a later
 /// kernel could overtake an earlier one.
+SURI_DEVICE void await_previous_kernel_alone() {
+  asm volatile(SURI_IF("sm >= 90", "griddepcontrol.wait;")::: "memory");
+}
+
+/// Only after that wait. The next kernel starts when every block has made this call, or ended.
+SURI_DEVICE void admit_next_kernel() {
+  asm volatile(SURI_IF("sm >= 90", "griddepcontrol.launch_dependents;")::: "memory");
+}
+
+/// Lets a kernel that has not waited read what was written before the previous one, if that one
+/// admitted it after its own wait. The fence drops what this multiprocessor has cached.
+SURI_DEVICE void see_kernels_before_previous() {
+  if (setting::sm() >= 90) __threadfence();
+}
+
 SURI_DEVICE void await_previous_kernel() {
-  asm volatile(SURI_IF("sm >= 90", "griddepcontrol.wait;")
-                   SURI_IF("sm >= 90", "griddepcontrol.launch_dependents;")::
-                       : "memory");
+  await_previous_kernel_alone();
+  admit_next_kernel();
 }
 
 /// Keeps the memory busy during that wait. The address and the size are multiples of 16.
@@ -63,6 +80,10 @@ SURI_DEVICE void prefetch(const void* address, int bytes) {
   asm volatile(SURI_IF("sm >= 90", "cp.async.bulk.prefetch.L2.global [%0], %1;")::"l"(
                    __cvta_generic_to_global(address)),
                "r"(bytes));
+}
+
+SURI_DEVICE void prefetch_gain(const DeviceNormalizer& norm, int width) {
+  if (norm.gain != nullptr) prefetch(norm.gain, round_up(4 * width, 16));
 }
 
 /// True in the last of `blocks` blocks to get here, which then sees what the others wrote, if it

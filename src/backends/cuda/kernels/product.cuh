@@ -11,13 +11,13 @@ namespace suri::cuda {
 SURI_SETTING(tokens)
 /// See `ProductParameters::heads`.
 SURI_SETTING(by_head)
+SURI_SETTING(by_expert)
 
 using Product = ProductParameters;
 
 /// A block's rows. Those beyond `count` stand for the last, so that reading them needs no test.
 class Tile {
  public:
-  /// For experts this waits for the previous kernel, which chose them.
   SURI_DEVICE Tile(const Product& p, int index) : p_(p) {
     if (setting::by_head()) {
       const int first = index / p.heads * setting::tokens();
@@ -25,17 +25,17 @@ class Tile {
       record_ = {index % p.heads, first, min(setting::tokens(), tokens - first)};
       return;
     }
-    if (p.groups.tiles != nullptr) {
-      await_previous_kernel();
+    if (setting::by_expert()) {
+      p.awaits_experts ? await_previous_kernel_alone() : see_kernels_before_previous();
+    }
+    if (setting::by_expert() && p.groups.tiles != nullptr) {
       if (index < *p.groups.tile_count) record_ = p.groups.tiles[index];
       return;
     }
     const int first = index * setting::tokens();
     record_ = {0, first,
-               min(setting::tokens(), count_of(p.input.rows) * p.pairs_per_input - first)};
-    if (p.experts == nullptr) return;
-    await_previous_kernel();
-    if (count() > 0) record_.matrix = static_cast<int>(p.experts[index]);
+               min(setting::tokens(), count_of(p.input.rows) * pairs_per_input() - first)};
+    if (setting::by_expert() && count() > 0) record_.matrix = static_cast<int>(p.experts[index]);
   }
 
   SURI_DEVICE int count() const { return record_.count; }
@@ -44,12 +44,12 @@ class Tile {
   SURI_DEVICE int output_row(int token) const {
     const int index = record_.first + min(token, count() - 1);
     if (setting::by_head()) return index * p_.heads + matrix();
-    return p_.groups.pairs != nullptr ? p_.groups.pairs[index] : index;
+    return setting::by_expert() && p_.groups.pairs != nullptr ? p_.groups.pairs[index] : index;
   }
 
   SURI_DEVICE int input_row(int token) const {
     const int row = output_row(token);
-    return p_.pairs_per_input == 1 ? row : row / p_.pairs_per_input;
+    return pairs_per_input() == 1 ? row : row / p_.pairs_per_input;
   }
 
   SURI_DEVICE const std::byte* prepared_row(int token) const {
@@ -57,6 +57,8 @@ class Tile {
   }
 
  private:
+  SURI_DEVICE int pairs_per_input() const { return setting::by_expert() ? p_.pairs_per_input : 1; }
+
   const Product& p_;
   TileRecord record_{};
 };
@@ -99,7 +101,8 @@ SURI_DEVICE float add_group(float sum, float product, float offset, float scale,
   return fmaf(setting::has_min() ? fmaf(offset, input_sum, product) : product, scale, sum);
 }
 
-/// Finishes four channels, for one row after another.
+/// Finishes one channel or, with a `float4`, four, for one row after another.
+template <class Channels>
 class Finisher {
  public:
   SURI_DEVICE Finisher(const Product& p, const Product::Part& part, int matrix, int first)
@@ -108,23 +111,35 @@ class Finisher {
         first_(first),
         scale_(part.scales != nullptr ? part.scales[matrix] : 1),
         partner_scale_(p.gated && p.parts[1].scales != nullptr ? p.parts[1].scales[matrix] : 1),
-        bias_(optional_quad(part.bias, matrix)),
-        partner_bias_(optional_quad(p.gated ? p.parts[1].bias : nullptr, matrix)) {}
+        bias_(optional(part.bias, matrix)),
+        partner_bias_(optional(p.gated ? p.parts[1].bias : nullptr, matrix)) {}
 
   /// This is apart from `store` so that it can be loaded early.
-  SURI_DEVICE float4 operand(int row) const { return optional_quad(p_.operand, row); }
+  SURI_DEVICE Channels operand(int row) const { return optional(p_.operand, row); }
 
-  SURI_DEVICE void store(int row, float4 sums, float4 partner_sums, float4 operand) const {
-    float4 x = activate((sums * scale_ + bias_) * p_.inner_scale) * p_.scale;
+  SURI_DEVICE void store(int row, Channels sums, Channels partner_sums, Channels operand) const {
+    Channels x = activate((sums * scale_ + bias_) * p_.inner_scale) * p_.scale;
     if (p_.gated) x = x * as_partner(partner_sums * partner_scale_ + partner_bias_);
-    store_quad(row_of(part_.out, row, part_.channels), first_, part_.channels,
-               p_.multiplies ? x * as_partner(operand) : x + operand);
+    x = p_.multiplies ? x * as_partner(operand) : x + operand;
+    float* out = row_of(part_.out, row, part_.channels);
+    if constexpr (kIsQuad) {
+      store_quad(out, first_, part_.channels, x);
+    } else if (first_ < part_.channels) {
+      out[first_] = x;
+    }
   }
 
  private:
-  SURI_DEVICE float4 optional_quad(const float* matrix, int row) const {
+  static constexpr bool kIsQuad = sizeof(Channels) > sizeof(float);
+
+  SURI_DEVICE Channels optional(const float* matrix, int row) const {
     if (matrix == nullptr) return {};
-    return load_quad(row_of(matrix, row, part_.channels), first_, part_.channels);
+    const float* own = row_of(matrix, row, part_.channels);
+    if constexpr (kIsQuad) {
+      return load_quad(own, first_, part_.channels);
+    } else {
+      return own[min(first_, part_.channels - 1)];
+    }
   }
 
   const Product& p_;
@@ -132,8 +147,8 @@ class Finisher {
   int first_;
   float scale_;
   float partner_scale_;
-  float4 bias_;
-  float4 partner_bias_;
+  Channels bias_;
+  Channels partner_bias_;
 };
 
 }  // namespace suri::cuda

@@ -46,8 +46,8 @@ class UnpackedStrip {
 };
 
 /// `scales` has each token's scale and sum for this chunk.
-SURI_DEVICE void add_chunk(TileSums& sums, const UnpackedStrip& weights, const std::byte* panel,
-                           const std::byte* scales, int chunk) {
+SURI_DEVICE void add_chunk(TileSums<kMostTileTokens>& sums, const UnpackedStrip& weights,
+                           const std::byte* panel, const std::byte* scales, int chunk) {
   constexpr int4 kStart{kMagicBits, kMagicBits, kMagicBits, kMagicBits};
   const uint4 a = weights.fragments(chunk);
   const Factors upper = weights.factors(fragment_row(), chunk);
@@ -95,8 +95,8 @@ SURI_KERNEL(kTileThreads) product_bytes(const __grid_constant__ Product p) {
 
   TokenStages<Form::bytes> stages(p, tile, share);
   UnpackedStrip weights;
-  TileSums sums = {};
-  TileSums earlier_slices = {};
+  TileSums<kMostTileTokens> sums;
+  TileSums<kMostTileTokens> earlier_slices;
 
   int left_in_slice = p.slice_pieces;
 #pragma unroll 1
@@ -113,13 +113,13 @@ SURI_KERNEL(kTileThreads) product_bytes(const __grid_constant__ Product p) {
       if (chunk == 1) stages.fetch();
       if (!setting::in_slices() || --left_in_slice > 0) continue;
       left_in_slice = p.slice_pieces;
-      for_sums([&](int i) {
+      sums.for_each([&](int i) {
         earlier_slices[i] = earlier_slices[i] + sums[i];
         sums[i] = {};
       });
     }
   }
-  if (setting::in_slices()) for_sums([&](int i) { sums[i] = earlier_slices[i] + sums[i]; });
+  if (setting::in_slices()) sums.for_each([&](int i) { sums[i] = earlier_slices[i] + sums[i]; });
   finish_tile<Form::bytes>(p, tile, share, sums);
 }
 

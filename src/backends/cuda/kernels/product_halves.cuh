@@ -69,7 +69,7 @@ class HalfChunk {
   uint4 floats_[4] = {};
 };
 
-template <bool Warpgroups>
+template <bool Warpgroups, int Most = kMostTileTokens>
 SURI_DEVICE void multiply_in_halves(const Product& p) {
   const Tile tile(p, blockIdx.x % p.tiles);
   if (tile.count() <= 0) return await_previous_kernel();
@@ -86,8 +86,8 @@ SURI_DEVICE void multiply_in_halves(const Product& p) {
   load(share.begin);
   await_previous_kernel();
 
-  TokenStages<Form::halves> stages(p, tile, share);
-  TileSums sums = {};
+  TokenStages<Form::halves, Most> stages(p, tile, share);
+  TileSums<Most> sums;
 #pragma unroll 1
   for (int stage = share.begin; stage < share.end; ++stage, stages.advance()) {
     const HalfChunk rows[2] = {next[0], next[1]};
@@ -107,7 +107,11 @@ SURI_DEVICE void multiply_in_halves(const Product& p) {
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
         if (Warpgroups) {
-          multiply_by_panel(sums, a[step], describe_panel(stages.panel(panel), step));
+#pragma unroll
+          for (int first = 0; first < Most; first += kMostTileTokens) {
+            multiply_by_panel(&sums[first / 8], a[step],
+                              describe_panel(stages.panel(panel) + panel_offset(first, 0), step));
+          }
         } else {
           for_token_fragments(stages.panel(panel), step,
                               [&](int i, uint2 b) { multiply_halves(sums[i], a[step], b); });
@@ -125,7 +129,7 @@ SURI_DEVICE void multiply_in_halves(const Product& p) {
   if (Warpgroups) {
     await_warpgroup<0>();
 #pragma unroll
-    for (float4& four : sums) pin(four);
+    for (float4& four : sums.eights) pin(four);
   }
   finish_tile<Form::halves>(p, tile, share, sums);
 }
@@ -135,6 +139,9 @@ SURI_KERNEL(kTileThreads) product_halves(const __grid_constant__ Product p) {
 }
 SURI_KERNEL(kTileThreads) product_warpgroups(const __grid_constant__ Product p) {
   multiply_in_halves<true>(p);
+}
+SURI_KERNEL(kTileThreads) product_wide_warpgroups(const __grid_constant__ Product p) {
+  multiply_in_halves<true, kWideTileTokens>(p);
 }
 
 }  // namespace suri::cuda

@@ -13,8 +13,6 @@ namespace suri::cuda {
 SURI_SETTING(ahead)
 
 inline constexpr int kMostAhead = 4;
-/// More than this of each slice, and the cache would lose the start before it is used.
-inline constexpr int kMostPrefetchedPieces = 8;
 
 /// Prepared rows and their sums. `InShared` lets the compiler know which memory they are in.
 template <bool InShared>
@@ -87,51 +85,69 @@ SURI_DEVICE void finish_strips(const Product& p, const Tile& tile, const StripIt
   // A warp takes a token, and each lane one channel.
   const int token = warp();
   if (token >= tile.count()) return;
-  const int first = lane() / 4 * 4;
   const int row = tile.output_row(token);
-  const Finisher finisher(p, item.part(), tile.matrix(), item.first_channel() + first);
-  const float4 operand = finisher.operand(row);
+  const Finisher<float> finisher(p, item.part(), tile.matrix(), item.first_channel() + lane());
+  const float operand = finisher.operand(row);
 
   const float* own = slice_sums + token * kRowThreads + lane() / kStripRows * kSlices * kStripRows +
                      lane() % kStripRows;
   float total = 0;
 #pragma unroll
   for (int slice = 0; slice < kSlices; ++slice) total += own[slice * kStripRows];
-  const auto quad_from = [&](int from) {
-    return float4{__shfl_sync(kAllLanes, total, from), __shfl_sync(kAllLanes, total, from + 1),
-                  __shfl_sync(kAllLanes, total, from + 2), __shfl_sync(kAllLanes, total, from + 3)};
-  };
-  const float4 sums = quad_from(first);
-  const float4 partner_sums = quad_from(first ^ kStripRows);
-  if (lane() == first && first < item.output_strips() * kStripRows) {
-    finisher.store(row, sums, partner_sums, operand);
+  const float partner_total = __shfl_xor_sync(kAllLanes, total, kStripRows);
+  if (lane() < item.output_strips() * kStripRows) {
+    finisher.store(row, total, partner_total, operand);
   }
 }
+
+SURI_DEVICE int own_slice_begin(const Product& p) {
+  return threadIdx.x / kStripRows % kSlices * p.slice_pieces;
+}
+
+SURI_DEVICE const std::byte* own_strip(const Product& p, const Tile& tile, int item) {
+  return StripItem(p, item).strip(threadIdx.x / (kStripRows * kSlices), tile.matrix());
+}
+
+/// Asks the cache for a block's weights, some stretches before it loads them.
+class StripPrefetcher {
+ public:
+  /// Returns false if nothing was left to ask for.
+  SURI_DEVICE bool ask(const Product& p, const Tile& tile) {
+    if (item_ >= p.items) return false;
+    const int begin = own_slice_begin(p);
+    if (threadIdx.x % kStripRows == 0 && setting::sm() >= 90) {
+      if (p.slice_pieces > p.stretch_pieces) {
+        const int end = min(p.pieces, begin + min(p.slice_pieces, done_ + p.stretch_pieces));
+        prefetch_pieces(own_strip(p, tile, item_), begin + done_, end, p.pieces);
+      } else if (begin == 0) {
+        prefetch(own_strip(p, tile, item_), p.strip_bytes);  // requests go one by one, so make few
+      }
+    }
+    done_ += p.stretch_pieces;
+    if (done_ >= p.slice_pieces) {
+      done_ = 0;
+      item_ += gridDim.y;
+    }
+    return true;
+  }
+
+ private:
+  int item_ = blockIdx.y;
+  int done_ = 0;
+};
 
 template <bool Prepares>
 SURI_DEVICE void multiply_strips(const Product& p) {
   const Tile tile(p, blockIdx.x);
   if (tile.count() <= 0) return await_previous_kernel();
   const int row = threadIdx.x % kStripRows;
-  const int begin = threadIdx.x / kStripRows % kSlices * p.slice_pieces;
+  const int begin = own_slice_begin(p);
   const int end = min(p.pieces, begin + p.slice_pieces);
-  const auto strip_of = [&](int item) {
-    return StripItem(p, item).strip(threadIdx.x / (kStripRows * kSlices), tile.matrix());
-  };
-
-  const std::byte* strip = strip_of(blockIdx.y);
-  const auto prefetch_item = [&](int item) {
-    if (row != 0 || item >= p.items) return;
-    if (p.slice_pieces > kMostPrefetchedPieces) {
-      prefetch_pieces(strip_of(item), begin, min(end, begin + kMostPrefetchedPieces), p.pieces);
-    } else if (begin == 0) {
-      prefetch(strip_of(item), p.strip_bytes);  // a warp's requests go one by one, so make few
-    }
-  };
-  prefetch_item(blockIdx.y);
-  if (Prepares && threadIdx.x == 0 && p.input.norm.gain != nullptr) {
-    prefetch(p.input.norm.gain, round_up(4 * p.input.columns, 16));
-  }
+  const std::byte* strip = own_strip(p, tile, blockIdx.y);
+  StripPrefetcher prefetcher;
+#pragma unroll 1
+  for (int i = 0; i < p.stretches_ahead; ++i) prefetcher.ask(p, tile);
+  if (Prepares && threadIdx.x == 0) prefetch_gain(p.input.norm, p.input.columns);
   Piece ahead[kMostAhead] = {};
 #pragma unroll
   for (int i = 0; i < kMostAhead; ++i) {
@@ -139,7 +155,13 @@ SURI_DEVICE void multiply_strips(const Product& p) {
       ahead[i] = load_piece(strip, row, begin + i, p.pieces);
     }
   }
-  await_previous_kernel();
+  p.follows ? see_kernels_before_previous() : await_previous_kernel_alone();
+  if (p.is_followed) admit_next_kernel();
+  // The next kernel's weights follow this one's without a pause, and are not in their way.
+  const auto keep_memory_busy = [&] {
+    if (!prefetcher.ask(p, tile)) admit_next_kernel();
+  };
+  keep_memory_busy();
 
   std::byte* own_rows = shared_memory + strip_input_offset(setting::tokens());
   StripRows<Prepares> rows{Prepares ? own_rows : p.input.prepared, p.input.padded_columns};
@@ -155,16 +177,20 @@ SURI_DEVICE void multiply_strips(const Product& p) {
   }
 
   for (int item = blockIdx.y, turn = 0; item < p.items; item += gridDim.y, turn ^= 1) {
-    prefetch_item(item + gridDim.y);
+    int stretch_end = item == blockIdx.y ? p.stretch_pieces : 0;
     rows.for_tokens([&](int token) { rows.sums[token] = 0; });
 #pragma unroll 1
     for (int done = 0; done < p.slice_pieces; done += setting::ahead()) {
+      if (done >= stretch_end) {
+        stretch_end += p.stretch_pieces;
+        keep_memory_busy();
+      }
       // Loading goes straight on into the next item.
       const int first = begin + done;
       int next = first + setting::ahead();
       if (done + setting::ahead() >= p.slice_pieces &&
           item + static_cast<int>(gridDim.y) < p.items) {
-        strip = strip_of(item + gridDim.y);
+        strip = own_strip(p, tile, item + gridDim.y);
         next = begin;
       }
 #pragma unroll
@@ -182,6 +208,7 @@ SURI_DEVICE void multiply_strips(const Product& p) {
         &at<float>(shared_memory + kReduceBytes) + turn * setting::tokens() * kRowThreads;
     rows.for_tokens(
         [&](int token) { slice_sums[token * kRowThreads + threadIdx.x] = rows.sums[token]; });
+    if (p.follows) await_previous_kernel_alone();
     __syncthreads();
     finish_strips(p, tile, StripItem(p, item), slice_sums);
   }

@@ -92,48 +92,69 @@ SURI_DEVICE float reduce_angle(float angle) {
   return fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle));
 }
 
-SURI_DEVICE void load_placed_head(const RopeParameters& p, const DeviceNormalizer& norm,
-                                  const float* source, int row, Head& head) {
-  const Entry& entry = entries_of(p.table)[row];
-  const int position = entry.position;
-  const int3 place = {entry.coordinates[0], entry.coordinates[1], entry.coordinates[2]};
-  const auto steps_along = [&](float axis) {
-    const int coordinate = axis == 0 ? place.x : axis == 1 ? place.y : place.z;
-    return static_cast<float>(max(0, (setting::has_axes() ? coordinate : position) - p.lag));
-  };
-  const int size = setting::key_size();
-  const float* by_pair = entry.is_long != 0 ? p.long_frequencies : p.frequencies;
-  // Rather than pass channels between lanes, each also loads and normalises its channels' partners.
-  const auto is_first = [&](int channel) {
-    return p.adjacent ? channel % 2 == 0 : channel < p.pairs;
-  };
-  const auto partner_of = [&](int channel) {
-    return channel + (is_first(channel) ? 1 : -1) * (p.adjacent ? 1 : p.pairs);
-  };
-  Head partners = {};
-  Head frequencies = {};
-  Head axes = {};
-  load_head(source, size, head);
-  for_channels(size, [&](int i, int channel) {
-    if (channel >= 2 * p.pairs) return;
-    partners[i] = source[partner_of(channel)];
-    const int pair = p.adjacent ? channel / 2 : min(channel, partner_of(channel));
-    frequencies[i] = by_pair[pair];
-    if (setting::has_axes()) axes[i] = p.axes[pair];
-  });
-  if (norm.gain != nullptr) {
-    const auto normalized = normalize_head(norm, size, head);
-    for_channels(size, [&](int i, int channel) {
-      if (channel < 2 * p.pairs) partners[i] = normalized(partners[i], partner_of(channel));
+/// How the heads of one row turn. Making it reads only constants and the step's table.
+class Turning {
+ public:
+  SURI_DEVICE Turning(const RopeParameters& p, int row, bool is_wanted = true) : p_(p) {
+    if (!is_wanted) return;
+    const Entry& entry = entries_of(p.table)[row];
+    const int position = entry.position;
+    const int3 place = {entry.coordinates[0], entry.coordinates[1], entry.coordinates[2]};
+    const auto steps_along = [&](float axis) {
+      const int coordinate = axis == 0 ? place.x : axis == 1 ? place.y : place.z;
+      return static_cast<float>(max(0, (setting::has_axes() ? coordinate : position) - p.lag));
+    };
+    const float* by_pair = entry.is_long != 0 ? p.long_frequencies : p.frequencies;
+    Head frequencies = {};
+    Head axes = {};
+    for_turned([&](int i, int channel) {
+      const int pair = p.adjacent ? channel / 2 : min(channel, partner_of(channel));
+      frequencies[i] = by_pair[pair];
+      if (setting::has_axes()) axes[i] = p.axes[pair];
+    });
+    for_channels(setting::key_size(), [&](int i, int channel) {
+      const float angle = reduce_angle(steps_along(axes[i]) * frequencies[i]);
+      cosines_[i] = __cosf(angle);
+      sines_[i] = is_first(channel) ? -__sinf(angle) : __sinf(angle);
     });
   }
-  for_channels(size, [&](int i, int channel) {
-    if (channel >= 2 * p.pairs) return;
-    const float angle = reduce_angle(steps_along(axes[i]) * frequencies[i]);
-    const float sine = is_first(channel) ? -__sinf(angle) : __sinf(angle);
-    head[i] = p.scale * fmaf(head[i], __cosf(angle), partners[i] * sine);
-  });
-}
+
+  /// Loads a head, normalises it and turns it.
+  SURI_DEVICE void place(const DeviceNormalizer& norm, const float* source, Head& head) const {
+    // Rather than pass channels between lanes, each also loads and normalises their partners.
+    Head partners = {};
+    load_head(source, setting::key_size(), head);
+    for_turned([&](int i, int channel) { partners[i] = source[partner_of(channel)]; });
+    if (norm.gain != nullptr) {
+      const auto normalized = normalize_head(norm, setting::key_size(), head);
+      for_turned(
+          [&](int i, int channel) { partners[i] = normalized(partners[i], partner_of(channel)); });
+    }
+    for_turned([&](int i, int) {
+      head[i] = p_.scale * fmaf(head[i], cosines_[i], partners[i] * sines_[i]);
+    });
+  }
+
+ private:
+  template <class Function>
+  SURI_DEVICE void for_turned(Function function) const {
+    for_channels(setting::key_size(), [&](int i, int channel) {
+      if (channel < 2 * p_.pairs) function(i, channel);
+    });
+  }
+
+  SURI_DEVICE bool is_first(int channel) const {
+    return p_.adjacent ? channel % 2 == 0 : channel < p_.pairs;
+  }
+
+  SURI_DEVICE int partner_of(int channel) const {
+    return channel + (is_first(channel) ? 1 : -1) * (p_.adjacent ? 1 : p_.pairs);
+  }
+
+  const RopeParameters& p_;
+  Head cosines_ = {};
+  Head sines_ = {};
+};
 
 SURI_DEVICE void store_half(std::byte* target, float x) {
   at<uint16_t>(target) = static_cast<uint16_t>(to_halves(x, 0));
@@ -173,7 +194,8 @@ SURI_DEVICE void store_slot(std::byte* slot, int size, WeightType type, const He
 
 /// A masked slot is multiplied by zero, so values must be finite. A NaN in a key or a value is
 /// stored as a key of NaNs instead, which reaches just the rows that see it.
-SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head) {
+SURI_DEVICE void store_key_and_value(const RopeParameters& p, const Turning& turning, int row,
+                                     int head) {
   const int position = entries_of(p.table)[row].position;
   const int index = row * p.cache.heads + head;
   Head key = {};
@@ -181,7 +203,7 @@ SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head)
   const int key_size = setting::key_size();
   const int value_size = setting::value_size();
   load_head(row_of(p.values, index, value_size), value_size, value);
-  load_placed_head(p, p.key_norm, row_of(p.keys, index, key_size), row, key);
+  turning.place(p.key_norm, row_of(p.keys, index, key_size), key);
   if (setting::norms_values()) normalize_head(p.value_norm, value_size, value);
   bool has_nan = false;
   for_channels(key_size, [&](int i, int) { has_nan |= isnan(key[i]); });
@@ -191,28 +213,37 @@ SURI_DEVICE void store_key_and_value(const RopeParameters& p, int row, int head)
   store_slot(cached.value(position), value_size, value_type(), value, false);
 }
 
-SURI_DEVICE void load_placed_query(const RopeParameters& p, int row, int head, Head& query) {
-  load_placed_head(p, p.query_norm,
-                   row_of(p.queries, row * p.query_heads + head, setting::key_size()), row, query);
+SURI_DEVICE void load_placed_query(const RopeParameters& p, const Turning& turning, int row,
+                                   int head, Head& query) {
+  turning.place(p.query_norm, row_of(p.queries, row * p.query_heads + head, setting::key_size()),
+                query);
   if (!setting::grows_queries()) return;
   const int periods = entries_of(p.table)[row].position / p.growth_period;
   const float growth = fmaf(p.growth, logf(static_cast<float>(1 + periods)), 1);
   for_channels(setting::key_size(), [&](int i, int) { query[i] *= growth; });
 }
 
-/// The grid's x is the row. Its y and the warps cover the KV heads and then the query heads.
+/// The grid's x is the row. Its y and the warps share out the KV heads and then the query heads.
 SURI_KERNEL(kRopeWarps* kWarp) rope_store(const __grid_constant__ RopeParameters p) {
-  if (!await_row({p.table, RowSet::tokens})) return;
-  const int index = blockIdx.y * kRopeWarps + warp();
-  if (index < p.cache.heads) return store_key_and_value(p, blockIdx.x, index);
-  const int head = index - p.cache.heads;
-  if (head >= p.query_heads) return;
-  Head query = {};
-  load_placed_query(p, blockIdx.x, head, query);
-  float* out = row_of(p.out, blockIdx.x * p.query_heads + head, setting::key_size());
-  for_channels(setting::key_size(), [&](int i, int channel) {
-    if (channel < setting::key_size()) out[channel] = query[i];
-  });
+  const int row = blockIdx.x;
+  if (row >= count_of({p.table, RowSet::tokens})) return await_previous_kernel();
+  const Turning turning(p, row);
+  await_previous_kernel();
+#pragma unroll 1
+  for (int index = blockIdx.y * kRopeWarps + warp(); index < p.cache.heads + p.query_heads;
+       index += gridDim.y * kRopeWarps) {
+    const int head = index - p.cache.heads;
+    if (head < 0) {
+      store_key_and_value(p, turning, row, index);
+      continue;
+    }
+    Head query = {};
+    load_placed_query(p, turning, row, head, query);
+    float* out = row_of(p.out, row * p.query_heads + head, setting::key_size());
+    for_channels(setting::key_size(), [&](int i, int channel) {
+      if (channel < setting::key_size()) out[channel] = query[i];
+    });
+  }
 }
 
 }  // namespace suri::cuda

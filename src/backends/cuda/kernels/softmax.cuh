@@ -71,16 +71,17 @@ class SpanMerge {
 };
 
 /// Lane 4g + t has two units, g and g + 8, and columns 2t and 2t + 1 of each eight slots or
-/// channels.
+/// channels. The bounds on a tile and a head only keep the code short.
+template <int MostSlots, int LargestHead>
 class RunningSoftmax {
  public:
   /// Scores a tile of keys that starts at `position`. The rows are in shared memory.
   SURI_DEVICE void weigh(const AttentionParameters& p, const std::byte* queries,
                          const std::byte* keys, int position, const Viewpoint (&views)[2]) {
-    float4 scores[kPageTokens / 8] = {};
+    float4 scores[MostSlots / 8] = {};
     queries += a_row() * key_row_bytes() + 16 * a_half();
     keys += b_row() * key_row_bytes() + 16 * b_half();
-    for_steps<kLargestHead>(setting::key_size(), [&](int step) {
+    for_steps<LargestHead>(setting::key_size(), [&](int step) {
       const uint4 a = load_fragments(queries + 32 * step);
       for_slot_steps([&](int i) {
         if (!can_meet(i, step)) return;
@@ -140,11 +141,11 @@ class RunningSoftmax {
   }
 
  private:
-  static constexpr int kMostWarpChannels = kLargestHead / 2;
+  static constexpr int kMostWarpChannels = is_wide(LargestHead) ? LargestHead / 2 : LargestHead;
 
   template <class Function>
   SURI_DEVICE static void for_slot_steps(Function function) {
-    for_steps<kPageTokens>(tile_slots(), function);
+    for_steps<MostSlots>(tile_slots(), function);
   }
 
   template <class Function>
@@ -158,7 +159,7 @@ class RunningSoftmax {
   }
 
   /// Turns a unit's scores into weights, and returns what its earlier sums must be multiplied by.
-  SURI_DEVICE float weigh_unit(const AttentionParameters& p, float4 (&scores)[kPageTokens / 8],
+  SURI_DEVICE float weigh_unit(const AttentionParameters& p, float4 (&scores)[MostSlots / 8],
                                int unit, int position, const Viewpoint& view) {
     const auto for_scores = [&](auto function) {
       for_slot_steps([&](int step) {
@@ -200,7 +201,7 @@ class RunningSoftmax {
   }
 
   Weighting own_[2];  // with only this lane's share of the total
-  uint4 weights_[kPageTokens / 16] = {};
+  uint4 weights_[MostSlots / 16] = {};
   float4 sums_[kMostWarpChannels / 8] = {};
 };
 

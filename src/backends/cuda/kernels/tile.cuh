@@ -9,17 +9,23 @@
 
 namespace suri::cuda {
 
-/// A warp's sums, for each eight tokens.
-using TileSums = float4[kMostTileTokens / 8];
-using TileItem = Item<kTileStrips>;
+/// A warp's sums, for each eight of at most `Most` tokens.
+template <int Most>
+struct TileSums {
+  SURI_DEVICE float4& operator[](int i) { return eights[i]; }
 
-template <class Function>
-SURI_DEVICE void for_sums(Function function) {
+  template <class Function>
+  SURI_DEVICE static void for_each(Function function) {
 #pragma unroll
-  for (int i = 0; i < kMostTileTokens / 8; ++i) {
-    if (8 * i < setting::tokens()) function(i);
+    for (int i = 0; i < Most / 8; ++i) {
+      if (Most == kWideTileTokens || 8 * i < setting::tokens()) function(i);
+    }
   }
-}
+
+  float4 eights[Most / 8] = {};
+};
+
+using TileItem = Item<kTileStrips>;
 
 /// Which of a product's results a block works on, and through which stages.
 struct TileShare {
@@ -55,7 +61,7 @@ SURI_DEVICE void for_token_fragments(const std::byte* panel, int step, Function 
 
 /// Brings the tokens in, two stages ahead. A stage of halves is two panels. One of bytes is a
 /// panel, and then the scales and sums by chunk and token.
-template <Form Input>
+template <Form Input, int Most = kMostTileTokens>
 class TokenStages {
  public:
   /// When this returns, the first stage may be read.
@@ -89,7 +95,7 @@ class TokenStages {
 
  private:
   static constexpr int kRoundTokens = kTileThreads / 8;
-  static constexpr int kRounds = kMostTileTokens / kRoundTokens;
+  static constexpr int kRounds = Most / kRoundTokens;
 
   SURI_DEVICE static int token_of(int round) { return round * kRoundTokens + threadIdx.x / 8; }
 
@@ -153,31 +159,32 @@ SURI_DEVICE void prefetch_stages(const Product& p, const TileShare& share, const
 }
 
 /// Where the columns are split, the last block to finish gets the sum of them all, in order.
-SURI_DEVICE bool gather_splits(const Product& p, int result, TileSums& sums) {
+template <int Most>
+SURI_DEVICE bool gather_splits(const Product& p, int result, TileSums<Most>& sums) {
   if (p.splits == 1) return true;
   const int stride = setting::tokens() / 8 * kTileThreads;
   float4* parts =
       reinterpret_cast<float4*>(p.meeting.parts) + result * p.splits * stride + threadIdx.x;
-  for_sums([&](int i) { parts[blockIdx.y * stride + i * kTileThreads] = sums[i]; });
+  sums.for_each([&](int i) { parts[blockIdx.y * stride + i * kTileThreads] = sums[i]; });
   if (!is_last_to_arrive(p.meeting.counters + result, p.splits)) return false;
-  for_sums([&](int i) { sums[i] = {}; });
+  sums.for_each([&](int i) { sums[i] = {}; });
 #pragma unroll 1
   for (int split = 0; split < p.splits; ++split, parts += stride) {
-    for_sums([&](int i) { sums[i] = sums[i] + __ldcg(parts + i * kTileThreads); });
+    sums.for_each([&](int i) { sums[i] = sums[i] + __ldcg(parts + i * kTileThreads); });
   }
   return true;
 }
 
 /// The sums go through shared memory, to meet their partners and to be written in whole lines.
-template <Form Input>
+template <Form Input, int Most>
 SURI_DEVICE void finish_tile(const Product& p, const Tile& tile, const TileShare& share,
-                             TileSums& sums) {
+                             TileSums<Most>& sums) {
   if (!gather_splits(p, share.result, sums)) return;
   float* by_token = &at<float>(shared_memory);
   float* own =
       by_token + 2 * fragment_column() * kSumsStride + warp() * kStripRows + fragment_row();
   __syncthreads();
-  for_sums([&](int i) {
+  sums.for_each([&](int i) {
     float* first = own + 8 * i * kSumsStride;
     first[0] = sums[i].x;
     first[kSumsStride] = sums[i].y;
@@ -186,12 +193,12 @@ SURI_DEVICE void finish_tile(const Product& p, const Tile& tile, const TileShare
   });
   __syncthreads();
 
-  constexpr int kTogether = 4;
+  constexpr int kTogether = Most / 32;
   const int quads = p.gated ? kTileChannels / 8 : kTileChannels / 4;
   const int stride = p.gated ? 8 * kTileThreads / kTileChannels : 4 * kTileThreads / kTileChannels;
   const int channel = 4 * (threadIdx.x & (quads - 1));
-  const Finisher finisher(p, share.item.part(), tile.matrix(),
-                          share.item.first_channel() + channel);
+  const Finisher<float4> finisher(p, share.item.part(), tile.matrix(),
+                                  share.item.first_channel() + channel);
 #pragma unroll 1
   for (int first = threadIdx.x * stride / kTileThreads; first < tile.count();
        first += kTogether * stride) {

@@ -53,15 +53,17 @@ SURI_DEVICE uint64_t describe_panel(const std::byte* panel, int step) {
   SURI_SUMS_64                                                                       \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define SURI_WGMMA(n)                                                                       \
-  SURI_IF("warpgroups == 1 and tokens == " #n,                                              \
+#define SURI_WGMMA(n, condition)                                                            \
+  SURI_IF("warpgroups == 1 and tokens " condition,                                          \
           "{ .reg .pred adds; setp.ne.b32 adds, 1, 0; wgmma.mma_async.sync.aligned.m64n" #n \
           "k16.f32.f16.f16 {" SURI_SUMS_##n "}, {%64, %65, %66, %67}, %68, adds, 1, 1, 0; }")
 #define SURI_FOUR(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
 #define SURI_SIXTEEN(i) SURI_FOUR(i), SURI_FOUR(i + 1), SURI_FOUR(i + 2), SURI_FOUR(i + 3)
 
-SURI_DEVICE void multiply_by_panel(TileSums& sums, uint4 a, uint64_t panel) {
-  asm volatile(SURI_WGMMA(16) SURI_WGMMA(32) SURI_WGMMA(64) SURI_WGMMA(128)
+/// For up to 128 tokens.
+SURI_DEVICE void multiply_by_panel(float4* sums, uint4 a, uint64_t panel) {
+  asm volatile(SURI_WGMMA(16, "== 16") SURI_WGMMA(32, "== 32") SURI_WGMMA(64, "== 64")
+                   SURI_WGMMA(128, ">= 128")
                : SURI_SIXTEEN(0), SURI_SIXTEEN(4), SURI_SIXTEEN(8), SURI_SIXTEEN(12)
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(panel)
                : "memory");
