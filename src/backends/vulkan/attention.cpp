@@ -62,17 +62,21 @@ int choose_units(const Task& task, const Attention& op, int run_units) {
 /// How attention.comp divides its units between threads.
 Settings share_out(const Tuning& tuning, const State& state, int units) {
   const int quads = quad_lanes(state);
-  const auto settings = [&](int threads, int for_slots, int for_quads) {
+  const auto settings = [&](int threads, int for_slots, int for_quads, int ahead) {
     return Settings{{"units", units},
                     {"threads", threads},
                     {"slot_lanes", for_slots},
-                    {"quad_lanes", for_quads}};
+                    {"quad_lanes", for_quads},
+                    {"ahead", ahead}};
   };
-  if (!tuning.saves_loads)
-    return settings(kMostThreads, kPageTokens, std::min(quads, kMostThreads));
+  if (!tuning.saves_loads) {
+    // Few units have little to do while they wait for the memory, and registers to spare.
+    const int ahead = units <= kDeterministicUnits && quads <= kMostThreads ? 16 : 4;
+    return settings(kMostThreads, kPageTokens, std::min(quads, kMostThreads), ahead);
+  }
   // Each thread has up to 128 scores and then 128 sums, so that what it loads is much used.
   const int threads = std::max(kTeamThreads, units * std::max(kPageTokens, 4 * quads) / 128);
-  return settings(threads, kTeamThreads, std::clamp(quads / 4, kTeamThreads, threads));
+  return settings(threads, kTeamThreads, std::clamp(quads / 4, kTeamThreads, threads), 1);
 }
 
 /// For the kernels that take a few heads a workgroup.

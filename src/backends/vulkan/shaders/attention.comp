@@ -38,6 +38,8 @@ layout(constant_id = 7) const uint kQuadLanes = 16;  // threads that share a uni
 layout(constant_id = 8) const bool kSoftCap = false;
 layout(constant_id = 9) const bool kDistanceBias = false;  // never with STORES
 layout(constant_id = 15) const bool kHasBlocks = false;    // likewise
+// The loads from the cache that a thread starts before it uses the first.
+layout(constant_id = 17) const uint kAhead = 1;
 layout(local_size_x_id = 5) in;
 
 layout(binding = OUTPUTS) writeonly buffer Outputs { float outputs[]; };
@@ -181,21 +183,27 @@ void score_page(PageHead page, uint first_position, uint new_slot) {
   [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) dots[u][s] = 0;
   }
-  for (uint quad = 0; quad < kKeyQuads; ++quad) {
-    vec4 keys[kOwnSlots];
+  for (uint first = 0; first < kKeyQuads; first += kAhead) {
+    vec4 keys[kAhead][kOwnSlots];
     [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
       uint slot = first_slot + s * kSlotLanes;
       PageHead cells = find_slot(page, slot == new_slot ? slot ^ 1 : slot);
-      keys[s] = key_quad(cells.bank, cells.keys, kPageTokens, quad);
-    }
-    vec4 loaded;
-    [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
-      if (u % kTeam == 0) {
-        loaded = unit_queries[(first_unit + own_item(u, kScoredUnits)) * kKeyQuads + quad];
+      [[unroll]] for (uint a = 0; a < kAhead; ++a) {
+        uint quad = kKeyQuads % kAhead == 0 ? first + a : min(first + a, kKeyQuads - 1);
+        keys[a][s] = key_quad(cells.bank, cells.keys, kPageTokens, quad);
       }
-      vec4 query = TEAM_ITEM(loaded, u);
-      [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
-        dots[u][s] = add_products(dots[u][s], keys[s], query);
+    }
+    [[unroll]] for (uint a = 0; a < kAhead; ++a) {
+      if (kKeyQuads % kAhead != 0 && first + a >= kKeyQuads) break;
+      vec4 loaded;
+      [[unroll]] for (uint u = 0; u < kScoredUnits; ++u) {
+        if (u % kTeam == 0) {
+          loaded = unit_queries[(first_unit + own_item(u, kScoredUnits)) * kKeyQuads + first + a];
+        }
+        vec4 query = TEAM_ITEM(loaded, u);
+        [[unroll]] for (uint s = 0; s < kOwnSlots; ++s) {
+          dots[u][s] = add_products(dots[u][s], keys[a][s], query);
+        }
       }
     }
   }
@@ -276,22 +284,33 @@ void sum_page(PageHead page, uint first_slot, uint last_slot, uint new_slot) {
       sums[u][q] = rescaled;
     }
   }
-  for (uint four = first_slot / 4; four <= last_slot / 4 && four < new_slot / 4; ++four) {
-    vec4 values[4][kOwnQuads];
-    [[unroll]] for (uint i = 0; i < 4; ++i) {
-      PageHead cells = find_slot(page, clamp(4 * four + i, first_slot, last_slot));
+  const uint kFours = (kAhead + 3) / 4;
+  uint end = min(last_slot / 4 + 1, new_slot / 4);
+  for (uint first = first_slot / 4; first < end; first += kFours) {
+    // A four beyond the end repeats the last, with no weight.
+    vec4 values[4 * kFours][kOwnQuads];
+    [[unroll]] for (uint i = 0; i < 4 * kFours; ++i) {
+      uint slot = 4 * min(first + i / 4, end - 1) + i % 4;
+      PageHead cells = find_slot(page, clamp(slot, first_slot, last_slot));
       [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
         values[i][q] = value_quad(cells.bank, cells.values, own_quad(q));
       }
     }
-    vec4 loaded;
-    [[unroll]] for (uint u = 0; u < kSummedUnits; ++u) {
-      if (u % kTeam == 0) loaded = four_scores(own_unit(own_item(u, kSummedUnits)), four);
-      vec4 weights = TEAM_ITEM(loaded, u);
-      [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
-        precise vec4 sum = sums[u][q];
-        [[unroll]] for (uint i = 0; i < 4; ++i) sum = fma(vec4(weights[i]), values[i][q], sum);
-        sums[u][q] = sum;
+    [[unroll]] for (uint f = 0; f < kFours; ++f) {
+      vec4 loaded;
+      [[unroll]] for (uint u = 0; u < kSummedUnits; ++u) {
+        if (u % kTeam == 0) {
+          loaded = four_scores(own_unit(own_item(u, kSummedUnits)), min(first + f, end - 1));
+          if (f > 0 && first + f >= end) loaded = vec4(0);
+        }
+        vec4 weights = TEAM_ITEM(loaded, u);
+        [[unroll]] for (uint q = 0; q < kOwnQuads; ++q) {
+          precise vec4 sum = sums[u][q];
+          [[unroll]] for (uint i = 0; i < 4; ++i) {
+            sum = fma(vec4(weights[i]), values[4 * f + i][q], sum);
+          }
+          sums[u][q] = sum;
+        }
       }
     }
   }
