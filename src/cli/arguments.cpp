@@ -75,6 +75,10 @@ std::vector<Command> commands() {
        pull_command,
        {source_flags},
        "--model-draft" + adapters},
+      {"list", "List the models that have been downloaded or converted", list_command, {}},
+      {"show", "Say what a model is, and what it can do", show_command, {}},
+      {"rm", "Delete downloaded or converted models", rm_command, {}},
+      {"ps", "List the models that a server has loaded", ps_command, {ps_flags}},
       {"convert",
        "Write a model as a GGUF file of one type",
        convert_command,
@@ -125,6 +129,11 @@ constexpr GroupMaker kCommonGroups[] = {
     source_flags,   load_flags,    input_flags,        sampling_flags, chat_flags,
     template_flags, grammar_flags, full_context_flags, log_flags,      llama_flags};
 
+bool takes_no_model(const Command& command) {
+  return command.function == devices_command || command.function == list_command ||
+         command.function == ps_command;
+}
+
 std::string overview() {
   std::string text = "suri runs GGUF language models.\n\nUsage: suri COMMAND MODEL [OPTIONS]\n\n";
   for (const Command& command : commands()) {
@@ -160,15 +169,19 @@ class Parser {
         is_bench_(command.function == bench_command),
         is_serve_(command.function == serve_command),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
-        takes_many_models_(is_serve_ || is_bench_) {
+        takes_many_models_(is_serve_ || is_bench_ || command.function == rm_command) {
     app_.formatter(std::make_shared<Formatter>());
     app_.allow_windows_style_options(false);  // or /models/a.gguf would be one on Windows
-    if (command.function != devices_command) {
+    if (command.function == rm_command || command.function == show_command) {
+      add_positional("MODEL", "--model", "A name that `suri list` shows");
+    } else if (!takes_no_model(command)) {
       const std::string more =
           command.function == serve_command ? "; or several, or none for the cache" : "";
       add_positional("MODEL", "--model",
                      "A GGUF file, a Hugging Face folder or owner/repo[:quant]" + more);
     }
+    if (command.function == run_command)
+      app_.add_option("QUESTION", arguments.chat.question, "A message to answer, in place of -p");
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
       add_positional("TYPE", "--type", "The same as --type");
@@ -479,10 +492,11 @@ void settle_models(const Command& command, Arguments& arguments) {
     add_model_input(model.source, arguments.inputs);
     if (!model.hub_file.empty()) model.source += ":" + model.hub_file;
   }
-  if (command.function == serve_command || command.function == devices_command) return;
+  if (command.function == serve_command || takes_no_model(command)) return;
   if (models.empty()) {
     throw UsageError("no model was given; name a GGUF file, a folder or owner/repo[:quant]");
   }
+  if (command.function == rm_command) return;
   arguments.model = models.front().source;
   for (const ModelArgument& other : models) {
     if (other.source == arguments.model || command.function == bench_command) continue;

@@ -48,6 +48,8 @@ struct InputArguments {
 };
 
 struct ChatArguments {
+  /// The words after the model.
+  std::vector<std::string> question;
   std::optional<std::string> system;
   std::optional<std::string> system_file;
   /// The files of the pictures that go with the first message.

@@ -37,9 +37,9 @@ void write_raw_prompt(const Vocabulary& vocabulary, const std::vector<Message>& 
 
 Conversation::Conversation(Model& model, bool templated, std::optional<std::string> system,
                            const ChatArguments& chat)
-    : model_(model),
+    : system(std::move(system)),
+      model_(model),
       templated_(templated),
-      system_(std::move(system)),
       drops_turns_(chat.drops_turns),
       kept_turns_(chat.keeps_first_turn ? 1 : 0) {}
 
@@ -48,12 +48,11 @@ void Conversation::attach(const std::vector<ImageFile>& files) {
 }
 
 void Conversation::attach_checked(const std::vector<ImageFile>& files) {
-  Message trial{.role = "user", .content = "?", .images = attached_};
+  std::vector<MessageImage> pictures = attached_;
   for (const ImageFile& file : files) {
-    trial.images.push_back({file.image});
+    pictures.push_back({file.image});
     try {
-      // A request is checked before it is queued, and dropping its generation cancels it.
-      model_.generate(render({trial}, {.max_tokens = 1, .cache_prompt = false}));
+      check_pictures(pictures);
     } catch (const Error& error) {
       fail("{}: {}", file.path, error.what());
     }
@@ -61,13 +60,40 @@ void Conversation::attach_checked(const std::vector<ImageFile>& files) {
   attach(files);
 }
 
-Request Conversation::request_for(const std::string& message, const Request& settings) {
-  const int context = model_.memory().context;
-  std::vector<Message> messages = history_;
-  if (system_) {
-    messages.insert(messages.begin(), {"system", templated_ ? *system_ : *system_ + "\n"});
+void Conversation::check_pictures(std::vector<MessageImage> pictures) const {
+  for (MessageImage& picture : pictures) picture.offset = 0;
+  const Message trial{.role = "user", .content = "?", .images = std::move(pictures)};
+  // A request is checked before it is queued, and dropping its generation cancels it.
+  model_.generate(render({trial}, {.max_tokens = 1, .cache_prompt = false}));
+}
+
+void Conversation::attach_text(const std::string& text) {
+  // More than this cannot fit, and would only be slow to count.
+  constexpr size_t kMostBytesOfToken = 256;
+  const auto context = static_cast<size_t>(model_.memory().context);
+  const std::string all = attached_text_ + text;
+  if (all.size() > context * kMostBytesOfToken ||
+      model_.vocabulary().tokenize(all).size() >= context) {
+    fail("{} of text do not fit in the context of {} tokens; read less, or raise -c",
+         format_bytes(all.size()), context);
   }
-  messages.push_back({.role = "user", .content = message, .images = attached_});
+  attached_text_ = all;
+}
+
+Message Conversation::with_attachments(const std::string& text) const {
+  return {.role = "user", .content = attached_text_ + text, .images = attached_};
+}
+
+void Conversation::drop_attachments() {
+  attached_.clear();
+  attached_text_.clear();
+}
+
+Request Conversation::request_for(const Message& message, const Request& settings) {
+  const int context = model_.memory().context;
+  std::vector<Message> messages = this->messages();
+  if (system && !templated_) messages.front().content += '\n';
+  messages.push_back(message);
   Request request;
   const std::vector<Token>& prompt = request.prompt;
   const size_t room = drops_turns_ ? prompt_room(context, settings.max_tokens) : SIZE_MAX;
@@ -91,20 +117,47 @@ Request Conversation::request_for(const std::string& message, const Request& set
   return request;
 }
 
-void Conversation::add_turn(const std::string& message, Message reply) {
-  history_.push_back({.role = "user", .content = message, .images = std::exchange(attached_, {})});
-  history_.push_back(std::move(reply));
+void Conversation::add_turn(Turn turn) {
+  history_.push_back(std::move(turn.message));
+  history_.push_back(std::move(turn.reply));
+}
+
+std::optional<Conversation::Turn> Conversation::take_last_turn() {
+  if (history_.empty()) return std::nullopt;
+  Turn turn{std::move(history_[history_.size() - 2]), std::move(history_.back())};
+  history_.resize(history_.size() - 2);
+  return turn;
 }
 
 void Conversation::clear() {
   history_.clear();
-  attached_.clear();
+  drop_attachments();
+}
+
+std::vector<Message> Conversation::messages() const {
+  std::vector<Message> all = history_;
+  if (system) all.insert(all.begin(), {"system", *system});
+  return all;
+}
+
+void Conversation::replace(std::vector<Message> messages) {
+  for (const Message& message : messages) {
+    if (!message.images.empty()) check_pictures(message.images);
+  }
+  system.reset();
+  if (!messages.empty() && messages.front().role == "system") {
+    system = messages.front().content;
+    messages.erase(messages.begin());
+  }
+  history_ = std::move(messages);
 }
 
 Request Conversation::render(std::vector<Message> messages, Request request) const {
   const Vocabulary& vocabulary = model_.vocabulary();
   if (templated_) {
-    ChatRequest conversation{.messages = std::move(messages)};
+    ChatRequest conversation{.messages = std::move(messages),
+                             .thinking = thinking,
+                             .reasoning_effort = reasoning_effort};
     if (request.grammar.empty() && request.json_schema.empty()) {
       return vocabulary.chat(conversation, std::move(request)).request;
     }

@@ -211,6 +211,8 @@ FlagGroup serve_flags(Arguments& arguments) {
            of_nearest_model(arguments.models, &ModelArgument::alias)},
           {"--models-dir", "FOLDER", "Serve the models in it and its subfolders, and the cache's",
            folder, "folder of models"},
+          {"--manage-models", "", "Let Ollama's clients pull and delete the cache's models",
+           set(server.manages_models, true)},
           {"--models-max", "N", "The most models loaded at once (default 0: as many as fit)",
            whole(server.pool.models, 0)},
           {"--sleep-idle-seconds", "N", "Unload a model that is idle this long (default -1: never)",

@@ -44,6 +44,7 @@ FlagGroup log_flags(Arguments& arguments);
 FlagGroup template_flags(Arguments& arguments);
 FlagGroup grammar_flags(Arguments& arguments);
 FlagGroup serve_flags(Arguments& arguments);
+FlagGroup ps_flags(Arguments& arguments);
 FlagGroup embed_flags(Arguments& arguments);
 FlagGroup convert_flags(Arguments& arguments);
 FlagGroup quantize_flags(Arguments& arguments);

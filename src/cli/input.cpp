@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kFirstByteTime{10};
 
 void reject_binary(std::string_view bytes, const std::string& name) {
   if (bytes.find('\0') != std::string_view::npos) {
-    throw Error(name + " is UTF-16 or binary; save it as UTF-8 text");
+    throw Error(name + " has a NUL byte, so it is UTF-16 or binary; save it as UTF-8 text");
   }
 }
 
@@ -72,6 +72,10 @@ std::string read_text_file(const std::string& path, LineEnds line_ends) {
   return decode(read_bytes(os::File::open(os::to_path(path))), path, line_ends);
 }
 
+std::string read_regular_text_file(const std::string& path) {
+  return decode(read_bytes(os::File::open_regular(os::to_path(path))), path, LineEnds::newline);
+}
+
 std::string read_input_file(const std::string& path) {
   return path == kStandardStream ? read_standard_input() : read_text_file(path);
 }
@@ -98,27 +102,6 @@ std::string read_text(const InputArguments& input) {
   }
   if (auto piped = read_piped_text(Piped::required)) return std::move(*piped);
   throw UsageError("no text was given; use -p TEXT, -f FILE or a pipe");
-}
-
-std::optional<std::string> read_message(os::LineEditor& editor) {
-  using End = os::LineEditor::Line::End;
-  std::string message;
-  bool warned = false;
-  while (true) {
-    const os::LineEditor::Line line = editor.read_line(message.empty() ? ">" : ".");
-    if (line.end == End::enter) {
-      message += line.text;
-      if (!line.text.ends_with('\\')) return message;
-      message.back() = '\n';
-      continue;
-    }
-    note("");
-    const bool empty = message.empty() && !line.was_begun;
-    if (line.end == End::no_more_input || (empty && warned)) return std::nullopt;
-    if (empty) note("Press Ctrl-C again, or Ctrl-D, to leave.");
-    warned = empty;
-    message.clear();
-  }
 }
 
 std::string without_final_newline(std::string text) {

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/os/line_editor.h"
 #include "cli/arguments.h"
 
 namespace suri::cli {
@@ -18,7 +17,10 @@ enum class LineEnds { newline, unchanged };
 /// The text of a UTF-8 file, with no byte-order mark.
 std::string read_text_file(const std::string& path, LineEnds line_ends = LineEnds::newline);
 
-/// The same for the value of -f, which may stand for standard input.
+/// The same, but a pipe or a device, which could keep a chat waiting for ever, is refused.
+std::string read_regular_text_file(const std::string& path);
+
+/// As `read_text_file`, for the value of -f, which may stand for standard input.
 std::string read_input_file(const std::string& path);
 
 /// Callers often leave a pipe open with nothing to send, which looks the same as a slow producer.
@@ -30,10 +32,6 @@ std::optional<std::string> read_piped_text(Piped need);
 
 /// The text of -f or -p, or else of standard input. Throws if there is none.
 std::string read_text(const InputArguments& input);
-
-/// The next message that is typed, in which a backslash at the end of a line continues it. Nothing
-/// at the end of the input, which is Ctrl-D, or Ctrl-C twice on an empty line.
-std::optional<std::string> read_message(os::LineEditor& editor);
 
 /// The newline that ends a file's last line is no part of a prompt.
 std::string without_final_newline(std::string text);

@@ -23,6 +23,11 @@ std::string describe(const Adapter& adapter) {
   return format("{}, scale {}", adapter.source, adapter.scale);
 }
 
+std::string describe(const SettingValue& number) {
+  const float* real = std::get_if<float>(&number);
+  return real != nullptr ? format("{}", *real) : std::to_string(std::get<int>(number));
+}
+
 Model load_model(const std::string& source, const LoadOptions& options) {
   Model model(source, options);
   const MemoryPlan& plan = model.memory();

@@ -15,6 +15,9 @@ std::string describe(const DevicePlan& device);
 /// "style.gguf, scale 0.5".
 std::string describe(const Adapter& adapter);
 
+/// "0.8", for a sampler's setting.
+std::string describe(const SettingValue& number);
+
 /// Loads a model, and says on standard error what was loaded and how.
 Model load_model(const std::string& source, const LoadOptions& options);
 

@@ -11,14 +11,6 @@
 namespace suri::cli {
 namespace {
 
-server::ServerOptions with_keys_from_environment(server::ServerOptions options) {
-  for (const char* variable : {"SURI_API_KEY", "LLAMA_API_KEY"}) {
-    const std::optional<std::string> keys = os::environment_variable(variable);
-    if (options.api_keys.empty() && keys) options.api_keys = split_words(*keys, ',');
-  }
-  return options;
-}
-
 std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
   std::vector<server::ModelSource> sources;
   for (const ModelArgument& given : arguments.models) {
@@ -30,6 +22,14 @@ std::vector<server::ModelSource> served_sources(const Arguments& arguments) {
 
 }  // namespace
 
+server::ServerOptions with_keys_from_environment(server::ServerOptions options) {
+  for (const char* variable : {"SURI_API_KEY", "LLAMA_API_KEY"}) {
+    const std::optional<std::string> keys = os::environment_variable(variable);
+    if (options.api_keys.empty() && keys) options.api_keys = split_words(*keys, ',');
+  }
+  return options;
+}
+
 void serve_command(const Arguments& arguments) {
   serve_until_stopped(arguments, [](const std::string& /*url*/) {});
 }
@@ -39,6 +39,9 @@ void serve_until_stopped(const Arguments& arguments,
   const std::vector<server::ModelSource> sources = served_sources(arguments);
   if (!sources.empty() && !arguments.server.model_folder.path.empty()) {
     throw UsageError("give either models or --models-dir, not both");
+  }
+  if (!sources.empty() && arguments.server.manages_models) {
+    throw UsageError("--manage-models is for a server of the whole cache, so name no model");
   }
   const auto load = [&arguments](const std::string& source, const LoadOptions& options) {
     Model model = load_model(source, options);

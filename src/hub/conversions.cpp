@@ -1,5 +1,6 @@
 #include "hub/conversions.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -32,6 +33,18 @@ std::string repository_version(std::string commit, const Files& files) {
   return commit;
 }
 
+/// The start of a folder's name, cut between characters.
+std::string short_name(const fs::path& folder) {
+  const std::string name = name_of(folder);
+  size_t size = std::min<size_t>(name.size(), 128);
+  while (size > 0 && (name[size] & 0xC0) == 0x80) --size;
+  return name.substr(0, size);
+}
+
+std::string folder_origin(const fs::path& folder) {
+  return format("folder--{}--{}", short_name(folder), fingerprint(os::to_text(folder)));
+}
+
 ConversionSlot::ConversionSlot(const std::string& origin, const std::string& name,
                                const std::string& type)
     : type_(type),
@@ -58,6 +71,16 @@ bool ConversionSlot::is_outdated(const fs::path& stamp) {
 
 fs::path ConversionSlot::file(std::string_view prefix, const std::string& version) const {
   return within(folder_, std::string(prefix) + fingerprint(version) + '/' + file_name_);
+}
+
+std::vector<fs::path> ConversionSlot::files() const {
+  std::vector<fs::path> found;
+  for (const fs::path& stamp : subfolders(folder_)) {
+    for (const std::string& name : {file_name_, "mmproj-" + file_name_}) {
+      if (os::is_regular_file(within(stamp, name))) found.push_back(within(stamp, name));
+    }
+  }
+  return found;
 }
 
 std::optional<fs::path> ConversionSlot::find(const std::string& version) const {
@@ -98,7 +121,7 @@ fs::path ConversionSlot::fill(const std::string& version, const fs::path& checkp
   converter.check(checkpoint / kConfig, type_);
 
   bool has_waited = false;
-  const os::File lock = lock_file(folder_ / "lock", [&] {
+  const os::File held = lock_file(lock(), [&] {
     if (!std::exchange(has_waited, true))
       inform("waiting for another conversion of {}", file_name_);
   });

@@ -15,6 +15,10 @@ namespace suri::hub {
 /// say, the chat template is not taken for the full one.
 std::string repository_version(std::string commit, const Files& files);
 
+/// What the conversions of a local checkpoint are called, and their origin. `folder` is canonical.
+std::string short_name(const std::filesystem::path& folder);
+std::string folder_origin(const std::filesystem::path& folder);
+
 /// Where suri keeps the conversion of one checkpoint to one type: ORIGIN/TYPE/STAMP/NAME.gguf. The
 /// stamp stands for a version of the checkpoint, and a new conversion replaces those of others.
 /// The stamp's prefix stands for the converter. An earlier converter's file is outdated: it opens
@@ -35,6 +39,10 @@ class ConversionSlot {
 
   const std::string& type() const { return type_; }
   const std::filesystem::path& folder() const { return folder_; }
+  /// Whoever fills the slot holds it.
+  std::filesystem::path lock() const { return folder_ / "lock"; }
+  /// The model and the projector of every version.
+  std::vector<std::filesystem::path> files() const;
   /// Never an outdated one.
   std::optional<std::filesystem::path> find(const std::string& version) const;
   /// The newest. An outdated one only if there is no other.

@@ -10,8 +10,8 @@
 #include "hub/client.h"
 #include "hub/companions.h"
 #include "hub/conversions.h"
-#include "hub/digest.h"
 #include "hub/files.h"
+#include "hub/inventory.h"
 #include "hub/repository_cache.h"
 #include "hub/settings.h"
 #include "hub/snapshot.h"
@@ -56,14 +56,6 @@ std::string folder_version(const fs::path& folder, const Files& files) {
   return version;
 }
 
-/// The start of a folder's name, cut between characters.
-std::string short_name(const fs::path& folder) {
-  const std::string name = name_of(folder);
-  size_t size = std::min<size_t>(name.size(), 128);
-  while (size > 0 && (name[size] & 0xC0) == 0x80) --size;
-  return name.substr(0, size);
-}
-
 fs::path resolve_folder(const Job& job) {
   fs::path folder = os::to_path(job.wish.source.location);
   const Files files = files_in(folder, kFolderDepth);
@@ -72,9 +64,7 @@ fs::path resolve_folder(const Job& job) {
   if (!job.wish.converts()) return folder;
 
   const fs::path real = os::canonical(folder);
-  const std::string name = short_name(real);
-  const ConversionSlot slot(format("folder--{}--{}", name, fingerprint(os::to_text(real))), name,
-                            job.wish.type());
+  const ConversionSlot slot(folder_origin(real), short_name(real), job.wish.type());
   const fs::path converted = slot.fill(folder_version(folder, files), folder, job.converter);
   slot.remove_outdated();
   return from_conversion(job, converted);
@@ -287,11 +277,24 @@ auto naming_files(const std::string& source, const Work& work) {
   }
 }
 
+/// Some names that lists show are no path and no repository, such as a file's stem.
+Source source_or_listed_model(const std::string& text, Target target) {
+  try {
+    return parse_source(text);
+  } catch (const Error&) {
+    if (target != Target::model && target != Target::original) throw;
+    const std::optional<Holding> listed = find_holding(text, holdings());
+    if (!listed) throw;
+    return {Source::Kind::file, os::to_text(listed->path)};
+  }
+}
+
 fs::path resolve(const std::string& text, Target target, const Converter& converter,
                  const HeaderCheck& check, const Progress& progress,
                  const CompanionCheck& companions = {}) {
   return naming_files(text, [&]() -> fs::path {
-    const Job job{{parse_source(text), target}, converter, check, progress, companions};
+    const Job job{
+        {source_or_listed_model(text, target), target}, converter, check, progress, companions};
     const Source& source = job.wish.source;
     if (source.kind == Source::Kind::repository) return RepositoryJob(job).resolve();
     if (source.kind == Source::Kind::file || (target == Target::adapter && source.tag.empty()))

@@ -267,8 +267,8 @@ void RepositoryCache::fetch(Client& client, const Listing& listing,
   for (const std::string& path : missing) {
     const RemoteFile& file = listing.files.at(path);
     const fs::path pointer = within(snapshot(listing.commit), path);
-    const os::File lock = lock_file(within(locks_, file.hash + ".lock"),
-                                    [&] { report(bytes_so_far(partial_blob(file), file.size)); });
+    const os::File lock =
+        lock_file(lock_of(file.hash), [&] { report(bytes_so_far(partial_blob(file), file.size)); });
     if (!has_size(pointer, file.size)) {
       const auto copy = copies_by_hash.find(file.hash);
       if (has_size(blob(file), file.size)) {

@@ -38,6 +38,11 @@ class RepositoryCache {
   const std::string& repository() const { return repository_; }
   /// "models--OWNER--NAME".
   std::string key() const { return name_of(folder_); }
+  const std::filesystem::path& folder() const { return folder_; }
+  /// Whoever downloads the blob of this hash holds it.
+  std::filesystem::path lock_of(const std::string& hash) const {
+    return within(locks_, hash + ".lock");
+  }
   std::filesystem::path snapshot(const std::string& commit) const;
   /// The commits that have a snapshot: that of refs/main, then the others, newest first.
   std::vector<std::string> commits() const;
@@ -45,6 +50,10 @@ class RepositoryCache {
   std::vector<std::string> commits_of_main() const;
   /// Whether any branch or tag is recorded.
   bool has_refs() const { return !refs().empty(); }
+  /// Those whose models are listed and removed: the main branch's, or all if none is recorded.
+  std::vector<std::string> commits_of_models() const {
+    return has_refs() ? commits_of_main() : commits();
+  }
 
   /// Every file of a commit, downloaded or not, if a program has recorded them.
   std::optional<Files> recorded_files(const std::string& commit) const;

@@ -112,6 +112,16 @@ bool has_model_extension(const std::string& path) {
 
 }  // namespace
 
+std::optional<Source> parse_repository(const std::string& text) {
+  try {
+    if (std::optional<Source> link = parse_link(text)) return link;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  const Source source = split_tag(text, Source::Kind::repository);
+  return is_repository(source.location) ? std::optional(source) : std::nullopt;
+}
+
 Source parse_source(const std::string& text) {
   if (text.empty()) fail("no model was named; give a file, a folder or owner/repo[:quant]");
   if (text.find('\0') != text.npos) fail("the model's name has a NUL character");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace suri::hub {
@@ -17,5 +18,8 @@ struct Source {
 
 /// What exists on disk wins. Throws "no such file" for anything that looks like a mistyped path.
 Source parse_source(const std::string& text);
+
+/// `text` as a repository's name or link, whatever is on disk. Nothing if it is neither.
+std::optional<Source> parse_repository(const std::string& text);
 
 }  // namespace suri::hub

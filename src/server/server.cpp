@@ -19,8 +19,8 @@ bool is_preflight(const HttpRequest& request) { return request.method == "OPTION
 
 Field read_body(const Endpoint& endpoint, const HttpRequest& request) {
   const bool optional = endpoint.kind == RouteKind::status && request.body.empty();
-  return request.method != "POST" || optional || endpoint.takes_list ? Field()
-                                                                     : Field::parse(request.body);
+  return request.method == "GET" || optional || endpoint.takes_list ? Field()
+                                                                    : Field::parse(request.body);
 }
 
 /// Stands in for a request until it is `ready`, and then has a worker go on with it.
@@ -98,6 +98,7 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
              [this](const RequestRecord& record) {
                if (log_) log_->add(record);
              }}) {
+  if (options.manages_models) catalog_.allow_management();
   if (!http_.on_loopback() && !access_.has_keys()) {
     host_.note(
         format("suri: warning: anyone who can reach {} can use this server; set --api-key", url()));
@@ -139,7 +140,7 @@ Screening Server::screen(const HttpRequest& request, std::string& headers) const
   const bool open = endpoint != nullptr ? endpoint->kind <= RouteKind::open
                                         : asks_for_page(request) || is_preflight(request);
   if (!open) access_.check_key(request);
-  return {access_.client(request), !open && endpoint != nullptr && request.method == "POST"};
+  return {access_.client(request), !open && endpoint != nullptr && request.method != "GET"};
 }
 
 std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake& wake) {
@@ -150,6 +151,9 @@ std::unique_ptr<Responder> Server::handle(const HttpRequest& request, const Wake
                     .headers = "Content-Security-Policy: " + std::string(chat_page_policy()) +
                                "\r\nReferrer-Policy: no-referrer\r\n"});
   }
+  // Ollama's command does nothing until this has succeeded.
+  if (asks_for_page(request) && request.header("user-agent").starts_with("ollama/"))
+    return respond({.content_type = "text/plain"});
   const Endpoint* endpoint = find_endpoint(request);
   if (endpoint == nullptr) {
     throw HttpError(404, "there is no route " + request.method + " " + request.path);
@@ -179,7 +183,7 @@ std::unique_ptr<Responder> Server::admit(const Endpoint& endpoint, const HttpReq
   const std::string wanted = wanted_model(endpoint, request, body);
   if (endpoint.inquiry != nullptr) {
     auto responder = endpoint.inquiry({request, body, wanted, admission->client, defaults_, access_,
-                                       catalog_, pool_, metrics_, jobs_});
+                                       catalog_, pool_, metrics_, jobs_, pulls_, wake});
     if (responder) return responder;
   }
 

@@ -40,6 +40,8 @@ struct ServerOptions {
   bool page = true;
   /// A server that offers the cache offers the models in this folder too, and first.
   ModelFolder model_folder;
+  /// Whether requests may add models to the cache that it offers, and delete them.
+  bool manages_models = false;
   PoolLimits pool;
   bool logs_requests = true;
 };
@@ -94,6 +96,7 @@ class Server {
   std::unique_ptr<RequestLog> log_;
   ModelCatalog catalog_;
   ModelPool pool_;
+  Pulls pulls_;
   std::atomic<bool> ready_ = false;
   // Last, so that its threads start after, and end before, all that they use.
   HttpServer http_;

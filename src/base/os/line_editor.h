@@ -11,7 +11,7 @@ class LineEditor {
   struct Line {
     /// Ctrl-C ends a line only after `catch_ctrl_c`.
     enum class End { enter, ctrl_c, no_more_input } end;
-    /// With no line break. Only Enter gives it.
+    /// Only Enter gives it. Line breaks that were pasted are in it, as "\n".
     std::string text;
     /// Whether Ctrl-C threw some typing away.
     bool was_begun = false;
@@ -21,6 +21,8 @@ class LineEditor {
   ~LineEditor();
 
   /// Shows `prompt` and a space on standard error, which leaves standard output to the replies.
+  /// Pasted lines are one line. Where the terminal does not mark a paste, that is any line that
+  /// follows another at once, and the line break at the end of a paste acts as Enter.
   Line read_line(const std::string& prompt);
 
  private:

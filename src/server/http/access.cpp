@@ -118,7 +118,7 @@ std::string Access::check_origin(const HttpRequest& request) const {
   if (request.method != "OPTIONS") return lines + "Access-Control-Expose-Headers: Retry-After\r\n";
   return lines + "Access-Control-Allow-Headers: " +
          std::string(request.header("access-control-request-headers")) +
-         "\r\nAccess-Control-Allow-Methods: GET, POST\r\n"
+         "\r\nAccess-Control-Allow-Methods: GET, POST, DELETE\r\n"
          "Access-Control-Allow-Private-Network: true\r\nAccess-Control-Max-Age: 600\r\n";
 }
 

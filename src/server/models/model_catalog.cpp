@@ -9,6 +9,7 @@
 #include "base/os/file_system.h"
 #include "base/plain_text.h"
 #include "server/http/http.h"
+#include "suri/stored_models.h"
 
 namespace suri::server {
 namespace {
@@ -248,6 +249,7 @@ std::pair<ModelHandle, Model> ModelCatalog::open_lone(
     served = served_file(model.info().path, source.aliases, options);
     info = inspect_and_stamp(served);
   }
+  served.other_names.push_back(source.source);
   add_facts(served, std::move(info), model.memory());
   if (!served.info.projector.empty()) served.abilities = Abilities::of(model.vocabulary());
   models_.push_back(std::make_shared<const ServedModel>(std::move(served)));
@@ -283,6 +285,7 @@ void ModelCatalog::open_cache(const LoadOptions& options, const ModelFolder& fol
   folder_ = folder;
   options_ = options;
   read_cache();
+  if (is_managed_ && loadable(models_).empty()) return note_("models: none until one is pulled");
   announce(format("no model was given, and {} has none to serve; name one, or use `suri pull`",
                   folder.with_subfolders ? os::to_text(folder.path) : "the cache"));
 }
@@ -294,6 +297,7 @@ void ModelCatalog::refresh() {
 std::optional<std::string> ModelCatalog::outage() {
   if (!loadable(models()).empty()) return std::nullopt;
   if (follows_cache_) read_cache();
+  if (is_managed_) return std::nullopt;  // it is ready to be given a model
   std::string cause = "the cache has no model";
   for (const ModelHandle& known : models()) {
     const ModelHandle model = current(known, Broken::is_tried_again);
@@ -323,9 +327,10 @@ ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
     read_cache();
     model = search(models());
   }
+  if (!model && is_managed_) model = named(name);
   if (!model) {
     const ModelHandles all = models();
-    if (all.size() != 1) {
+    if (all.size() != 1 || (is_managed_ && !name.empty())) {
       throw HttpError(404, format("model \"{}\" not found; this server has {}", name.substr(0, 200),
                                   loadable(all).empty() ? "none" : listed_names(all)));
     }
@@ -334,6 +339,20 @@ ModelHandle ModelCatalog::find(std::string_view name, Purpose purpose) {
   model = current(model, Broken::is_tried_again);
   if (model->problem.empty()) return model;
   throw HttpError(500, format("cannot load {}: {}", model->name, model->problem));
+}
+
+ModelHandle ModelCatalog::named(std::string_view name) {
+  if (follows_cache_) read_cache();
+  const ModelHandles all = models();
+  if (ModelHandle model = model_named(all, name)) return model;
+  // The tag that a model was pulled by, such as UD-Q4_K_XL, need not be the one that it is listed
+  // by.
+  constexpr size_t kLongestName = 512;
+  if (name.size() > kLongestName) return nullptr;
+  const std::optional<std::filesystem::path> stored = find_stored_model(std::string(name));
+  if (!stored) return nullptr;
+  const auto found = std::ranges::find(all, os::absolute(*stored), &ServedModel::path);
+  return found == all.end() ? nullptr : *found;
 }
 
 std::vector<ModelHandle> ModelCatalog::models() const {

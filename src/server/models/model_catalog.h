@@ -112,6 +112,12 @@ class ModelCatalog {
   /// that can be loaded.
   void open_cache(const LoadOptions& options, const ModelFolder& folder);
 
+  /// Before `open_cache`. The cache may then be empty, and a lone model answers only to its names,
+  /// since a client pulls a model when it is not found.
+  void allow_management() { is_managed_ = true; }
+  bool is_managed() const { return is_managed_; }
+  const LoadOptions& options() const { return options_; }
+
   /// Examines each model whose files have changed.
   void refresh();
   /// Why no model at all can be loaded, if that is so.
@@ -121,6 +127,8 @@ class ModelCatalog {
   /// With no name, the first that is made for `purpose`. Throws 404 for an unknown name, and 500
   /// for a model that cannot be loaded.
   ModelHandle find(std::string_view name, Purpose purpose = Purpose::text);
+  /// The model that has this very name, whether or not it can be loaded. Null if none has.
+  ModelHandle named(std::string_view name);
 
  private:
   /// What becomes of a model that cannot be loaded, and whose files are as they were.
@@ -140,6 +148,7 @@ class ModelCatalog {
   LoadedModels loaded_;
   bool is_lone_ = false;
   bool follows_cache_ = false;
+  bool is_managed_ = false;
   ModelFolder folder_;
   LoadOptions options_;
   /// Held while files are read, which `mutex_` never is.

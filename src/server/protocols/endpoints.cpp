@@ -80,11 +80,11 @@ constexpr Endpoint kEndpoints[] = {
     {"POST", "/api/chat", Kind::generates, ollama::chat, ollama::unload},
     {"POST", "/api/embed", Kind::embeds, ollama_embed},
     {"POST", "/api/embeddings", Kind::embeds, ollama_embeddings},
-    {"POST", "/api/pull", Kind::status, nullptr, ollama::refuse_management},
+    {"POST", "/api/pull", Kind::status, nullptr, ollama::pull},
     {"POST", "/api/push", Kind::status, nullptr, ollama::refuse_management},
     {"POST", "/api/create", Kind::status, nullptr, ollama::refuse_management},
     {"POST", "/api/copy", Kind::status, nullptr, ollama::refuse_management},
-    {"DELETE", "/api/delete", Kind::status, nullptr, ollama::refuse_management},
+    {"DELETE", "/api/delete", Kind::status, nullptr, ollama::remove},
 };
 
 /// KoboldCpp's other spellings of a path.
@@ -143,7 +143,9 @@ std::string wanted_model(const Endpoint& endpoint, const HttpRequest& request, c
   }
   Field name = body["model"];
   // Ollama's own command sends both of these, and leaves one empty.
-  if (name.is_blank() && endpoint.path == "/api/show") name = body["name"];
+  const bool takes_name = endpoint.path == "/api/show" || endpoint.path == "/api/pull" ||
+                          endpoint.path == "/api/delete";
+  if (name.is_blank() && takes_name) name = body["name"];
   // Settings forms send all sorts of things for a blank.
   if (name.is_blank() || name.is_false()) return query_value(request, "model");
   return std::string(name.text());

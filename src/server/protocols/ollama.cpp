@@ -6,6 +6,7 @@
 
 #include "base/decimal.h"
 #include "base/format.h"
+#include "base/os/hash.h"
 
 namespace suri::server::ollama {
 namespace {
@@ -50,6 +51,14 @@ std::string reply_name(const Field& body, const std::string& model_name) {
   constexpr size_t kLongestRepeated = 512;
   const std::string_view given = body["model"].text_or("");
   return given.empty() || given.size() > kLongestRepeated ? tagged(model_name) : std::string(given);
+}
+
+std::string hex_digest(std::string_view text) {
+  std::string digits;
+  for (const unsigned char byte : os::sha256(text)) {
+    digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  return digits;
 }
 
 std::string timestamp(double unix_time) {

@@ -21,6 +21,10 @@ std::unique_ptr<Responder> version(const Inquiry& inquiry);
 std::unique_ptr<Responder> tags(const Inquiry& inquiry);
 std::unique_ptr<Responder> loaded(const Inquiry& inquiry);
 std::unique_ptr<Responder> show(const Inquiry& inquiry);
+
+// In ollama_management.cpp.
+std::unique_ptr<Responder> pull(const Inquiry& inquiry);
+std::unique_ptr<Responder> remove(const Inquiry& inquiry);
 std::unique_ptr<Responder> refuse_management(const Inquiry& inquiry);
 
 /// Every name that Ollama lists has a tag.
@@ -28,6 +32,9 @@ std::string tagged(const std::string& name);
 
 /// The name that a reply gives its model: the request's, if it has one.
 std::string reply_name(const Field& body, const std::string& model_name);
+
+/// The SHA-256 of `text`, in hexadecimal.
+std::string hex_digest(std::string_view text);
 
 /// RFC 3339, in UTC.
 std::string timestamp(double unix_time);

@@ -5,7 +5,6 @@
 
 #include "base/decimal.h"
 #include "base/format.h"
-#include "base/os/hash.h"
 #include "base/os/path.h"
 #include "server/protocols/ollama.h"
 #include "server/protocols/reply.h"
@@ -31,13 +30,8 @@ JsonText model_details(const ModelInfo& info) {
 
 /// Clients use it to tell models apart. Hashing the weights would take minutes.
 std::string identity_digest(const ServedModel& model) {
-  const std::string identity =
-      format("{}\n{}\n{}", os::to_text(model.path), model.info.file_bytes, model.modified);
-  std::string digits;
-  for (const unsigned char byte : os::sha256(identity)) {
-    digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  }
-  return digits;
+  return hex_digest(
+      format("{}\n{}\n{}", os::to_text(model.path), model.info.file_bytes, model.modified));
 }
 
 JsonText listing(const ServedModel& model, uint64_t size) {
@@ -144,12 +138,6 @@ std::unique_ptr<Responder> show(const Inquiry& inquiry) {
                         {"model_info", model_metadata(model->info)},
                         {"capabilities", capabilities(*model, abilities, inquiry.pool)},
                         {"modified_at", timestamp(static_cast<double>(model->modified))}}));
-}
-
-std::unique_ptr<Responder> refuse_management(const Inquiry& inquiry) {
-  throw HttpError(501, inquiry.request.path +
-                           " is not supported: requests cannot add, change or remove models; run "
-                           "`suri pull owner/repo` on the server, or name a file with -m");
 }
 
 }  // namespace suri::server::ollama

@@ -12,6 +12,7 @@
 #include "server/http/field.h"
 #include "server/http/http.h"
 #include "server/models/model_pool.h"
+#include "server/models/pulls.h"
 #include "server/protocols/image_reader.h"
 #include "server/protocols/jobs.h"
 #include "server/protocols/metrics.h"
@@ -50,6 +51,8 @@ struct Inquiry {
   ModelPool& pool;
   const Metrics& metrics;
   Jobs& jobs;
+  Pulls& pulls;
+  const Wake& wake;
 };
 
 /// What any other route has. Its members, but for the first three, outlive the route's responder.

@@ -1,6 +1,9 @@
 // The console itself edits the line and keeps the history.
 #include "base/os/line_editor.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/os/windows/calls.h"
 
 namespace suri::os {
@@ -47,6 +50,21 @@ class TypingPlace {
   CONSOLE_SCREEN_BUFFER_INFO before_{};
 };
 
+/// The console does not mark a paste, but nobody types so soon after Enter.
+bool is_more_pasted(HANDLE console) {
+  constexpr DWORD kPasteGapMilliseconds = 20;
+  Sleep(kPasteGapMilliseconds);
+  std::array<INPUT_RECORD, 64> events{};
+  DWORD count = 0;
+  PeekConsoleInputW(console, events.data(), events.size(), &count);
+  return std::any_of(events.begin(), events.begin() + count, [](const INPUT_RECORD& event) {
+    const KEY_EVENT_RECORD& key = event.Event.KeyEvent;
+    const wchar_t typed = key.uChar.UnicodeChar;
+    return event.EventType == KEY_EVENT && key.bKeyDown &&
+           (typed >= L' ' || typed == L'\t' || typed == L'\r');
+  });
+}
+
 }  // namespace
 
 struct LineEditor::State {
@@ -68,7 +86,7 @@ LineEditor::Line LineEditor::read_line(const std::string& prompt) {
   std::wstring buffer(kLongestLine, L'\0');
   CONSOLE_READCONSOLE_CONTROL control{.nLength = sizeof control};
   for (const wchar_t key : kEndKeys) control.dwCtrlWakeupMask |= 1U << key;
-  while (!line.ends_with(L'\n')) {
+  for (bool is_done = false; !is_done;) {
     DWORD count = 0;
     SetLastError(ERROR_SUCCESS);
     const bool was_read = ReadConsoleW(console, buffer.data(), kLongestLine, &count, &control);
@@ -85,9 +103,11 @@ LineEditor::Line LineEditor::read_line(const std::string& prompt) {
     } else {
       control.nInitialChars = 0;
       line += typed;
+      is_done = line.ends_with(L'\n') && !is_more_pasted(console);
     }
   }
-  line.erase(line.find_last_not_of(L"\r\n") + 1);
+  std::erase(line, L'\r');
+  line.erase(line.find_last_not_of(L'\n') + 1);
   return {Line::End::enter, narrow(line)};
 }
 
