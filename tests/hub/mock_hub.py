@@ -49,6 +49,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(hub.refusal[0], b"{}", hub.refusal[1])
         elif time.time() < hub.closed_until:
             self.reply(429, b"", hub.closed_headers)
+        elif any(repository in path for repository in hub.absent):
+            self.reply(404, b"{}")
         elif self.server is hub.cdn:
             self.send_file(hub, path[1:], {})
         elif "/tree/" in path:
@@ -112,6 +114,7 @@ class MockHub:
         self.refusal = None  # (status, headers) for every request
         self.closed_until = 0  # a time until which every request gets 429, with these headers
         self.closed_headers = {}
+        self.absent = set()  # repositories that get 404
         self.redirect = None
         self.is_silent = False
         self.delay = 0
