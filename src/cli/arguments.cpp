@@ -123,8 +123,8 @@ std::vector<Command> commands() {
   };
 }
 
-// llama.cpp's programs share these, so its users pass them everywhere. Every command accepts them,
-// but for those that it lists as refused.
+// llama.cpp's programs share these, so its users pass them everywhere. Every command but `rm`
+// accepts them, except for those that it lists as refused.
 constexpr GroupMaker kCommonGroups[] = {
     source_flags,   load_flags,    input_flags,        sampling_flags, chat_flags,
     template_flags, grammar_flags, full_context_flags, log_flags,      llama_flags};
@@ -167,6 +167,7 @@ class Parser {
         arguments_(arguments),
         refused_(split_words(command.refused, ' ')),
         is_bench_(command.function == bench_command),
+        is_run_(command.function == run_command),
         is_serve_(command.function == serve_command),
         takes_text_(std::count(command.groups.begin(), command.groups.end(), input_flags) > 0),
         takes_many_models_(is_serve_ || is_bench_ || command.function == rm_command) {
@@ -180,7 +181,7 @@ class Parser {
       add_positional("MODEL", "--model",
                      "A GGUF file, a Hugging Face folder or owner/repo[:quant]" + more);
     }
-    if (command.function == run_command)
+    if (is_run_)
       app_.add_option("QUESTION", arguments.chat.question, "A message to answer, in place of -p");
     if (command.function == convert_command) {
       app_.add_option("OUTPUT", arguments.output, "The file to write")->required();
@@ -189,7 +190,12 @@ class Parser {
     if (command.function == quantize_command)
       app_.add_option("WORDS", arguments.quantize.words, kQuantizeWords)->required();
     for (const GroupMaker make : command.groups) add(make(arguments), true);
-    for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
+    if (command.function == rm_command) {
+      // The common -i would seem to ask before deleting, and -f and -r would swallow a name.
+      add(source_flags(arguments), false);
+    } else {
+      for (const GroupMaker make : kCommonGroups) add(make(arguments), false);
+    }
     for (const Synonyms& synonyms : foreign_spellings()) add(synonyms);
     translated_ = translate(words);
   }
@@ -374,6 +380,8 @@ class Parser {
     std::vector<std::string> result;
     // CLI11 reads positional words last, and the order of several models matters.
     const auto add_word = [&](const std::string& word) {
+      if (is_run_ && (given_.contains("--model") || given_.contains("--hf-repo")))
+        return arguments_.chat.question.push_back(word);
       if (takes_many_models_)
         result.emplace_back(is_serve_ && is_port(word) ? "--port" : "--model");
       result.push_back(word);
@@ -446,6 +454,7 @@ class Parser {
   Arguments& arguments_;
   std::vector<std::string> refused_;
   bool is_bench_;
+  bool is_run_;
   bool is_serve_;
   bool takes_text_;
   bool takes_many_models_;

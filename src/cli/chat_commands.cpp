@@ -1,7 +1,6 @@
 #include "cli/chat_commands.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "base/error.h"
@@ -91,14 +90,6 @@ const SamplingSetting* sampling_setting_named(const std::string& name) {
       return &setting;
   }
   return nullptr;
-}
-
-std::optional<uint64_t> parse_seed(const std::string& text) {
-  if (text == "-1") return std::nullopt;
-  uint64_t seed = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
-  if (error != std::errc() || *end != '\0') throw UsageError("a whole number, or -1 for random");
-  return seed;
 }
 
 /// For a bad value, it throws a `UsageError` that says what was expected.

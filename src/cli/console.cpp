@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -11,6 +12,7 @@
 #include "base/format.h"
 #include "base/os/file_system.h"
 #include "base/os/terminal.h"
+#include "cli/outlet.h"
 
 namespace suri::cli {
 namespace {
@@ -24,6 +26,17 @@ constexpr milliseconds kBarInterval{100};
 constexpr milliseconds kLineInterval{10'000};
 constexpr size_t kBarWidth = 20;
 
+/// Closes `file` at its first failure.
+void append_to_log(std::optional<os::File>& file, std::string_view text) {
+  try {
+    if (file) file->append(text);
+  } catch (const Error& error) {
+    file.reset();
+    os::write_errors(
+        format("suri: warning: the log file ends here: {}\n", printable(error.what())));
+  }
+}
+
 /// Standard error, whose last line may hold a progress bar.
 class StatusLine {
  public:
@@ -31,19 +44,26 @@ class StatusLine {
     const std::lock_guard lock(mutex_);
     erase_bar();
     const std::string text = printable(line) + '\n';
-    os::write_errors(text);
-    try {
-      if (copy_) copy_->append(text);
-    } catch (const Error& error) {
-      copy_.reset();
-      os::write_errors(
-          format("suri: warning: the log file ends here: {}\n", printable(error.what())));
-    }
+    errors_.add(text);
+    if (copy_) copy_->add(text);
   }
 
-  void copy_to(os::File file) {
+  /// Not under the lock, or a stalled reader would hold up every other thread's line.
+  void flush() const {
+    errors_.flush();
+    if (copy_) copy_->flush();
+  }
+
+  /// Before there are other threads.
+  void copy_to(os::File opened) {
+    const auto file = std::make_shared<std::optional<os::File>>(std::move(opened));
+    copy_.emplace([file](std::string_view text) { append_to_log(*file, text); });
+  }
+
+  void write_in_background() {
     const std::lock_guard lock(mutex_);
-    copy_.emplace(std::move(file));
+    errors_.write_in_background();
+    if (copy_) copy_->write_in_background();
   }
 
   /// `share` is the part that is done, if that is known.
@@ -64,7 +84,7 @@ class StatusLine {
     } else if (terminal_) {
       draw_bar(task_ + ": " + text);
     } else {
-      os::write_errors(format("{}: {}\n", printable(task), text));
+      errors_.add(format("{}: {}\n", printable(task), text));
     }
   }
 
@@ -78,12 +98,12 @@ class StatusLine {
   void draw_bar(std::string line) {
     // A line that wraps could not be redrawn.
     if (const int columns = os::terminal_columns()) line = line.substr(0, columns - 1);
-    os::write_errors('\r' + printable(line) + "\x1b[K");
+    errors_.add('\r' + printable(line) + "\x1b[K");
     bar_shown_ = true;
   }
 
   void erase_bar() {
-    if (bar_shown_) os::write_errors("\r\x1b[K");
+    if (bar_shown_) errors_.add("\r\x1b[K");
     bar_shown_ = false;
   }
 
@@ -92,7 +112,8 @@ class StatusLine {
   bool bar_shown_ = false;
   std::string task_;
   Clock::time_point next_;
-  std::optional<os::File> copy_;
+  Outlet errors_{os::write_errors};
+  std::optional<Outlet> copy_;
 };
 
 StatusLine& status_line() {
@@ -134,7 +155,14 @@ void print(std::string_view text) {
   if (!os::write_output(terminal ? printable(text, "\n\t") : text)) throw OutputClosed();
 }
 
-void note(std::string_view line) { status_line().note(line); }
+void note(std::string_view line) {
+  status_line().note(line);
+  status_line().flush();
+}
+
+void write_notes_in_background() { status_line().write_in_background(); }
+
+void note_without_waiting(std::string_view line) { status_line().note(line); }
 
 void copy_notes_to(const std::filesystem::path& file, const InputFiles& inputs) {
   check_output(file, inputs);

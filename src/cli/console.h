@@ -24,6 +24,11 @@ void print(std::string_view text);
 /// Writes one line to standard error, from any thread.
 void note(std::string_view line);
 
+/// From now on a reader who has stopped costs `note` a second, once, and lines are then dropped.
+void write_notes_in_background();
+/// After that, this returns before its line is written.
+void note_without_waiting(std::string_view line);
+
 /// From now on those lines are added to this file too. Throws if it is one of `inputs`.
 void copy_notes_to(const std::filesystem::path& file, const InputFiles& inputs);
 

@@ -42,6 +42,13 @@ float parse_float(std::string_view text) {
   return value;
 }
 
+std::optional<uint64_t> parse_seed(std::string_view text) {
+  if (text == "-1") return std::nullopt;
+  uint64_t seed = 0;
+  if (!parse_all(text, seed)) throw UsageError("a whole number, or -1 for random");
+  return seed == UINT32_MAX ? std::nullopt : std::optional(seed);  // that is -1 to llama.cpp
+}
+
 bool is_number(std::string_view text) {
   try {
     parse_float(text);

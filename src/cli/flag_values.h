@@ -1,6 +1,7 @@
 #pragma once
 
 #include <climits>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,8 @@ namespace suri::cli {
 int parse_int(std::string_view text, int least = INT_MIN, int most = INT_MAX);
 /// Infinities are numbers too, but NaN is not.
 float parse_float(std::string_view text);
+/// Nothing stands for a random one.
+std::optional<uint64_t> parse_seed(std::string_view text);
 /// Whether `parse_float` would take it.
 bool is_number(std::string_view text);
 Pooling parse_pooling(std::string_view text);

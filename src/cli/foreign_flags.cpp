@@ -17,9 +17,12 @@ using FlagValue = const std::string&;
 
 constexpr Synonyms kForeignSpellings[] = {
     {"--batch-size", "--batchsize"},
+    {"--cache-tokens", "--paralleltotalcontext --parallel-total-context"},
     {"--chat-template-file", "--jinjatemplate"},
+    {"--chat-template-kwargs", "--jinja-kwargs --jinjakwargs"},
     {"--draft-max", "--spec-draft-n-max --draftamount"},
     {"--log-disable", "--quiet"},
+    {"--max-queue", "--queuelimit"},
     {"--mlock", "--usemlock"},
     {"--mmap", "--usemmap"},
     {"--model-draft", "--spec-draft-model --spec-draft-hf -hfd -hfrd --hf-repo-draft --draftmodel"},
@@ -29,10 +32,11 @@ constexpr Synonyms kForeignSpellings[] = {
     {"--no-webui", "--no-ui"},
     {"--override-kv", "--overridekv"},
     {"--override-tensor", "--overridetensors"},
-    {"--parallel", "--parallelrequests"},
+    {"--parallel", "--parallelrequests --continuous-batching --contbatch"},
     {"--predict", "--defaultgenamt"},
-    {"--reasoning", "--jinjathink"},
     {"--reasoning-effort", "--reasoningeffort"},
+    {"--split-mode", "--splitmode"},
+    {"--tensor-split", "--tensorsplit"},
     {"--ubatch-size", "--ubatchsize"},
 };
 
@@ -83,7 +87,7 @@ constexpr RefusedFlags kRefusedOfLlama[] = {
     {"--log-prompts-dir", "NAME", "prompts are never logged"},
     {"-mu --model-url, -mmu --mmproj-url, -dr --docker-repo", "NAME",
      "download the file, or name it as owner/repo:file"},
-    {"-ncffn --n-cpu-ffn", "N", "use -ngl, or --n-cpu-moe for experts", "0"},
+    {"-ncffn --n-cpu-ffn --ffncpu", "N", "use -ngl, or --n-cpu-moe for experts", "0"},
     {"--no-jinja", "", "every template is Jinja; --chat-template NAME picks a built-in one"},
     {"--reasoning-budget-message", "TEXT", "a thought is closed with no message", ""},
     {"--rpc", "SERVERS", "a model runs on one machine", ""},
@@ -97,6 +101,10 @@ constexpr RefusedFlags kRefusedOfLlamaServer[] = {
     {"-ag --agent, --ui-mcp-proxy --webui-mcp-proxy", "", kNoOwnTools},
     {"--api-prefix, --ssl-cert-file, --ssl-key-file", "NAME", kUseProxy, ""},
     {"--embd-normalize", "N", "send embd_normalize in the request", "2"},
+    {"--embd-gemma-default, --fim-qwen-1.5b-default, --fim-qwen-3b-default, --fim-qwen-7b-default, "
+     "--fim-qwen-7b-spec, --fim-qwen-14b-spec, --fim-qwen-30b-default, --gpt-oss-20b-default, "
+     "--gpt-oss-120b-default, --vision-gemma-4b-default, --vision-gemma-12b-default",
+     "", "name the model with -hf owner/repo, and give the --port that your client expects"},
     {"--media-path", "NAME", "requests hold their images in base64"},
     {"--models-preset", "NAME", "every flag applies to every model; use --models-dir"},
     {"--no-models-autoload", "", "a model is loaded when a request names it"},
@@ -111,14 +119,22 @@ constexpr RefusedFlags kRefusedOfLlamaServer[] = {
 constexpr RefusedFlags kRefusedOfKobold[] = {
     {"--benchmark", "", "use `suri bench`"},
     {"--chatcompletionsadapter", "NAME", "use --chat-template-file", "AutoGuess"},
+    {"--cli", "", "`suri run MODEL` chats in the terminal"},
     {"--config", "NAME", "give the settings of a .kcpps file as flags"},
+    {"--enableguidance", "", "there are no negative prompts"},
+    {"--gendefaults", "JSON", "give each as a flag, such as --temp", ""},
+    {"--genlimit --promptlimit", "N", "-n sets the default, which a request may raise", "0"},
     {"--moeexperts", "N", "use --override-kv ARCHITECTURE.expert_used_count=int:N", "-1"},
+    {"--overridenativecontext", "N", "use --rope-scaling", "0"},
+    {"--visionmaxres", "N", "use --image-max-tokens"},
 };
 
 constexpr RefusedFlags kRefusedOfKoboldServer[] = {
+    {"--admin, --routermode", "", "use --models-dir, and name the model in each request"},
     {"--embeddingsmodel", "NAME", "serve it as a second model, with -m"},
     {"--onready", "COMMAND", "wait for /health in a script"},
     {"--preloadstory, --savedatafile", "NAME", "the server keeps no stories"},
+    {"--ratelimit", "SECONDS", kUseProxy, "0"},
     {"--remotetunnel", "", kUseProxy},
     {"--sdmodel, --ttsmodel, --whispermodel", "NAME", "there is no drawing or speech"},
     {"--ssl", "NAME ...", kUseProxy},
@@ -152,6 +168,11 @@ Setter kobold_cache_type(LoadOptions& load) {
     load.cache_type_k = load.cache_type_v =
         is_number(level) ? kTypes[parse_int(level, 0, std::ssize(kTypes) - 1)] : level;
   };
+}
+
+/// Its -1 leaves the number to the model, as suri's 0 does.
+Setter kobold_image_tokens(int& tokens) {
+  return [&tokens](FlagValue count) { tokens = std::max(parse_int(count), 0); };
 }
 
 Setter kobold_rope(LoadOptions& load) {
@@ -240,7 +261,11 @@ FlagGroup llama_flags(Arguments& arguments) {
            "--spec-draft-n-cpu-moe --spec-draft-n-ubatch --spec-draft-sampling -lcs "
            "--lookup-cache-static -lcd --lookup-cache-dynamic --spec-ngram-size-n "
            "--spec-ngram-size-m --spec-ngram-min-hits --spec-ngram-mod-n-min "
-           "--spec-ngram-mod-n-max --spec-ngram-mod-n-match",
+           "--spec-ngram-mod-n-max --spec-ngram-mod-n-match --spec-ngram-simple-size-n "
+           "--spec-ngram-simple-size-m --spec-ngram-simple-min-hits --spec-ngram-map-k-size-n "
+           "--spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
+           "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits --spec-draft-threads-batch "
+           "--spec-draft-override-tensor --spec-draft-ncmoe",
            "VALUE", "", ignore_flag},
           // These only tune what is refused.
           {"--adaptive-decay -gaw --grp-attn-w", "VALUE", "", ignore_flag},
@@ -290,13 +315,21 @@ FlagGroup kobold_flags(Arguments& arguments) {
           {"--quantkv", "LEVEL", "", kobold_cache_type(load)},
           {"--ropeconfig", "SCALE ...", "", kobold_rope(load)},
           {"--nobostoken", "", "", no_bos},
+          {"--visionmintokens", "N", "", kobold_image_tokens(load.image_min_tokens)},
+          {"--visionmaxtokens", "N", "", kobold_image_tokens(load.image_max_tokens)},
+          {"--jinjathink", "MODE", "",
+           [&load](FlagValue mode) { load.reasoning = mode == "default" ? "auto" : mode; }},
           {"--loramult", "X", "",
            [&arguments](FlagValue factor) { arguments.adapter_factor *= parse_float(factor); }},
           {"--flashattention --noflashattention --noblas --noavx2 --nommq --lowvram --autofit "
            "--highpriority --foreground --nofastforward --smartcontext --useswa --usemtp "
-           "--jinja-tools --skiplauncher --skiplaunch --nocertify",
+           "--jinja-tools --skiplauncher --skiplaunch --nocertify --jinjatools --noswa -nofa "
+           "--no-flash-attn --usedirectio --directio --nopipelineparallel --ignoremissing",
            "", "", ignore_flag},
           {"--blasthreads --maingpu --draftgpulayers", "N", "", ignore_flag},
+          {"--batchthreads --threadsbatch --autofitpadding --swapadding --lazymode --moecache",
+           "VALUE", "", ignore_flag},
+          {"--draftgpusplit", "X ...", "", ignore_flag},
           {"--debugmode --smartcache --useclblast --usehipblas", "[N ...]", "", ignore_flag},
       },
       kRefusedOfKobold);
@@ -312,6 +345,7 @@ FlagGroup kobold_server_flags(Arguments& arguments) {
       {
           {"--password", "KEY", "", password},
           {"--launch", "", "", [&arguments](FlagValue) { arguments.opens_browser = true; }},
+          {"--reqtimeout", "SECONDS", "", ignore_flag},
           {"--multiuser", "[N]", "", ignore_flag},
       },
       kRefusedOfKoboldServer);

@@ -27,6 +27,9 @@ server::ServerOptions with_keys_from_environment(server::ServerOptions options) 
     const std::optional<std::string> keys = os::environment_variable(variable);
     if (options.api_keys.empty() && keys) options.api_keys = split_words(*keys, ',');
   }
+  // Like --password, it is one key.
+  const std::string password = os::environment_variable("KCPP_PASSWORD").value_or("");
+  if (options.api_keys.empty() && !password.empty()) options.api_keys = {password};
   return options;
 }
 
@@ -51,8 +54,10 @@ void serve_until_stopped(const Arguments& arguments,
   const auto defaults = [&arguments](const ModelInfo& model) {
     return request_for(arguments, model);
   };
+  // Requests soon fill a pipe that nobody reads, and then the note of a load would never return.
+  write_notes_in_background();
   server::Server server(with_keys_from_environment(arguments.server), defaults,
-                        {load, note, show_progress});
+                        {load, note, show_progress}, note_without_waiting);
   try {
     server.open(sources, arguments.load);
     server.run([&] {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdint>
 #include <cstdlib>
 #include <utility>
 
@@ -17,17 +16,6 @@
 
 namespace suri::cli {
 namespace {
-
-Setter seed(std::optional<uint64_t>& target) {
-  return [&target](const std::string& value) {
-    target.reset();
-    if (value == "-1") return;
-    uint64_t number = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    if (error != std::errc() || *end != '\0') throw UsageError("a whole number, or -1 for random");
-    if (number != UINT32_MAX) target = number;  // which is -1 to llama.cpp
-  };
-}
 
 Setter logit_bias(std::vector<std::pair<Token, float>>& target) {
   return [&target](const std::string& value) {
@@ -262,7 +250,8 @@ FlagGroup sampling_flags(Arguments& arguments) {
        sequence_breaker(request.sampling.dry_sequence_breakers)},
       {"-l --logit-bias", "ID+X", "Add to a token's logit; ID-inf bans it; repeatable",
        logit_bias(request.sampling.logit_bias)},
-      {"-s --seed", "N", "Default -1: random", seed(request.sampling.seed)},
+      {"-s --seed", "N", "Default -1: random",
+       [&request](Text seed) { request.sampling.seed = parse_seed(seed); }},
       {"-n --predict --n-predict", "N", "The most tokens in a reply (default -1: no limit)",
        [&request](Text count) { request.max_tokens = parse_int(count); }},
       {"-r --reverse-prompt", "TEXT", "End the reply before this text; repeatable", stop},

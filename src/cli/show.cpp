@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/os/file_system.h"
 #include "cli/commands.h"
@@ -7,6 +5,7 @@
 #include "cli/loading.h"
 #include "cli/table.h"
 #include "server/models/abilities.h"
+#include "server/models/model_catalog.h"
 #include "suri/stored_models.h"
 
 namespace suri::cli {
@@ -22,20 +21,10 @@ std::string source_at_hand(const std::string& name) {
       name);
 }
 
-/// Empty if the file has no such key.
-std::string stated_value(const ModelInfo& info, const std::string& key) {
-  const auto found =
-      std::ranges::find(info.metadata, key, [](const auto& row) { return row.first; });
-  return found == info.metadata.end() ? "" : found->second;
-}
-
 std::string uses_of(const ModelInfo& info, const MemoryPlan& plan, const Vocabulary& vocabulary) {
-  const std::string pooling = stated_value(info, info.architecture + ".pooling_type");
-  const bool is_encoder = plan.cache_tokens == 0;
-  const bool has_classes =
-      !stated_value(info, info.architecture + ".classifier.output_labels").empty();
-  if (is_encoder && (pooling == "4" || has_classes)) return "reranking";
-  if (is_encoder || (!pooling.empty() && pooling != "0")) return "embedding";
+  const server::Purpose purpose = server::purpose_of(info, plan);
+  if (purpose == server::Purpose::ranking) return "reranking";
+  if (purpose == server::Purpose::embedding) return "embedding";
   const server::Abilities abilities = server::Abilities::of(vocabulary);
   return format("{}{}{}{}", vocabulary.has_chat_template() ? "chat, tools" : "continuing text",
                 abilities.thinks ? ", thinking" : "", vocabulary.can_see() ? ", pictures" : "",
@@ -50,16 +39,19 @@ void show_command(const Arguments& arguments) {
   const ModelInfo info = Model::inspect(source_at_hand(arguments.model), options);
   const std::string file = os::to_text(info.path);
   const std::string& family = info.architecture;
+  const auto stated = [&](const std::string& key) {
+    return std::string(server::stated_value(info, key));
+  };
   std::vector<TableRow> rows = {
       {"name", info.name},
       {"architecture", family},
       {"parameters", format_parameters(info.parameters)},
       {"weights", info.weight_types.empty() ? "" : "mostly " + info.weight_types.front().first},
       {"size", format_bytes(info.file_bytes)},
-      {"context length", stated_value(info, family + ".context_length")},
-      {"embedding length", stated_value(info, family + ".embedding_length")},
+      {"context length", stated(family + ".context_length")},
+      {"embedding length", stated(family + ".embedding_length")},
       {"made for", uses_of(info, Model::plan(file, options), Vocabulary::load(file, options))},
-      {"licence", stated_value(info, "general.license")},
+      {"licence", stated("general.license")},
   };
   for (const auto& [name, value] : info.sampling.stated) rows.push_back({name, describe(value)});
   rows.push_back({"file", file});

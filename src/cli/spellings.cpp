@@ -10,17 +10,20 @@
 namespace suri::cli {
 namespace {
 
-/// The variables that are not named after a flag.
+/// The variables that are not named after a flag. The last three are those of older versions.
 constexpr std::pair<std::string_view, std::string_view> kOddVariables[] = {
-    {"BATCH", "--batch-size"},
-    {"UBATCH", "--ubatch-size"},
-    {"N_PARALLEL", "--parallel"},
-    {"ROPE_SCALING_TYPE", "--rope-scaling"},
-    {"SPEC_DRAFT_HF_REPO", "--model-draft"},
-    {"STATIC_PATH", "--path"},
-    {"THINK", "--reasoning-format"},
-    {"THINK_BUDGET", "--reasoning-budget"},
-    {"THINK_BUDGET_MESSAGE", "--reasoning-budget-message"},
+    {"LLAMA_ARG_BATCH", "--batch-size"},
+    {"LLAMA_ARG_UBATCH", "--ubatch-size"},
+    {"LLAMA_ARG_N_PARALLEL", "--parallel"},
+    {"LLAMA_ARG_ROPE_SCALING_TYPE", "--rope-scaling"},
+    {"LLAMA_ARG_SPEC_DRAFT_HF_REPO", "--model-draft"},
+    {"LLAMA_ARG_STATIC_PATH", "--path"},
+    {"LLAMA_ARG_THINK", "--reasoning-format"},
+    {"LLAMA_ARG_THINK_BUDGET", "--reasoning-budget"},
+    {"LLAMA_ARG_THINK_BUDGET_MESSAGE", "--reasoning-budget-message"},
+    {"LLAMA_CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs"},
+    {"LLAMA_LOG_FILE", "--log-file"},
+    {"LLAMA_OFFLINE", "--offline"},
 };
 
 std::string letters_of_flag(std::string_view flag) {
@@ -66,17 +69,16 @@ std::string nearest_flag(std::string_view typed, const std::vector<std::string>&
 
 std::vector<FlagVariable> llama_variables(const std::vector<std::string>& flags) {
   std::vector<FlagVariable> found;
-  const auto look_up = [&](std::string_view ending, const std::string& flag) {
-    std::string name = "LLAMA_ARG_" + upper_case(ending);
+  const auto look_up = [&](std::string name, const std::string& flag) {
     std::ranges::replace(name, '-', '_');
     std::string value = os::environment_variable(name.c_str()).value_or("");
     if (!value.empty()) found.push_back({std::move(name), flag, std::move(value)});
   };
   for (const std::string& flag : flags) {
-    if (flag.starts_with("--")) look_up(flag.substr(2), flag);
-    for (const auto& [ending, its_flag] : kOddVariables) {
-      if (its_flag == flag) look_up(ending, flag);
+    for (const auto& [name, its_flag] : kOddVariables) {
+      if (its_flag == flag) look_up(std::string(name), flag);
     }
+    if (flag.starts_with("--")) look_up("LLAMA_ARG_" + upper_case(flag.substr(2)), flag);
   }
   return found;
 }

@@ -119,6 +119,20 @@ struct RemovalTarget {
   bool is_whole_repository = false;
 };
 
+/// A tag such as Q4_K_M also fits UD-Q4_K_M, which must not be deleted for a file that is absent.
+void refuse_a_lookalike(const std::string& name, const std::string& tag, const Holding& model) {
+  const std::optional<std::string> repository = RepositoryCache::repository_of(model.origin);
+  if (model.slot || !repository || model.source == name) return;
+  const RepositoryCache cache(*repository);
+  Files known;
+  for (const std::string& commit : cache.commits_of_models())
+    known.merge(Snapshot(cache, commit).known_files());
+  const std::vector<GgufModel> meant =
+      find_gguf_models(known, *repository, tag, Preference::for_running);
+  if (!meant.empty() && meant.front().parts != model.download.parts)
+    fail("{} is not in the cache, but {} is", name, model.source);
+}
+
 RemovalTarget target_of(const std::string& name, const std::vector<Holding>& all) {
   RemovalTarget target;
   std::optional<std::string> type;
@@ -131,6 +145,7 @@ RemovalTarget target_of(const std::string& name, const std::vector<Holding>& all
   } else if (repository && repository->tag.empty()) {
     target = {RepositoryCache(repository->location).key(), {}, true};
   } else if (const std::optional<Holding> model = find_holding(name, all)) {
+    if (repository) refuse_a_lookalike(name, repository->tag, *model);
     return {model->origin, {*model}};
   } else if (const size_t colon = name.rfind(':'); colon != name.npos) {
     const fs::path folder = os::to_path(name.substr(0, colon));

@@ -1,19 +1,13 @@
 #include "server/request_log.h"
 
-#include <condition_variable>
-#include <mutex>
+#include <algorithm>
 #include <new>
-#include <utility>
-#include <vector>
 
 #include "base/format.h"
 #include "server/protocols/ollama.h"
 
 namespace suri::server {
 namespace {
-
-constexpr size_t kMostWaitingLines = 4096;
-constexpr std::chrono::seconds kTimeForLastLines{1};
 
 /// An error's message, up to where it could repeat what the client wrote. The parsers put such text
 /// in single quotes, and a chat template's own message may hold anything.
@@ -54,66 +48,12 @@ std::string line_for_log(const RequestRecord& record) {
 
 }  // namespace
 
-struct RequestLog::Lines {
-  void write_until_closed(const Note& note) {
-    std::unique_lock lock(mutex);
-    while (!is_closed || !waiting.empty()) {
-      changed.wait(lock, [&] { return is_closed || !waiting.empty(); });
-      const std::vector<std::string> taken = std::exchange(waiting, {});
-      const size_t lost = std::exchange(dropped, 0);
-      lock.unlock();
-      size_t written = 0;
-      try {
-        for (; written < taken.size(); ++written) note(taken[written]);
-        if (lost > 0) note(format("suri: warning: the log has lost {} lines", lost));
-      } catch (const std::bad_alloc&) {
-        const std::lock_guard counting(mutex);
-        dropped += lost + taken.size() - written;
-      }
-      lock.lock();
-    }
-    is_written = true;
-    changed.notify_all();
-  }
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<std::string> waiting;
-  size_t dropped = 0;
-  bool is_closed = false;
-  bool is_written = false;
-};
-
-RequestLog::RequestLog(Note note)
-    : lines_(std::make_shared<Lines>()),
-      writer_([lines = lines_, note = std::move(note)] { lines->write_until_closed(note); }) {}
-
-RequestLog::~RequestLog() {
-  std::unique_lock lock(lines_->mutex);
-  lines_->is_closed = true;
-  lines_->changed.notify_all();
-  const bool is_written =
-      lines_->changed.wait_for(lock, kTimeForLastLines, [&] { return lines_->is_written; });
-  lock.unlock();
-  if (is_written) {
-    writer_.join();
-  } else {
-    writer_.detach();
-  }
-}
-
-void RequestLog::add(const RequestRecord& record) {
-  const std::lock_guard lock(lines_->mutex);
-  // Counted as lost until it is queued, since it may find no memory.
-  ++lines_->dropped;
-  if (lines_->waiting.size() >= kMostWaitingLines) return;
+void log_request(const RequestRecord& record, const Note& log) {
   try {
-    lines_->waiting.push_back(line_for_log(record));
+    log(line_for_log(record));
   } catch (const std::bad_alloc&) {
     return;
   }
-  --lines_->dropped;
-  lines_->changed.notify_all();
 }
 
 }  // namespace suri::server

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/os/path.h"
 #include "server/page/page.h"
+#include "server/request_log.h"
 
 namespace suri::server {
 namespace {
@@ -72,7 +73,8 @@ struct Server::Admission {
   std::optional<ModelPool::Lease> lease;
 };
 
-Server::Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host)
+Server::Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host,
+               const Note& log)
     : access_(options),
       defaults_(std::move(defaults)),
       has_page_(options.page),
@@ -82,7 +84,6 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
       several_clients_(std::set(options.api_keys.begin(), options.api_keys.end()).size() > 1),
       queue_(options.max_queue, several_clients_),
       host_(host),
-      log_(options.logs_requests ? std::make_unique<RequestLog>(host.note) : nullptr),
       catalog_(host.note, {[this](const ServedModel& model) { return pool_.can_run(model); },
                            [this](const ServedModel& model) { pool_.retire(model); }}),
       pool_(host, options.pool),
@@ -95,8 +96,8 @@ Server::Server(const ServerOptions& options, RequestDefaults defaults, const Mod
                return screen(request, headers);
              },
              [this](const HttpRequest& request, const Wake& wake) { return handle(request, wake); },
-             [this](const RequestRecord& record) {
-               if (log_) log_->add(record);
+             [log, is_on = options.logs_requests](const RequestRecord& record) {
+               if (is_on) log_request(record, log);
              }}) {
   if (options.manages_models) catalog_.allow_management();
   if (!http_.on_loopback() && !access_.has_keys()) {

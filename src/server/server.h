@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "server/protocols/endpoints.h"
-#include "server/request_log.h"
 
 namespace suri::server {
 
@@ -50,7 +49,9 @@ struct ServerOptions {
 /// Every route but the chat page answers 503 until `run`.
 class Server {
  public:
-  Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host);
+  /// `log` gets a line for each request, from any thread, and must not wait for a reader.
+  Server(const ServerOptions& options, RequestDefaults defaults, const ModelHost& host,
+         const Note& log);
 
   const std::string& url() const { return http_.url(); }
   /// Whether SIGINT or SIGTERM has arrived.
@@ -92,8 +93,6 @@ class Server {
   Allowances prepared_bytes_{kMaxPreparedBytes, several_clients_};
   Jobs jobs_;
   ModelHost host_;
-  /// Null if requests are not logged.
-  std::unique_ptr<RequestLog> log_;
   ModelCatalog catalog_;
   ModelPool pool_;
   Pulls pulls_;

@@ -32,6 +32,8 @@ def run(suri, model):
 def test_a_question_follows_the_model(run, suri, model):
     expected = run("-p", r"Why C:\new?", "--no-escape").stdout
     assert run(r"Why C:\new?").stdout == run("Why", r"C:\new?").stdout == expected
+    usual = ["--temp", 0, "-n", 8, "--ignore-eos", "-t", 1, *ASCII_ONLY]
+    assert suri("run", *usual, "-m", model(), "Why", "--", r"C:\new?").stdout == expected
     flags = ["run", model(), "--temp", 0, "-n", 8, *ASCII_ONLY]
     assert suri(*flags, "Sum up:", input="a\n").stdout == suri(*flags, "-p", "Sum up:\n\na").stdout
 

@@ -48,7 +48,9 @@ def test_flags_that_change_no_answer(reply):
     )
     kobold = (
         "--usecublas normal mmq --usevulkan --tensor_split 1.5 1 --flashattention --noshift "
-        "--ropeconfig 0 10000 --quantkv 0 --moecpu --debugmode 1 --skiplauncher --quiet"
+        "--ropeconfig 0 10000 --quantkv 0 --moecpu --debugmode 1 --skiplauncher --quiet "
+        "--jinjathink default --reasoningeffort default --noswa --draftgpusplit 1 1 --genlimit 0 "
+        "--visionmaxtokens -1"
     )
     assert reply(llama) == reply(kobold) == reply("")
 
@@ -113,6 +115,41 @@ def test_a_kobold_server(suri, model, build_dir):
         assert f"127.0.0.1:{port}" in suri("serve", model(), port, check=False).stderr
 
 
+def test_kobolds_flags_reach_the_server(serve, seeing, monkeypatch):
+    template = "{{ enable_thinking }} {{ reasoning_effort }} {{ cake }}{{ messages[0].content }}"
+    server = serve(
+        seeing.model,
+        *["--chat-template", template, "--jinja_kwargs", '{"cake": 1}', "--jinjathink", "false"],
+        *["--reasoningeffort", "low", "--loramult", 0.5, "--lora", seeing.adapters[0]],
+    )
+    shown = server.ask("/apply-template", messages=[{"role": "user", "content": "."}])
+    assert shown["prompt"] == "False low 1."
+    assert server.get("/lora-adapters").json()[0]["scale"] == 0.5
+
+    monkeypatch.setenv("KCPP_PASSWORD", "a,b")
+    locked = serve(seeing.model)
+    keys = [{"x-api-key": key} for key in ("a", "a,b")]
+    assert [locked.get("/props", headers=key).status_code for key in keys] == [401, 200]
+
+
+def test_nobostoken_shortens_a_prompt_by_its_bos(serve, model, tmp_path):
+    keys = {"tokenizer.ggml.add_bos_token": lambda _: True}
+    path = harness.rewrite(model(), tmp_path / "bos.gguf", keys)
+    usual, bare = (
+        serve(path, *flags).ask("/tokenize", content="ab", add_special=True)["tokens"]
+        for flags in ([], ["--nobostoken"])
+    )
+    assert usual[1:] == bare
+
+
+@pytest.mark.parametrize("level, kind", [(1, "q8_0"), (3, "bf16")])
+def test_quantkv_is_a_cache_type(serve, model, level, kind):
+    def chances(*flags):
+        return serve(model(), "-t", 1, *flags).logprobs(harness.tokens(20), 5)
+
+    assert chances("--quantkv", level) == chances("-ctk", kind, "-ctv", kind) != chances()
+
+
 def test_a_variable_yields_to_suris_own_and_to_a_flag(suri, model, refusal):
     env = {"LLAMA_ARG_MODEL": model(), "LLAMA_ARG_CTX_SIZE": 300, "LLAMA_ARG_UBATCH": 32}
     env |= {"LLAMA_ARG_SSL_KEY_FILE": "only for a server", "LLAMA_ARG_THREADS": ""}
@@ -144,6 +181,13 @@ def test_variables_of_the_server(serve, model, monkeypatch):
     props = server.get("/props").json()
     assert props["default_generation_settings"]["params"]["top_k"] == 7
     assert "<start_of_turn>" in props["chat_template"]
+
+
+def test_an_older_name_of_a_variable(serve, model, monkeypatch):
+    monkeypatch.setenv("LLAMA_CHAT_TEMPLATE_KWARGS", '{"cake": "scone"}')
+    server = serve(model(), "--chat-template", "{{ cake }}{{ messages[0].content }}")
+    shown = server.ask("/apply-template", messages=[{"role": "user", "content": "."}])
+    assert shown["prompt"] == "scone."
 
 
 def test_each_alias_reaches_its_model_and_no_two_share_one(suri, serve, model):

@@ -157,6 +157,18 @@ def test_rm_deletes_nothing_else(suri, hub, listed, checkpoint, model, tmp_path)
     assert files_of(local) == files_of(checkpoint) and mine.read_bytes() == model().read_bytes()
 
 
+def test_rm_takes_no_lookalike_and_no_flag_of_the_shells_rm(suri, hub, listed):
+    hub.files["tiny-UD-Q4_K_M.gguf"] = hub.files[GGUF]
+    suri("pull", f"{REPO}:UD-Q4_K_M")
+    (name,) = listed()
+    assert f"but {name} is" in suri("rm", f"{REPO}:Q4_K_M", check=False).stderr
+    for flags in (["-i"], ["-f", "a/b"], ["-r", "a/b"]):
+        assert "unknown option" in suri("rm", *flags, name, check=False).stderr
+    assert list(listed()) == [name]
+    suri("rm", f"{REPO}:UD-Q4_K_M")
+    assert listed() == {}
+
+
 def test_rm_frees_an_unfinished_download_but_not_a_running_one(suri, tmp_path):
     write(tmp_path / "hub", {"models--acme--tiny/blobs/ab.incomplete": b"half"})
     write(tmp_path / "hub", {".locks/models--acme--tiny/ab.lock": b""})

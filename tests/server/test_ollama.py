@@ -124,6 +124,12 @@ def test_a_stream_equals_the_plain_reply(client, options, text, reason, count):
             assert timedelta(0) <= age < timedelta(minutes=1)
 
 
+def test_a_reply_of_one_token_has_a_tokens_time(client):
+    last = client.generate("Tale", "Q", options={"num_predict": 1})
+    assert last.eval_count == 1
+    assert last.eval_duration >= last.prompt_eval_duration // last.prompt_eval_count > 0
+
+
 def test_each_line_is_a_chunk_of_its_own(server):
     with server.connect() as connection, connection.makefile("rb") as stream:
         connection.sendall(post_bytes("/api/generate", model="tale", prompt="Q", options=GREEDY))

@@ -58,12 +58,19 @@ def test_a_reason_stops_before_the_text_that_it_quotes(serve, model):
     replies = {
         "/chat/completions": {"json": {"messages": [{"role": "user", "content": SECRET}]}},
         "/tokenize": {"data": '{"content": "' + SECRET},
+        "/api/generate": {"json": {"prompt": "a", "template": "{{ " + SECRET + " }}"}},
         "/completion": {"json": {"prompt": "a", "grammar": f"root ::= {SECRET}"}},
     }
     for route, body in replies.items():
         assert SECRET in requests.post(server.url + route, timeout=10, **body).text
         assert line_with(server, "POST " + route).endswith(" ...")
     assert SECRET not in server.output()
+
+
+def test_control_characters_are_escaped(serve, model):
+    server = serve(model(), "-m", model(kind="Q8_0"))
+    server.post("/api/show", {"model": "a\x1b[2J\r\nb\x9b"})
+    assert r'"a\x1b[2J\x0d\nb\xc2\x9b"' in line_with(server, "/api/show")
 
 
 def test_the_log_can_be_turned_off_and_spares_the_model(suri, serve, model):
@@ -76,8 +83,9 @@ def test_the_log_can_be_turned_off_and_spares_the_model(suri, serve, model):
     assert done.returncode == 1 and model().stat().st_size == size
 
 
-def test_a_log_that_nobody_reads_holds_up_nothing(build_dir, model):
-    words = harness.command_line([build_dir / "suri", "serve"], model(), 0)
+def test_a_log_that_nobody_reads_holds_up_nothing(build_dir, model, tmp_path):
+    log = tmp_path / "log"
+    words = harness.command_line([build_dir / "suri", "serve"], model(), 0, "--log-file", log)
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = next(line for line in process.stderr if "listening" in line).split()[-1]
@@ -85,6 +93,11 @@ def test_a_log_that_nobody_reads_holds_up_nothing(build_dir, model):
             with requests.Session() as session:
                 for _ in range(room // 20):
                     assert session.get(url + "/health", timeout=10).ok
+                # Unloading and loading have messages of their own.
+                body = {"prompt": "a", "keep_alive": 0, "options": {"num_predict": 1}}
+                for unloads in (1, 2):
+                    assert session.post(url + "/api/generate", json=body, timeout=10).ok
+                    wait_until(lambda n=unloads: log.read_text().count("unloaded") == n)
             process.terminate()
             assert process.wait(10) == 0
         finally:

@@ -124,14 +124,7 @@ void add_facts(ServedModel& model, ModelInfo info, MemoryPlan plan) {
   model.plan = std::move(plan);
   model.last_sound_parts.assign(model.stamps.begin(),
                                 model.stamps.begin() + std::ssize(model.info.files));
-  model.purpose = Purpose::text;
-  // A decoder that names a pooling has been trained to embed.
-  const std::string_view pooling = model.metadata(model.info.architecture + ".pooling_type");
-  const bool is_encoder = model.plan.cache_tokens == 0;
-  if (is_encoder || (!pooling.empty() && pooling != "0")) model.purpose = Purpose::embedding;
-  const bool has_classes =
-      !model.metadata(model.info.architecture + ".classifier.output_labels").empty();
-  if (is_encoder && (pooling == "4" || has_classes)) model.purpose = Purpose::ranking;
+  model.purpose = purpose_of(model.info, model.plan);
   model.modified = model.stamps.front().modified / 1'000'000'000;
 }
 
@@ -213,11 +206,25 @@ void refuse_a_mixture(const ServedModel& model, const FileStamps& earlier) {
 
 }  // namespace
 
-std::string_view ServedModel::metadata(std::string_view key) const {
+std::string_view stated_value(const ModelInfo& info, std::string_view key) {
   for (const auto& [known, value] : info.metadata) {
     if (known == key) return value;
   }
   return {};
+}
+
+Purpose purpose_of(const ModelInfo& info, const MemoryPlan& plan) {
+  const std::string_view pooling = stated_value(info, info.architecture + ".pooling_type");
+  const bool is_encoder = plan.cache_tokens == 0;
+  const bool has_classes =
+      !stated_value(info, info.architecture + ".classifier.output_labels").empty();
+  if (is_encoder && (pooling == "4" || has_classes)) return Purpose::ranking;
+  // A decoder that names a pooling has been trained to embed.
+  return is_encoder || (!pooling.empty() && pooling != "0") ? Purpose::embedding : Purpose::text;
+}
+
+std::string_view ServedModel::metadata(std::string_view key) const {
+  return stated_value(info, key);
 }
 
 LoadOptions with_local_sources(LoadOptions options, const Progress& progress) {

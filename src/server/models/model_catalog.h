@@ -41,6 +41,11 @@ struct ModelFolder {
 
 enum class Purpose { text, embedding, ranking };
 
+Purpose purpose_of(const ModelInfo& info, const MemoryPlan& plan);
+
+/// Empty if the file has no such key.
+std::string_view stated_value(const ModelInfo& info, std::string_view key);
+
 /// One version of a model that the server offers, whether or not it is loaded.
 struct ServedModel {
   std::string name;

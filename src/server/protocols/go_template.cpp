@@ -57,7 +57,7 @@ class GoRenderer {
     if (name == ".Suffix") return values_.suffix;
     if (name == ".Response") return "";
     fail(
-        "\"template\" uses \"{}\", but may use only .System, .Prompt, .Suffix, .Response, if, else "
+        "\"template\" uses '{}', but may use only .System, .Prompt, .Suffix, .Response, if, else "
         "and end; render it yourself and send \"raw\"",
         name.substr(0, 60));
   }

@@ -8,6 +8,19 @@
 #include "server/protocols/reply_fields.h"
 
 namespace suri::server::ollama {
+namespace {
+
+/// The first token comes from the prompt's last step, but clients divide every token of the reply
+/// by its duration. This is the share of the prompt's time that is to count as that token's.
+double seconds_of_first_token(const Summary& summary) {
+  if (summary.generated_tokens == 0) return 0;
+  const double half = summary.prompt_seconds / 2;
+  if (summary.generated_tokens > 1)
+    return std::min(half, summary.generation_seconds / (summary.generated_tokens - 1));
+  return summary.prompt_seconds / std::max(summary.prompt_tokens - summary.cached_tokens, 2);
+}
+
+}  // namespace
 
 JsonText reply_line(Shape shape, const std::string& model, const Said& said,
                     std::string_view done_reason) {
@@ -108,11 +121,12 @@ JsonText LinesFormat::last_line(const Said& said, const Choice& choice) {
   if (context_) line.set("context", token_list(std::move(*context_)));
   // Clients divide by these durations.
   const auto duration = [](double seconds) { return std::max<int64_t>(nanoseconds(seconds), 1); };
+  const double first_token = seconds_of_first_token(summary);
   add_durations(line, lease_);
   line.set("prompt_eval_count", summary.prompt_tokens);
-  line.set("prompt_eval_duration", duration(summary.prompt_seconds));
+  line.set("prompt_eval_duration", duration(summary.prompt_seconds - first_token));
   line.set("eval_count", summary.generated_tokens);
-  line.set("eval_duration", duration(summary.generation_seconds));
+  line.set("eval_duration", duration(summary.generation_seconds + first_token));
   return line;
 }
 
