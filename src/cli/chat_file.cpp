@@ -68,7 +68,7 @@ Message saved_message(const ChatJson& saved) {
   Message message{.role = text_of(saved, "role")};
   if (message.role == "developer") message.role = "system";
   for (const auto& [key, value] : saved.items()) {
-    const bool is_blank = value.empty() || value == "";
+    const bool is_blank = value.is_string() ? text_of(saved, key.c_str()).empty() : value.empty();
     if (key == "role" || key == "content" || is_blank) continue;
     if (key == "reasoning_content" || key == "thinking") {
       message.reasoning = text_of(saved, key.c_str());
