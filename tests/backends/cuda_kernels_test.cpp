@@ -96,6 +96,27 @@ TEST_P(CudaKernels, ContextsWithOddStridesAndWindows) {
   }
 }
 
+TEST_P(CudaKernels, DecodingStoresIntoEveryWarpsTileAndSplitsLongContexts) {
+  pages_ = {2};
+  constexpr auto kByte = WeightType::Q8_0;
+  for (const auto& [heads, state] : {std::pair{4, State{1, 128}},
+                                     {32, {2, 64, 40, 0, kByte, WeightType::Q4_0}},
+                                     {3, {1, 256}}}) {
+    SCOPED_TRACE(state.key_size);
+    AttentionProgram p(heads, state);
+    std::get<Attention>(p.program.instructions[1].operation).sinks = p.normal(heads);
+    std::vector<Batch> batches(1);
+    std::vector<std::vector<int>> tables = {{1}};
+    batches[0].add(std::vector<Token>(kPageTokens), 0, {tables[0]});
+    // As above, one page stands for all the earlier ones.
+    for (const int position : {64, 79, 80, 127, 128, 150, 255, 256, 300, 700, 1100}) {
+      tables.emplace_back(pages_for(position + 1), 1).back() = 0;
+      batches.emplace_back().add(std::vector<Token>(1), position, {tables.back()});
+    }
+    compare(p, batches, {p.attention.out}, kCacheError);
+  }
+}
+
 TEST_P(CudaKernels, WideHeadsOfAwkwardSizesWithSplitPositions) {
   pages_ = {2};
   constexpr auto kByte = WeightType::Q8_0;

@@ -232,6 +232,13 @@ TEST(CudaPlan, DecodingALayerTakesFiveLaunches) {
                                  "gather", product, "best_logits"));
 }
 
+TEST(CudaPlan, WithoutWgmmaAHopperMultipliesAsAnA100Does) {
+  cuda::Chip chip = kH100;
+  chip.allows_warpgroups = false;
+  EXPECT_EQ(launches_of(LargeLayer().program, {chip}, prompt_of(512, 512))[1].kernel.name,
+            "product_halves");
+}
+
 TEST(CudaPlan, SmallPartsInFloatsLeaveTheOthersOnTensorCores) {
   std::vector<std::string> names;
   for (const gpu::Launch& launch :
@@ -239,8 +246,8 @@ TEST(CudaPlan, SmallPartsInFloatsLeaveTheOthersOnTensorCores) {
     names.emplace_back(launch.kernel.name);
   }
   names.resize(5);
-  EXPECT_THAT(
-      names, ElementsAre("prepare", "product_strips", "prepare", "product_wide_warpgroups", "convolve"));
+  EXPECT_THAT(names, ElementsAre("prepare", "product_strips", "prepare", "product_wide_warpgroups",
+                                 "convolve"));
 }
 
 TEST(CudaPlan, AllOfAProductsAdaptersTakeTwoLaunches) {
@@ -348,6 +355,8 @@ TEST(CudaAssembly, EachKernelAssemblesForEachTargetAndStaysInRegisters) {
           "a tile of " + std::string(type_info(type).name),
           launches_of(LargeLayer(128, type).program, {chip}, prompt_of(512, 1024))[1].kernel);
     }
+    by_name.emplace("decoding with large heads",
+                    launches_of(LargeLayer(256).program, {chip}, prompt_of(1, 1024))[1].kernel);
     // Of the newer layers, the first of each kernel, and each size of those that fill registers.
     for (const int rows : {1, 512}) {
       for (const gpu::Launch& launch : launches_of(newer.program, {chip}, prompt_of(rows, 1024))) {

@@ -96,3 +96,8 @@ def test_a_fault_ends_requests_with_an_error_and_turns_health_red(serve, small, 
     for reply in [*together(ask, range(3)), ask(3)]:
         assert reply.status_code >= 500 and "CUDA_ERROR_ILLEGAL_ADDRESS" in reply.text
     assert server.get("/health").status_code == 503
+
+
+def test_a_feature_that_is_turned_off_must_exist(suri, small):
+    done = suri("info", small, "--device", "cuda", env={"SURI_GPU_WITHOUT": "graph"}, check=False)
+    assert done.returncode == 1 and 'SURI_GPU_WITHOUT names "graph"' in done.stderr
