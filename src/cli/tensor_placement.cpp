@@ -12,7 +12,9 @@
 #include <new>
 
 #include "base/format.h"
+#include "base/numbers.h"
 #include "base/plain_text.h"
+#include "cli/console.h"
 #include "cli/flag_values.h"
 
 namespace suri::cli {
@@ -103,14 +105,16 @@ int cpu_expert_layers_of(const std::vector<std::string>& placements) {
   for (const std::string& rules : placements) {
     for (const std::string& rule : split_words(rules, ',')) read_placement(rule, moved);
   }
-  const size_t leading = std::ranges::find(moved, false) - moved.begin();
-  if (leading == moved.size()) return -1;
-  const auto layers = static_cast<int>(leading / kExpertTensors.size());
-  if (std::ranges::count(moved, true) > layers * std::ssize(kExpertTensors)) {
-    refuse_placement(format("it moves some experts but not {}",
-                            layer_tensor(layers, kExpertTensors[leading % kExpertTensors.size()])));
+  const auto end = std::find(moved.rbegin(), moved.rend(), true).base() - moved.begin();
+  const auto layers = static_cast<int>(ceil_div(end, std::ssize(kExpertTensors)));
+  const bool is_all = layers == kLayersTried;
+  if (std::ranges::count(moved, true) < layers * std::ssize(kExpertTensors)) {
+    note(
+        format("-ot keeps more experts on the CPU than it names, as {} would. Without -ot, only "
+               "those that do not fit stay there.",
+               is_all ? "--cpu-moe" : format("--n-cpu-moe {}", layers)));
   }
-  return layers;
+  return is_all ? -1 : layers;
 }
 
 }  // namespace suri::cli

@@ -87,13 +87,14 @@ def test_tensor_patterns_place_experts(suri, model, cuda_emulator):
     assert plan("-ot", "up_exps=CPU,down_exps=CPU", "-ot", "gate_exps=CPU") == all_
     assert plan("-ot", r"blk\.(0|1)\.ffn_(up|down|gate)_exps\.weight=CPU") == two
     assert plan("-ot", "per_layer_token_embd.weight=CPU") == none
+    # A layer's experts move together, and with those of the layers before.
+    assert plan("-ot", ".ffn_(up|down)_exps.=CPU") == all_
+    assert plan("-ot", r"blk\.1\.ffn_up_exps=CPU") == two
 
 
 @pytest.mark.parametrize(
     "rule, cause",
     [
-        (".ffn_(up|down)_exps.=CPU", "not blk.0.ffn_gate_exps.weight"),
-        (r"\.([6-9]|[0-9][0-9])\.ffn_.*_exps.=CPU", "not blk.0.ffn_gate_exps.weight"),
         ("ffn_=CPU", "no expert"),
         ("exps=CUDA0", "=CPU"),
         ("experts=CPU", "matches no"),
