@@ -171,6 +171,9 @@ std::vector<CachedModel> models_in(const std::filesystem::path& folder);
 
 /// The CPU, and every GPU that a driver reports.
 std::vector<DeviceInfo> devices();
+/// Why a driver will do no more work until this program is restarted, as CUDA after a kernel's
+/// fault; or empty. It loads no driver.
+std::string device_fault();
 
 std::string_view version();
 

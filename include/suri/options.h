@@ -21,7 +21,7 @@ struct Adapter {
 
 struct LoadOptions {
   /// "auto", "cpu" (also "none"), "cpu:NAME" for one instruction set, "cuda[:N]", "vulkan[:N]" or
-  /// "reference".
+  /// "reference"; or several GPUs with commas between them.
   std::string device = "auto";
   /// Zero is the number of physical cores that this process may use.
   int threads = 0;
@@ -60,7 +60,7 @@ struct LoadOptions {
   int gpu_layers = -1;
   /// The experts of the first this many layers stay on the CPU. Negative is every layer.
   int cpu_expert_layers = 0;
-  /// The most bytes to plan for on the GPU, and in the system's memory. Zero is whatever is free.
+  /// The most bytes to plan for on each GPU, and in the system's memory. Zero is whatever is free.
   uint64_t vram_limit = 0;
   uint64_t ram_limit = 0;
   /// On a GPU too, give the same answer whatever is cached and whatever else is running.
@@ -108,6 +108,14 @@ struct LoadOptions {
   uint64_t prompt_cache_limit = 0;
   /// Use the prompts that are there, and add none.
   bool prompt_cache_read_only = false;
+
+  // These number the GPUs that `device` stands for, from 0.
+  /// Each GPU's share of the layers, such as "3,1". Empty leaves that to suri.
+  std::string tensor_split;
+  /// The GPU to use first. -1 leaves that to suri.
+  int main_gpu = -1;
+  /// "layer" lets GPUs share a model's layers, and "none" keeps to one.
+  std::string split_mode = "layer";
 };
 
 // clang-format off
@@ -144,11 +152,17 @@ inline constexpr Setting<LoadOptions> kLoadSettings[] = {
      "The context that YaRN extends", {0}},
     {"device", &LoadOptions::device, "-dev --device",
      "auto, cpu, cuda[:N] or vulkan[:N]; see `suri devices`"},
+    {"tensor_split", &LoadOptions::tensor_split, "-ts --tensor-split",
+     "Each GPU's share of the layers, such as 3,1"},
+    {"main_gpu", &LoadOptions::main_gpu, "-mg --main-gpu",
+     "The GPU to use first (default -1: the largest)", {-1}},
+    {"split_mode", &LoadOptions::split_mode, "-sm --split-mode",
+     "layer (default) lets GPUs share a model, and none keeps to one"},
     {"gpu_layers", &LoadOptions::gpu_layers, "", "Layers on the GPU (default -1: what fits)"},
     {"cpu_expert_layers", &LoadOptions::cpu_expert_layers, "",
      "Layers whose experts stay on the CPU (-1 is all)"},
     {"vram_limit", &LoadOptions::vram_limit, "--vram-limit",
-     "The most GPU memory to plan for, such as 6G"},
+     "The most memory to plan for on each GPU, such as 6G"},
     {"ram_limit", &LoadOptions::ram_limit, "--ram-limit", "The most system memory to plan for"},
     {"deterministic", &LoadOptions::deterministic, "--deterministic",
      "On a GPU too, the same answer whatever else runs"},

@@ -19,6 +19,8 @@ from ._loading import (
     LLAMA_ROPE_SCALING_TYPE_NONE,
     LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED,
     LLAMA_ROPE_SCALING_TYPE_YARN,
+    LLAMA_SPLIT_MODE_LAYER,
+    LLAMA_SPLIT_MODE_NONE,
 )
 from ._settings import LLAMA_DEFAULT_SEED
 from ._types import (
@@ -59,6 +61,8 @@ __all__ = [
     "LLAMA_ROPE_SCALING_TYPE_NONE",
     "LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED",
     "LLAMA_ROPE_SCALING_TYPE_YARN",
+    "LLAMA_SPLIT_MODE_LAYER",
+    "LLAMA_SPLIT_MODE_NONE",
     "Llama",
     "LlamaCache",
     "LlamaDiskCache",

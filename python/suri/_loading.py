@@ -26,6 +26,8 @@ LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED = -1
 LLAMA_ROPE_SCALING_TYPE_NONE = 0
 LLAMA_ROPE_SCALING_TYPE_LINEAR = 1
 LLAMA_ROPE_SCALING_TYPE_YARN = 2
+LLAMA_SPLIT_MODE_NONE = 0
+LLAMA_SPLIT_MODE_LAYER = 1
 
 POOLINGS = {
     LLAMA_POOLING_TYPE_NONE: _native.Pooling.none,
@@ -44,6 +46,7 @@ _ROPE_SCALINGS = {
     LLAMA_ROPE_SCALING_TYPE_LINEAR: "linear",
     LLAMA_ROPE_SCALING_TYPE_YARN: "yarn",
 }
+_SPLIT_MODES = {LLAMA_SPLIT_MODE_NONE: "none", LLAMA_SPLIT_MODE_LAYER: "layer"}
 
 _TEMPLATE_KEY = "tokenizer.chat_template"
 
@@ -55,6 +58,8 @@ _CHAT_SETTINGS = [name for name in LOADING if name.startswith(("reasoning", "cha
 # The keywords whose values are not the library's.
 _TRANSLATED = {
     "device",
+    "tensor_split",
+    "split_mode",
     "type_k",
     "type_v",
     "rope_scaling_type",
@@ -88,7 +93,7 @@ def _override(key: Any, value: Any) -> str:
 def _device(arguments: Arguments, gpu_layers: int) -> str:
     device = _checks.optional_text("device", arguments["device"])
     # llama-cpp-python ignores this keyword, so programs pass PyTorch's names in it.
-    if device and not device.lower().startswith(("cuda", "gpu", "mps")):
+    if device and ("," in device or not device.lower().startswith(("cuda", "gpu", "mps"))):
         return device
     if gpu_layers == 0:
         return "cpu"
@@ -117,6 +122,9 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
         name = "chat_template_kwargs"
         options.chat_template_kwargs = _checks.json_text(name, _checks.mapping(name, variables))
     options.device = _device(arguments, options.gpu_layers)
+    shares = _checks.items("tensor_split", arguments["tensor_split"])
+    options.tensor_split = ",".join(str(_checks.number(name, share)) for name, share in shares)
+    options.split_mode = _choice("split_mode", arguments["split_mode"], _SPLIT_MODES) or "layer"
     _keywords.keep_own_context(arguments, options)
     if arguments["cache_tokens"] is None and 0 < options.context < _LEAST_CACHE_TOKENS:
         options.cache_tokens = _LEAST_CACHE_TOKENS

@@ -155,6 +155,8 @@ class LoadOptions:
     chat_template: str
     chat_template_kwargs: str
     gpu_layers: int
+    tensor_split: str
+    split_mode: str
     draft_model: str
     vision: bool
     projector: str

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <utility>
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
@@ -14,8 +16,8 @@
 #include "base/os/machine.h"
 #include "base/os/path.h"
 #include "base/os/process.h"
+#include "base/plain_text.h"
 #include "hub/settings.h"
-#include "runtime/device_choice.h"
 #include "suri/model.h"
 
 namespace suri {
@@ -68,8 +70,13 @@ bool is_tried_by_auto(const GpuKind& kind) {
   return !kind.is_installed_anywhere || os::may_have_gpu();
 }
 
-/// The best real GPU that opens, of the first kind that has one; or null.
-std::unique_ptr<Backend> open_automatic_gpu(const LoadOptions& options) {
+struct OpenCard {
+  Card card;
+  std::unique_ptr<Backend> backend;
+};
+
+/// The best real GPU that opens, of the first kind that has one.
+std::optional<OpenCard> open_automatic_gpu(const LoadOptions& options) {
   std::string problem;  // the first that was met
   const auto note = [&](const std::string& text) { problem = problem.empty() ? text : problem; };
   for (const GpuKind& kind : kGpuKinds) {
@@ -83,7 +90,7 @@ std::unique_ptr<Backend> open_automatic_gpu(const LoadOptions& options) {
       try {
         auto gpu = kind.open(*best, options);
         if (!problem.empty()) inform("{}; using {} instead", problem, gpu->name());
-        return gpu;
+        return OpenCard{{std::string(kind.name), *best, gpus[*best]}, std::move(gpu)};
       } catch (const Error& error) {
         gpus[*best].problem = error.what();
         note(error.what());
@@ -95,45 +102,209 @@ std::unique_ptr<Backend> open_automatic_gpu(const LoadOptions& options) {
     }
   }
   if (!problem.empty()) warn("{}; using the CPU instead", problem);
-  return nullptr;
+  return std::nullopt;
 }
 
-const GpuKind& gpu_kind(const DeviceName& name, const std::string& spelling) {
+const GpuKind& gpu_kind(const std::string& spelling) {
+  const DeviceName name = DeviceName::parse(spelling);
   std::string known;
   for (const GpuKind& kind : kGpuKinds) {
     if (kind.name == name.kind) return kind;
     known += format("{}[:N], ", kind.name);
   }
-  if (spelling.find(',') != std::string::npos) {
-    fail("\"{}\" names several devices, but a model runs on one GPU at most", spelling);
-  }
   fail("there is no device \"{}\"; use auto, {}cpu[:NAME] or reference", spelling, known);
+}
+
+bool is_word(const DeviceName& name, std::string_view word) {
+  return name.kind == word && !name.index;
+}
+
+bool names_no_gpu(const DeviceName& name) {
+  return is_word(name, "cpu") || is_word(name, "none") || is_word(name, "reference");
+}
+
+/// The items of `LoadOptions::device`, which are all GPUs if there are several.
+std::vector<std::string> device_names(std::string_view list) {
+  std::vector<std::string> names;
+  for (size_t begin = 0, end = 0; end < list.size() || names.empty(); begin = end + 1) {
+    end = std::min(list.find(',', begin), list.size());
+    names.emplace_back(list.substr(begin, end - begin));
+  }
+  for (const std::string& item : names) {
+    const DeviceName name = DeviceName::parse(item);
+    if (!names_no_gpu(name) && !is_word(name, "auto")) {
+      gpu_kind(item);
+    } else if (names.size() > 1) {
+      fail(
+          "a list of devices takes only GPUs, not \"{}\"; the CPU runs the layers that -ngl leaves",
+          item);
+    }
+  }
+  return names;
+}
+
+bool allows_splitting(const std::string& mode) {
+  const std::string lower = lower_case(mode);
+  if (lower == "layer" || lower == "none") return lower == "layer";
+  fail("the split mode \"{}\" is not supported, as GPUs take whole layers; use layer or none",
+       mode);
+}
+
+/// If the card is missing or cannot be used, opening it says why.
+Card named_card(const std::string& spelling) {
+  const GpuKind& kind = gpu_kind(spelling);
+  const std::vector<GpuInfo> gpus = kind.list(false);
+  const int index = DeviceName::parse(spelling).index.value_or(
+      best_gpu(gpus, GpuInfo::Grade::software).value_or(0));
+  return {std::string(kind.name), index, index < std::ssize(gpus) ? gpus[index] : GpuInfo()};
+}
+
+std::vector<Card> named_cards(const std::vector<std::string>& names) {
+  std::vector<Card> cards;
+  for (const std::string& name : names) {
+    Card card = named_card(name);
+    for (const Card& earlier : cards) {
+      if (is_same_card(earlier, card)) {
+        fail("{} and {} are the same GPU; name it once", earlier.name(), card.name());
+      }
+    }
+    cards.push_back(std::move(card));
+  }
+  return cards;
+}
+
+void add_cards(const GpuKind& kind, std::vector<Card>& cards) {
+  int index = 0;
+  for (GpuInfo& info : kind.list(false)) {
+    cards.push_back({std::string(kind.name), index++, std::move(info)});
+  }
+}
+
+std::vector<Card> automatic_cards() {
+  std::vector<Card> cards;
+  for (const GpuKind& kind : kGpuKinds) {
+    try {
+      if (is_tried_by_auto(kind)) add_cards(kind, cards);
+    } catch (const Error& error) {
+      inform("{}; leaving out any {} devices", error.what(), kind.name);
+    }
+    // Other kinds would reach the cards that this hides.
+    const bool is_restricted =
+        kind.name == "cuda" && os::environment_variable("CUDA_VISIBLE_DEVICES").has_value();
+    if (is_restricted && !distinct_cards(cards, GpuInfo::Grade::integrated).empty()) break;
+  }
+  return distinct_cards(cards, GpuInfo::Grade::integrated);
+}
+
+/// The GPUs that `device` stands for, as `tensor_split` and `main_gpu` number them. It wakes none.
+std::vector<Card> cards_for(const std::string& device) {
+  const std::vector<std::string> names = device_names(device);
+  const DeviceName first = DeviceName::parse(names.front());
+  if (names.size() > 1 || first.index) return named_cards(names);
+  if (is_word(first, "auto")) return automatic_cards();
+  std::vector<Card> cards;
+  add_cards(gpu_kind(device), cards);
+  return distinct_cards(cards, GpuInfo::Grade::software);
+}
+
+/// Null, with a warning, if it cannot be opened and `may_fail`.
+std::unique_ptr<Backend> open_card(const Card& card, const LoadOptions& options, bool may_fail) {
+  try {
+    return gpu_kind(card.kind).open(card.index, options);
+  } catch (const Error& error) {
+    if (!may_fail) throw;
+    warn("{}; going on without {}", error.what(), card.name());
+    return nullptr;
+  }
 }
 
 }  // namespace
 
 OpenDevices::OpenDevices(const LoadOptions& options)
-    : threads(std::min(options.threads > 0 ? options.threads : os::usable_cores(), kMostThreads)) {
-  const DeviceName name = DeviceName::parse(options.device);
-  const auto is = [&](std::string_view word) { return name.kind == word && !name.index; };
-  automatic = is("auto");
-  std::unique_ptr<Backend> gpu;
-  const bool wants_gpu = options.gpu_layers != 0;
-  if (automatic) {
-    if (wants_gpu) gpu = open_automatic_gpu(options);
-  } else if (!is("cpu") && !is("none") && !is("reference")) {
-    const GpuKind& kind = gpu_kind(name, options.device);
-    if (wants_gpu) {
-      // If none is usable, opening the first says why.
-      gpu = kind.open(name.index ? *name.index
-                                 : best_gpu(kind.list(false), GpuInfo::Grade::software).value_or(0),
-                      options);
-    }
+    : threads(std::min(options.threads > 0 ? options.threads : os::usable_cores(), kMostThreads)),
+      options_(options) {
+  const std::vector<std::string> names = device_names(options.device);
+  const DeviceName name = DeviceName::parse(names.front());
+  const bool may_split = allows_splitting(options.split_mode);
+  std::vector<double> stated_shares = parse_shares(options.tensor_split);
+  automatic = is_word(name, "auto");
+  backends.push_back(is_word(name, "reference") ? make_reference_backend(threads)
+                                                : make_cpu_backend({threads, name.instruction_set,
+                                                                    options.mmap, options.mlock}));
+  if (options.gpu_layers == 0 || names_no_gpu(name)) return;
+  if (!may_split) stated_shares.clear();
+  const bool is_stated = names.size() > 1 || !stated_shares.empty() || options.main_gpu >= 0;
+  if (!is_stated || !open_stated(std::move(stated_shares), may_split)) open_best();
+  if (!may_split || name.index) lone_.reset();
+}
+
+void OpenDevices::open_best() {
+  if (!automatic) {
+    lone_ = named_card(options_.device);
+    backends.push_back(open_card(*lone_, options_, false));
+  } else if (std::optional<OpenCard> best = open_automatic_gpu(options_)) {
+    lone_ = std::move(best->card);
+    backends.push_back(std::move(best->backend));
   }
-  backends.push_back(is("reference") ? make_reference_backend(threads)
-                                     : make_cpu_backend({threads, name.instruction_set,
-                                                         options.mmap, options.mlock}));
-  if (gpu) backends.push_back(std::move(gpu));
+}
+
+bool OpenDevices::open_stated(std::vector<double> stated_shares, bool may_split) {
+  const std::vector<Card> cards = cards_for(options_.device);
+  const auto count = static_cast<int>(cards.size());
+  if (count == 0) return false;
+  // A command line that was written for a larger machine still runs.
+  const std::string found = count == 1 ? "only one" : format("only {}", count);
+  const bool has_main = options_.main_gpu >= 0 && options_.main_gpu < count;
+  if (options_.main_gpu >= count) {
+    warn("-mg {} is ignored: GPUs count from 0, and suri has {} to use", options_.main_gpu, found);
+  }
+  if (std::ssize(stated_shares) > count) {
+    warn("-ts has shares for {} GPUs, but suri has {} to use", stated_shares.size(), found);
+  }
+  stated_shares.resize(count);
+  const bool has_shares = std::ranges::max(stated_shares) > 0;
+  const bool is_list = options_.device.find(',') != std::string::npos;
+  if (!is_list && !has_shares && !has_main) return false;
+
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](int i) { return i == options_.main_gpu; });
+  if (!may_split || (!is_list && !has_shares)) order.resize(1);
+  for (const int i : order) {
+    if (has_shares && stated_shares[i] == 0) continue;
+    std::unique_ptr<Backend> gpu = open_card(cards[i], options_, automatic);
+    if (!gpu) continue;
+    if (has_shares) {
+      shares[gpu.get()] = stated_shares[i];
+    } else if (!is_list) {
+      lone_ = cards[i];
+      keeps_lone_ = true;
+    }
+    backends.push_back(std::move(gpu));
+  }
+  return true;
+}
+
+void OpenDevices::open_enough(const std::function<bool(const Devices&)>& is_enough) {
+  if (!lone_ || is_enough(get())) return;
+  const Card first = *std::exchange(lone_, std::nullopt);
+  // An integrated GPU brings no memory, and is often slower than the CPU that it shares it with.
+  std::vector<Card> others = cards_for(options_.device);
+  std::erase_if(others, [&](const Card& card) {
+    return card.info.grade != GpuInfo::Grade::discrete || may_be_same_card(first, card);
+  });
+  std::ranges::stable_sort(others, std::greater(),
+                           [](const Card& card) { return card.info.total_bytes; });
+  for (const Card& card : others) {
+    std::unique_ptr<Backend> gpu = open_card(card, options_, true);
+    if (!gpu) continue;
+    if (!keeps_lone_ && is_enough({backends[kCpuDevice].get(), gpu.get()})) {
+      backends.resize(1);
+      lone_ = card;
+    }
+    backends.push_back(std::move(gpu));
+    if (lone_) return;
+  }
 }
 
 Devices OpenDevices::get() const {
@@ -169,5 +340,7 @@ std::vector<DeviceInfo> devices() {
   }
   return found;
 }
+
+std::string device_fault() { return cuda_fault(); }
 
 }  // namespace suri

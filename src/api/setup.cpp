@@ -90,12 +90,24 @@ Setup::Setup(const Gguf& file, const LoadOptions& options) : options_(options), 
         "suffer",
         options.context, network.default_context);
   }
+  open_enough_gpus();
+}
+
+void Setup::open_enough_gpus() {
+  devices_.open_enough([&](const Devices& devices) {
+    try {
+      return gpus_hold_all(programs(), devices, request());
+    } catch (const Error&) {
+      return false;  // the plan meets the same failure, and reports it
+    }
+  });
 }
 
 void Setup::add_draft_model(const Gguf& file) {
   const NetworkOptions wanted = network_options(options_);
   draft_network =
       network_of(file, {{.context = request().context}, wanted.key_type, wanted.value_type});
+  open_enough_gpus();
 }
 
 void Setup::add_predictor(const Gguf& file) {
@@ -109,6 +121,7 @@ void Setup::add_predictor(const Gguf& file) {
       fail("its prediction layer is for a model of another width");
     return predictor;
   });
+  open_enough_gpus();
 }
 
 std::vector<const Program*> Setup::programs() const {
@@ -143,7 +156,8 @@ PlanRequest Setup::request() const {
           .may_stream = options_.mmap && !options_.mlock,
           .made_bytes = bytes_of_made_matrices(programs()),
           .disk_buffer_bytes = keeps_prompts ? DiskCache::host_bytes(network.program) : 0,
-          .seeing = seeing};
+          .seeing = seeing,
+          .shares = devices_.shares};
 }
 
 void Setup::leave_out_crowding_projector() {
@@ -204,6 +218,12 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
       const std::string problem = format("no part of the model fits on {}", gpu_names(devices));
       if (!devices_.automatic) fail("{}, so it cannot be checked", problem);
       warn("{}, so only the CPU is checked", problem);
+    }
+    for (const Backend* gpu : gpus_of(devices)) {
+      if (!deployment.uses_gpu || uses_device(placements.front(), gpu)) continue;
+      const std::string problem = format("{} gets no part of the model", gpu->name());
+      if (!devices_.automatic) fail("{}, so it cannot be checked", problem);
+      warn("{}, so it is not checked", problem);
     }
     for (const DevicePlan& device : deployment.memory.devices) {
       inform("checking {} of {} layers on {}", device.layers, count_layers(network.program),

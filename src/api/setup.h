@@ -38,6 +38,8 @@ class Setup {
   Projector projector;
 
  private:
+  /// Wakes more GPUs, if the programs so far need them.
+  void open_enough_gpus();
   std::vector<const Program*> programs() const;
   PlanRequest request() const;
 

@@ -22,6 +22,7 @@ constexpr Synonyms kForeignSpellings[] = {
     {"--chat-template-kwargs", "--jinja-kwargs --jinjakwargs"},
     {"--draft-max", "--spec-draft-n-max --draftamount"},
     {"--log-disable", "--quiet"},
+    {"--main-gpu", "--maingpu"},
     {"--max-queue", "--queuelimit"},
     {"--mlock", "--usemlock"},
     {"--mmap", "--usemmap"},
@@ -152,13 +153,16 @@ Setter load_mode(LoadOptions& load) {
   };
 }
 
-/// KoboldCpp does without a GPU that it cannot find, as "auto" does. A number asks for one by name.
+/// KoboldCpp does without a GPU that it cannot find, as "auto" does. Numbers ask for some by name.
 Setter kobold_gpu(LoadOptions& load, const char* kind) {
   return [&load, kind](FlagValue words) {
-    std::vector<std::string> numbers = split_words(words, ' ');
-    std::erase_if(numbers, [](const std::string& word) { return !is_number(word); });
-    if (numbers.size() > 1) throw UnsupportedFlag("a model runs on one GPU at most");
-    if (!numbers.empty()) load.device = format("{}:{}", kind, parse_int(numbers.front(), 0));
+    std::string names;
+    for (const std::string& word : split_words(words, ' ')) {
+      if (word == "rowsplit") throw UnsupportedFlag("GPUs take whole layers; leave out rowsplit");
+      if (!is_number(word)) continue;
+      names += format("{}{}:{}", names.empty() ? "" : ",", kind, parse_int(word, 0));
+    }
+    if (!names.empty()) load.device = names;
   };
 }
 
@@ -241,12 +245,11 @@ FlagGroup llama_flags(Arguments& arguments) {
            "", "", ignore_flag},
           {"-tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --poll "
            "--prio -Cb --cpu-mask-batch -Crb --cpu-range-batch --cpu-strict-batch --poll-batch "
-           "--prio-batch --numa -sm --split-mode -mg --main-gpu -fitt --fit-target -fitc --fit-ctx "
+           "--prio-batch --numa -fitt --fit-target -fitc --fit-ctx "
            "-lzm --lazy-mode --moe-cache-mib --moe-cache-cpu-share --cache-reuse -cram --cache-ram "
            "-ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step -dt "
            "--defrag-thold -sps --slot-prompt-similarity --mtmd-batch-max-tokens",
            "VALUE", "", ignore_flag},
-          {"-ts --tensor-split", "X ...", "", ignore_flag},
           {"-fit --fit", "[on|off]", "", ignore_flag},
           // How guesses are made.
           {"--spec-default --spec-draft-cpu-moe -cmoed --cpu-moe-draft "
@@ -326,7 +329,7 @@ FlagGroup kobold_flags(Arguments& arguments) {
            "--jinja-tools --skiplauncher --skiplaunch --nocertify --jinjatools --noswa -nofa "
            "--no-flash-attn --usedirectio --directio --nopipelineparallel --ignoremissing",
            "", "", ignore_flag},
-          {"--blasthreads --maingpu --draftgpulayers", "N", "", ignore_flag},
+          {"--blasthreads --draftgpulayers", "N", "", ignore_flag},
           {"--batchthreads --threadsbatch --autofitpadding --swapadding --lazymode --moecache",
            "VALUE", "", ignore_flag},
           {"--draftgpusplit", "X ...", "", ignore_flag},

@@ -229,10 +229,13 @@ FlagGroup load_flags(Arguments& arguments) {
       {"--rope-scale", "X", "Divide positions by X", stretch},
   };
   std::vector<Flag> flags = flags_of(kLoadSettings, arguments, others);
-  Flag& projector =
-      *std::ranges::find(flags, find_setting(kLoadSettings, "projector")->flags, &Flag::names);
+  const auto flag_of = [&flags](std::string_view setting) -> Flag& {
+    return *std::ranges::find(flags, find_setting(kLoadSettings, setting)->flags, &Flag::names);
+  };
+  Flag& projector = flag_of("projector");
   projector.value = "FILE";
   projector.only_one = "projector";
+  flag_of("tensor_split").value = "X ...";  // KoboldCpp's shares are words of their own
   return {"Loading", std::move(flags)};
 }
 

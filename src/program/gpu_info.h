@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -16,6 +17,8 @@ struct GpuInfo {
   uint64_t free_bytes = 0;
   /// Why it cannot be used, such as a missing feature; or empty.
   std::string problem;
+  /// The same from each driver that reaches the card. All zeros if this one does not say.
+  std::array<uint8_t, 16> uuid{};
 };
 
 }  // namespace suri

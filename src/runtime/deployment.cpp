@@ -67,21 +67,35 @@ void explain_sizes(const MemoryPlan& memory, const PlanRequest& request) {
   }
 }
 
-/// Gives `attempt(devices)`. If that fails while `may_leave_gpu` is true, and not by a refusal,
-/// it warns and tries the CPU alone.
-template <class Attempt>
-Deployment with_fallback(const Devices& devices, const bool& may_leave_gpu,
-                         const Attempt& attempt) {
-  try {
-    return attempt(devices);
-  } catch (const PlanRefusal&) {
-    throw;
-  } catch (const Error& error) {
-    CancelScope::check();
-    if (!may_leave_gpu || devices.size() == 1) throw;
-    warn("{}; using the CPU instead", error.what());
+/// The GPU that an error names, or else the least preferred.
+Backend* gpu_to_blame(const Devices& devices, std::string_view error) {
+  for (Backend* gpu : gpus_of(devices)) {
+    if (error.starts_with(gpu->name())) return gpu;
   }
-  return attempt(Devices{devices[kCpuDevice]});
+  return devices.back();
+}
+
+/// Gives `attempt(devices)`. If that fails while `may_leave_gpu` is true, and not by a refusal,
+/// it warns and tries again with one GPU fewer.
+template <class Attempt>
+Deployment with_fallback(Devices devices, const bool& may_leave_gpu, const Attempt& attempt) {
+  while (true) {
+    try {
+      return attempt(devices);
+    } catch (const PlanRefusal&) {
+      throw;
+    } catch (const Error& error) {
+      CancelScope::check();
+      if (!may_leave_gpu || devices.size() == 1) throw;
+      const Backend* blamed = gpu_to_blame(devices, error.what());
+      std::erase(devices, blamed);
+      if (devices.size() == 1) {
+        warn("{}; using the CPU instead", error.what());
+      } else {
+        warn("{}; trying without {}", error.what(), blamed->name());
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -115,8 +129,9 @@ Deployment load_deployment(std::span<const Program* const> programs, const Devic
     for (size_t i = 0; i < programs.size(); ++i) {
       Deployment::Part& part = deployment.parts[i];
       const bool is_profiled = i == 0 || request.for_pictures(i, programs.size());
-      part.runner = std::make_unique<Runner>(*programs[i], part.placement, part.plan.capacity,
-                                             watched, is_profiled ? load.profiler : nullptr);
+      part.runner =
+          std::make_unique<Runner>(*programs[i], part.placement, part.plan.segment_capacity(),
+                                   watched, is_profiled ? load.profiler : nullptr);
     }
     return deployment;
   });

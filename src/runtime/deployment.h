@@ -43,12 +43,17 @@ class PlanRefusal : public Error {
 Deployment plan_deployment(std::span<const Program* const> programs, const Devices& devices,
                            const PlanRequest& request);
 
-/// The same; but given `may_leave_gpu`, the CPU takes over if a GPU fails, with a warning.
+/// The same; but given `may_leave_gpu`, the other devices take over if a GPU fails, with a warning.
 Deployment plan_with_fallback(std::span<const Program* const> programs, const Devices& devices,
                               const PlanRequest& request, bool may_leave_gpu);
 
+/// Whether the GPUs have room for all that `request` would put on them if it could, beside a useful
+/// context.
+bool gpus_hold_all(std::span<const Program* const> programs, const Devices& devices,
+                   const PlanRequest& request);
+
 struct LoadRequest {
-  /// Nobody asked for these GPUs, so the CPU takes over if one fails.
+  /// Nobody asked for these GPUs, so the other devices take over if one fails.
   bool may_leave_gpu = false;
   Progress progress;
   /// For all but a draft model; may be null.

@@ -30,6 +30,12 @@ std::optional<PlanRequest> PlanRequest::for_pictures(size_t index, size_t count)
   return PlanRequest{.context = seeing.program_rows[index - first], .causal = false};
 }
 
+Capacity Plan::segment_capacity() const {
+  Capacity own = capacity;
+  if (piece_rows > 0) own.rows = piece_rows;
+  return own;
+}
+
 Plan plan_for(const Program& program, const PlanRequest& request, int context, PlanStyle style) {
   const bool lean = style.lean;
   const int usual_batch = style.on_gpu ? kGpuBatchTokens : kCpuBatchTokens;
@@ -55,6 +61,11 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
   const int whole_span = plan.keeps_spans_whole ? request.seeing.largest_span : 0;
   capacity.rows = std::max(plan.batch_tokens, plan.parallel + whole_span);
   capacity.scored_rows = std::min(capacity.rows, std::max(plan.parallel, kDefaultParallel));
+  if (style.pieces > 1) {
+    plan.piece_rows = capacity.rows;
+    plan.batch_tokens *= style.pieces;
+    capacity.rows = std::max(capacity.rows, plan.batch_tokens);
+  }
   const int cache_tokens =
       lean ? 0
            : hint_or(request.cache_tokens, request.may_shrink ? kDefaultCacheTokens : 0,

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "program/batch.h"
 
 namespace suri {
+
+class Backend;
 
 /// Windowed layers keep this many positions more than they need at the end of a prompt, so that the
 /// prompt's last turn can be edited without losing the cache.
@@ -49,6 +52,9 @@ struct PlanRequest {
     int largest_span = 0;
   } seeing;
 
+  /// Empty, or each GPU's share of the layers that `gpu_layers` comes to. All are positive.
+  std::map<const Backend*, double> shares;
+
   /// The request for program `index` of `count`, if that is one for pictures.
   std::optional<PlanRequest> for_pictures(size_t index, size_t count) const;
 };
@@ -63,6 +69,11 @@ struct Plan {
   int idle_pages = 0;
   /// The rows of a span see one another, so no step may end inside one.
   bool keeps_spans_whole = false;
+  /// If it is not zero, the devices take a longer step in pieces of at most this many rows.
+  int piece_rows = 0;
+
+  /// What the segments are compiled for.
+  Capacity segment_capacity() const;
 };
 
 struct PlanStyle {
@@ -70,6 +81,8 @@ struct PlanStyle {
   bool lean = false;
   /// A GPU wants larger steps.
   bool on_gpu = false;
+  /// Make a step this many times as long as the devices take at once.
+  int pieces = 1;
 };
 
 /// The sizes for one context, whatever memory they take.

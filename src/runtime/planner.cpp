@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 #include "base/format.h"
 #include "runtime/budget.h"
 #include "runtime/deployment.h"
+#include "runtime/pieces.h"
 
 namespace suri {
 namespace {
@@ -21,6 +23,10 @@ constexpr int kUsefulContext = 4096;
 /// Longer positions are not exact as floats.
 constexpr int kMostContext = 1 << 24;
 constexpr int kShareSteps = 256;
+/// With P pieces in a step, each of N GPUs works for P turns in P + N - 1. More pieces would make
+/// a new request wait longer for the step to end.
+constexpr int kPiecesPerGpu = 2;
+constexpr int kMostPieces = 8;
 
 using Margin = Budget::Margin;
 
@@ -42,6 +48,8 @@ struct Layout {
   /// The GPUs that have a part, as indices of devices.
   std::vector<int> gpus;
   bool sees_on_gpu = false;
+  /// As in `PlanStyle`.
+  int pieces = 1;
 };
 
 /// A layout at one size, and what it would take.
@@ -78,6 +86,7 @@ class Planner {
     if (!trial && request_.may_stream) trial = streamed_trial(layout);
     if (!trial) refuse(layout);
     move_tables_if_free(layout, *trial);
+    pipeline_if_possible(layout, *trial);
 
     Deployment deployment{
         .split = layout.split, .uses_gpu = !layout.gpus.empty(), .memory = report(layout, *trial)};
@@ -90,6 +99,11 @@ class Planner {
       deployment.parts.push_back({std::move(layout.placements[i]), plan});
     }
     return deployment;
+  }
+
+  bool gpus_hold_all() const {
+    const int layers = request_.gpu_layers < 0 ? layers_ + 1 : request_.gpu_layers;
+    return !overfull_gpu(measure_split(spread(gpus_, layers, held_experts())), Margin::polite);
   }
 
  private:
@@ -141,12 +155,17 @@ class Planner {
       const std::optional<PlanRequest> own = request.for_pictures(i, programs_.size());
       Plan& plan = trial.plans.emplace_back(
           own ? plan_for(program, *own, own->context, {})
-              : plan_for(program, request, context, {lean, !layout.gpus.empty()}));
+              : plan_for(program, request, context, {lean, !layout.gpus.empty(), layout.pieces}));
       if (i == 0) plan.capacity.resident_share = resident_share;
       plan.capacity.shares_workspace = can_share_workspaces(program, layout.placements[i]);
+      if (plan.piece_rows > 0) {
+        trial.usages[kCpuDevice].workspace +=
+            bytes_for_pieces(program, layout.placements[i], plan.capacity);
+      }
+      const Capacity compiled = plan.segment_capacity();
       std::set<std::pair<const Backend*, uint64_t>> workspaces;
       for (const PlacedCut& placed : layout.placements[i]) {
-        MemoryNeed need = placed.backend->measure(program, placed.cut, plan.capacity);
+        MemoryNeed need = placed.backend->measure(program, placed.cut, compiled);
         if (plan.capacity.shares_workspace &&
             !workspaces.emplace(placed.backend, need.shareable).second) {
           need.workspace -= need.shareable;
@@ -184,10 +203,42 @@ class Planner {
     return measure(lay_out(split, sees_on_gpu), plain, context_up_to(kUsefulContext), true);
   }
 
-  /// Each of `gpus` in turn takes as many of the layers as it holds, and the last takes the rest.
+  /// Divides layers among `gpus`. Equally full GPUs leave the most room for a context; but one that
+  /// brings no memory gets only what those before it leave.
   Split spread(const std::vector<int>& gpus, int layers, int held) const {
+    layers = std::min(layers, layers_ + 1);
+    if (!request_.shares.empty()) {
+      return divide(gpus, layers, held, [&](int gpu) { return request_.shares.at(devices_[gpu]); });
+    }
+    const size_t discrete = with_own_memory(gpus).size();
+    if (gpus.size() > 1 && (discrete == 0 || discrete == gpus.size())) {
+      Split even = divide(gpus, layers, held, [&](int gpu) {
+        return 1 + static_cast<double>(budgets_[gpu].room(Margin::polite));
+      });
+      if (!overfull_gpu(measure_split(even), Margin::polite)) return even;
+    }
+    return fill_in_turn(gpus, layers, held);
+  }
+
+  /// Each of `gpus` gets layers in proportion to its `share_of`, which is positive.
+  template <class ShareOf>
+  Split divide(const std::vector<int>& gpus, int layers, int held, const ShareOf& share_of) const {
     Split split{std::vector<int>(gpus_.size()), held};
-    int left = std::min(layers, layers_ + 1);
+    double all = 0;
+    for (const int gpu : gpus) all += share_of(gpu);
+    double so_far = 0;
+    for (const int gpu : gpus) {
+      so_far += share_of(gpu);
+      split.layers[gpu - 1] =
+          static_cast<int>(std::lround(layers * (so_far / all))) - split.gpu_layers();
+    }
+    return split;
+  }
+
+  /// Each of `gpus` in turn takes as many of the layers as it holds, and the last takes the rest.
+  Split fill_in_turn(const std::vector<int>& gpus, int layers, int held) const {
+    Split split{std::vector<int>(gpus_.size()), held};
+    int left = layers;
     for (const int gpu : gpus) {
       int& share = split.layers[gpu - 1];
       const auto holds = [&](int tried) {
@@ -258,6 +309,24 @@ class Planner {
     trial = std::move(roomy);
   }
 
+  /// Several GPUs work at once if a long step goes through them in pieces. That takes some of the
+  /// system's memory and more pages for windows, for which a long context may give way.
+  void pipeline_if_possible(Layout& layout, Trial& trial) const {
+    const auto gpus = static_cast<int>(layout.gpus.size());
+    const auto cuts = std::ranges::count_if(
+        layout.placements.front(),
+        [&](const PlacedCut& placed) { return placed.backend != devices_[kCpuDevice]; });
+    // The host would hold too much of a step that leaves a GPU in each layer, or lends values.
+    if (gpus < 2 || cuts > gpus || !request_.causal || !programs_.front()->lent.empty()) return;
+    Layout piped = layout;
+    piped.pieces = std::min(kPiecesPerGpu * gpus, kMostPieces);
+    std::optional<Trial> longer = resident_trial(piped);
+    const int least = std::min(trial.plans.front().capacity.context, kUsefulContext);
+    if (!longer || longer->plans.front().capacity.context < least) return;
+    layout = std::move(piped);
+    trial = std::move(*longer);
+  }
+
   /// Leaves in the file the weights that do not fit, and a quarter of the memory to read them
   /// through. A context that is merely too long is not made room for in this way.
   std::optional<Trial> streamed_trial(const Layout& layout) const {
@@ -305,6 +374,7 @@ class Planner {
     const int asked = layout.split.gpu_layers();
     if (has_experts_ && holds(asked, layers_)) advise("keep the experts on the CPU (--cpu-moe)");
     const int most = largest_that(asked, [&](int layers) { return holds(layers, held_experts()); });
+    if (!request_.shares.empty() && gpus_.size() > 1) advise("give it a smaller share (-ts)");
     advise(format("put fewer layers on the GPU (-ngl {}, or -ngl auto)", most));
     throw PlanRefusal(
         format("with a context of {} tokens and -ngl {} the GPU's part of the model {}; {}",
@@ -365,6 +435,12 @@ Deployment plan_deployment(std::span<const Program* const> programs, const Devic
                              kMostContext));
   }
   return Planner(programs, devices, request).plan();
+}
+
+bool gpus_hold_all(std::span<const Program* const> programs, const Devices& devices,
+                   const PlanRequest& request) {
+  // More GPUs would not save such a context from being refused.
+  return request.context > kMostContext || Planner(programs, devices, request).gpus_hold_all();
 }
 
 }  // namespace suri

@@ -13,6 +13,11 @@ bool multiplies(const Program& program, const Cut& cut) {
   });
 }
 
+/// `seconds` is empty, or has an entry for each of the program's instructions.
+std::span<double> part_for(const Cut& cut, std::span<double> seconds) {
+  return seconds.empty() ? seconds : seconds.subspan(cut.begin, cut.end - cut.begin);
+}
+
 }  // namespace
 
 Runner::Runner(const Program& program, const Placement& placement, const Capacity& capacity,
@@ -46,12 +51,16 @@ void Runner::check_files() {
   has_checked_files_ = true;
 }
 
+bool Runner::feed(const Stage& stage, ValueId id, const Batch& batch) const {
+  const auto fed = std::ranges::find(program_.fed, id);
+  if (fed == program_.fed.end()) return false;
+  stage.segment->write(id, batch.fed[fed - program_.fed.begin()]);
+  return true;
+}
+
 void Runner::write_inputs(const Stage& stage, const Batch& batch) {
   for (const ValueId id : stage.cut.inputs) {
-    if (const auto fed = std::ranges::find(program_.fed, id); fed != program_.fed.end()) {
-      stage.segment->write(id, batch.fed[fed - program_.fed.begin()]);
-      continue;
-    }
+    if (feed(stage, id, batch)) continue;
     const Value& value = program_.values[id];
     const auto rows =
         std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
@@ -60,21 +69,62 @@ void Runner::write_inputs(const Stage& stage, const Batch& batch) {
   }
 }
 
-std::span<double> Runner::seconds_of(const Cut& cut) {
-  if (seconds_.empty()) return {};
-  return std::span(seconds_).subspan(cut.begin, cut.end - cut.begin);
-}
-
 void Runner::run(const Batch& batch) {
   // Checking afterwards is what keeps results right. This spares a fault, which a host program that
   // has replaced the handler for SIGBUS would not survive.
   check_files();
   has_checked_files_ = false;
+  if (batch.rows(RowSet::tokens) > capacity_.rows) return run_in_pieces(batch);
+  pieces_.clear();
   for (const Stage& stage : stages_) {
     write_inputs(stage, batch);
-    stage.segment->run(batch, seconds_of(stage.cut));
+    stage.segment->run(batch, part_for(stage.cut, seconds_));
   }
   if (profiler_ != nullptr) profiler_->add(program_, batch, seconds_);
+}
+
+std::span<float> Runner::held_rows(ValueId id, const Piece& piece) {
+  const Value& value = program_.values[id];
+  const size_t width = value.width;
+  return std::span(held_[id]).subspan(width * piece.first(value.rows),
+                                      width * piece.batch.rows(value.rows));
+}
+
+void Runner::run_in_pieces(const Batch& batch) {
+  pieces_ = divide_step(program_, batch, capacity_.rows);
+  held_.resize(program_.values.size());
+  for (const Stage& stage : stages_) {
+    for (const ValueId id : stage.cut.outputs) {
+      const Value& value = program_.values[id];
+      held_[id].resize(static_cast<size_t>(value.width) * batch.rows(value.rows));
+    }
+  }
+  std::vector seconds(pieces_.size(), seconds_);  // all empty without a profiler
+  // What each device is working on. Its next run writes over the results.
+  std::map<const Backend*, std::pair<const Stage*, const Piece*>> started;
+  const auto collect = [&](const Backend* device) {
+    const auto work = started.extract(device);
+    if (!work) return;
+    const auto [stage, piece] = work.mapped();
+    for (const ValueId id : stage->cut.outputs) stage->segment->read(id, 0, held_rows(id, *piece));
+  };
+  // In each turn, a stage starts the piece that the one before it has just given up.
+  for (size_t turn = 0; turn < pieces_.size() + stages_.size(); ++turn) {
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      const Stage& stage = stages_[i];
+      collect(stage.backend);
+      if (turn < i || turn - i >= pieces_.size()) continue;
+      const Piece& piece = pieces_[turn - i];
+      for (const ValueId id : stage.cut.inputs) {
+        if (!feed(stage, id, piece.batch)) stage.segment->write(id, held_rows(id, piece));
+      }
+      stage.segment->run(piece.batch, part_for(stage.cut, seconds[turn - i]));
+      started[stage.backend] = {&stage, &piece};
+    }
+  }
+  for (size_t i = 0; profiler_ != nullptr && i < pieces_.size(); ++i) {
+    profiler_->add(program_, pieces_[i].batch, seconds[i]);
+  }
 }
 
 bool Runner::advance(const Batch& batch, size_t& done) {
@@ -87,7 +137,7 @@ bool Runner::advance(const Batch& batch, size_t& done) {
     if (!seconds_.empty()) seconds_[done] = watch.lap();
     ++done;
   } else {
-    stage.segment->run(batch, seconds_of(stage.cut));
+    stage.segment->run(batch, part_for(stage.cut, seconds_));
     done = stage.cut.end;
   }
   if (done < program_.instructions.size()) return false;
@@ -104,11 +154,17 @@ void Runner::wait() {
 }
 
 void Runner::read(ValueId value, int first_row, std::span<float> rows) {
-  maker_[value]->read(value, first_row, rows);
+  if (pieces_.empty()) {
+    maker_[value]->read(value, first_row, rows);
+  } else {
+    const size_t first = static_cast<size_t>(first_row) * program_.values[value].width;
+    std::ranges::copy(std::span(held_[value]).subspan(first, rows.size()), rows.begin());
+  }
   if (!has_checked_files_) check_files();
 }
 
 std::span<const TokenLogit> Runner::best_logits(int row) {
+  if (!pieces_.empty()) return {};
   const std::span<const TokenLogit> best = maker_[program_.logits.value()]->best_logits(row);
   if (!has_checked_files_) check_files();
   return best;

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/pieces.h"
 #include "runtime/placement.h"
 #include "runtime/profiler.h"
 
@@ -25,7 +26,9 @@ class Runner {
   /// The highest `Backend::row_cost` of the devices that multiply by its weights.
   double row_cost() const { return row_cost_; }
 
-  /// May return before the step is done. Whatever gives its results waits for it.
+  /// May return before the step is done. Whatever gives its results waits for it. A causal step may
+  /// have more rows than the capacity. It then goes through the segments in pieces, so that each
+  /// device works on one while the next device has the one before.
   void run(const Batch& batch);
   /// Runs the step as far as the next point at which other work can use the devices. `done` counts
   /// the instructions that have run, from 0. True once all have, and the step has been waited for.
@@ -52,8 +55,11 @@ class Runner {
   };
 
   void check_files();
+  /// False if the value is not one that is fed.
+  bool feed(const Stage& stage, ValueId id, const Batch& batch) const;
   void write_inputs(const Stage& stage, const Batch& batch);
-  std::span<double> seconds_of(const Cut& cut);
+  void run_in_pieces(const Batch& batch);
+  std::span<float> held_rows(ValueId id, const Piece& piece);
 
   const Program& program_;
   Capacity capacity_;
@@ -68,6 +74,9 @@ class Runner {
   std::vector<Segment*> maker_;                   // of each value that leaves its segment
   std::vector<float> in_transit_;
   std::vector<double> seconds_;
+  /// Of the last step, if it ran in pieces. Its results are then in `held_`, and on no device.
+  std::vector<Piece> pieces_;
+  std::vector<std::vector<float>> held_;  // by `ValueId`
 };
 
 }  // namespace suri

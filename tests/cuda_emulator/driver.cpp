@@ -211,6 +211,13 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   });
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return call(__func__, [&] {
+    *uuid = {};
+    std::snprintf(uuid->bytes, sizeof uuid->bytes, "emu %d", context_of(device).device);
+  });
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return call(__func__, [&] { *value = attribute_of(context_of(device).model, attribute); });
 }

@@ -66,6 +66,18 @@ def test_a_numbered_cuda_device_is_used_if_it_is_there(python, model, cuda_emula
     assert re.findall(r" on (cuda:\d)", python(code)) == ["cuda:1", "cuda:0"]
 
 
+def test_keywords_for_several_gpus_reach_the_library(load, model):
+    # These are read before any GPU is looked for.
+    load(model(), tensor_split=[3, 0.5], main_gpu=1, split_mode=suri.LLAMA_SPLIT_MODE_NONE)
+    for keywords, cause in (
+        ({"tensor_split": [3, -0.5]}, 'not "3.0,-0.5"'),
+        ({"split_mode": 2}, "split_mode=2 is not supported"),
+        ({"device": "cuda:0,cpu"}, "takes only GPUs"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            load(model(), **keywords)
+
+
 @pytest.mark.parametrize(
     "keywords",
     [

@@ -36,6 +36,7 @@ class FakeDevice : public Backend {
   /// As if it worked in the background: it is busy from a run until the next read, which is a wait.
   bool is_busy = false;
   int waits = 0;
+  std::function<void()> on_run = [] {};
 
   std::string name() const override { return name_; }
   uint64_t free_bytes() const override { return free; }
@@ -75,6 +76,7 @@ class FakeDevice : public Backend {
     void run(const Batch& batch, std::span<double> seconds) override {
       batch_ = &batch;
       device_.is_busy = true;
+      device_.on_run();
       inner_->run(batch, seconds);
     }
     void read(ValueId value, int first_row, std::span<float> rows) override {

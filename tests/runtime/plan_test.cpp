@@ -205,17 +205,18 @@ TEST_F(Planning, ADraftModelIsGivenRoom) {
   EXPECT_EQ(both.parts.at(1).placement.back().backend, &gpu_);
 }
 
-TEST_F(Planning, GpusAreFilledInTurnFromTheLastLayer) {
+TEST_F(Planning, GpusAreFilledEvenlyOrElseInTurn) {
   FakeDevice second("second", false);
   FakeDevice third("third", false);
   devices_ = {&cpu_, &gpu_, &second, &third};
-  EXPECT_EQ(plan().memory.device, "gpu");
+  gpu_.free = second.free = third.free = 8 * kGiB;
+  EXPECT_EQ(plan().split.layers, (std::vector{11, 11, 11}));
   gpu_.free = 2 * kGiB;
   const std::vector<int> alone =
       plan_deployment(std::array{&std::as_const(program_)}, {&cpu_, &gpu_}, request_).split.layers;
-  EXPECT_EQ(plan().split.layers, (std::vector{alone[0], 33 - alone[0], 0}));
   second.free = kGiB;
   third.free = 3 * kGiB / 2;
+  EXPECT_EQ(plan().split.layers[0], alone[0]);
   EXPECT_EQ(plan().memory.device, "gpu + second + third + cpu");
   EXPECT_EQ(plan().memory.free_bytes, cpu_.free + 9 * kGiB / 2);
   request_ = {.context = 4096, .gpu_layers = 33};

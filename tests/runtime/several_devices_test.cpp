@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <deque>
 #include <utility>
 
+#include "runtime/device_choice.h"
 #include "runtime/fake_device.h"
 #include "suri/error.h"
 
@@ -163,6 +165,163 @@ TEST_F(SeveralDevices, OneIsWaitedForOnlyWhenItsRowsAreNeeded) {
   EXPECT_THAT(waits(), ElementsAre(1, 1, 0));
   runner.wait();
   EXPECT_THAT(waits(), ElementsAre(0, 0, 1));
+}
+
+TEST_F(SeveralDevices, CardsAreFilledEvenlyAndThenTakeLongStepsInPieces) {
+  constexpr uint64_t kGiB = 1 << 30;
+  const Program model = large_model({});
+  const std::array programs = {&model};
+  const Devices cards = {&cpu_, &large_, &small_};
+  large_.free = 4 * kGiB;
+  small_.free = 3 * kGiB;
+  request_ = {.context = 1 << 17, .may_shrink = true};
+  EXPECT_FALSE(gpus_hold_all(programs, {&cpu_, &large_}, request_));
+  EXPECT_TRUE(gpus_hold_all(programs, cards, request_));
+  const Deployment deployment = plan_deployment(programs, cards, request_);
+  EXPECT_THAT(deployment.split.layers, ElementsAre(19, 14));
+  // Filling the first card with layers would leave it room for only 4,096 tokens.
+  EXPECT_GT(deployment.memory.context, 8192);
+  const Plan& plan = deployment.parts[0].plan;
+  EXPECT_EQ(plan.batch_tokens, 2048);
+  EXPECT_EQ(plan.segment_capacity().rows, 512);
+
+  large_.free = 40 * kGiB;
+  EXPECT_EQ(plan_deployment(programs, {&cpu_, &large_}, request_).parts[0].plan.piece_rows, 0);
+}
+
+TEST_F(SeveralDevices, OnlyTheWrongOneIsLeft) {
+  small_.spoil = [](Program& program) {
+    program.rotations[0].pairing = Rotation::Pairing::adjacent;
+  };
+  request_.shares = {{&small_, 1}, {&large_, 1}};
+  const Deployment deployment =
+      load_deployment(programs_, {&cpu_, &small_, &large_}, request_, {.may_leave_gpu = true});
+  EXPECT_EQ(deployment.memory.device, "large");
+}
+
+TEST_F(SeveralDevices, AllWorkAtOnceOnAStepInPieces) {
+  const Capacity capacity{10, 32, 256, {2, 2}};
+  Runner runner(program_, place_split(program_, devices_, {{4, 4, 3}}), capacity, {}, nullptr);
+  std::vector<int> busy;  // whenever the last in the line starts
+  small_.on_run = [&] { busy.push_back(small_.is_busy + large_.is_busy + integrated_.is_busy); };
+  const std::vector<int> pages = {1, 0};
+  Batch batch;
+  batch.add(std::span(tokens_).first(50), 0, {pages, pages});
+  batch.keep(49, true);
+  runner.run(batch);
+  EXPECT_THAT(busy, ElementsAre(3, 3, 3, 2, 1));
+}
+
+/// Layers with all that a piece must carry: n-grams, pictures, a window and a recurrent state.
+class StepsInPieces : public ::testing::Test {
+ protected:
+  static constexpr int kLongestSpan = 6;
+  static constexpr int kSequences = 3;
+  static constexpr int kMostRows = 40;  // of a sequence in a step
+
+  StepsInPieces() {
+    const std::vector<Instruction> plain = std::exchange(program_.instructions, {});
+    Embed embed = std::get<Embed>(plain.front().operation);
+    const ValueId first_input = std::exchange(embed.out, model_.value(kWidth));
+    embed.ngrams = Ngrams{{{4, 0, RandomModel::kVocabulary}}, {3, 1009, 77, 5}, 0};
+    model_.add(embed, "embed");
+    const Overlay overlay{embed.out, model_.value(kWidth), true, model_.value(kWidth)};
+    program_.fed = program_.pictures = {overlay.pictures};
+    model_.add(overlay, "overlay");
+    Convolution convolution = model_.convolution(overlay.out, 4, true);
+    convolution.out = first_input;
+    model_.add(convolution, "convolution", 0);
+    for (Instruction instruction : std::span(plain).subspan(1)) {
+      if (auto* attention = std::get_if<Attention>(&instruction.operation)) {
+        attention->spans = Attention::Spans::look_ahead;
+      }
+      program_.instructions.push_back(std::move(instruction));
+    }
+  }
+
+  /// Each sequence goes on, and saves a snapshot in its second page on the way.
+  Batch next_step() {
+    Batch batch;
+    for (int sequence = 0; sequence < kSequences; ++sequence) {
+      const int rows = model_.between(1, kMostRows);
+      const int first = std::exchange(lengths_[sequence], lengths_[sequence] + rows);
+      const std::vector<int>& pages = tables_.emplace_back(consecutive(2, 2 * sequence));
+      std::vector<int>& snapshots = tables_.emplace_back(rows + 1, kNoPage);
+      snapshots[model_.between(1, rows)] = pages[1];
+      snapshots.back() = pages[0];
+      if (first > 0) snapshots.front() = pages[sequence % 2];
+      PageTables tables(program_.groups.size(), pages);
+      tables.back() = snapshots;
+      const int row = batch.add(model_.tokens(rows, RandomModel::kVocabulary), first, tables);
+      batch.sequences.back().earlier = {7, 8, 9};
+      const int span = model_.between(1, std::min(rows, kLongestSpan));
+      const int offset = model_.between(0, rows - span);
+      std::fill_n(&batch.spans[row + offset], span, Visible{first + offset, first + offset + span});
+      for (int i = model_.between(0, rows - 1); i < rows; i += 3) batch.keep(row + i, i % 2 == 0);
+    }
+    batch.fed = {model_.normal(batch.tokens.size() * kWidth)};
+    return batch;
+  }
+
+  Floats results(Runner& runner, const Batch& batch) const {
+    runner.run(batch);
+    runner.wait();
+    const size_t hidden = batch.kept.size() * kWidth;
+    Floats rows(hidden + batch.scored.size() * RandomModel::kVocabulary);
+    runner.read(*program_.hidden, 0, std::span(rows).first(hidden));
+    for (int row = 0; row < batch.rows(RowSet::scored); ++row) {
+      const size_t width = RandomModel::kVocabulary;
+      runner.read(*program_.logits, row, std::span(rows).subspan(hidden + row * width, width));
+    }
+    return rows;
+  }
+
+  static constexpr int kWidth = 32;
+  RandomModel model_{{.width = kWidth, .window = 9, .experts = 4, .layers = 4}};
+  Program& program_ = model_.program;
+  std::array<int, kSequences> lengths_{};
+  std::deque<std::vector<int>> tables_;
+};
+
+TEST_F(StepsInPieces, GiveTheBitsOfWholeSteps) {
+  FakeDevice cpu("cpu", true);
+  FakeDevice first("first", false);
+  FakeDevice second("second", false);
+  constexpr int kRows = kSequences * kMostRows;
+  const Capacity roomy{kRows, kRows, 128, std::vector(program_.groups.size(), 2 * kSequences)};
+  for (int round = 0; round < 20; ++round) {
+    Runner whole(program_, place_whole(program_, cpu), roomy, {}, nullptr);
+    const Placement placement =
+        place_split(program_, {&cpu, &first, &second}, {{2, 1 + round % 3}, round % 2 * 4});
+    Capacity small = roomy;
+    small.rows = kLongestSpan + 2 * round;
+    small.shares_workspace = can_share_workspaces(program_, placement);
+    Runner divided(program_, placement, small, {}, nullptr);
+    lengths_ = {};
+    for (int step = 0; step < 3; ++step) {
+      const Batch batch = next_step();
+      ASSERT_TRUE(results(divided, batch) == results(whole, batch)) << round << " " << step;
+    }
+  }
+}
+
+TEST(DeviceChoice, ACardCountsOnceAndOnlyTheBestGradeCounts) {
+  using Grade = GpuInfo::Grade;
+  const auto card = [](const char* kind, int index, uint8_t uuid, Grade grade = Grade::discrete,
+                       const char* problem = "") {
+    return Card{kind, index, {.grade = grade, .problem = problem, .uuid = {uuid}}};
+  };
+  const auto names = [](const std::vector<Card>& cards) {
+    std::string all;
+    for (const Card& each : distinct_cards(cards, Grade::integrated)) all += each.name() + " ";
+    return all;
+  };
+  EXPECT_EQ(names({card("cuda", 0, 1, Grade::discrete, "too old"), card("cuda", 1, 2),
+                   card("vulkan", 0, 3, Grade::integrated), card("vulkan", 1, 2),
+                   card("vulkan", 2, 1), card("vulkan", 3, 1), card("other", 0, 0)}),
+            "cuda:1 vulkan:2 ");
+  EXPECT_EQ(names({card("other", 0, 0), card("other", 1, 0)}), "other:0 other:1 ");
+  EXPECT_EQ(names({card("vulkan", 0, 1, Grade::software)}), "");
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ def test_the_cpu_needs_no_driver(suri, model, flags):
     [
         ("cuda", "NVIDIA's driver|CUDA"),
         ("CUDA0", "NVIDIA's driver|CUDA"),
-        ("Vulkan0,Vulkan1", "one GPU at most"),
+        ("Vulkan0,Vulkan1", "Vulkan"),
         ("vulkan:", "there is no device"),
         ("cpu:1", "there is no device"),
         ("cpu:", "there is no device"),

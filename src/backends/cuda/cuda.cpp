@@ -39,6 +39,8 @@ std::vector<GpuInfo> cuda_devices(bool with_free_bytes) {
   return devices;
 }
 
+std::string cuda_fault() { return cuda::lasting_fault(); }
+
 std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
   const auto context = std::make_shared<cuda::Context>(options);
   return gpu::make_backend(

@@ -15,6 +15,9 @@ namespace suri {
 /// its memory, so that is left at zero unless `with_free_bytes`.
 std::vector<GpuInfo> cuda_devices(bool with_free_bytes);
 
+/// The kernel's fault after which CUDA refuses all work in this process, or empty.
+std::string cuda_fault();
+
 struct CudaOptions {
   /// Into `cuda_devices()`.
   int device = 0;

@@ -1,6 +1,7 @@
 #include "backends/cuda/device.h"
 
 #include <array>
+#include <bit>
 
 #include "base/error.h"
 #include "base/os/machine.h"
@@ -34,6 +35,9 @@ DeviceFacts::DeviceFacts(int index) {
   size_t total = 0;
   check(driver().cuDeviceTotalMem(&total, handle), kAction);
   info = {.description = format("{}, sm_{}", name.data(), chip.sm), .total_bytes = total};
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid(&uuid, handle), kAction);
+  info.uuid = std::bit_cast<decltype(info.uuid)>(uuid);
   if (attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0) info.grade = GpuInfo::Grade::integrated;
   if (chip.sm < kOldestChip) {
     info.problem = "suri's CUDA kernels need sm_75 or later; use --device vulkan";

@@ -1,5 +1,7 @@
 #include "backends/cuda/driver.h"
 
+#include <mutex>
+
 #include "base/error.h"
 #include "base/os/shared_library.h"
 
@@ -30,6 +32,16 @@ std::string describe_result(const Driver& api, CUresult result) {
 bool is_lasting(CUresult result) {
   return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
          (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+struct LastingFault {
+  std::mutex mutex;
+  std::string message;
+};
+
+LastingFault& first_lasting_fault() {
+  static LastingFault fault;
+  return fault;
 }
 
 Driver open_driver() {
@@ -65,8 +77,20 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
-  fail("cannot {}: {}{}", action, describe_result(driver(), result),
-       is_lasting(result) ? "; CUDA cannot be used again until this program is restarted" : "");
+  std::string message = format("cannot {}: {}", action, describe_result(driver(), result));
+  if (is_lasting(result)) {
+    message += "; CUDA cannot be used again until this program is restarted";
+    LastingFault& fault = first_lasting_fault();
+    const std::lock_guard lock(fault.mutex);
+    if (fault.message.empty()) fault.message = message;
+  }
+  fail("{}", message);
+}
+
+std::string lasting_fault() {
+  LastingFault& fault = first_lasting_fault();
+  const std::lock_guard lock(fault.mutex);
+  return fault.message;
 }
 
 }  // namespace suri::cuda

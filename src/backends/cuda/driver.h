@@ -5,6 +5,7 @@
 
 #include <cuda.h>
 
+#include <string>
 #include <string_view>
 
 #include "suri/error.h"
@@ -19,6 +20,7 @@ namespace suri::cuda {
   X(cuDeviceGetAttribute)        \
   X(cuDeviceGetCount)            \
   X(cuDeviceGetName)             \
+  X(cuDeviceGetUuid)             \
   X(cuDevicePrimaryCtxRelease)   \
   X(cuDevicePrimaryCtxRetain)    \
   X(cuDeviceTotalMem)            \
@@ -75,5 +77,7 @@ const Driver& driver();
 
 /// Throws unless `result` is a success. `action` follows "cannot".
 void check(CUresult result, std::string_view action);
+/// The first error of `check` that has spoilt the whole process's CUDA, or empty.
+std::string lasting_fault();
 
 }  // namespace suri::cuda

@@ -65,6 +65,14 @@ uint32_t choose_heap(const VkPhysicalDeviceMemoryProperties& memory, Grade grade
   return best;
 }
 
+std::array<uint8_t, VK_UUID_SIZE> uuid_of(const Api& api, VkPhysicalDevice device) {
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceIDProperties identity{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES};
+  chain(all, identity);
+  api.vkGetPhysicalDeviceProperties2(device, &all);
+  return std::to_array(identity.deviceUUID);
+}
+
 Limits limits_of(const Api& api, const PhysicalDevice& device, const Extensions& extensions) {
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceMaintenance3Properties allocation{
@@ -152,6 +160,7 @@ PhysicalDevice::PhysicalDevice(const Instance& instance, VkPhysicalDevice device
                           VK_API_VERSION_MINOR(properties.apiVersion));
     return;
   }
+  info.uuid = uuid_of(api, handle);
   const Extensions extensions = extensions_of(api, handle);
   VkPhysicalDeviceMemoryProperties2 heaps{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
   api.vkGetPhysicalDeviceMemoryProperties2(handle, &heaps);

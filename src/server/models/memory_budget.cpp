@@ -60,8 +60,13 @@ uint64_t gpu_bytes(const MemoryPlan& plan) {
 }
 
 bool falls_short(const MemoryPlan& plan, const MemoryPlan& best) {
-  return plan.context < best.context || plan.streamed_bytes > best.streamed_bytes ||
-         gpu_bytes(plan) < gpu_bytes(best) || (best.has_projector && !plan.has_projector);
+  const auto gpus = [](const MemoryPlan& each) {
+    return std::ranges::count_if(each.devices, is_gpu);
+  };
+  const bool is_spread_further = gpus(plan) > 1 && gpus(plan) > gpus(best);
+  return is_spread_further || plan.context < best.context ||
+         plan.streamed_bytes > best.streamed_bytes || gpu_bytes(plan) < gpu_bytes(best) ||
+         (best.has_projector && !plan.has_projector);
 }
 
 }  // namespace suri::server

@@ -43,6 +43,8 @@ std::optional<MemoryPlan> plan_now(const ServedModel& served) {
   try {
     MemoryPlan plan = Model::plan(served.source(), served.options);
     if (falls_short(plan, served.plan)) return std::nullopt;
+    // Another GPU may round differently.
+    if (served.options.deterministic && plan.device != served.plan.device) return std::nullopt;
     return plan;
   } catch (const Error&) {
     return std::nullopt;
@@ -123,6 +125,7 @@ ModelPool::~ModelPool() {
 
 void ModelPool::adopt(ModelHandle served, Model model) {
   const std::lock_guard lock(mutex_);
+  needs_gpu_ |= gpu_bytes(model.memory()) > 0;
   slots_.push_back({.served = std::move(served), .model = std::move(model), .keep = usual_keep()});
   changed_.notify_one();
 }
@@ -186,6 +189,7 @@ Activity ModelPool::activity() const {
     total.pages_in_use += now.pages_in_use;
     if (total.fault.empty() && !slot.retired) total.fault = now.fault;
   }
+  if (total.fault.empty() && needs_gpu_) total.fault = device_fault();
   return total;
 }
 
@@ -233,6 +237,12 @@ bool ModelPool::step(Lock& lock) {
       load(lock, served);
       return true;
     }
+    if (!std::exchange(findings.has_tried_other_gpus, true) && may_fit_another_gpu(*served)) {
+      const bool was_crowded_out = findings.crowded_out;
+      load(lock, served);
+      if (findings_.contains(served->path)) findings_[served->path].crowded_out = was_crowded_out;
+      return true;
+    }
     if (!findings.file_is_sound) {
       // A file that has gone, or whose tokenizer is damaged, must not cost others their place.
       const auto failure = attempt(lock, [&] {
@@ -269,6 +279,11 @@ bool ModelPool::has_room(const MemoryPlan& newcomer,
                          const std::vector<const MemoryPlan*>& others) const {
   return (limits_.models <= 0 || std::ssize(others) < limits_.models) &&
          budget_.holds(newcomer, others);
+}
+
+bool ModelPool::may_fit_another_gpu(const ServedModel& newcomer) const {
+  return gpu_bytes(newcomer.plan) > 0 &&
+         (limits_.models <= 0 || std::ssize(slots_) < limits_.models);
 }
 
 std::vector<ModelPool::Slot*> ModelPool::victims_for(const ServedModel& newcomer,
@@ -321,12 +336,14 @@ void ModelPool::load(Lock& lock, const ModelHandle& served) {
     if (!others.empty()) {
       const std::optional<MemoryPlan> plan = plan_now(*served);
       require_same_files(*served);
+      if (plan && plan->device != served->plan.device) budget_.learn(*plan, served->options);
       if (!plan || !budget_.holds(*plan, others)) return;
     }
     Model model = host_.load(served->source(), options);
     require_same_files(*served);
     loaded.push_back({.served = served, .model = std::move(model), .keep = usual_keep()});
   });
+  needs_gpu_ |= gpu_bytes(loaded.empty() ? served->plan : loaded.front().model.memory()) > 0;
   if (failure) return refuse(*served, failure);
   if (loaded.empty()) {
     findings_[served->path].crowded_out = true;

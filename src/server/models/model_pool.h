@@ -108,7 +108,8 @@ class ModelPool {
   /// Whether it takes images. Until it is loaded, that is whether it has a projector.
   bool can_see(const ServedModel& served) const;
   /// The sum over all models, with the counts of those that have been unloaded. A retired
-  /// model's fault is left out, since no later request meets it.
+  /// model's fault is left out, since no later request meets it; but a driver's outlasts the models
+  /// that used it.
   Activity activity() const;
 
  private:
@@ -134,6 +135,7 @@ class ModelPool {
     bool file_is_sound = false;
     /// The budget has room for it and the machine has not, since other programs have grown.
     bool crowded_out = false;
+    bool has_tried_other_gpus = false;
   };
 
   using Lock = std::unique_lock<std::mutex>;
@@ -144,6 +146,8 @@ class ModelPool {
   /// How long an idle model stays, if no request says.
   std::optional<Seconds> usual_keep() const;
   bool has_room(const MemoryPlan& newcomer, const std::vector<const MemoryPlan*>& others) const;
+  /// Whether to plan `newcomer` afresh before anything is unloaded for it.
+  bool may_fit_another_gpu(const ServedModel& newcomer) const;
   /// The models whose room `newcomer` needs. Idle ones go before busy ones, then those that are
   /// closing already, and then the least recently used.
   std::vector<Slot*> victims_for(const ServedModel& newcomer, bool at_least_one);
@@ -172,6 +176,8 @@ class ModelPool {
   std::map<std::filesystem::path, Findings> findings_;
   /// The counts of the models that have gone.
   Activity unloaded_;
+  /// A model has been on a GPU, or was meant to be. Otherwise a dead driver does no harm.
+  bool needs_gpu_ = false;
   std::atomic<bool> stopping_ = false;
   os::Thread thread_;
 };
