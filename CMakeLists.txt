@@ -103,7 +103,7 @@ suri_unit(server http USES base EXCEPT field.cpp json.cpp)
 include(cmake/gpu.cmake)
 if(SURI_TESTS)
   # Each GPU's tests have entries of their own.
-  set_tests_properties(backends PROPERTIES ENVIRONMENT "GTEST_FILTER=-*/vulkan*:Vulkan*:*/cuda*:Cuda*")
+  set_tests_properties(backends PROPERTIES ENVIRONMENT "GTEST_FILTER=-*/vulkan*:Vulkan*:*/cuda*:Cuda*:Opencl*")
   if(SURI_SANITIZE)
     # These two take a minute there, and the probe's other tests run the same code.
     set_tests_properties(runtime PROPERTIES ENVIRONMENT

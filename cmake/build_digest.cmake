@@ -16,7 +16,7 @@ endif()
 
 function(suri_add_build_digest target)
   file(GLOB_RECURSE inputs CONFIGURE_DEPENDS include/*.h cmake/*.cmake src/*.h src/*.cpp src/*.cu
-       src/*.cuh src/*.comp src/*.glsl)
+       src/*.cl src/*.cuh src/*.comp src/*.glsl)
   list(FILTER inputs EXCLUDE REGEX "/src/(c_api|cli|server)/[^/]+(/[^/]+)?$")
   list(APPEND inputs ${PROJECT_SOURCE_DIR}/CMakeLists.txt)
   # Another version of these may decode a picture to other pixels.

@@ -24,3 +24,4 @@ endif()
 
 include(cmake/vulkan.cmake)
 include(cmake/cuda.cmake)
+include(cmake/opencl.cmake)

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
+#include "backends/opencl/opencl.h"
 #include "backends/reference/reference.h"
 #include "backends/vulkan/vulkan.h"
 #include "base/error.h"
@@ -60,10 +61,15 @@ std::unique_ptr<Backend> open_cuda(int index, const LoadOptions& options) {
   return make_cuda_backend({index, options.deterministic, paths, gpu_switches()});
 }
 
+std::unique_ptr<Backend> open_opencl(int index, const LoadOptions& options) {
+  return make_opencl_backend({index, options.deterministic});
+}
+
 /// Where two kinds reach the same GPU, "auto" takes the first.
-constexpr std::array<GpuKind, 2> kGpuKinds = {{
+constexpr std::array<GpuKind, 3> kGpuKinds = {{
     {"cuda", false, cuda_devices, open_cuda},
     {"vulkan", true, [](bool) { return vulkan_devices(); }, open_vulkan},
+    {"opencl", true, [](bool) { return opencl_devices(); }, open_opencl},
 }};
 
 bool is_tried_by_auto(const GpuKind& kind) {

@@ -166,6 +166,19 @@ Setter kobold_gpu(LoadOptions& load, const char* kind) {
   };
 }
 
+/// It takes a platform and one of its devices. suri's numbers run on through all the platforms, so
+/// only the first platform's are the same.
+Setter kobold_opencl(LoadOptions& load) {
+  return [&load](FlagValue words) {
+    const std::vector<std::string> numbers = split_words(words, ' ');
+    load.device = "opencl";
+    if (numbers.empty()) return;
+    if (numbers.size() != 2) throw UsageError("a platform's number and a device's");
+    const int device = parse_int(numbers.back(), 0);
+    if (parse_int(numbers.front(), 0) == 0) load.device = format("opencl:{}", device);
+  };
+}
+
 Setter kobold_cache_type(LoadOptions& load) {
   return [&load](FlagValue level) {
     constexpr std::array kTypes = {"f16", "q8_0", "q4_0", "bf16"};
@@ -313,6 +326,7 @@ FlagGroup kobold_flags(Arguments& arguments) {
       {
           {"--usecuda --usecublas", "[WORD ...]", "", kobold_gpu(load, "cuda")},
           {"--usevulkan", "[N ...]", "", kobold_gpu(load, "vulkan")},
+          {"--useclblast", "[N ...]", "", kobold_opencl(load)},
           {"--usecpu --failsafe", "", "", [&load](FlagValue) { load.device = "cpu"; }},
           {"--moecpu", "[N]", "", experts},
           {"--quantkv", "LEVEL", "", kobold_cache_type(load)},
@@ -333,7 +347,7 @@ FlagGroup kobold_flags(Arguments& arguments) {
           {"--batchthreads --threadsbatch --autofitpadding --swapadding --lazymode --moecache",
            "VALUE", "", ignore_flag},
           {"--draftgpusplit", "X ...", "", ignore_flag},
-          {"--debugmode --smartcache --useclblast --usehipblas", "[N ...]", "", ignore_flag},
+          {"--debugmode --smartcache --usehipblas", "[N ...]", "", ignore_flag},
       },
       kRefusedOfKobold);
 }

@@ -72,6 +72,16 @@ def test_flags_that_are_translated(reply, theirs, ours):
     assert reply(theirs) == reply(ours) != reply("")
 
 
+def test_useclblast_chooses_opencl(suri, model):
+    def error(*numbers):
+        no_driver = {"OCL_ICD_VENDORS": "/nonexistent"}
+        flags = ["-p", "U", "--useclblast", *numbers]
+        return suri("run", model(), *flags, env=no_driver, check=False).stderr
+
+    assert "OpenCL" in error() and "OpenCL" in error(0, 0) and "OpenCL" in error(1, 0)
+    assert "a platform's number and a device's" in error(0)
+
+
 def test_tensor_patterns_place_experts(suri, model, cuda_emulator):
     def plan(*flags):
         shown = suri(

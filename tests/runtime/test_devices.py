@@ -9,7 +9,7 @@ import pytest
 from harness import tokens
 
 NO_DRIVER = {"VK_ICD_FILENAMES": "/nonexistent", "VK_DRIVER_FILES": "/nonexistent"}
-NO_DRIVER |= {"CUDA_VISIBLE_DEVICES": ""}
+NO_DRIVER |= {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": "/nonexistent"}
 
 
 def test_the_list_has_one_default_and_it_is_never_software(suri):
@@ -39,7 +39,7 @@ def test_the_cpu_needs_no_driver(suri, model, flags):
     if not flags and any(re.match("dri|nv|dxg|mali|kgsl", f.name) for f in Path("/dev").iterdir()):
         pytest.skip("this machine may have a GPU, which auto has to ask about")
     libraries = suri("info", model(), *flags.split(), env={"LD_DEBUG": "files"}).stderr
-    assert "libc.so" in libraries and "libvulkan" not in libraries
+    assert "libc.so" in libraries and not re.search("libvulkan|libOpenCL", libraries)
     # auto does look for NVIDIA's driver, which only machines with such a GPU have.
     assert not flags or "libcuda" not in libraries
 
@@ -55,6 +55,7 @@ def test_the_cpu_needs_no_driver(suri, model, flags):
         ("cpu:", "there is no device"),
         ("cpu:sse2", 'no device "cpu:sse2" on this processor, which has .*cpu:portable'),
         ("vulkan", "Vulkan"),
+        ("opencl", "OpenCL"),
     ],
 )
 def test_a_device_that_is_not_there_is_named(suri, model, device, cause):

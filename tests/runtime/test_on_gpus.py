@@ -1,5 +1,5 @@
-"""Whole models on the best device of each kind, against the CPU. Without a GPU those are lavapipe
-and the CUDA emulator."""
+"""Whole models on the best device of each kind, against the CPU. Without a GPU those are lavapipe,
+the CUDA emulator and PoCL."""
 
 import re
 
@@ -11,7 +11,7 @@ from harness import rewrite, sentence, together, tokens
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", params=["vulkan", "cuda"])
+@pytest.fixture(scope="module", params=["vulkan", "cuda", "opencl"])
 def gpu(request, suri, build_dir, tmp_path_factory):
     """The flags that choose the device."""
 
@@ -30,7 +30,7 @@ def gpu(request, suri, build_dir, tmp_path_factory):
 
 
 def layers_by_device(text):
-    rows = re.findall(r"(vulkan|cuda|cpu).*: (\d+) layers?, ", text)
+    rows = re.findall(r"(vulkan|cuda|opencl|cpu).*: (\d+) layers?, ", text)
     return {"cpu" if kind == "cpu" else "gpu": int(count) for kind, count in rows}
 
 

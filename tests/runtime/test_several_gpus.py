@@ -107,10 +107,11 @@ def test_what_cannot_be_done_is_named(suri, deep, flags, cause):
     assert done.returncode in (1, 2) and cause in done.stderr
 
 
-@pytest.mark.parametrize("devices", ["cuda:0,cuda:1", "vulkan,cuda"])
+@pytest.mark.parametrize("devices", ["cuda:0,cuda:1", "vulkan,cuda", "vulkan,opencl"])
 def test_check_follows_a_split_over_two_gpus_and_the_cpu(suri, model, devices, tmp_path):
-    if "vulkan" in devices and "vulkan:0" not in suri("devices").stdout:
-        pytest.skip("there is no vulkan device")
+    for kind in {"vulkan", "opencl"} & set(devices.split(",")):
+        if f"{kind}:0" not in suri("devices").stdout:
+            pytest.skip(f"there is no {kind} device")
     flags = ["--device", devices, "-ngl", 3, "-ts", "2,1"]
     path = model("llama3-8b", "Q8_0", layers=3, ffn=256)
     done = suri("check", path, *flags, env={"SURI_CACHE": str(tmp_path)})

@@ -8,7 +8,7 @@ namespace suri::os {
 /// because drivers leave threads and exit handlers behind.
 class SharedLibrary {
  public:
-  enum class Name { cuda, curl, vulkan };
+  enum class Name { cuda, curl, vulkan, opencl };
 
   explicit SharedLibrary(Name name);
 

@@ -59,7 +59,8 @@ bool may_be_lost_page(const siginfo_t& signal) { return !was_sent(signal); }
 
 const char* file_of(SharedLibrary::Name library) {
   constexpr const char* kFiles[] = {"libcuda.dylib", "/usr/lib/libcurl.4.dylib",
-                                    "libvulkan.1.dylib"};
+                                    "libvulkan.1.dylib",
+                                    "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
   return kFiles[static_cast<int>(library)];
 }
 

@@ -5,7 +5,7 @@
 namespace suri::os {
 
 SharedLibrary::SharedLibrary(Name name) {
-  constexpr const char* kFiles[] = {"nvcuda.dll", "libcurl.dll", "vulkan-1.dll"};
+  constexpr const char* kFiles[] = {"nvcuda.dll", "libcurl.dll", "vulkan-1.dll", "OpenCL.dll"};
   const std::string file = kFiles[static_cast<int>(name)];
   const std::wstring wide = widen(file);
   // Drivers install these in System32. Anyone may have put a file in the current folder, or beside
