@@ -26,8 +26,9 @@ from gpu_speed import CAUSAL_LM, LLAMA, ROWS, complete, loading, profile, server
 SETUPS = {
     "cuda": ["cuda", "cuda_sm_86", "cuda_sm_75"],
     "vulkan": ["vulkan", "vulkan_small", "vulkan_baseline"],
+    "opencl": ["opencl", "opencl_small"],
 }
-SWITCHES = {"cuda": ["graphs", "overlap", "wgmma"], "vulkan": ["matrices"]}
+SWITCHES = {"cuda": ["graphs", "overlap", "wgmma"], "vulkan": ["matrices"], "opencl": []}
 # The tests that reach every kernel which uses shared memory. Looking for races is slow.
 RACE_TESTS = ["WholeModels", "EveryWidthOfTile*", "ExpertsAlone*", "*Fused*", "*BestLogits*"]
 REPEATS = 20
@@ -123,7 +124,7 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[Synthetic]]] = {
 def main() -> None:
     p = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     p.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES))
-    p.add_argument("--device", action="append", choices=SETUPS, help="default: both")
+    p.add_argument("--device", action="append", choices=SETUPS, help="default: cuda and vulkan")
     p.add_argument("--report", type=Path, default=Path("gpu-report.md"))
     p.add_argument("--folder", type=Path, help="keeps the models; default: a temporary one")
     p.add_argument("--tiny", action="store_true", help="a rehearsal, for emulated devices")
@@ -134,7 +135,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.folder or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        run = Run(args.device or list(SETUPS), args.tiny, folder, args.report)
+        run = Run(args.device or ["cuda", "vulkan"], args.tiny, folder, args.report)
         run.order(model for name in stages for model in STAGES[name][1])
         for name in stages:
             run.begin(name)

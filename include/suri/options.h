@@ -20,8 +20,8 @@ struct Adapter {
 };
 
 struct LoadOptions {
-  /// "auto", "cpu" (also "none"), "cpu:NAME" for one instruction set, "cuda[:N]", "vulkan[:N]" or
-  /// "reference"; or several GPUs with commas between them.
+  /// "auto", "cpu" (also "none"), "cpu:NAME" for one instruction set, "cuda[:N]", "vulkan[:N]",
+  /// "opencl[:N]" or "reference"; or several GPUs with commas between them.
   std::string device = "auto";
   /// Zero is the number of physical cores that this process may use.
   int threads = 0;
@@ -151,7 +151,7 @@ inline constexpr Setting<LoadOptions> kLoadSettings[] = {
     {"yarn_original_context", &LoadOptions::yarn_original_context, "--yarn-orig-ctx",
      "The context that YaRN extends", {0}},
     {"device", &LoadOptions::device, "-dev --device",
-     "auto, cpu, cuda[:N] or vulkan[:N]; see `suri devices`"},
+     "auto, cpu, cuda[:N], vulkan[:N] or opencl[:N]; see `suri devices`"},
     {"tensor_split", &LoadOptions::tensor_split, "-ts --tensor-split",
      "Each GPU's share of the layers, such as 3,1"},
     {"main_gpu", &LoadOptions::main_gpu, "-mg --main-gpu",

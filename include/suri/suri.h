@@ -65,7 +65,7 @@ typedef struct suri_adapter {
 /** The fields are those of `suri::LoadOptions`. A null string is the default. */
 typedef struct suri_load_options {
   size_t size;
-  /** "auto", "cpu", "cuda[:N]" or "vulkan[:N]". */
+  /** "auto", "cpu", "cuda[:N]", "vulkan[:N]" or "opencl[:N]". */
   const char* device;
   /** Zero is automatic, in these three. */
   int32_t threads;
