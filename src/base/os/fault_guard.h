@@ -23,6 +23,12 @@ class FaultGuard {
   static bool absorb(const std::byte* address);
 
  private:
+  // These two are each system's own.
+  /// Does nothing after the first time.
+  static void install_handler();
+  /// Makes at least the page at `offset` read as zeros, or returns false. Calls never overlap.
+  bool put_zeros(size_t offset) const;
+
   std::span<std::byte> range_;
   std::atomic<bool>& has_faulted_;
   FaultGuard* next_ = nullptr;

@@ -1,6 +1,5 @@
 #include "base/os/fault_guard.h"
 
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <cerrno>
@@ -12,21 +11,6 @@
 namespace suri::os {
 namespace {
 
-/// A signal handler may not take a mutex. It may take this, because no thread reads a mapped file
-/// while it holds it.
-class SpinLock {
- public:
-  void lock() {
-    while (is_held_.test_and_set(std::memory_order_acquire)) sched_yield();
-  }
-  void unlock() { is_held_.clear(std::memory_order_release); }
-
- private:
-  std::atomic_flag is_held_;
-};
-
-SpinLock guards_lock;
-FaultGuard* first_guard = nullptr;
 struct sigaction host_action;
 
 void pass_to_host(int number, siginfo_t* info, void* context) {
@@ -52,8 +36,7 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
 
 }  // namespace
 
-FaultGuard::FaultGuard(std::span<std::byte> range, std::atomic<bool>& has_faulted)
-    : range_(range), has_faulted_(has_faulted) {
+void FaultGuard::install_handler() {
   static std::once_flag installed;
   std::call_once(installed, [] {
     struct sigaction action {};
@@ -61,28 +44,11 @@ FaultGuard::FaultGuard(std::span<std::byte> range, std::atomic<bool>& has_faulte
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;  // Go's runtime needs SA_ONSTACK
     sigaction(SIGBUS, &action, &host_action);
   });
-  const std::lock_guard lock(guards_lock);
-  next_ = first_guard;
-  first_guard = this;
 }
 
-FaultGuard::~FaultGuard() {
-  const std::lock_guard lock(guards_lock);
-  FaultGuard** link = &first_guard;
-  while (*link != this) link = &(*link)->next_;
-  *link = next_;
-}
-
-bool FaultGuard::absorb(const std::byte* address) {
-  const std::lock_guard lock(guards_lock);
-  for (const FaultGuard* guard = first_guard; guard != nullptr; guard = guard->next_) {
-    const std::span<std::byte> range = guard->range_;
-    if (address < range.data() || address >= range.data() + range.size()) continue;
-    guard->has_faulted_ = true;
-    return mmap(range.data(), range.size(), PROT_READ,
-                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
-  }
-  return false;
+bool FaultGuard::put_zeros(size_t /*offset*/) const {
+  return mmap(range_.data(), range_.size(), PROT_READ,
+              MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
 }
 
 }  // namespace suri::os

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 
 namespace suri::os {
 namespace {
@@ -14,19 +13,6 @@ namespace {
 constexpr size_t kZerosAtOnce = size_t{1} << 20;
 constexpr int kMostPiecesOfZeros = 256;
 
-/// The handler may take this, because no thread reads a guarded range while it holds it. It needs
-/// no constructor or destructor, so a guard can be of any age.
-class SlimLock {
- public:
-  void lock() { AcquireSRWLockExclusive(&lock_); }
-  void unlock() { ReleaseSRWLockExclusive(&lock_); }
-
- private:
-  SRWLOCK lock_ = SRWLOCK_INIT;
-};
-
-SlimLock guards_lock;
-FaultGuard* first_guard = nullptr;
 int pieces_of_zeros = 0;
 
 LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {
@@ -62,38 +48,20 @@ bool commit_zeros_at(std::span<std::byte> range, size_t offset) {
 
 }  // namespace
 
-FaultGuard::FaultGuard(std::span<std::byte> range, std::atomic<bool>& has_faulted)
-    : range_(range), has_faulted_(has_faulted) {
+void FaultGuard::install_handler() {
   // It must not outlive a library that is unloaded.
   static const std::unique_ptr<void, decltype(&RemoveVectoredExceptionHandler)> handler(
       AddVectoredExceptionHandler(1, on_exception), RemoveVectoredExceptionHandler);
-  const std::lock_guard lock(guards_lock);
-  next_ = first_guard;
-  first_guard = this;
 }
 
-FaultGuard::~FaultGuard() {
-  const std::lock_guard lock(guards_lock);
-  FaultGuard** link = &first_guard;
-  while (*link != this) link = &(*link)->next_;
-  *link = next_;
-}
-
-bool FaultGuard::absorb(const std::byte* address) {
-  const std::lock_guard lock(guards_lock);
-  for (const FaultGuard* guard = first_guard; guard != nullptr; guard = guard->next_) {
-    const std::span<std::byte> range = guard->range_;
-    if (address < range.data() || address >= range.data() + range.size()) continue;
-    guard->has_faulted_ = true;
-    // A thread that reads between these two calls faults too, and waits for the lock.
-    if (is_view_of_file(range) &&
-        (!UnmapViewOfFile(range.data()) ||
-         VirtualAlloc(range.data(), range.size(), MEM_RESERVE, PAGE_READONLY) == nullptr)) {
-      return false;
-    }
-    return commit_zeros_at(range, address - range.data());
+bool FaultGuard::put_zeros(size_t offset) const {
+  // A thread that reads between these two calls faults too, and waits its turn.
+  if (is_view_of_file(range_) &&
+      (!UnmapViewOfFile(range_.data()) ||
+       VirtualAlloc(range_.data(), range_.size(), MEM_RESERVE, PAGE_READONLY) == nullptr)) {
+    return false;
   }
-  return false;
+  return commit_zeros_at(range_, offset);
 }
 
 }  // namespace suri::os
