@@ -45,8 +45,7 @@ bool is_symlink(const Path& path);
 bool can_make_symlinks_in(const Path& folder);
 void set_last_write_time(const Path& path, std::filesystem::file_time_type time,
                          std::error_code& error);
-/// Takes away the permissions of everyone but the owner, or throws. Windows has no such bits, so
-/// there a file keeps the access list that its folder gave it.
+/// Takes away the permissions of everyone but the owner, or throws. The owner must be this user.
 void restrict_to_owner(const Path& path);
 
 bool exists(const Path& path);

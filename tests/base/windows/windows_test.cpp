@@ -15,7 +15,11 @@ namespace suri::os {
 namespace {
 
 using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::Each;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
 using ::testing::ThrowsMessage;
 
 TEST(LongPaths, AreTidyAndHaveThePrefix) {
@@ -84,6 +88,39 @@ TEST_F(Sharing, AMappedFileThatLostAPageReadsAsZeros) {
   EXPECT_EQ(file.bytes().back(), std::byte{});
   EXPECT_THAT([&] { file.check_unchanged(); }, ThrowsMessage<Error>(HasSubstr("unreadable")));
   EXPECT_FALSE(FaultGuard::absorb(file.data() + kBytes));
+}
+
+/// Whether each entry of its access list is for everyone.
+std::vector<bool> entries_for_everyone(const Path& path) {
+  alignas(void*) std::array<std::byte, 4096> descriptor{};
+  DWORD size = 0;
+  BOOL has_list = FALSE;
+  BOOL is_default = FALSE;
+  ACL* list = nullptr;
+  EXPECT_TRUE(GetFileSecurityW(long_path(path).c_str(), DACL_SECURITY_INFORMATION,
+                               descriptor.data(), descriptor.size(), &size) &&
+              GetSecurityDescriptorDacl(descriptor.data(), &has_list, &list, &is_default));
+  std::vector<bool> found;
+  for (void* entry = nullptr; list != nullptr && GetAce(list, found.size(), &entry);) {
+    found.push_back(
+        IsWellKnownSid(&static_cast<ACCESS_ALLOWED_ACE*>(entry)->SidStart, WinWorldSid));
+  }
+  return found;
+}
+
+TEST_F(Sharing, WhatIsRestrictedToItsOwnerIsClosedToEveryoneElse) {
+  write(target_, "secret");
+  const Handle held = hold();
+  for (const Path& path : {target_, folder_}) {
+    // A null list lets everyone in.
+    SECURITY_DESCRIPTOR open{.Revision = SECURITY_DESCRIPTOR_REVISION, .Control = SE_DACL_PRESENT};
+    ASSERT_TRUE(SetFileSecurityW(long_path(path).c_str(), DACL_SECURITY_INFORMATION, &open));
+    restrict_to_owner(path);
+    EXPECT_THAT(entries_for_everyone(path), AllOf(Not(IsEmpty()), Each(false)));
+  }
+  EXPECT_EQ(contents(target_), "secret");
+  EXPECT_THAT([&] { restrict_to_owner(folder_ / "absent"); },
+              ThrowsMessage<Error>(HasSubstr("absent private")));
 }
 
 TEST(Zeros, AreCommittedOnlyWhereAsked) {

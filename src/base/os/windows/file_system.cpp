@@ -344,6 +344,4 @@ void set_last_write_time(const Path& path, std::filesystem::file_time_type time,
   error = is_set ? std::error_code() : last_error();
 }
 
-void restrict_to_owner(const Path& /*path*/) {}
-
 }  // namespace suri::os
