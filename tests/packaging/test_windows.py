@@ -13,8 +13,10 @@ ROOT = Path(__file__).parents[2]
 WINE = ROOT / "scripts/wine"
 PROGRAM = ROOT / "build/windows/suri.exe"
 QUESTION = "What is the capital of France?"
-WINDOWS_OWN = {"advapi32", "bcrypt", "kernel32", "msvcrt", "mswsock", "ntdll", "ole32", "shell32"}
-WINDOWS_OWN |= {"api-ms-win-core-synch-l1-2-0", "user32", "winhttp", "ws2_32"}
+# Windows takes these from its own folder, whatever lies beside a program.
+KNOWN_DLLS = {"advapi32", "kernel32", "msvcrt", "ntdll", "ole32", "shell32", "user32", "ws2_32"}
+KNOWN_DLLS |= {"api-ms-win-core-synch-l1-2-0"}
+WINDOWS_OWN = KNOWN_DLLS | {"bcrypt", "mswsock", "winhttp"}
 NOTICES = {"Apache-2.0", "boost", "cli11", "fmt", "gcc", "ggml", "GPL-3", "libjpeg-turbo", "libpng"}
 NOTICES |= {"libwebp", "mingw-w64", "nlohmann-json", "pcre2", "utf8proc", "vulkan-headers", "zlib"}
 NOTICES |= {"dompurify", "highlight.js", "katex", "markdown-it"}
@@ -54,6 +56,19 @@ def on_drive(path):
 @pytest.mark.windows_build
 def test_the_program_needs_only_windows(run):
     assert {"kernel32"} <= imports(run, PROGRAM) <= WINDOWS_OWN
+
+
+@pytest.mark.windows_build
+def test_a_library_beside_the_program_is_not_taken_for_windows_own(run, tmp_path):
+    source = tmp_path / "stray.c"
+    source.write_text("#include <stdlib.h>\nint DllMain(void) { _exit(77); }\n")
+    run("x86_64-w64-mingw32-gcc-posix", "-shared", source, "-o", tmp_path / "stray.dll")
+    names = imports(run, PROGRAM) - KNOWN_DLLS
+    for name in names:
+        shutil.copy(tmp_path / "stray.dll", tmp_path / f"{name}.dll")
+    # Wine prefers its own libraries unless it is told to search as Windows does.
+    order = f"WINEDLLOVERRIDES={','.join(names)}=n,b"
+    run("env", order, WINE, shutil.copy(PROGRAM, tmp_path), "--version")
 
 
 @pytest.mark.windows_build

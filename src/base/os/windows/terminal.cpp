@@ -73,6 +73,12 @@ void prepare_streams() {
   SetErrorMode(GetErrorMode() | SEM_FAILCRITICALERRORS);
   // Drivers load libraries of their own, and must not look in the current folder either.
   SetDllDirectoryW(L"");
+  // Nor may a file beside the program take the place of one of Windows' own. For the libraries that
+  // are loaded before this runs, the manifest sees to that.
+  PROCESS_MITIGATION_IMAGE_LOAD_POLICY policy{};
+  constexpr DWORD kPreferSystem32 = 4;
+  policy.Flags = kPreferSystem32;
+  SetProcessMitigationPolicy(ProcessImageLoadPolicy, &policy, sizeof policy);
 }
 
 bool is_terminal(Stream stream) { return is_console(handle_of(stream)); }
