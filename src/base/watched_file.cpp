@@ -46,22 +46,22 @@ size_t WatchedFile::hash_of_samples() const {
   return std::hash<std::string>()(bytes);
 }
 
-bool WatchedFile::differs(const os::FileStatus& status) const {
+bool WatchedFile::differs(const os::FileStamp& stamp) const {
   // The system sets the modification time before it changes any byte.
-  if (status.bytes != opened_.bytes || status.modified != opened_.modified) return true;
-  if (status.changed == cleared_) return false;
+  if (stamp.bytes != opened_.bytes || stamp.modified != opened_.modified) return true;
+  if (stamp.changed == cleared_) return false;
   // `cp -p` can put the old modification time back. Nothing can do that to the status time, but
   // chmod and rename move it too. The contents tell them apart: two models differ all over.
-  const bool may_recur = is_recent(status.changed);
+  const bool may_recur = is_recent(stamp.changed);
   if (hash_of_samples() != samples_) return true;
-  if (!may_recur) cleared_ = status.changed;
+  if (!may_recur) cleared_ = stamp.changed;
   return false;
 }
 
 void WatchedFile::check_unchanged() const {
-  const os::FileStatus status = file_.status();
+  const os::FileStamp stamp = file_.stamp();
   const std::lock_guard lock(mutex_);
-  has_changed_ = has_changed_ || differs(status);
+  has_changed_ = has_changed_ || differs(stamp);
   if (has_changed_) fail("{} was overwritten while it was in use", os::to_text(path_));
   if (is_unreadable_) fail("{} became unreadable while it was in use", os::to_text(path_));
 }

@@ -32,13 +32,13 @@ class WatchedFile {
   std::atomic<bool>& is_unreadable() { return is_unreadable_; }
 
   /// Throws, naming the file, if what has been read so far may not be what it held when it was
-  /// opened. Nearly always one system call.
+  /// opened. It nearly always reads nothing.
   void check_unchanged() const;
 
  private:
   explicit WatchedFile(const std::filesystem::path& path);
 
-  bool differs(const os::FileStatus& status) const;
+  bool differs(const os::FileStamp& stamp) const;
   size_t hash_of_samples() const;
 
   std::filesystem::path path_;

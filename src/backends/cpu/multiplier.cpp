@@ -1,7 +1,6 @@
 #include "backends/cpu/multiplier.h"
 
 #include <algorithm>
-#include <array>
 
 namespace suri::cpu {
 namespace {
@@ -128,12 +127,14 @@ void Multiplier::run_jobs(int columns) {
                   [&](size_t run, int begin, int end, int thread) {
                     const Job& job = jobs_[run % jobs];
                     const int first = job.product->weight->bands[run / jobs].first;
+                    // Not for each strip: Windows touches every page of a frame as it makes one.
+                    Sums room;
                     for (int strip = begin; strip < end; ++strip)
-                      multiply(job, first + strip, thread);
+                      multiply(job, first + strip, thread, room);
                   });
 }
 
-void Multiplier::multiply(const Job& job, int strip, int thread) const {
+void Multiplier::multiply(const Job& job, int strip, int thread, Sums& room) const {
   const Product& product = *job.product;
   const auto sum_up = [&](const Matrix& matrix, const std::byte* input, float* sums) {
     std::byte* scratch = strip_memory_ + thread * strip_bytes_;
@@ -143,10 +144,8 @@ void Multiplier::multiply(const Job& job, int strip, int thread) const {
     const float scale = matrix.source->scale(product.stacked);
     for (int i = 0; i < product.tokens * context_.kernels.strip_rows; ++i) sums[i] *= scale;
   };
-  alignas(64) std::array<float, kMaxTokens * kMostStripRows> sums;
-  alignas(64) std::array<float, kMaxTokens * kMostStripRows> gate_sums;
-  if (product.gate != nullptr) sum_up(*product.gate, job.gate_input, gate_sums.data());
-  sum_up(*product.weight, job.input, sums.data());
+  if (product.gate != nullptr) sum_up(*product.gate, job.gate_input, room.of_gate.data());
+  sum_up(*product.weight, job.input, room.of_weight.data());
 
   Epilogue epilogue = product.epilogue;
   const int strip_rows = context_.kernels.strip_rows;
@@ -156,8 +155,8 @@ void Multiplier::multiply(const Job& job, int strip, int thread) const {
   }
   epilogue.out += channel;
   epilogue.channels = std::min(strip_rows, product.weight->source->rows - channel);
-  context_.kernels.finish(epilogue, sums.data(),
-                          product.gate != nullptr ? gate_sums.data() : nullptr, product.tokens);
+  context_.kernels.finish(epilogue, room.of_weight.data(),
+                          product.gate != nullptr ? room.of_gate.data() : nullptr, product.tokens);
 }
 
 }  // namespace suri::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -53,12 +54,17 @@ class Multiplier {
     const std::byte* input;
     const std::byte* gate_input;
   };
+  /// Room for one strip's sums, as [token][row].
+  struct alignas(64) Sums {
+    std::array<float, kMaxTokens * kMostStripRows> of_weight;
+    std::array<float, kMaxTokens * kMostStripRows> of_gate;
+  };
 
   std::span<const Product> cut_for_threads(std::span<const Product> products);
   const std::byte* input_for(const Product& product, const Matrix& reader, Carver& carver);
   void prepare_inputs(int columns);
   void run_jobs(int columns);
-  void multiply(const Job& job, int strip, int thread) const;
+  void multiply(const Job& job, int strip, int thread, Sums& room) const;
 
   const Context& context_;
   uint64_t input_bytes_ = 0;

@@ -34,6 +34,13 @@ struct FileStatus {
   }
 };
 
+/// The parts of a `FileStatus` that a write moves.
+struct FileStamp {
+  uint64_t bytes = 0;
+  int64_t modified = 0;
+  int64_t changed = 0;
+};
+
 /// An open file, pipe or device. Whatever fails throws an error that names it.
 class File {
  public:
@@ -54,6 +61,8 @@ class File {
 
   const std::string& name() const { return name_; }
   FileStatus status() const;
+  /// Of a regular file. It is cheap enough for every step, which on Windows `status` is not.
+  FileStamp stamp() const;
 
   /// Waits for some bytes, and returns them in `buffer`. None means the end.
   std::string_view read(std::span<char> buffer) const;

@@ -92,6 +92,11 @@ FileStatus File::status() const {
   return summarise(file);
 }
 
+FileStamp File::stamp() const {
+  const FileStatus all = status();
+  return {all.bytes, all.modified, all.changed};
+}
+
 std::string_view File::read(std::span<char> buffer) const {
   while (true) {
     const ssize_t count = ::read(handle_, buffer.data(), call_size(buffer.size()));

@@ -169,6 +169,16 @@ FileStatus File::status() const {
   return *found;
 }
 
+FileStamp File::stamp() const {
+  LARGE_INTEGER size{};
+  FILE_BASIC_INFO times{};
+  check(GetFileSizeEx(handle_of(*this), &size) &&
+            GetFileInformationByHandleEx(handle_of(*this), FileBasicInfo, &times, sizeof times),
+        "read");
+  return {static_cast<uint64_t>(size.QuadPart), unix_nanoseconds(times.LastWriteTime),
+          unix_nanoseconds(times.ChangeTime)};
+}
+
 std::string_view File::read(std::span<char> buffer) const {
   HANDLE handle = handle_of(*this);
   if (is_console(handle)) {
