@@ -18,6 +18,18 @@ bool have_same_rows(const Product& a, const Product& b) {
   return a.tokens == 1 ? a.row(0) == b.row(0) : a.in.data == b.in.data && a.rows == b.rows;
 }
 
+/// Has the processor look up the small pages that follow a strip, which need not exist. The
+/// kernels' own prefetches come too late for that. It asks for each page's last line, since the
+/// first measured slower.
+void look_up_pages_ahead(const std::byte* strip, size_t bytes) {
+  constexpr size_t kPage = 4 << 10;
+  constexpr size_t kLead = 16 * kPage;
+  const size_t to_last_byte = kPage - 1 - reinterpret_cast<uintptr_t>(strip) % kPage;
+  for (size_t at = to_last_byte; at < bytes; at += kPage) {
+    __builtin_prefetch(strip + at + kLead, 0, 1);
+  }
+}
+
 }  // namespace
 
 Product Product::part(int first, int count) const {
@@ -138,8 +150,9 @@ void Multiplier::multiply(const Job& job, int strip, int thread, Sums& room) con
   const Product& product = *job.product;
   const auto sum_up = [&](const Matrix& matrix, const std::byte* input, float* sums) {
     std::byte* scratch = strip_memory_ + thread * strip_bytes_;
-    matrix.kernels.multiply(matrix.strip(product.stacked, strip, scratch), matrix.source->columns,
-                            input, product.tokens, sums);
+    const std::byte* weights = matrix.strip(product.stacked, strip, scratch);
+    if (has_small_pages_ && weights != scratch) look_up_pages_ahead(weights, matrix.strip_bytes);
+    matrix.kernels.multiply(weights, matrix.source->columns, input, product.tokens, sums);
     if (matrix.source->scales.empty()) return;
     const float scale = matrix.source->scale(product.stacked);
     for (int i = 0; i < product.tokens * context_.kernels.strip_rows; ++i) sums[i] *= scale;

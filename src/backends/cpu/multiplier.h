@@ -6,6 +6,7 @@
 
 #include "backends/cpu/runs.h"
 #include "backends/cpu/weights.h"
+#include "base/os/pages.h"
 
 namespace suri::cpu {
 
@@ -67,6 +68,7 @@ class Multiplier {
   void multiply(const Job& job, int strip, int thread, Sums& room) const;
 
   const Context& context_;
+  bool has_small_pages_ = os::has_only_small_pages();
   uint64_t input_bytes_ = 0;
   uint64_t strip_bytes_ = 0;
   std::byte* input_memory_ = nullptr;

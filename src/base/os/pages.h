@@ -19,6 +19,9 @@ std::span<std::byte> reserve_zeros(size_t size);
 void commit(Pages range_of_zeros);
 void unmap(Pages whole);
 
+/// Whether all pages are of 4 KiB, even after `prefer_huge_pages`.
+bool has_only_small_pages();
+
 /// Advice, which the system may ignore. It applies to every page that `range` touches.
 void prefer_huge_pages(Pages range);
 void prefer_node(Pages range, int node);

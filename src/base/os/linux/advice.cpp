@@ -3,9 +3,17 @@
 #include <sys/syscall.h>
 
 #include <climits>
+#include <fstream>
+#include <string>
 #include <vector>
 
 namespace suri::os {
+
+bool has_only_small_pages() {
+  std::string choices;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), choices);
+  return choices.find("[never]") != std::string::npos;
+}
 
 void prefer_huge_pages(Pages range) { advise(range, MADV_HUGEPAGE); }
 

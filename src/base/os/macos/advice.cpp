@@ -3,6 +3,8 @@
 namespace suri::os {
 
 // Apple silicon has one size of page, 16 KiB, and one memory node.
+bool has_only_small_pages() { return false; }
+
 void prefer_huge_pages(Pages /*range*/) {}
 
 void prefer_node(Pages /*range*/, int /*node*/) {}

@@ -46,6 +46,8 @@ void unmap(Pages whole) {
 }
 
 // Windows gives large pages only to a process with a privilege, and never after the fact.
+bool has_only_small_pages() { return true; }
+
 void prefer_huge_pages(Pages /*range*/) {}
 
 // A node can be asked for only while reserving. Each page comes from the node that first writes it.
