@@ -31,6 +31,8 @@ struct GpuKind {
   /// Whether its driver is found on machines without a GPU too. There "auto" does not load it,
   /// which saves time and memory where there is only a software device to find.
   bool is_installed_anywhere;
+  /// Without them, any of its cards may be one that another kind has.
+  bool has_uuids;
   /// What is free may be left out, unless it is asked for.
   std::vector<GpuInfo> (*list)(bool with_free_bytes);
   /// Throws, naming the cause, if that GPU is missing or cannot be used.
@@ -67,9 +69,9 @@ std::unique_ptr<Backend> open_opencl(int index, const LoadOptions& options) {
 
 /// Where two kinds reach the same GPU, "auto" takes the first.
 constexpr std::array<GpuKind, 3> kGpuKinds = {{
-    {"cuda", false, cuda_devices, open_cuda},
-    {"vulkan", true, [](bool) { return vulkan_devices(); }, open_vulkan},
-    {"opencl", true, [](bool) { return opencl_devices(); }, open_opencl},
+    {"cuda", false, true, cuda_devices, open_cuda},
+    {"vulkan", true, true, [](bool) { return vulkan_devices(); }, open_vulkan},
+    {"opencl", true, false, [](bool) { return opencl_devices(); }, open_opencl},
 }};
 
 bool is_tried_by_auto(const GpuKind& kind) {
@@ -188,7 +190,9 @@ void add_cards(const GpuKind& kind, std::vector<Card>& cards) {
 
 std::vector<Card> automatic_cards() {
   std::vector<Card> cards;
+  const auto found = [&] { return distinct_cards(cards, GpuInfo::Grade::integrated); };
   for (const GpuKind& kind : kGpuKinds) {
+    if (!kind.has_uuids && !found().empty()) continue;
     try {
       if (is_tried_by_auto(kind)) add_cards(kind, cards);
     } catch (const Error& error) {
@@ -197,9 +201,9 @@ std::vector<Card> automatic_cards() {
     // Other kinds would reach the cards that this hides.
     const bool is_restricted =
         kind.name == "cuda" && os::environment_variable("CUDA_VISIBLE_DEVICES").has_value();
-    if (is_restricted && !distinct_cards(cards, GpuInfo::Grade::integrated).empty()) break;
+    if (is_restricted && !found().empty()) break;
   }
-  return distinct_cards(cards, GpuInfo::Grade::integrated);
+  return found();
 }
 
 /// The GPUs that `device` stands for, as `tensor_split` and `main_gpu` number them. It wakes none.
