@@ -26,7 +26,7 @@ void look_up_pages_ahead(const std::byte* strip, size_t bytes) {
   constexpr size_t kLead = 16 * kPage;
   const size_t to_last_byte = kPage - 1 - reinterpret_cast<uintptr_t>(strip) % kPage;
   for (size_t at = to_last_byte; at < bytes; at += kPage) {
-    __builtin_prefetch(strip + at + kLead, 0, 1);
+    __builtin_prefetch(strip + at + kLead, 0, 0);
   }
 }
 
