@@ -9,6 +9,7 @@ and PyYAML, and for the stage "speed" about 70 GB for synthetic models.
 """
 
 import argparse
+import itertools
 import json
 import re
 import shutil
@@ -21,7 +22,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpu_run import BUNDLE, CORES, Outcome, Run, Synthetic
-from gpu_speed import CAUSAL_LM, LLAMA, ROWS, complete, loading, profile, server_on, serving, speed
+from gpu_speed import (
+    CAUSAL_LM,
+    EXPERTS,
+    LLAMA,
+    ROWS,
+    complete,
+    loading,
+    profile,
+    server_on,
+    serving,
+    speed,
+)
 
 SETUPS = {
     "cuda": ["cuda", "cuda_sm_86", "cuda_sm_75"],
@@ -30,7 +42,8 @@ SETUPS = {
 }
 SWITCHES = {"cuda": ["graphs", "overlap", "wgmma"], "vulkan": ["matrices"], "opencl": []}
 # The tests that reach every kernel which uses shared memory. Looking for races is slow.
-RACE_TESTS = ["WholeModels", "EveryWidthOfTile*", "ExpertsAlone*", "*Fused*", "*BestLogits*"]
+RACE_TESTS = ["WholeModels", "EveryWidthOfTile*", "EnoughTokens*", "ExpertsAlone*"]
+RACE_TESTS += ["*Fused*", "DecodingStores*", "*BestLogits*"]
 REPEATS = 20
 
 
@@ -71,6 +84,7 @@ def sanitizer(run: Run) -> None:
         return
     for tool, names in [("memcheck", ["*"]), ("racecheck", RACE_TESTS), ("synccheck", RACE_TESTS)]:
         wrapper = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--print-limit=4"]
+        wrapper.append("--require-cuda-init=no")  # a core may get no test
         for setup in SETUPS["cuda"]:
             run_tests(run, tool, setup, names if setup == "cuda" else RACE_TESTS, *wrapper)
 
@@ -92,14 +106,16 @@ def repeats(run: Run) -> None:
         reply = complete(address, 1, prompt, n_predict=steps, n_probs=10, temperature=0)
         return json.dumps(json.loads(reply)["completion_probabilities"])
 
-    for device in run.devices:
-        with server_on(run, device, "--draft-max", "0", "-c", "2048") as address:
+    flags = ["--draft-max", "0", "-c", "2048"]
+    for device, model in itertools.product(run.devices, [LLAMA, EXPERTS]):
+        with server_on(run, device, *flags, model=model) as address:
             answers = {answer(address) for _ in range(count)}
         differ = f"there were {len(answers)} different answers"
-        run.judge(f"{count} runs on {device} have the same bits", len(answers) == 1, differ)
+        run.judge(
+            f"{count} runs of {model} on {device} have the same bits", len(answers) == 1, differ
+        )
         for switch in SWITCHES[device]:
-            flags = ["--draft-max", "0", "-c", "2048"]
-            with server_on(run, device, *flags, SURI_GPU_WITHOUT=switch) as address:
+            with server_on(run, device, *flags, model=model, SURI_GPU_WITHOUT=switch) as address:
                 is_same = answer(address) in answers
             # Other instructions round differently, so for those the probe at load is the judge.
             if switch in ("wgmma", "matrices"):
@@ -113,7 +129,7 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[Synthetic]]] = {
     "conformance": (conformance, []),
     "sanitizer": (sanitizer, []),
     "models": (models, [LLAMA, CAUSAL_LM]),
-    "repeats": (repeats, [LLAMA]),
+    "repeats": (repeats, [LLAMA, EXPERTS]),
     "speed": (speed, [row.model for row in ROWS]),
     "loading": (loading, [LLAMA]),
     "serving": (serving, [LLAMA]),

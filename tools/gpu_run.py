@@ -3,6 +3,7 @@
 import lzma
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -86,19 +87,25 @@ class Run:
         command = [str(word) for word in words]
         started = time.monotonic()
         try:
-            done = subprocess.run(
+            # In a group of its own, so that what a wrapper has started is stopped with it.
+            process = subprocess.Popen(
                 command,
-                capture_output=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 text=True,
                 errors="replace",
                 env=self.environment | variables,
-                timeout=self._deadline - started,
-                check=False,
+                process_group=0,
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return Outcome(command, False, "", str(error), time.monotonic() - started)
-        seconds = time.monotonic() - started
-        return Outcome(command, done.returncode == 0, done.stdout, done.stderr, seconds)
+        except OSError as error:
+            return Outcome(command, False, "", str(error), 0)
+        try:
+            stdout, stderr = process.communicate(timeout=self._deadline - started)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            stdout, stderr = process.communicate()
+            stderr += "\nIt was stopped, since the stage's time was up."
+        return Outcome(command, process.returncode == 0, stdout, stderr, time.monotonic() - started)
 
     def suri(self, *words: object, **variables: str) -> Outcome:
         return self.execute(BUNDLE / "suri", *words, **variables)
@@ -118,6 +125,9 @@ class Run:
         if not path.exists():
             unfinished = path.with_suffix(".part")
             synth = [sys.executable, str(BUNDLE / "synth_gguf.py"), model.shape, model.weights]
-            subprocess.run([*synth, str(unfinished), *["--tiny"] * self.tiny], check=True)
-            unfinished.rename(path)
+            command = [*synth, str(unfinished), *["--tiny"] * self.tiny]
+            if subprocess.run(command, check=False).returncode == 0:
+                unfinished.rename(path)
+            else:  # as on a full disk; then only the checks of this model fail
+                unfinished.unlink(missing_ok=True)
         return path

@@ -20,6 +20,7 @@ from local_server import serve
 
 LLAMA = Synthetic("llama3-8b", "Q4_K_M")
 CAUSAL_LM = Synthetic("causallm-14b", "Q5_1")
+EXPERTS = Synthetic("qwen3-30b-a3b", "Q4_K_M")
 
 
 @dataclass
@@ -43,7 +44,7 @@ ROWS = [
     Row(CAUSAL_LM),
     Row(Synthetic("gemma3-4b", "Q4_K_M")),
     Row(Synthetic("qwen2.5-0.5b", "Q4_K_M")),
-    Row(Synthetic("qwen3-30b-a3b", "Q4_K_M")),
+    Row(EXPERTS),
     Row(Synthetic("nomic-embed", "Q8_0"), "-p 512 -n 0"),
     Row(Synthetic("qwen3.5-4b", "Q4_K_M")),
     Row(Synthetic("gemma4-e4b", "Q4_K_M")),
@@ -93,8 +94,10 @@ def speed(run: Run) -> None:
 
 
 @contextmanager
-def server_on(run: Run, device: str, *flags: str, **variables: str) -> Iterator[str]:
-    command = [str(BUNDLE / "suri"), "serve", str(run.path_of(LLAMA)), "--device", device, *flags]
+def server_on(
+    run: Run, device: str, *flags: str, model: Synthetic = LLAMA, **variables: str
+) -> Iterator[str]:
+    command = [str(BUNDLE / "suri"), "serve", str(run.path_of(model)), "--device", device, *flags]
     with serve(command, run.environment | variables) as address:
         yield address
 
@@ -155,7 +158,7 @@ def loading(run: Run) -> None:
             variables = dict.fromkeys([*caches, "SURI_CACHE"], empty)
             for state in ("cold", "warm"):
                 started = time.perf_counter()
-                with server_on(run, device, *flags, **variables) as address:
+                with server_on(run, device, *flags, model=LLAMA, **variables) as address:
                     complete(address, 0, 20, n_predict=2)
                     seconds = time.perf_counter() - started
                     complete(address, 1, 20 if run.tiny else 8000, n_predict=2)

@@ -14,6 +14,8 @@ constexpr int kDeterministicSpan = 256;
 constexpr int kMostSpans = 64;
 /// Warps without units still help to load.
 constexpr int kFewestWarps = 4;
+/// Of `rope_store`, for each multiprocessor.
+constexpr int kRopeBlocks = 4;
 
 /// `store` is null for a kernel that stores nothing.
 Settings cache_settings(const State& state, const RopeStore* store, const RopeParameters& rope) {
@@ -67,8 +69,9 @@ RopeParameters rope_parameters(const Task& task, const RopeStore& op) {
 
 void add_rope_store(const Task& task, Settings settings, const RopeParameters& p) {
   // A warp works out a row's angles once, so it takes several heads if there are rows enough.
-  const int blocks = std::min(ceil_div(p.cache.heads + p.query_heads, kRopeWarps),
-                              ceil_div(4 * task.target.chip.multiprocessors, task.rows()));
+  const int blocks =
+      std::min(ceil_div(p.cache.heads + p.query_heads, kRopeWarps),
+               ceil_div(kRopeBlocks * task.target.chip.multiprocessors, task.rows()));
   task.add({"rope_store", std::move(settings)}, p, {task.rows(), blocks, 1}, kRopeWarps * kWarp, 0);
 }
 

@@ -62,9 +62,8 @@ Context::Context(const CudaOptions& options)
     : index_(options.device),
       device_(options.device),
       chip_(device_.facts.chip.restricted_to(options.paths)),
-      records_(options.switches.graphs),
-      overlaps_(options.switches.overlap && chip_.overlaps_kernels() &&
-                driver().version >= kOverlappingDriver) {
+      records_(options.switches.graphs) {
+  chip_.allows_overlap = options.switches.overlap && driver().version >= kOverlappingDriver;
   chip_.allows_warpgroups = options.switches.wgmma;
   const Device::Scope scope(device_);
   CUstream stream = nullptr;
@@ -203,7 +202,8 @@ void Context::start(const gpu::Launch& launch, bool overlaps) {
 
 void Context::launch(const gpu::Launches& launches) {
   const Device::Scope scope(device_);
-  for (size_t i = 0; i < launches.size(); ++i) start(launches[i], overlaps_ && i > 0);
+  for (size_t i = 0; i < launches.size(); ++i)
+    start(launches[i], chip_.overlaps_kernels() && i > 0);
 }
 
 std::unique_ptr<gpu::Recording> Context::record(const gpu::Launches& launches) {

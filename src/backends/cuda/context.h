@@ -48,7 +48,6 @@ class Context final : public gpu::Driver {
   Device device_;
   Chip chip_;
   bool records_;
-  bool overlaps_;
   Owned<CUstream> stream_;
   std::unique_ptr<gpu::Buffer> meeting_;
   std::map<gpu::Kernel, Compiled> compiled_;

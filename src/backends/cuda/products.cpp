@@ -13,13 +13,14 @@ namespace suri::cuda {
 namespace {
 
 constexpr int kMostSplits = 8;
-/// The time of a wide tile, beside that of one of half its tokens.
+/// The time of a wide tile, beside that of one of half its tokens. It is an estimate.
 constexpr int kWideTilePercent = 170;
 /// Fewer would not repay filling the pipeline and adding up the parts.
 constexpr int kFewestSplitStages = 4;
 /// Beyond this a block's own copy of the input would crowd out the next kernel's block.
 constexpr int kMostStripSharedBytes = 48 * 1024;
-/// What a multiprocessor's share of the memory delivers in the pause between two kernels, 3 µs.
+/// What a multiprocessor's share of the memory delivers in the pause between two kernels, taken as
+/// 3 µs.
 constexpr int kPrefetchedBytes = 72 * 1024;
 
 bool is_quantized(const Weight& weight) {
@@ -69,9 +70,9 @@ int pieces_ahead(const Settings& layout) {
 
 void plan_prefetching(ProductParameters& p, int pieces_ahead) {
   const int item_bytes = kStripItemStrips * static_cast<int>(p.strip_bytes);
-  const bool is_long = item_bytes > 2 * kPrefetchedBytes / 1024 * 1024;
+  const bool is_long = item_bytes > kPrefetchedBytes * 3 / 2;
   p.stretch_pieces = is_long ? 2 * pieces_ahead : p.slice_pieces;
-  p.stretches_ahead = 1 * (is_long ? 1 : std::clamp(kPrefetchedBytes / item_bytes, 1, 8));
+  p.stretches_ahead = is_long ? 1 : std::clamp(kPrefetchedBytes / item_bytes, 1, 8);
 }
 
 /// One weight of a product, and where its results go.
@@ -263,7 +264,7 @@ void encode(const Task& task, const Linear& op) {
     p.operand = task.value(op.residual);
     size_t left = by_format.size();
     for (const auto& [type, factors] : by_format) {
-      p.is_followed = --left > 0 && 1;
+      p.is_followed = --left > 0;
       multiplier.multiply(p, op.activation, factors);
       p.follows = p.is_followed;
     }

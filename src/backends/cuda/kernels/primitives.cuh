@@ -59,7 +59,8 @@ SURI_DEVICE void await_previous_kernel_alone() {
   asm volatile(SURI_IF("sm >= 90", "griddepcontrol.wait;")::: "memory");
 }
 
-/// Only after that wait. The next kernel starts when every block has made this call, or ended.
+/// The next kernel starts when every block has made this call, or ended. It comes after that wait,
+/// except in a product that `follows`; so only such a product may read early after one.
 SURI_DEVICE void admit_next_kernel() {
   asm volatile(SURI_IF("sm >= 90", "griddepcontrol.launch_dependents;")::: "memory");
 }
