@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from . import _checks, _keywords, _native
@@ -46,6 +47,7 @@ _ROPE_SCALINGS = {
     LLAMA_ROPE_SCALING_TYPE_LINEAR: "linear",
     LLAMA_ROPE_SCALING_TYPE_YARN: "yarn",
 }
+_MOST_GPUS = 128
 _SPLIT_MODES = {LLAMA_SPLIT_MODE_NONE: "none", LLAMA_SPLIT_MODE_LAYER: "layer"}
 
 _TEMPLATE_KEY = "tokenizer.chat_template"
@@ -122,7 +124,9 @@ def _load_options(arguments: Arguments) -> _native.LoadOptions:
         name = "chat_template_kwargs"
         options.chat_template_kwargs = _checks.json_text(name, _checks.mapping(name, variables))
     options.device = _device(arguments, options.gpu_layers)
-    shares = _checks.items("tensor_split", arguments["tensor_split"])
+    shares = list(islice(_checks.items("tensor_split", arguments["tensor_split"]), _MOST_GPUS + 1))
+    if len(shares) > _MOST_GPUS:
+        raise ValueError(f"tensor_split has more than {_MOST_GPUS} shares")
     options.tensor_split = ",".join(str(_checks.number(name, share)) for name, share in shares)
     options.split_mode = _choice("split_mode", arguments["split_mode"], _SPLIT_MODES) or "layer"
     _keywords.keep_own_context(arguments, options)

@@ -31,7 +31,8 @@ def gpu(request, suri, build_dir, tmp_path_factory):
 
 def layers_by_device(text):
     rows = re.findall(r"(vulkan|cuda|opencl|cpu).*: (\d+) layers?, ", text)
-    return {"cpu" if kind == "cpu" else "gpu": int(count) for kind, count in rows}
+    # The CPU has no row if it holds nothing.
+    return {"cpu": 0} | {"cpu" if kind == "cpu" else "gpu": int(count) for kind, count in rows}
 
 
 def assert_like_the_cpu(serve, server, path):
