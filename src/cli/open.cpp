@@ -114,14 +114,15 @@ void open_command(const Arguments& given) {
   Arguments arguments = given;
   server::ServerOptions& server = arguments.server;
   server.avoids_busy_port = true;
-  if (std::filesystem::path& folder = server.model_folder.path;
-      arguments.models.empty() && folder.empty()) {
-    folder = os::program_folder();
+  if (arguments.models.empty() && server.model_folder.path.empty()) {
+    const std::filesystem::path folder = os::program_folder();
     if (models_in(folder).empty() && cached_models().empty()) {
       for (const std::string& source : ask_for_models(folder)) {
         arguments.models.push_back({source});
       }
       if (arguments.models.empty()) return;
+    } else {
+      server.model_folder.path = folder;
     }
   }
   sort_files(arguments);
