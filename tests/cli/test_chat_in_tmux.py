@@ -58,7 +58,9 @@ def test_a_pasted_block_is_one_message_and_waits_for_enter(chat, model):
 
 def test_a_long_paste_arrives_whole_even_if_the_terminal_does_not_mark_it(chat, model):
     text = "\n".join(f"line {number} " + "ab " * 20 for number in range(100)) + "\nend"
-    tmux = chat(model(), *SAYS_AAA, "-c", 16384)
+    # Under the sanitizers, only so small a model reads that much in good time.
+    small = model(layers=1, heads=1, kv_heads=1, head_size=32, width=32, ffn=32)
+    tmux = chat(small, *SAYS_AAA, "-c", 16384)
     for marked in (True, False):
         tmux.paste(text, marked)
         tmux.wait_for(". end")

@@ -15,6 +15,7 @@ import pytest
 
 import harness
 import soak
+import wine
 from harness import STOP_SIGNAL, post_bytes, tokens, wait_until
 
 ENDLESS = {"prompt": "a", "n_predict": 65000, "ignore_eos": True, "stream": True}
@@ -220,6 +221,14 @@ def test_a_request_cannot_trickle_in_for_ever(serve, model):
         assert response_from(connection).status == 408
 
 
+def refuses_connections(server):
+    try:
+        server.connect().close()
+    except ConnectionRefusedError:
+        return True
+    return False
+
+
 @pytest.mark.windows
 def test_a_signal_lets_running_and_queued_requests_finish(serve, model):
     server = serve(model(), "-c", 65536, "-np", 1)
@@ -235,8 +244,8 @@ def test_a_signal_lets_running_and_queued_requests_finish(serve, model):
         wait_until(lambda: server.metrics()[WAITING] == 2)
         server.process.send_signal(STOP_SIGNAL)
         assert idle.recv(1) == b""
-        with pytest.raises(ConnectionRefusedError):
-            server.connect()
+        # Wine's own server closes the listening socket a moment after the program has.
+        wait_until(lambda: refuses_connections(server), 2 if wine.IS_IN_USE else 0)
         first.close()
         for connection in queued:
             assert b'"predicted_n":50' in response_from(connection).read()
