@@ -11,6 +11,8 @@
 #pragma GCC visibility push(default)
 namespace suri {
 
+class Job;
+
 /// A LoRA adapter.
 struct Adapter {
   /// A GGUF file, a PEFT folder or "owner/repo".
@@ -116,6 +118,9 @@ struct LoadOptions {
   int main_gpu = -1;
   /// "layer" lets GPUs share a model's layers, and "none" keeps to one.
   std::string split_mode = "layer";
+
+  /// If it is not null, the layers are spread over its ranks. It must outlive the model.
+  const Job* job = nullptr;
 };
 
 // clang-format off

@@ -42,6 +42,9 @@ class Segment {
   /// ran; every other logit is smaller than all of these. There are about `kBestLogits`, or none if
   /// the row has a NaN or too many ties. They are valid until the next run.
   virtual std::span<const TokenLogit> best_logits(int /*row*/) { return {}; }
+  /// Makes the first `pages` of a group usable, and keeps what they hold. False, with nothing lost,
+  /// if other programs have taken the memory since it was planned.
+  virtual bool hold_pages(GroupId /*group*/, int /*pages*/) { return true; }
   /// Copies a page in each state of `group`.
   virtual void copy_page(GroupId group, int from, int to) = 0;
   /// These move a page to and from the host, as the `MemoryNeed::page` bytes of its group. The
@@ -82,6 +85,10 @@ class Backend {
   virtual uint64_t free_bytes() const = 0;
   /// False for a device that has memory of its own.
   virtual bool uses_system_memory() const { return true; }
+  /// False for the processor of this host or of another.
+  virtual bool is_gpu() const { return false; }
+  /// Whether another process has it. It then runs only the program that both have built.
+  virtual bool is_remote() const { return false; }
   /// Whether its segments' `run` returns while the device is still working.
   virtual bool runs_in_background() const { return false; }
   /// What one more row adds to a small step, as a share of a step of one row.

@@ -167,6 +167,9 @@ struct Capacity {
   /// A segment's values are not wanted once another of the program's segments on the same back end
   /// is written to, so those with equal workspaces may have one between them.
   bool shares_workspace = false;
+  /// By `StateGroup`, or empty for all of `pages`. A device that takes memory for pages before they
+  /// are written starts with this many; see `Segment::hold_pages`.
+  std::vector<int> first_pages;
 
   int pages_in(GroupId group) const { return group < std::ssize(pages) ? pages[group] : 0; }
   int max_rows(RowSet set) const { return set == RowSet::scored ? scored_rows : rows; }

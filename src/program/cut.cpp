@@ -81,6 +81,13 @@ bool takes_kept_batch(const Program& program, const Operation& operation) {
          row_set_of(program, operation) == RowSet::kept;
 }
 
+bool follows_spans(std::span<const Instruction> instructions) {
+  return std::ranges::any_of(instructions, [](const Instruction& instruction) {
+    const auto* attention = std::get_if<Attention>(&instruction.operation);
+    return attention != nullptr && attention->spans != Attention::Spans::ignored;
+  });
+}
+
 ValueLayout ValueLayout::of(const Program& program, const Cut& cut,
                             const std::function<uint64_t(const Value&)>& bytes_of,
                             const std::set<size_t>& fused) {

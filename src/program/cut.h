@@ -39,6 +39,9 @@ std::set<size_t> feeding_only_next(const Program& program, const Cut& cut);
 /// the step were `Batch::assign_kept`.
 bool takes_kept_batch(const Program& program, const Operation& operation);
 
+/// Whether any of the instructions is an attention that `Batch::spans` bear on.
+bool follows_spans(std::span<const Instruction> instructions);
+
 /// Where each of a cut's values lies in one buffer. Values that are never live together share
 /// bytes.
 struct ValueLayout {

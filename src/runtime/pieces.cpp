@@ -6,13 +6,6 @@
 namespace suri {
 namespace {
 
-bool attention_follows_spans(const Program& program) {
-  return std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
-    const auto* attention = std::get_if<Attention>(&instruction.operation);
-    return attention != nullptr && attention->spans != Attention::Spans::ignored;
-  });
-}
-
 /// Moves a piece's `end` out of any span that it would cut.
 int end_outside_span(const Batch& whole, int begin, int end) {
   if (end == whole.rows(RowSet::tokens) || whole.spans[end].empty()) return end;
@@ -111,7 +104,7 @@ std::vector<Piece> divide_step(const Program& program, const Batch& whole, int m
   constexpr int kTileRows = 64;
   const int even = ceil_div(rows, ceil_div(rows, most_rows));
   const int size = std::min(most_rows, round_up(even, kTileRows));
-  const bool keeps_spans_whole = attention_follows_spans(program);
+  const bool keeps_spans_whole = follows_spans(program.instructions);
   std::vector<int> ends = {0};
   while (ends.back() < rows) {
     const int end = std::min(rows, ends.back() + size);

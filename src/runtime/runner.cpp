@@ -170,6 +170,11 @@ std::span<const TokenLogit> Runner::best_logits(int row) {
   return best;
 }
 
+bool Runner::hold_pages(GroupId group, int pages) {
+  return std::ranges::all_of(
+      stages_, [&](const Stage& stage) { return stage.segment->hold_pages(group, pages); });
+}
+
 void Runner::copy_page(GroupId group, int from, int to) {
   for (const Stage& stage : stages_) stage.segment->copy_page(group, from, to);
 }

@@ -39,6 +39,8 @@ class Runner {
   void read(ValueId value, int first_row, std::span<float> rows);
   /// See `Segment::best_logits`.
   std::span<const TokenLogit> best_logits(int row);
+  /// See `Segment::hold_pages`.
+  bool hold_pages(GroupId group, int pages);
   void copy_page(GroupId group, int from, int to);
   /// The size of a page of each group, over all devices. It comes before the next two.
   std::vector<uint64_t> page_bytes();

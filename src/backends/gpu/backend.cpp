@@ -17,6 +17,7 @@ class Backend final : public suri::Backend {
   std::string identity() const override { return format("{} {}", name(), driver_->version()); }
   uint64_t free_bytes() const override { return driver_->free_bytes(); }
   bool uses_system_memory() const override { return driver_->grade() != GpuInfo::Grade::discrete; }
+  bool is_gpu() const override { return true; }
   bool runs_in_background() const override { return true; }
   double row_cost() const override { return kernels_->traits.row_cost; }
 

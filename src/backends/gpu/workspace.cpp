@@ -36,13 +36,6 @@ uint64_t scratch_bytes(const Traits& traits, const Program& program, const Opera
   return most;
 }
 
-bool follows_spans(const Program& program, const Cut& cut) {
-  return std::ranges::any_of(cut.instructions(program), [](const Instruction& instruction) {
-    const auto* attention = std::get_if<Attention>(&instruction.operation);
-    return attention != nullptr && attention->spans != Attention::Spans::ignored;
-  });
-}
-
 }  // namespace
 
 Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cut,
@@ -54,7 +47,8 @@ Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cu
       arena_("the workspace", Memory::device, traits.buffer_bytes),
       results_("the best logits", Memory::host, traits.buffer_bytes),
       slab_rows_(std::clamp(capacity.rows, 1, traits.most_slab_rows)),
-      tables_(slab_rows_, traits.run_rows, capacity.context, groups, follows_spans(program, cut)) {
+      tables_(slab_rows_, traits.run_rows, capacity.context, groups,
+              follows_spans(cut.instructions(program))) {
   const auto layout_of = [&](int slab) {
     return ValueLayout::of(
         program, cut, [&](const Value& value) { return value_bytes(value, slab); }, fused);
@@ -76,12 +70,16 @@ Workspace::Workspace(const Traits& traits, const Program& program, const Cut& cu
          std::max<uint64_t>({layout_of(0).bytes, most_scratch(), tables_.most_bytes(),
                              best_bytes(0)}) > arena_.largest()) {
     slab_rows_ = static_cast<int>(std::bit_floor(static_cast<unsigned>(slab_rows_ - 1)));
-    tables_ = {slab_rows_, traits.run_rows, capacity.context, groups, follows_spans(program, cut)};
+    tables_ = {slab_rows_, traits.run_rows, capacity.context, groups,
+               follows_spans(cut.instructions(program))};
   }
   for (const Instruction& instruction : cut.instructions(program)) {
     if (kept_tables_ || !takes_kept_batch(program, instruction.operation)) continue;
-    kept_tables_ = {
-        slab_rows_, traits.run_rows, capacity.context, {groups.paged}, follows_spans(program, cut)};
+    kept_tables_ = {slab_rows_,
+                    traits.run_rows,
+                    capacity.context,
+                    {groups.paged},
+                    follows_spans(cut.instructions(program))};
   }
   scratch_ = arena_.plan(most_scratch(), "one token's scratch memory");
   for (int slab = 0; slab < ceil_div(capacity.rows, slab_rows_); ++slab) {
