@@ -148,6 +148,7 @@ def free_bytes(run: Run, device: str) -> float:
 
 def loading(run: Run) -> None:
     """A cold load finds the file in the page cache, but no compiled kernel anywhere."""
+    # Only with a stated context is the whole plan taken at load.
     flags = ["-c", "256" if run.tiny else "8192"]
     for device in run.devices:
         plan = run.suri("info", run.path_of(LLAMA), "--device", device, *flags).stdout

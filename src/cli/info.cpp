@@ -33,7 +33,7 @@ void print_model(const ModelInfo& info, const std::vector<Adapter>& adapters) {
   for (const auto& [key, value] : info.metadata) print_row(key, value, 42);
 }
 
-void print_plan(const MemoryPlan& plan) {
+void print_plan(const MemoryPlan& plan, const LoadOptions& options) {
   print("\nMemory plan\n");
   print_row("device", plan.device);
   print_row("threads", std::to_string(plan.threads));
@@ -46,9 +46,11 @@ void print_plan(const MemoryPlan& plan) {
   }
   print_row("workspace", format_bytes(plan.workspace_bytes));
   if (plan.cache_tokens > 0) {
-    print_row("KV cache", format_bytes(plan.cache_bytes) +
-                              format(" for {} tokens; any on the CPU is taken as it is used",
-                                     plan.cache_tokens));
+    const bool is_stated = options.context > 0 || options.cache_tokens > 0;
+    print_row("KV cache",
+              format("{} for {} tokens; {}", format_bytes(plan.cache_bytes), plan.cache_tokens,
+                     is_stated ? "any on the CPU is taken as it is used"
+                               : "it is taken in steps, as it is needed"));
   }
   print_row("total", format_bytes(plan.weight_bytes + plan.workspace_bytes + plan.cache_bytes));
   print_row("free", format_bytes(plan.free_bytes));
@@ -62,7 +64,7 @@ void info_command(const Arguments& arguments) {
   // The metadata comes first, since it is most wanted for a model that cannot be planned.
   const ModelInfo info = Model::inspect(arguments.model, arguments.load);
   print_model(info, arguments.load.adapters);
-  print_plan(Model::plan(os::to_text(info.path), arguments.load));
+  print_plan(Model::plan(os::to_text(info.path), arguments.load), arguments.load);
 }
 
 }  // namespace suri::cli

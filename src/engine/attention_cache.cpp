@@ -33,14 +33,14 @@ class AttentionCache final : public GroupCache {
     return length;
   }
 
-  bool fits(const Lease& lease, int others) const override {
+  bool fits(const Lease& lease, int others) override {
     int needed = pages_for(lease.task->length());
     if (window_ > 0) needed = std::min(needed, pages_for(window_) + 1);
     for (int index = first_seen(lease.length); index < lease.length / kPageTokens; ++index) {
       if (pool.users(holding(lease).table[index]) > 0) --needed;
     }
     // One more page for the source of a copy, and one for each of the others to grow into.
-    return pool.available() >= needed + 1 + others;
+    return pool.make_available(needed + 1 + others);
   }
 
   void attach(Lease& lease) override {
@@ -58,7 +58,7 @@ class AttentionCache final : public GroupCache {
 
   bool reserve(Lease& lease, int end) override {
     std::vector<int>& table = holding(lease).table;
-    if (pool.available() < pages_for(end) - std::ssize(table)) return false;
+    if (!pool.make_available(pages_for(end) - static_cast<int>(table.size()))) return false;
     while (std::ssize(table) < pages_for(end)) table.push_back(pool.take());
     return true;
   }

@@ -68,7 +68,8 @@ class Drafter final : public Guesser {
         policy_(
             program, runner.row_cost(), most,
             std::min(RowBytes(draft.program).total() / RowBytes(program).total(), kMostDraftCost)),
-        cache_(draft.program, draft.plan, std::bind_front(&Runner::copy_page, &draft.runner)),
+        cache_(draft.program, draft.plan, std::bind_front(&Runner::copy_page, &draft.runner),
+               std::bind_front(&Runner::hold_pages, &draft.runner)),
         results_(draft.program, draft.runner),
         target_width_(program.values[program.logits.value()].width) {}
 

@@ -21,7 +21,8 @@ Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool ca
       causal_(causal),
       guesser_(std::move(guesser)),
       pictures_(std::move(pictures)),
-      cache_(program, plan, std::bind_front(&Runner::copy_page, &runner)),
+      cache_(program, plan, std::bind_front(&Runner::copy_page, &runner),
+             std::bind_front(&Runner::hold_pages, &runner)),
       disk_(disk ? std::make_unique<DiskCache>(*disk, program, runner, cache_) : nullptr),
       scheduler_(plan, causal, cache_, runner.row_cost(), disk_.get()),
       thread_([this] { serve(); }) {}
@@ -150,6 +151,9 @@ void Engine::step() {
   Stopwatch watch;
   const Scheduler::Load load = plan_step();
   if (load.rows == 0) {  // all that run are waiting for pictures, or for the disk
+    if (const auto taken = scheduler_.take_oversized(); !taken.empty()) {
+      return end_tasks(taken, cache_.shortage());
+    }
     publish_activity();
     pictures_lead_ = 0;
     if (pictures_) pictures_->wait_briefly();

@@ -72,12 +72,15 @@ class GroupCache {
   virtual ~GroupCache() = default;
 
   int pages_in_use() const { return pool.in_use(); }
+  /// These two are as in `PagePool`.
+  int size() const { return pool.size(); }
+  bool insist_on(int pages) { return pool.insist_on(pages); }
 
   /// The furthest position, up to `limit`, from which a new lease could go on. The pages found are
   /// noted in the lease, but not yet taken.
   virtual int match(Lease& lease, int limit) const = 0;
   /// Whether the lease could start, and leave `others` running sequences room to grow.
-  virtual bool fits(const Lease& lease, int others) const = 0;
+  virtual bool fits(const Lease& lease, int others) = 0;
   /// Takes the pages of the last match, which ended at the lease's `length`.
   virtual void attach(Lease& lease) = 0;
   /// Makes room for the positions below `end`, or returns false if there is not enough.
@@ -97,7 +100,7 @@ class GroupCache {
   virtual int find(const PagePool::Label& label) const = 0;
   /// A page to fill at once, which is held; or `kNoPage` if all are in use.
   int take_for(PagePool::Label label) {
-    if (pool.available() == 0) return kNoPage;
+    if (!pool.make_available(1)) return kNoPage;
     const int page = pool.take();
     pool.set_label(page, std::move(label));
     return page;

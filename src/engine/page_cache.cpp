@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/format.h"
+#include "program/cache_growth.h"
+
 namespace suri {
 
 PageCache::PageCache(const Program& program, const Plan& plan,
-                     const GroupCache::CopyPage& copy_page)
+                     const GroupCache::CopyPage& copy_page, const HoldPages& hold_pages)
     : short_context_(program.short_context()) {
   for (const StateGroup& group : program.groups) {
     const auto id = static_cast<GroupId>(groups_.size());
     if (!program.is_recurrent(id)) attention_groups_.push_back(id);
-    PagePool pool(plan.capacity.pages_in(id), plan.idle_pages);
+    PagePool pool(first_pages_in(plan.capacity, id), plan.capacity.pages_in(id), plan.idle_pages,
+                  [hold_pages, id](int pages) { return hold_pages(id, pages); });
     groups_.push_back(group.kind == StateGroup::Kind::recurrent
                           ? make_recurrent_cache(id, std::move(pool), copy_page)
                           : make_attention_cache(id, std::move(pool), copy_page, group.window));
@@ -52,6 +56,18 @@ std::optional<Lease> PageCache::attach(const Task& task, int others) {
   for (const auto& group : groups_) group->attach(lease);
   lease.resumed_at = lease.length;
   return lease;
+}
+
+bool PageCache::can_hold(const Task& task) {
+  // As in `attach`, one page is for a copy. The other groups start with enough for any sequence.
+  return groups_.front()->insist_on(pages_for(task.length()) + 1);
+}
+
+std::string PageCache::shortage() const {
+  return format(
+      "the KV cache cannot grow beyond {} tokens, as the GPU's memory has been taken since the "
+      "model was loaded; free some and try again, or state a context (-c) to have it taken at load",
+      (groups_.front()->size() - 1) * kPageTokens);
 }
 
 bool PageCache::reserve(Lease& lease, int end) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/group_cache.h"
@@ -15,8 +16,13 @@ namespace suri {
 /// ones computed. A sequence starts, or goes back, to a position that suits every group.
 class PageCache {
  public:
-  /// For the pages of segments that were compiled from `program` to `plan`.
-  PageCache(const Program& program, const Plan& plan, const GroupCache::CopyPage& copy_page);
+  /// See `Segment::hold_pages`.
+  using HoldPages = std::function<bool(GroupId group, int pages)>;
+
+  /// For the pages of segments that were compiled from `program` to `plan`. Only a plan with
+  /// `first_pages` needs `hold_pages`.
+  PageCache(const Program& program, const Plan& plan, const GroupCache::CopyPage& copy_page,
+            const HoldPages& hold_pages = {});
 
   int pages_in_use() const;
   /// About how many of a task's tokens are cached.
@@ -31,6 +37,10 @@ class PageCache {
   /// A lease with as much as possible already computed, unless `task` does not fit beside `others`
   /// running sequences.
   std::optional<Lease> attach(const Task& task, int others);
+  /// False if `task` would not fit even alone, because the devices cannot add the pages that were
+  /// planned. `shortage` then has the words for it.
+  bool can_hold(const Task& task);
+  std::string shortage() const;
   /// Makes room for the positions below `end`, or returns false if there is not enough.
   bool reserve(Lease& lease, int end);
   /// Appends tentative rows for `tokens` to `batch`, and returns the first. Their pages must be

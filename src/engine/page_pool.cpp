@@ -4,6 +4,8 @@
 #include <cassert>
 #include <utility>
 
+#include "program/cache_growth.h"
+
 namespace suri {
 
 PagePool::Found PagePool::find(const Label& wanted, const std::function<bool(Found)>& suits) const {
@@ -15,10 +17,42 @@ PagePool::Found PagePool::find(const Label& wanted, const std::function<bool(Fou
   return best;
 }
 
+bool PagePool::grow_to(int size, int needed) {
+  if (hold_pages_(size)) {
+    size_ = size;
+    return true;
+  }
+  hold_pages_(size_);  // some segments may have grown
+  refused_ = needed;
+  takes_until_retry_ = size_;
+  return false;
+}
+
+bool PagePool::grow_for(int needed) {
+  if (needed > most_size_ || needed >= refused_) return false;
+  const int usual = next_cache_size(size_, needed, most_size_);
+  const int least = std::max(needed, size_ + size_ / 8);
+  const bool less_would_do = least < usual && least <= largest_partial_size(most_size_);
+  return grow_to(usual, needed) || (less_would_do && grow_to(least, needed));
+}
+
+bool PagePool::insist_on(int pages) {
+  const int needed = std::min(pages, most_size_);
+  if (needed <= size_) return true;
+  refused_ = kNoRefusal;
+  return grow_for(needed);
+}
+
 int PagePool::take() {
   assert(available() > 0);
-  const int growth_limit = std::min(size_, 2 * most_in_use_ + idle_allowance_);
+  if (takes_until_retry_ > 0 && --takes_until_retry_ == 0) refused_ = kNoRefusal;
+  const int most_committed = 2 * most_in_use_ + idle_allowance_;
   auto page = static_cast<int>(pages_.size());
+  if (free_.empty() && page == size_ && size_ < most_size_) {
+    const int next = next_cache_size(size_, size_ + 1, most_size_);
+    if (next <= most_committed && next < refused_) grow_to(next, next);
+  }
+  const int growth_limit = std::min(size_, most_committed);
   if (!free_.empty()) {
     page = free_.back();
     free_.pop_back();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <list>
 #include <map>
 #include <vector>
@@ -28,13 +29,30 @@ class PagePool {
     int length = 0;
   };
 
+  /// See `Segment::hold_pages`.
+  using HoldPages = std::function<bool(int pages)>;
+
   /// The pool grows to hold idle pages only up to twice the most that were ever in use at once,
   /// plus `idle_allowance`. Otherwise short requests would in time commit all of a huge context's
   /// pages.
-  PagePool(int size, int idle_allowance) : size_(size), idle_allowance_(idle_allowance) {}
+  /// The devices have `size` pages at first, and are asked for up to `most_size`.
+  PagePool(int size, int most_size, int idle_allowance, HoldPages hold_pages)
+      : size_(size),
+        most_size_(most_size),
+        idle_allowance_(idle_allowance),
+        hold_pages_(std::move(hold_pages)) {}
 
+  /// The pages that the devices have now.
+  int size() const { return size_; }
   /// Free and idle pages, less those that are promised.
   int available() const { return std::max(0, size_ - in_use_ - promised_); }
+  /// Whether so many are available, once the devices have been asked for more if need be.
+  bool make_available(int pages) {
+    return available() >= pages || grow_for(in_use_ + promised_ + pages);
+  }
+  /// False if the devices refuse to have this many of the planned pages. They are asked even if
+  /// they have just refused.
+  bool insist_on(int pages);
   /// Sets pages aside for later, which evicts none yet. A negative number gives them back.
   void promise(int pages) { promised_ += pages; }
   int in_use() const { return in_use_; }
@@ -63,8 +81,20 @@ class PagePool {
     std::list<int>::iterator place;                // in `idle_`, if it is idle
   };
 
+  static constexpr int kNoRefusal = std::numeric_limits<int>::max();
+
+  bool grow_for(int needed);
+  /// Asks the devices for `size` pages, of which `needed` would do.
+  bool grow_to(int size, int needed);
+
   int size_;
+  int most_size_;
   int idle_allowance_;
+  HoldPages hold_pages_;
+  /// A need that the devices have refused. Asking is slow, so none as large is put to them until
+  /// the pool's pages have been used once more.
+  int refused_ = kNoRefusal;
+  int takes_until_retry_ = 0;
   int in_use_ = 0;
   int promised_ = 0;
   int most_in_use_ = 0;

@@ -60,9 +60,7 @@ class RecurrentCache final : public GroupCache {
   }
 
   /// Its own snapshots, and the one that it starts from. Nobody ever needs more.
-  bool fits(const Lease& /*lease*/, int /*others*/) const override {
-    return pool.available() > kOwn;
-  }
+  bool fits(const Lease& /*lease*/, int /*others*/) override { return pool.available() > kOwn; }
 
   void attach(Lease& lease) override {
     Lease::Holding& held = holding(lease);

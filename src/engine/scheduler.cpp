@@ -160,6 +160,16 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
   return taken;
 }
 
+std::vector<std::unique_ptr<Task>> Scheduler::take_oversized() {
+  std::vector<std::unique_ptr<Task>> taken;
+  if (idle() || cache_.can_hold(running_.empty() ? waiting_.front() : *running_.front().task)) {
+    return taken;
+  }
+  taken.push_back(running_.empty() ? waiting_.take_front() : retire(running_.front()));
+  drop_retired();
+  return taken;
+}
+
 Scheduler::Load Scheduler::plan_step() {
   for (Entry& entry : running_) {
     if (entry.restoration && entry.restoration->is_over()) start_restored(entry);

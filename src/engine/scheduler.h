@@ -81,6 +81,8 @@ class Scheduler {
   /// These remove tasks, running or waiting, for the caller to end.
   std::vector<std::unique_ptr<Task>> take_cancelled() { return take_tasks(false); }
   std::vector<std::unique_ptr<Task>> take_all() { return take_tasks(true); }
+  /// After `plan_step` has given no rows: the oldest, if the cache cannot grow to hold it.
+  std::vector<std::unique_ptr<Task>> take_oversized();
 
   /// Gives the running entries their rows. There are none only if some entries sit out, or wait for
   /// pictures or for the disk.

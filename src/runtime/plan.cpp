@@ -75,6 +75,7 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
   // A stated size is meant to be used; a model's own context may be far more than anyone needs.
   plan.idle_pages =
       request.may_shrink ? pages_for(std::max(cache_tokens, kDefaultCacheTokens)) : whole;
+  const bool grows = style.on_gpu && request.may_shrink && request.cache_tokens <= 0;
   for (const StateGroup& group : program.groups) {
     // What a sequence uses while it runs, and what stays cached after it.
     const bool is_recurrent = group.kind == StateGroup::Kind::recurrent;
@@ -87,6 +88,12 @@ Plan plan_for(const Program& program, const PlanRequest& request, int context, P
     capacity.pages.push_back(is_recurrent       ? wanted
                              : group.window > 0 ? std::min(whole, wanted)
                                                 : whole);
+    if (!grows) continue;
+    // Each group but the first starts with enough for any one sequence.
+    const int moderate =
+        std::max(pages_for(kDefaultCacheTokens) + 1, group.window > 0 ? running + kept : 0);
+    capacity.first_pages.push_back(
+        std::min(capacity.pages.back(), is_recurrent ? wanted : moderate));
   }
   return plan;
 }

@@ -14,7 +14,8 @@ class Backend;
 /// Windowed layers keep this many positions more than they need at the end of a prompt, so that the
 /// prompt's last turn can be edited without losing the cache.
 inline constexpr int kEditableTokens = 1024;
-/// Without a stated context, a model with a short one still gets room for many conversations.
+/// Without a stated context, a model with a short one still gets room for many conversations. A GPU
+/// takes no more than this until it is needed.
 inline constexpr int kDefaultCacheTokens = 16384;
 
 struct PlanRequest {

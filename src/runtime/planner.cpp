@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/format.h"
+#include "program/cache_growth.h"
 #include "runtime/budget.h"
 #include "runtime/deployment.h"
 #include "runtime/pieces.h"
@@ -92,8 +93,9 @@ class Planner {
         .split = layout.split, .uses_gpu = !layout.gpus.empty(), .memory = report(layout, *trial)};
     for (size_t i = 0; i < programs_.size(); ++i) {
       Plan& plan = trial->plans[i];
-      // A GPU has taken its pages already, so remembering sequences in them costs nothing.
-      if (deployment.uses_gpu && trial->usages[kCpuDevice].cache == 0) {
+      // If a GPU has taken its pages already, remembering sequences in them costs nothing.
+      if (deployment.uses_gpu && trial->usages[kCpuDevice].cache == 0 &&
+          !can_grow(plan.capacity, 0)) {
         plan.idle_pages = plan.capacity.pages.front();
       }
       deployment.parts.push_back({std::move(layout.placements[i]), plan});
@@ -150,6 +152,7 @@ class Planner {
     Trial trial{.usages = std::vector<Usage>(devices_.size())};
     trial.usages[kCpuDevice].weights = request.made_bytes;
     trial.usages[kCpuDevice].workspace = request.seeing.host_bytes + request.disk_buffer_bytes;
+    std::map<const Backend*, uint64_t> growing;  // one cut's cache grows at a time
     for (size_t i = 0; i < programs_.size(); ++i) {
       const Program& program = *programs_[i];
       const std::optional<PlanRequest> own = request.for_pictures(i, programs_.size());
@@ -170,6 +173,8 @@ class Planner {
             !workspaces.emplace(placed.backend, need.shareable).second) {
           need.workspace -= need.shareable;
         }
+        growing[placed.backend] = std::max(
+            growing[placed.backend], bytes_for_growing(program, placed.cut, compiled, need.page));
         const uint64_t pages = need.state_bytes(plan.capacity);
         const uint64_t cache =
             request.causal && !own ? pages : 0;  // an encoder's pages are scratch
@@ -178,6 +183,7 @@ class Planner {
         usage = usage + Usage{need.weights, need.workspace + pages - cache, cache, need.streamed};
       }
     }
+    for (const int gpu : gpus_) trial.usages[gpu].workspace += growing[devices_[gpu]];
     return trial;
   }
   Trial measure_lean(const Layout& layout, int context, double resident_share = 1) const {
@@ -283,7 +289,7 @@ class Planner {
 
   /// With every weight in memory: as asked, or without the hints, or with a shorter context.
   std::optional<Trial> resident_trial(const Layout& layout) const {
-    // A GPU takes its pages at once, and the system's memory is too dear for an unasked-for cache.
+    // A GPU never gives pages back, and the system's memory is too dear for an unasked-for cache.
     const bool shares_memory = with_own_memory(layout.gpus) != layout.gpus;
     const int context = context_up_to(shares_memory ? kDefaultCacheTokens : INT_MAX);
     for (const bool lean : {false, true}) {

@@ -358,6 +358,31 @@ TEST_P(Conformance, CopiedPagesAnswerAlikeAndStaleSlotsAreIgnored) {
   }
 }
 
+TEST_P(Conformance, GrowingTheCacheChangesNoBit) {
+  // In buffers of 1 MiB, each head has three banks.
+  AttentionProgram p(2, {2, 128});
+  Capacity capacity{kPageTokens, 1, 256, {80}};
+  const auto whole_at_once = device_->compile(p.program, whole(p.program), capacity, {});
+  capacity.first_pages = {3};
+  const auto growing = device_->compile(p.program, whole(p.program), capacity, {});
+  std::vector<int> pages = {2};
+  int position = 0;
+  const auto step = [&](size_t rows) {
+    const Floats in = p.normal(rows * 256);
+    EXPECT_EQ(p.run(*growing, position, pages, in), p.run(*whole_at_once, position, pages, in));
+    position += static_cast<int>(rows);
+  };
+  step(kPageTokens - 2);
+  step(1);
+  ASSERT_TRUE(growing->hold_pages(0, 40));
+  step(1);  // a shape that has been recorded
+  pages.push_back(39);
+  step(kPageTokens);
+  for (const int size : {80, 40, 80}) ASSERT_TRUE(growing->hold_pages(0, size));
+  pages.push_back(79);
+  step(1);
+}
+
 TEST_P(Conformance, AnExportedPageAnswersAlikeInAnotherSegment) {
   for (Backend* backend : {device_.get(), reference_.get()}) {
     for (const ModelShape& shape : {ModelShape{}, {.cache = WeightType::Q8_0, .window = 30}}) {

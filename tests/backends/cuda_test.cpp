@@ -14,6 +14,7 @@
 #include "backends/cuda/specialize.h"
 #include "backends/cuda_setups.h"
 #include "backends/gpu/plan.h"
+#include "program/cache_growth.h"
 #include "suri/error.h"
 
 namespace suri::testing {
@@ -441,6 +442,46 @@ TEST_F(CudaFailures, ASegmentTakesWhatWasPlannedAtLoadAndNothingLater) {
   for (int trial = 0; trial < 96; ++trial) EXPECT_EQ(first_rows[trial], first_rows[96 + trial]);
   segment.reset();
   EXPECT_EQ(backend_->free_bytes(), before);
+}
+
+TEST_F(CudaFailures, ACacheGrowsWithinItsClaimAndLosesNothingIfItCannot) {
+  const Program& program = model_.program;
+  const Capacity capacity{
+      .rows = 4, .scored_rows = 1, .context = 128, .pages = {1000, 0}, .first_pages = {2}};
+  const MemoryNeed need = backend_->measure(program, whole(program), capacity);
+  const uint64_t copy_bytes = bytes_for_growing(program, whole(program), capacity, need.page);
+  const auto really_free = [] { return cuda_devices(true).front().free_bytes; };
+  const uint64_t before = really_free();
+  auto segment = backend_->compile(program, whole(program), capacity, {});
+  const uint64_t at_first = really_free();
+  EXPECT_LE(before - at_first, need.weights + need.workspace + 2 * need.page[0]);
+  // Another model is not offered what this one will need.
+  {
+    const auto another = cuda_backend("", false);
+    EXPECT_EQ(another->free_bytes(), really_free() - 998 * need.page[0] - copy_bytes);
+  }
+
+  const auto logits_at = [&](int position) {
+    const std::vector<int> pages = {1};
+    Batch batch;
+    batch.keep(batch.add(consecutive(1), position, {pages, pages}), true);
+    segment->run(batch, {});
+    Floats logits(RandomModel::kVocabulary);
+    segment->read(*program.logits, 0, logits);
+    return logits;
+  };
+  logits_at(0);
+  const Floats wanted = logits_at(1);
+  stage("allocation=2");  // once one layer has grown
+  EXPECT_FALSE(segment->hold_pages(0, 500));
+  EXPECT_EQ(logits_at(1), wanted);
+  stage("");
+  EXPECT_TRUE(segment->hold_pages(0, 2));
+  EXPECT_EQ(really_free(), at_first);
+  EXPECT_TRUE(segment->hold_pages(0, 1000));
+  EXPECT_EQ(really_free(), at_first - 998 * need.page[0]);
+  EXPECT_EQ(backend_->free_bytes(), really_free());
+  EXPECT_EQ(logits_at(1), wanted);
 }
 
 TEST_F(CudaFailures, EachFailedAllocationIsNamedAndLeavesTheDeviceUsable) {

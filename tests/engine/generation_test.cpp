@@ -122,6 +122,50 @@ TEST(Speculation, GuessesPayLessInACrowdAndTakeOnlySpareRows) {
             guesses(model.program, 1, 100)[0]);
 }
 
+TEST(Growth, ChangesNoReplyEvenIfItIsRefused) {
+  RandomProgram random;
+  for (const int most_pages : {40, 6}) {
+    const int window = random.between(0, 1) * 70;
+    Speaker plain({.window = window});
+    Speaker speaker({.guessing = Guessing::exact_draft, .window = window, .first_pages = 2});
+    speaker.backend.most_pages = most_pages;
+    std::map<const Program*, int> largest;
+    speaker.backend.on_hold = [&](const Program& program, GroupId, int pages) {
+      largest[&program] = std::max(largest[&program], pages);
+    };
+    const auto check = [&](const Request& request, const Update& got) {
+      expect_same(got, plain.reply(request));
+    };
+    Request first{.prompt = {1}, .max_tokens = kContext - 2, .ignore_eos = true};
+    first.sampling.seed = 1;
+    check(first, speaker.reply(first));
+    std::vector<Request> requests(8);
+    for (Request& request : requests) request = random_request(random, {});
+    const auto channels = speaker.ask_together(requests);
+    for (size_t i = 0; i < requests.size(); ++i) check(requests[i], Speaker::finish(channels[i]));
+    EXPECT_EQ(largest.size(), 2);  // the draft model's cache grows too
+    EXPECT_GT(largest[&speaker.model.program], 6);
+    EXPECT_EQ(speaker.engine.activity().pages_in_use, 0);
+  }
+}
+
+TEST(Growth, OnlyWhatCannotFitAloneFailsAndOnlyWhileTheMemoryIsGone) {
+  Speaker speaker({.first_pages = 3});
+  speaker.backend.most_pages = 3;
+  const std::vector<Request> requests = {{.prompt = {1}, .max_tokens = 250, .ignore_eos = true},
+                                         {.prompt = Tokens(200, 2), .max_tokens = 1},
+                                         {.prompt = {3}, .max_tokens = 100, .ignore_eos = true}};
+  const auto channels = speaker.ask_together(requests);
+  for (const int i : {0, 1}) {
+    EXPECT_THAT(Speaker::finish(channels[i]).summary.value().detail,
+                HasSubstr("the KV cache cannot grow beyond 128 tokens"));
+  }
+  EXPECT_EQ(Speaker::finish(channels[2]).tokens.size(), 100);
+  EXPECT_EQ(speaker.engine.activity().fault, "");
+  speaker.backend.most_pages = 40;
+  EXPECT_EQ(speaker.reply(requests[0]).tokens.size(), 250);
+}
+
 TEST(Shortlist, ChangesNeitherAReplyNorItsGuesses) {
   RandomProgram random;
   std::array<int, 2> whole_rows{};

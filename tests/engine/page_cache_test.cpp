@@ -82,6 +82,54 @@ TEST(PageCache, ShortRequestsDoNotCommitAHugePool) {
   EXPECT_EQ(cache.cached_length(Prompt({std::vector<Token>(100, 980)})), 100);
 }
 
+/// Llama 3.1's cache on a GPU, which has memory for `most` pages.
+struct GrowingCache {
+  int most = 2049;
+  std::vector<int> asked;
+  PageCache cache{{},
+                  {.capacity = {.pages = {2049}, .first_pages = {257}}, .idle_pages = 256},
+                  [](GroupId, int, int) {},
+                  [this](GroupId, int pages) { return asked.emplace_back(pages) <= most; }};
+
+  int compute(int tokens, Token token) {
+    return testing::compute(cache, Prompt({std::vector<Token>(tokens, token)}));
+  }
+};
+
+TEST(PageCache, GrowsInFewStepsAndNotForShortRequests) {
+  GrowingCache gpu;
+  for (Token token = 0; token < 40; ++token) gpu.compute(1000, token);
+  EXPECT_TRUE(gpu.asked.empty());
+  // Two long chats that take turns both stay cached.
+  for (const Token token : {100, 101}) gpu.compute(10000, token);
+  EXPECT_EQ(gpu.compute(10000, 100), 9999);
+  for (Token token = 40; token < 80; ++token) gpu.compute(1000, token);
+  EXPECT_EQ(gpu.asked, std::vector{513});
+  gpu.cache.attach(Prompt({std::vector<Token>(70000)}), 0).value();
+  EXPECT_EQ(gpu.asked, (std::vector{513, 2049}));
+}
+
+TEST(PageCache, TakesLessIfItMustAndDoesNotKeepAsking) {
+  GrowingCache gpu{.most = 400};
+  gpu.compute(300 * kPageTokens, 0);
+  // After each refusal, whatever has grown is given back.
+  EXPECT_EQ(std::exchange(gpu.asked, {}), (std::vector{513, 257, 301}));
+  const Prompt large({std::vector<Token>(size_t{450} * kPageTokens, 1)});
+  for (int step = 0; step < 5; ++step) EXPECT_FALSE(gpu.cache.attach(large, 0));
+  EXPECT_EQ(gpu.asked, (std::vector{513, 301, 451, 301}));
+  EXPECT_FALSE(gpu.cache.can_hold(large));
+  gpu.most = 2049;
+  EXPECT_TRUE(gpu.cache.can_hold(large));
+  EXPECT_TRUE(gpu.cache.attach(large, 0));
+}
+
+TEST(PageCache, GrowsForPagesFromADisk) {
+  GrowingCache gpu{.most = 513};
+  int taken = 0;
+  while (gpu.cache.group(0).take_for({{}, {{taken}}}) != kNoPage) ++taken;
+  EXPECT_EQ(taken, 513);
+}
+
 TEST(PageCache, ReusesExactlyWhatTheSameClientHasComputedOfTextAndOpaqueSpans) {
   // Here a prompt is one description a position. Text and stand-ins have the same few tokens.
   struct Sent {

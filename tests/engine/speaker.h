@@ -56,6 +56,8 @@ struct Settings {
   int short_context = 0;
   /// Whether the model and its draft have a `RecurrentToy`.
   bool recurrent = false;
+  /// If positive, the first group starts with this many of forty pages.
+  int first_pages = 0;
 };
 
 class Speaker {
@@ -116,9 +118,15 @@ class Speaker {
  private:
   static Plan plan_of(Program& program, const Settings& settings) {
     if (settings.recurrent) program.group_for(RecurrentToy::kGroup);
-    return plan_for(program,
-                    {.context = kContext, .parallel = 8, .batch_tokens = settings.batch_tokens},
-                    kContext, {});
+    Plan plan = plan_for(
+        program, {.context = kContext, .parallel = 8, .batch_tokens = settings.batch_tokens},
+        kContext, {});
+    if (settings.first_pages > 0) {
+      plan.capacity.pages.front() = 40;
+      plan.capacity.first_pages = {settings.first_pages};
+      plan.idle_pages = 0;
+    }
+    return plan;
   }
 
   std::unique_ptr<Guesser> guesser(const Settings& settings) {

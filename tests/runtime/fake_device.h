@@ -92,6 +92,7 @@ class FakeDevice : public Backend {
       device_.garble_best(best_);
       return best_;
     }
+    bool hold_pages(GroupId group, int pages) override { return inner_->hold_pages(group, pages); }
     void copy_page(GroupId group, int from, int to) override { inner_->copy_page(group, from, to); }
     void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
       inner_->export_page(group, page, bytes);

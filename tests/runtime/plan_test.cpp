@@ -83,6 +83,21 @@ TEST_F(Planning, AContextThatNobodyAskedForPushesNoLayerOffTheGpu) {
   EXPECT_EQ(plan().memory.device, "gpu + cpu");
 }
 
+TEST_F(Planning, AGpuStartsWithAModerateCacheUnlessASizeIsStated) {
+  const Deployment growing = plan();
+  EXPECT_EQ(growing.parts[0].plan.capacity.pages, std::vector{2049});
+  EXPECT_EQ(growing.parts[0].plan.capacity.first_pages, std::vector{257});
+  EXPECT_EQ(growing.parts[0].plan.idle_pages, 256);
+  request_.cache_tokens = 20000;
+  EXPECT_TRUE(plan().parts[0].plan.capacity.first_pages.empty());
+  request_ = {.context = 131072};
+  const Deployment stated = plan();
+  EXPECT_TRUE(stated.parts[0].plan.capacity.first_pages.empty());
+  // Half of one layer's cache is there twice for a moment.
+  EXPECT_EQ(growing.memory.devices.at(0).bytes - stated.memory.devices.at(0).bytes,
+            stated.memory.cache_bytes / 32 / 2049 * 1025);
+}
+
 TEST_F(Planning, ASmallGpuTakesAllTheLayersThatItCan) {
   request_.vram_limit = 3 * kGiB;
   const Deployment chosen = plan();

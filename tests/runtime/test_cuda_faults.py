@@ -98,6 +98,17 @@ def test_a_fault_ends_requests_with_an_error_and_turns_health_red(serve, small, 
     assert server.get("/health").status_code == 503
 
 
+def test_a_cache_that_cannot_grow_fails_only_the_request_that_needs_it(serve, model, faults):
+    path = model("llama3-8b", "Q8_0", layers=1, context=65536)
+    server = serve(path, "--device", "cuda", "-c", 0)
+    wanted = server.logprobs(tokens(9), 5)
+    faults.write_text("allocation=1")
+    reply = server.post("/completion", {"prompt": tokens(17000), "n_predict": 1})
+    assert reply.status_code >= 500 and "cannot grow beyond 16384 tokens" in reply.text
+    assert server.get("/health").status_code == 200
+    assert server.logprobs(tokens(9), 5).keys() == wanted.keys()
+
+
 def test_a_feature_that_is_turned_off_must_exist(suri, small):
     done = suri("info", small, "--device", "cuda", env={"SURI_GPU_WITHOUT": "graph"}, check=False)
     assert done.returncode == 1 and 'SURI_GPU_WITHOUT names "graph"' in done.stderr

@@ -144,6 +144,20 @@ def test_a_prompt_in_pieces_has_the_bits_of_one_card(serve, model):
     assert steps[1] < steps[0]
 
 
+def test_a_second_model_is_not_offered_what_the_first_will_grow_into(
+    suri, serve, model, monkeypatch
+):
+    shape = {"layers": 2, "ffn": 256, "context": 32768}
+    paths = [model("llama3-8b", kind, **shape) for kind in ("Q8_0", "Q4_0")]
+    mib = float(re.search(r"cuda:0.* layers, ([\d.]+) MiB", suri("info", paths[0]).stdout)[1])
+    monkeypatch.setenv("CUDA_EMULATOR_MEMORY_MIB", str(int((256 + mib) / 0.9) + 3))
+    server = serve(paths[0], "-m", paths[1], "-c", 0)
+    for path in paths:
+        server.complete(tokens(3), 1, model=path.stem)
+    assert list(layers_on_gpus(server.output())) == ["cuda:0", "cuda:1"]
+    assert "unloaded" not in server.output()
+
+
 def test_a_second_model_takes_a_free_card_and_health_outlasts_a_faulted_one(
     suri, serve, model, faults, monkeypatch
 ):

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "base/error.h"
+#include "program/cache_growth.h"
 
 namespace suri::testing {
 
@@ -44,7 +45,7 @@ class ShortlistingCpu : public Backend {
   }
   std::unique_ptr<Segment> compile(const Program& program, const Cut& cut, const Capacity& capacity,
                                    const Progress& progress) override {
-    return std::make_unique<Wrapped>(*this, program,
+    return std::make_unique<Wrapped>(*this, program, capacity,
                                      cpu_->compile(program, cut, capacity, progress));
   }
 
@@ -52,6 +53,10 @@ class ShortlistingCpu : public Backend {
   const bool as_a_gpu;
   /// Called as each step starts.
   std::function<void()> on_run = [] {};
+  /// It refuses to grow a group beyond this, and fails if a page that it does not hold is used.
+  std::atomic<int> most_pages = INT32_MAX;
+  /// Called with each size that it is asked for.
+  std::function<void(const Program&, GroupId, int pages)> on_hold = [](auto&&...) {};
   /// How many of a row's logits it offers.
   std::atomic<int> offered = 0;
   /// The call that fails, counting from 1.
@@ -65,12 +70,26 @@ class ShortlistingCpu : public Backend {
 
  private:
   struct Wrapped : Segment {
-    Wrapped(ShortlistingCpu& device, const Program& program, std::unique_ptr<Segment> inner)
-        : device(device), program(program), inner(std::move(inner)) {}
+    Wrapped(ShortlistingCpu& device, const Program& program, const Capacity& capacity,
+            std::unique_ptr<Segment> inner)
+        : device(device), program(program), inner(std::move(inner)) {
+      for (GroupId id = 0; id < std::ssize(program.groups); ++id) {
+        held.push_back(first_pages_in(capacity, id));
+      }
+    }
+    int check(GroupId group, int page) const {
+      if (page >= held[group]) fail("page {} of group {} is not held", page, group);
+      return page;
+    }
     void write(ValueId value, std::span<const float> rows) override { inner->write(value, rows); }
     void run(const Batch& batch, std::span<double> seconds) override {
       if (++device.runs == device.failing_run) fail("lost in a run");
       device.on_run();
+      for (const SequenceRows& sequence : batch.sequences) {
+        for (GroupId id = 0; id < std::ssize(held); ++id) {
+          if (!sequence.pages[id].empty()) check(id, std::ranges::max(sequence.pages[id]));
+        }
+      }
       inner->run(batch, seconds);
     }
     void read(ValueId value, int first_row, std::span<float> rows) override {
@@ -87,18 +106,27 @@ class ShortlistingCpu : public Backend {
       inner->read(program.logits.value(), row, logits);
       return best = best_of(logits, device.offered);
     }
-    void copy_page(GroupId group, int from, int to) override { inner->copy_page(group, from, to); }
+    bool hold_pages(GroupId group, int pages) override {
+      device.on_hold(program, group, pages);
+      if (pages > std::max<int>(held[group], device.most_pages)) return false;
+      held[group] = pages;
+      return inner->hold_pages(group, pages);
+    }
+    void copy_page(GroupId group, int from, int to) override {
+      inner->copy_page(group, from, check(group, to));
+    }
     void export_page(GroupId group, int page, std::span<std::byte> bytes) override {
       inner->export_page(group, page, bytes);
     }
     void import_page(GroupId group, int page, std::span<const std::byte> bytes) override {
-      inner->import_page(group, page, bytes);
+      inner->import_page(group, check(group, page), bytes);
     }
 
     ShortlistingCpu& device;
     const Program& program;
     std::unique_ptr<Segment> inner;
     std::vector<TokenLogit> best;
+    std::vector<int> held;  // by group
   };
 
   std::unique_ptr<Backend> cpu_;

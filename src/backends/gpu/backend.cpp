@@ -15,7 +15,7 @@ class Backend final : public suri::Backend {
 
   std::string name() const override { return driver_->name(); }
   std::string identity() const override { return format("{} {}", name(), driver_->version()); }
-  uint64_t free_bytes() const override { return driver_->free_bytes(); }
+  uint64_t free_bytes() const override { return Claim::unclaimed_bytes(*driver_); }
   bool uses_system_memory() const override { return driver_->grade() != GpuInfo::Grade::discrete; }
   bool is_gpu() const override { return true; }
   bool runs_in_background() const override { return true; }

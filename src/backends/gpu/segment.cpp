@@ -20,6 +20,7 @@ void Segment::load(const Capacity& capacity, WorkspacePool<Arena::Buffers>& work
   driver_.compile(known);
   // The weights come last, as they take longest.
   plan_.cache.allocate(driver_);
+  claim_untaken_pages();
   plan_.workspace.allocate(driver_, workspaces);
   plan_.weights.load(driver_, stream_, progress);
   wait();
@@ -85,6 +86,20 @@ std::span<const TokenLogit> Segment::best_logits(int row) {
   if (!plan_.workspace.has_logits()) return {};
   if (is_running_) wait();
   return plan_.workspace.best_logits(row);
+}
+
+void Segment::claim_untaken_pages() {
+  const uint64_t untaken = plan_.cache.untaken_bytes();
+  claim_.set(untaken, untaken > 0 ? plan_.cache.growing_bytes() : 0);
+}
+
+bool Segment::hold_pages(GroupId group, int pages) {
+  if (!plan_.cache.differs_from(group, pages)) return true;
+  wait();
+  recordings_.clear();
+  const bool is_held = plan_.cache.resize(driver_, group, pages);
+  claim_untaken_pages();
+  return is_held;
 }
 
 void Segment::copy_page(GroupId group, int from, int to) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/gpu/claim.h"
 #include "backends/gpu/plan.h"
 
 namespace suri::gpu {
@@ -26,6 +27,8 @@ class Segment final : public suri::Segment {
   void run(const Batch& batch, std::span<double> seconds) override;
   void read(ValueId value, int first_row, std::span<float> rows) override;
   std::span<const TokenLogit> best_logits(int row) override;
+  /// It also gives back any pages beyond these.
+  bool hold_pages(GroupId group, int pages) override;
   void copy_page(GroupId group, int from, int to) override;
   void export_page(GroupId group, int page, std::span<std::byte> bytes) override;
   void import_page(GroupId group, int page, std::span<const std::byte> bytes) override;
@@ -40,11 +43,13 @@ class Segment final : public suri::Segment {
   void launch(const StepShape& shape);
   void forget_old_recordings();
   void wait();
+  void claim_untaken_pages();
 
   Driver& driver_;
   Stream& stream_;
   const Kernels& kernels_;
   Plan plan_;
+  Claim claim_{driver_};
   std::vector<Recorded> recordings_;  // the latest first
   /// Whether the last run may not have finished. Asking the driver for each row would be slow.
   bool is_running_ = false;
