@@ -7,6 +7,10 @@ namespace {
 
 constexpr int kRememberedTrials = 32;
 constexpr int kDefaultGuesses = 15;
+/// Even where rows are cheap, reading the weights hides the arithmetic of only this many. A step of
+/// more costs at least so much. Both are estimates, from the instructions in CUDA's product.
+constexpr int kHiddenRows = 4;
+constexpr double kLeastCostOfMoreRows = 1.8;
 
 }  // namespace
 
@@ -39,13 +43,23 @@ GuessPolicy::GuessPolicy(const Program& program, double row_cost, int most, doub
 
 std::vector<int> GuessPolicy::choose(std::span<const Chances> sequences,
                                      const Scheduler::Load& load) const {
+  if (sequences.empty()) return {};
+  Choice best = choose_within(sequences, load.rows, load.spare_rows);
+  if (load.rows <= kHiddenRows && step_cost(kHiddenRows + 1) < kLeastCostOfMoreRows) {
+    Choice few =
+        choose_within(sequences, load.rows, std::min(load.spare_rows, kHiddenRows - load.rows));
+    if (few.tokens_for_cost > best.tokens_for_cost) best = std::move(few);
+  }
+  return std::move(best.counts);
+}
+
+GuessPolicy::Choice GuessPolicy::choose_within(std::span<const Chances> sequences, int rows,
+                                               int spare) const {
   std::vector<int> counts(sequences.size());
-  if (sequences.empty()) return counts;
   const auto drafts = static_cast<double>(sequences.size());
   const double guess_cost = row_cost_ + draft_cost_ * step_cost(drafts) / drafts;
-  double tokens = load.rows;
-  double cost = step_cost(load.rows);
-  int spare = load.spare_rows;
+  double tokens = rows;
+  double cost = step_cost(rows);
   std::vector<double> all_right(sequences.size(), 1);
   // Sequences take turns, and one that is refused is out.
   for (int round = 0, spare_before = -1; spare != spare_before; ++round) {
@@ -57,10 +71,12 @@ std::vector<int> GuessPolicy::choose(std::span<const Chances> sequences,
       tokens += all_right[i];
       cost += guess_cost;
       ++counts[i];
+      ++rows;
       --spare;
     }
   }
-  return counts;
+  if (rows > kHiddenRows) cost += std::max(0.0, kLeastCostOfMoreRows - step_cost(rows));
+  return {std::move(counts), tokens / cost};
 }
 
 }  // namespace suri

@@ -60,6 +60,13 @@ class GuessPolicy {
   std::vector<int> choose(std::span<const Chances> sequences, const Scheduler::Load& load) const;
 
  private:
+  struct Choice {
+    std::vector<int> counts;
+    double tokens_for_cost = 0;
+  };
+
+  /// The best that adds at most `spare` to a step's `rows`, if each costs the same.
+  Choice choose_within(std::span<const Chances> sequences, int rows, int spare) const;
   double step_cost(double rows) const { return 1 + row_cost_ * (rows - 1); }
 
   int most_;

@@ -229,6 +229,17 @@ TEST_P(Conformance, EachExpertHasItsOwnScales) {
   compare_rows(p, {1, 5, 30}, {op.out}, kHalfInputError);
 }
 
+TEST_P(Conformance, SubnormalScalesAreNotLost) {
+  // Weights of a usual size have such scales in Q6_K.
+  RandomProgram p;
+  std::vector<std::byte> data(32 * type_info(WeightType::Q6_K).bytes(256));
+  quantize(WeightType::Q6_K, p.normal(size_t{32} * 256, 0.01F), data.data());
+  p.program.weights.push_back({WeightType::Q6_K, 1, 32, 256, data.data()});
+  const Linear op{p.value(256), {{{0}, p.value(32)}}};
+  p.add(op);
+  compare_rows(p, {1, 20}, {op.parts[0].out}, kByteInputError);
+}
+
 TEST_P(Conformance, EverySmallFloatIsReadExactly) {
   RandomProgram p;
   std::array<uint8_t, 256> numbers;

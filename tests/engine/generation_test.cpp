@@ -115,7 +115,10 @@ TEST(Speculation, GuessesPayLessInACrowdAndTakeOnlySpareRows) {
     return GuessPolicy(program, row_cost, -1, 0).choose(chances, {streams, spare});
   };
   EXPECT_GE(guesses(model.program, 1, 100)[0], 3);
-  EXPECT_GE(guesses(model.program, 1, 100, 0.03)[0], 7);
+  // On a GPU, a fifth row is worth its cost only if many more are likely to be right.
+  EXPECT_EQ(guesses(model.program, 1, 100, 0.03)[0], 3);
+  const std::vector<GuessPolicy::Chances> sure(1, GuessPolicy::Chances(15, 0.95));
+  EXPECT_EQ(GuessPolicy(model.program, 0.03, -1, 0).choose(sure, {1, 100})[0], 15);
   EXPECT_EQ(guesses(model.program, 30, 100), std::vector(30, 0));
   EXPECT_EQ(guesses(model.program, 2, 3), (std::vector{2, 1}));
   EXPECT_LT(guesses(RandomModel({.experts = 4}).program, 1, 100)[0],

@@ -106,12 +106,15 @@ AttentionBlock block_for_runs(const Chip& chip, const State& state, int run_unit
   if (is_wide(largest_head(state)) && bytes() > chip.shared_bytes) slots /= 2;
   units = std::min(units, round_up(run_units, kWarpUnits));
   while (bytes() > chip.shared_bytes) units -= kWarpUnits;
+  const int warps = std::max(kFewestWarps, units / kWarpUnits * unit_warps);
+  // The largest block may have all of a multiprocessor's registers.
+  const int places = std::min(kMostAttentionWarps / warps, chip.shared_bytes / bytes());
   return {.units = units,
           .slots = slots,
-          .warps = std::max(kFewestWarps, units / kWarpUnits * unit_warps),
+          .warps = warps,
           .shared_bytes = bytes(),
           .stride = slots,
-          .places = std::min(kMostSplitBlocks, chip.shared_bytes / bytes())};
+          .places = std::min(kMostSplitBlocks, places)};
 }
 
 /// There are `blocks` before any positions are split.

@@ -4,6 +4,7 @@
 // is in driver.h.
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -44,6 +45,30 @@ struct Task {
   const Norm* norm = nullptr;
   const RopeStore* store = nullptr;
 };
+
+/// What one launch of an `Embed` reads, where a table may be in several buffers.
+struct TablePiece {
+  /// Which of a row's indices chooses: 0 is the token, 1 its type, and 2 the position.
+  size_t index;
+  const Weight& weight;
+  const Weights::Piece& piece;
+  float scale;
+};
+
+/// In the order in which they are to be added up.
+inline std::vector<TablePiece> table_pieces(const Task& task, const Embed& op) {
+  const std::array<std::optional<WeightId>, 3> tables = {op.tokens, op.types, op.positions};
+  std::vector<TablePiece> pieces;
+  for (size_t index = 0; index < tables.size(); ++index) {
+    const std::optional<WeightId> id = tables[index];
+    if (!id) continue;
+    const Weight& weight = task.program.weights[*id];
+    for (const Weights::Piece& piece : task.weights.pieces(*id)) {
+      pieces.push_back({index, weight, piece, (index == 0 ? op.scale : 1) * weight.scale(0)});
+    }
+  }
+  return pieces;
+}
 
 class Kernels {
  public:

@@ -92,16 +92,9 @@ Ending times_gate(Range bias, Activation activation) {
 }  // namespace
 
 void encode(const Task& task, const Embed& op) {
-  const std::array<std::optional<WeightId>, 3> tables = {op.tokens, op.types, op.positions};
-  for (size_t index = 0; index < tables.size(); ++index) {
-    const std::optional<WeightId> id = tables[index];
-    if (!id) continue;
-    const Weight& weight = task.program.weights[*id];
-    const float scale = (index == 0 ? op.scale : 1) * weight.scale(0);
-    for (const gpu::Weights::Piece& piece : task.weights.pieces(*id)) {
-      task.add_by_channel("embed", {task.weights.range(piece)}, op.out,
-                          joined({{index, piece.first_row, piece.rows, scale}, format_of(weight)}));
-    }
+  for (const auto& [index, weight, piece, scale] : gpu::table_pieces(task, op)) {
+    task.add_by_channel("embed", {task.weights.range(piece)}, op.out,
+                        joined({{index, piece.first_row, piece.rows, scale}, format_of(weight)}));
   }
 }
 

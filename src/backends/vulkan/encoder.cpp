@@ -23,20 +23,13 @@ gpu::Traits traits_of(const Device& device) {
 
 void encode(const Task& task, const Embed& op) {
   const int columns = task.width(op.out);
-  const std::array<std::optional<WeightId>, 3> tables = {op.tokens, op.types, op.positions};
-  for (size_t index = 0; index < tables.size(); ++index) {
-    const std::optional<WeightId> id = tables[index];
-    if (!id) continue;
-    const Weight& weight = task.program.weights[*id];
-    const float scale = (index == 0 ? op.scale : 1) * weight.scale(0);
-    for (const gpu::Weights::Piece& piece : task.weights.pieces(*id)) {
-      task.add({{"embed", gpu::WeightLayout::of(weight.type).settings()},
-                {task.table(), task.weights.range(piece)},
-                {task.value(op.out)},
-                {index, columns, gpu::strip_bytes(weight) / sizeof(uint32_t), piece.first_row,
-                 piece.rows, scale},
-                {ceil_div(columns, 4 * 64), task.rows(), 1}});
-    }
+  for (const auto& [index, weight, piece, scale] : gpu::table_pieces(task, op)) {
+    task.add({{"embed", gpu::WeightLayout::of(weight.type).settings()},
+              {task.table(), task.weights.range(piece)},
+              {task.value(op.out)},
+              {index, columns, gpu::strip_bytes(weight) / sizeof(uint32_t), piece.first_row,
+               piece.rows, scale},
+              {ceil_div(columns, 4 * 64), task.rows(), 1}});
   }
 }
 

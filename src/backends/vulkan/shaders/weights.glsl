@@ -107,12 +107,21 @@ vec2 unpack_small_floats(uint word) {
   return 256 * unpackHalf2x16((tops & 0x80008000) | sizes | ((sizes + 0x00800080) & 0x40004000));
 }
 
+// Two halves. `unpackHalf2x16` may flush a subnormal to zero, and most of Q6_K's scales are that
+// small. So such a half gets the least normal exponent, whose leading one is then taken away.
+vec2 unpack_scales(uint word) {
+  uint leading_ones = (~((word & 0x7C007C00) + 0x7C007C00) & 0x80008000) >> 5;
+  precise vec2 scales =
+      unpackHalf2x16(word | leading_ones) - unpackHalf2x16((word & 0x80008000) | leading_ones);
+  return scales;
+}
+
 // A weight in half `h` of the chunk is `result[h] * level + result[2 + h]`.
 vec4 chunk_factors(Chunk chunk) {
   if (!kQuantized) return vec4(1, 1, 0, 0);
   if (kScaleBits == 0) return vec4(kUnit * unpack_small_floats(chunk.factors), 0, 0);
   vec2 block = kScaleBits == 8 ? vec2(uintBitsToFloat((chunk.scale & 255) << 23), 0)
-                               : unpackHalf2x16(chunk.scale);
+                               : unpack_scales(chunk.scale);
   precise vec2 steps = vec2(kUnit * block.x);
   precise vec2 mins = vec2(kHasMin ? block.y : 0);
   if (kFactorBits > 0) {
