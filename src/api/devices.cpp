@@ -317,6 +317,11 @@ void OpenDevices::open_enough(const std::function<bool(const Devices&)>& is_enou
   }
 }
 
+void OpenDevices::add_remote(std::unique_ptr<Backend> device) {
+  const size_t place = device->is_gpu() ? 1 + gpus_of(get()).size() : backends.size();
+  backends.insert(backends.begin() + static_cast<ptrdiff_t>(place), std::move(device));
+}
+
 Devices OpenDevices::get() const {
   Devices devices;
   for (const auto& backend : backends) devices.push_back(backend.get());

@@ -23,6 +23,9 @@ class OpenDevices {
   /// alone takes its place, or else all are opened.
   void open_enough(const std::function<bool(const Devices&)>& is_enough);
 
+  /// Comes after any `open_enough`.
+  void add_remote(std::unique_ptr<Backend> device);
+
   Devices get() const;
 
   int threads;

@@ -1,15 +1,11 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "api/setup.h"
 #include "engine/disk/disk_cache.h"
 
 namespace suri {
-
-/// A hash of the sources, compiler and flags of this build, from cmake/build_digest.cmake.
-std::string_view build_digest();
 
 /// Nothing if no folder was asked for, or the model has no use for one. A folder that cannot be
 /// used is a warning, since the model works without.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/adapters.h"
+#include "api/ranks.h"
 #include "api/source.h"
 #include "backends/reference/reference.h"
 #include "base/log.h"
@@ -67,7 +68,8 @@ uint64_t bytes_of_made_matrices(std::span<const Program* const> programs) {
 
 }  // namespace
 
-Setup::Setup(const Gguf& file, const LoadOptions& options) : options_(options), devices_(options) {
+Setup::Setup(const Gguf& file, const LoadOptions& options)
+    : options_(options_in_job(options)), devices_(options_) {
   NetworkOptions wanted = network_options(options);
   projector = open_projector(file, options, [&](const Vision& vision) {
     wanted.sight = vision.sight;
@@ -124,6 +126,10 @@ void Setup::add_predictor(const Gguf& file) {
   open_enough_gpus();
 }
 
+void Setup::join_job() {
+  if (options_.job != nullptr) ranks_ = join_ranks(network.program, options_, devices_);
+}
+
 std::vector<const Program*> Setup::programs() const {
   std::vector programs = {&network.program};
   if (draft_network) programs.push_back(&draft_network->program);
@@ -157,7 +163,8 @@ PlanRequest Setup::request() const {
           .made_bytes = bytes_of_made_matrices(programs()),
           .disk_buffer_bytes = keeps_prompts ? DiskCache::host_bytes(network.program) : 0,
           .seeing = seeing,
-          .shares = devices_.shares};
+          .shares = devices_.shares,
+          .ranks = ranks_};
 }
 
 void Setup::leave_out_crowding_projector() {
@@ -204,6 +211,7 @@ Deployment Setup::load(Profiler* profiler) {
 }
 
 std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
+  if (options_.job != nullptr) fail("a job cannot be checked as one; check each host by itself");
   // One operation is loaded at a time, so the CPU can check a model that it has no room for.
   const Devices devices = devices_.get();
   const std::vector<const Program*> all = programs();

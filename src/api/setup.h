@@ -22,6 +22,9 @@ class Setup {
   void add_draft_model(const Gguf& file);
   void add_predictor(const Gguf& file);
 
+  /// Adds the devices of the other ranks, if the options have a job. The programs must be complete.
+  void join_job();
+
   /// Drops a projector that nobody asked for, with a warning, if only that lets the model load, or
   /// keeps all its weights in memory.
   void leave_out_crowding_projector();
@@ -32,6 +35,8 @@ class Setup {
   /// Checks each operation on the device that loading would give it. The projector's come last, and
   /// their names start with "projector/".
   std::vector<OperationCheck> check(std::span<const Token> tokens) const;
+
+  const OpenDevices& devices() const { return devices_; }
 
   Network network;
   std::optional<Network> draft_network;
@@ -45,6 +50,7 @@ class Setup {
 
   LoadOptions options_;
   OpenDevices devices_;
+  PlanRequest::Ranks ranks_;
 };
 
 }  // namespace suri

@@ -64,6 +64,8 @@ void add_own_predictor(Setup& setup, const Gguf& file) {
   }
 }
 
+}  // namespace
+
 void add_guessing(Setup& setup, const Gguf& file, const LoadOptions& options) {
   if (options.draft_tokens == 0) return;
   if (options.draft_model.empty()) {
@@ -78,11 +80,10 @@ void add_guessing(Setup& setup, const Gguf& file, const LoadOptions& options) {
                        {.progress = options.progress, .draft_tokens = 0, .vision = false}));
 }
 
-}  // namespace
-
 Setup set_up_with_draft(const Gguf& file, const LoadOptions& options) {
   Setup setup(file, options);
   add_guessing(setup, file, options);
+  setup.join_job();
   setup.leave_out_crowding_projector();
   return setup;
 }

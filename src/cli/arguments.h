@@ -137,6 +137,7 @@ struct Arguments {
   server::ServerOptions server;
   /// Whether `serve` is to act as opening a file does.
   bool opens_browser = false;
+  bool uses_mpi = false;
   std::string log_file;
   /// What no output may replace: the models, standard input and the value of every FILE flag.
   InputFiles inputs;

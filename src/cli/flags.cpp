@@ -162,6 +162,12 @@ FlagGroup log_flags(Arguments& arguments) {
           }};
 }
 
+FlagGroup host_flags(Arguments& arguments) {
+  return {"Several hosts",
+          {{"--mpi", "", "Spread the layers over the processes that mpiexec starts",
+            set(arguments.uses_mpi, true)}}};
+}
+
 FlagGroup template_flags(Arguments& arguments) {
   return {"Chat",
           {{"--chat-template", "NAME", "A built-in template, such as chatml, or Jinja source",

@@ -41,6 +41,7 @@ FlagGroup input_flags(Arguments& arguments);
 FlagGroup chat_flags(Arguments& arguments);
 FlagGroup full_context_flags(Arguments& arguments);
 FlagGroup log_flags(Arguments& arguments);
+FlagGroup host_flags(Arguments& arguments);
 FlagGroup template_flags(Arguments& arguments);
 FlagGroup grammar_flags(Arguments& arguments);
 FlagGroup serve_flags(Arguments& arguments);

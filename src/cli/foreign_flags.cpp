@@ -91,7 +91,7 @@ constexpr RefusedFlags kRefusedOfLlama[] = {
     {"-ncffn --n-cpu-ffn --ffncpu", "N", "use -ngl, or --n-cpu-moe for experts", "0"},
     {"--no-jinja", "", "every template is Jinja; --chat-template NAME picks a built-in one"},
     {"--reasoning-budget-message", "TEXT", "a thought is closed with no message", ""},
-    {"--rpc", "SERVERS", "a model runs on one machine", ""},
+    {"--rpc", "SERVERS", "use --mpi to spread a model over several hosts", ""},
     {"--shard --ple", "NAME", "keep a model's parts in one folder"},
     {"--skip-chat-parsing", "", "--reasoning-format none leaves thoughts in the content"},
     {"--yarn-attn-factor, --yarn-beta-fast, --yarn-beta-slow, --yarn-ext-factor", "X",

@@ -5,6 +5,7 @@
 #include "base/os/terminal.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/job.h"
 #include "cli/open.h"
 #include "suri/log.h"
 
@@ -32,7 +33,12 @@ int execute(std::vector<std::string> words, bool opens) {
     if (command == nullptr) return 0;
     if (!arguments.log_file.empty())
       copy_notes_to(suri::os::to_path(arguments.log_file), arguments.inputs);
-    (opens || arguments.opens_browser ? open_command : command)(arguments);
+    const CommandFunction chosen = opens || arguments.opens_browser ? open_command : command;
+    if (arguments.uses_mpi) {
+      run_in_job(chosen, arguments);
+    } else {
+      chosen(arguments);
+    }
     return 0;
   } catch (const OutputClosed&) {
     return 0;

@@ -75,6 +75,7 @@ class Drafter final : public Guesser {
 
   /// An assistant caches only lent values, which do not depend on the hidden states that it is fed.
   bool reads_every_hidden_state() const override { return is_fed() && !is_assistant(); }
+  bool reads_last_step() const override { return is_fed(); }
 
   void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) override {
     std::vector<Draft> drafts = worthwhile_drafts(running, load);
@@ -86,7 +87,10 @@ class Drafter final : public Guesser {
       batch_.fed.resize(draft_.program.fed.size());
       for (Draft& draft : drafts) add_rows(draft);
       std::erase_if(drafts, is_over);
-      if (!batch_.tokens.empty()) draft_.runner.run(batch_);
+      if (!batch_.tokens.empty()) {
+        draft_.runner.run(batch_);
+        draft_.runner.wait();
+      }
       for (size_t i = 0; i < drafts.size(); ++i) add_guess(drafts[i], static_cast<int>(i));
       std::erase_if(drafts, is_over);
     }

@@ -6,7 +6,6 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/os/process.h"
-#include "base/stopwatch.h"
 #include "engine/error_in.h"
 #include "engine/feeding.h"
 
@@ -20,11 +19,12 @@ Engine::Engine(const Program& program, Runner& runner, const Plan& plan, bool ca
       results_(program, runner),
       causal_(causal),
       guesser_(std::move(guesser)),
+      steps_at_once_(guesser_ && guesser_->reads_last_step() ? 1 : runner.steps_at_once()),
       pictures_(std::move(pictures)),
       cache_(program, plan, std::bind_front(&Runner::copy_page, &runner),
              std::bind_front(&Runner::hold_pages, &runner)),
       disk_(disk ? std::make_unique<DiskCache>(*disk, program, runner, cache_) : nullptr),
-      scheduler_(plan, causal, cache_, runner.row_cost(), disk_.get()),
+      scheduler_(plan, causal, cache_, runner.row_cost(), disk_.get(), steps_at_once_),
       thread_([this] { serve(); }) {}
 
 Engine::~Engine() {
@@ -103,6 +103,7 @@ void Engine::serve() {
     }
     if (fault_) end_tasks(scheduler_.take_all(), fault_);
   }
+  if (!fault_) fault_ = error_in([&] { finish_steps(); });
   end_tasks(scheduler_.take_all(), std::nullopt);
   if (!disk_ || fault_) return;
   if (const auto error = error_in([&] { disk_->finish(); })) {
@@ -114,7 +115,7 @@ Scheduler::Load Engine::plan_step() {
   scheduler_.drop_retired();
   pacer_.choose(scheduler_.running());
   const Scheduler::Load load = scheduler_.plan_step();
-  if (load.rows > 0) return load;
+  if (load.rows > 0 || !under_way_.empty()) return load;
   // Those that sit out hold the pages that the others wait for.
   for (Scheduler::Entry& entry : scheduler_.running()) entry.sits_out = false;
   return scheduler_.plan_step();
@@ -123,9 +124,8 @@ Scheduler::Load Engine::plan_step() {
 void Engine::work_on_pictures() {
   pictures_->provide(scheduler_.running());
   for (Scheduler::Entry& entry : scheduler_.running()) {
-    if (const auto error = entry.task ? picture_error(*entry.task) : std::nullopt) {
-      retire(entry)->fail(*error);
-    }
+    if (!entry.task || entry.is_under_way()) continue;
+    if (const auto error = picture_error(*entry.task)) retire(entry)->fail(*error);
   }
   if (!pictures_->is_busy()) {
     pictures_lead_ = 0;
@@ -149,22 +149,38 @@ void Engine::step() {
   if (disk_) disk_->advance();
   if (pictures_) work_on_pictures();
   Stopwatch watch;
-  const Scheduler::Load load = plan_step();
-  if (load.rows == 0) {  // all that run are waiting for pictures, or for the disk
-    if (const auto taken = scheduler_.take_oversized(); !taken.empty()) {
-      return end_tasks(taken, cache_.shortage());
-    }
-    publish_activity();
-    pictures_lead_ = 0;
-    if (pictures_) pictures_->wait_briefly();
-    if (disk_ && !(pictures_ && pictures_->is_busy())) disk_->wait_briefly();
-    return;
+  while (std::ssize(under_way_) < steps_at_once_ && start_step()) {
   }
+  if (!under_way_.empty()) return finish_step(watch);
+  if (const auto taken = scheduler_.take_oversized(); !taken.empty()) {
+    return end_tasks(taken, cache_.shortage());
+  }
+  // All that run are waiting for pictures, or for the disk.
+  publish_activity();
+  pictures_lead_ = 0;
+  if (pictures_) pictures_->wait_briefly();
+  if (disk_ && !(pictures_ && pictures_->is_busy())) disk_->wait_briefly();
+}
+
+bool Engine::start_step() {
+  const Scheduler::Load load = plan_step();
+  if (load.rows == 0) return false;
   if (guesser_) guesser_->guess(scheduler_.running(), load);
   scheduler_.fill(batch_, guesser_ && guesser_->reads_every_hidden_state());
   feed(program_, scheduler_.running(), batch_);
+  under_way_.push_back(
+      {scheduler_.set_under_way(), batch_.rows(RowSet::kept), batch_.rows(RowSet::scored)});
   publish_activity();
   runner_.run(batch_);
+  return true;
+}
+
+void Engine::finish_steps() {
+  Stopwatch watch;
+  while (!under_way_.empty()) finish_step(watch);
+}
+
+void Engine::finish_step(Stopwatch& watch) {
   // Waking a reader takes a system call, so where a device works by itself, that is done meanwhile.
   const bool reports_late = runner_.runs_in_background();
   if (reports_late) {
@@ -174,7 +190,8 @@ void Engine::step() {
   const double model_seconds = watch.lap();
   results_.reset();
   for (Scheduler::Entry& entry : scheduler_.running()) {
-    if (entry.rows == 0) continue;
+    if (entry.step != under_way_.front().number) continue;
+    entry.step = 0;
     const double started = os::thread_seconds();
     const std::optional<std::string> error = deliver(entry);
     pacer_.charge(entry, os::thread_seconds() - started);
@@ -194,6 +211,7 @@ void Engine::step() {
       if (!reports_late) entry.task->report();
     }
   }
+  under_way_.pop_front();
   pacer_.end_step(model_seconds);
   pictures_lead_ -= model_seconds;
 }
@@ -226,8 +244,10 @@ std::optional<std::string> Engine::deliver_row(const Scheduler::Entry& entry, in
   if (!is_taken) {
     // Short rows are fetched for all tasks at once; but others' logits may never be needed whole.
     const RowSet set = task.wants_logits ? RowSet::scored : RowSet::kept;
-    const std::span<float> row = results_.whole_row(
-        set, result, scores_tokens ? entry.first_result + entry.results : batch_.rows(set));
+    const StepUnderWay& step = under_way_.front();
+    const int all = task.wants_logits ? step.scored_rows : step.kept_rows;
+    const std::span<float> row =
+        results_.whole_row(set, result, scores_tokens ? entry.first_result + entry.results : all);
     if (auto error = error_in([&] { task.take(row); })) return error;
   }
   if (const auto length = static_cast<int>(task.tokens.size()); length <= task.wanted_begin) {

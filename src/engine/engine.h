@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "base/os/threads.h"
+#include "base/stopwatch.h"
 #include "engine/chore.h"
 #include "engine/disk/disk_cache.h"
 #include "engine/guesser.h"
@@ -38,6 +40,12 @@ class Engine {
   Activity activity() const;
 
  private:
+  struct StepUnderWay {
+    uint64_t number = 0;
+    int kept_rows = 0;
+    int scored_rows = 0;
+  };
+
   void serve();
   /// Comes before any task hears of its end, so that whoever has a reply never finds it counted.
   void publish_activity();
@@ -53,6 +61,12 @@ class Engine {
   Scheduler::Load plan_step();
   /// Throws only if a device has failed, or the model's file has changed.
   void step();
+  /// False if no task has rows for it.
+  bool start_step();
+  /// Ends the oldest step under way. `watch` has been running since the model's work began.
+  void finish_step(Stopwatch& watch);
+  /// Ends the steps under way, so that their pages hold what the cache says.
+  void finish_steps();
   /// Gives a task its results, and returns its error, if any.
   std::optional<std::string> deliver(Scheduler::Entry& entry);
   std::optional<std::string> deliver_row(const Scheduler::Entry& entry, int result);
@@ -62,6 +76,7 @@ class Engine {
   ResultReader results_;
   bool causal_;
   std::unique_ptr<Guesser> guesser_;
+  int steps_at_once_;
   std::unique_ptr<PictureStore> pictures_;
   /// Pictures and steps share the time evenly. This is how many more seconds pictures have had.
   double pictures_lead_ = 0;
@@ -71,6 +86,7 @@ class Engine {
   Pacer pacer_;
   ChoreThread chores_;
   Batch batch_;
+  std::deque<StepUnderWay> under_way_;  // oldest first
   /// Once a step has failed, nothing that the devices hold can be trusted.
   std::optional<std::string> fault_;
 

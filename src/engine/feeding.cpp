@@ -37,7 +37,7 @@ void feed(const Program& program, std::span<Scheduler::Entry> running, Batch& ba
   batch.fed.resize(program.fed.size());
   auto sequence = batch.sequences.begin();
   for (const Scheduler::Entry& entry : running) {
-    if (entry.rows == 0) continue;
+    if (!entry.is_in_next_step()) continue;
     Task& task = *entry.task;
     for (int row = 0; program.strengths && row < sequence->rows; ++row) {
       std::vector<float>& fed = fed_rows(program, *program.strengths, batch);

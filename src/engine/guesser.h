@@ -17,6 +17,8 @@ class Guesser {
   virtual void guess(std::span<Scheduler::Entry> running, const Scheduler::Load& load) = 0;
   /// Whether it reads the hidden state of every row, which a step must then keep.
   virtual bool reads_every_hidden_state() const { return false; }
+  /// Whether it reads any result of the step before, so that steps must run one at a time.
+  virtual bool reads_last_step() const { return false; }
 };
 
 /// The share of recent trials that succeeded.

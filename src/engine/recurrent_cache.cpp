@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cassert>
 #include <optional>
+#include <set>
 
 #include "engine/group_cache.h"
 #include "runtime/plan.h"
@@ -104,6 +105,7 @@ class RecurrentCache final : public GroupCache {
         copy(table.front(), page);
       } else {
         table[checkpoint - first] = page;
+        unwritten_.insert(page);
       }
     }
     return table;
@@ -112,7 +114,7 @@ class RecurrentCache final : public GroupCache {
   Extent undo(Lease& lease, Extent wanted) override {
     auto& [table, snapshots, earliest] = holding(lease);
     assert(earliest <= wanted.settled);
-    for (; snapshots.size() > kOwn; snapshots.pop_back()) pool.leave(snapshots.back(), true);
+    for (; snapshots.size() > kOwn; snapshots.pop_back()) let_go_of(snapshots.back());
     if (wanted.settled == lease.computed() && wanted.settled > earliest) {
       std::swap(snapshots[kSettled], snapshots[kNewest]);
       earliest = wanted.settled;
@@ -129,7 +131,7 @@ class RecurrentCache final : public GroupCache {
     if (const std::optional<PagePool::Label> label = label_if_new(lease, earliest)) {
       pool.set_label(snapshots[kSettled], *label);
     }
-    for (const int page : snapshots) pool.leave(page, true);
+    for (const int page : snapshots) let_go_of(page);
   }
 
   int first_needed(int position) const override { return (position - 1) / kPageTokens; }
@@ -143,10 +145,17 @@ class RecurrentCache final : public GroupCache {
   /// A holding's snapshots: these two, and then the checkpoints that a step is writing.
   enum { kSettled, kNewest, kOwn };
 
+  void let_go_of(int page) {
+    unwritten_.erase(page);
+    pool.leave(page, true);
+  }
+
   /// A snapshot is of use only to a sequence that has all of its content.
-  PagePool::Found last_snapshot(const PagePool::Label& wanted) const {
-    return pool.find(
-        wanted, [&](PagePool::Found found) { return found.length == pool.length(found.page); });
+  PagePool::Found last_snapshot(const PagePool::Label& wanted, bool or_unwritten = false) const {
+    return pool.find(wanted, [&](PagePool::Found found) {
+      return found.length == pool.length(found.page) &&
+             (or_unwritten || !unwritten_.contains(found.page));
+    });
   }
 
   static PagePool::Label label_at(Lease& lease, int position) {
@@ -157,9 +166,12 @@ class RecurrentCache final : public GroupCache {
   std::optional<PagePool::Label> label_if_new(Lease& lease, int position) const {
     if (!lease.shared || position == 0) return std::nullopt;
     PagePool::Label label = label_at(lease, position);
-    if (last_snapshot(label).length == label.content.length()) return std::nullopt;
+    if (last_snapshot(label, true).length == label.content.length()) return std::nullopt;
     return label;
   }
+
+  /// Checkpoints that a step under way is writing. Their labels only keep others from doing so too.
+  std::set<int> unwritten_;
 };
 
 }  // namespace

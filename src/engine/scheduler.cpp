@@ -19,7 +19,9 @@ int rows_left(const Scheduler::Entry& entry) {
   return entry.task->length() - entry.lease.computed();
 }
 
-bool is_decoding(const Scheduler::Entry& entry) { return rows_left(entry) == 1; }
+bool is_decoding(const Scheduler::Entry& entry) {
+  return (entry.is_under_way() ? entry.rows : rows_left(entry)) == 1;
+}
 
 /// How many running tasks each client and each request has. A client is a cache namespace.
 class Places {
@@ -86,13 +88,14 @@ void append(Scheduler::Entry& entry, PageCache& cache, Batch& batch, bool keeps_
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, bool causal, PageCache& cache, double row_cost,
-                     DiskCache* disk)
+                     DiskCache* disk, int steps_at_once)
     : plan_(plan),
       causal_(causal),
       cache_(cache),
       disk_(disk),
-      prompt_rows_beside_streams_(static_cast<int>(
-          std::round(std::min<double>(plan.batch_tokens, kMostStall / row_cost)))) {}
+      prompt_rows_beside_streams_(
+          static_cast<int>(std::round(std::min<double>(plan.batch_tokens, kMostStall / row_cost)))),
+      steps_at_once_(steps_at_once) {}
 
 void Scheduler::add(std::vector<std::unique_ptr<Task>> tasks) {
   // In an encoder, what a position holds depends on those after it.
@@ -130,8 +133,9 @@ bool Scheduler::share_places() {
   const Places places(running_);
   auto owed = waiting_.take([&](const Task& task) { return places.owed_to(task) != nullptr; }, 1);
   if (owed.empty()) return false;
-  if (owed.front().get() == turned_away_) {
-    pause(*places.owed_to(*turned_away_));
+  if (Entry& spare = *places.owed_to(*owed.front());
+      owed.front().get() == turned_away_ && !spare.is_under_way()) {
+    pause(spare);
     drop_retired();
   }
   waiting_.put_first(std::move(owed.front()));
@@ -154,7 +158,8 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_tasks(bool all) {
   const auto is_taken = [all](const Task& task) { return all || task.cancelled(); };
   std::vector<std::unique_ptr<Task>> taken = waiting_.take(is_taken);
   for (Entry& entry : running_) {
-    if (entry.task && is_taken(*entry.task)) taken.push_back(retire(entry));
+    if (entry.task && is_taken(*entry.task) && (all || !entry.is_under_way()))
+      taken.push_back(retire(entry));
   }
   drop_retired();
   return taken;
@@ -173,7 +178,7 @@ std::vector<std::unique_ptr<Task>> Scheduler::take_oversized() {
 Scheduler::Load Scheduler::plan_step() {
   for (Entry& entry : running_) {
     if (entry.restoration && entry.restoration->is_over()) start_restored(entry);
-    if (entry.task && !cache_.suits(entry.lease)) requeue(entry);
+    if (entry.task && !entry.is_under_way() && !cache_.suits(entry.lease)) requeue(entry);
   }
   drop_retired();
   if (turned_away_ != nullptr && !is_fair_) is_fair_ = !share_places();
@@ -182,14 +187,26 @@ Scheduler::Load Scheduler::plan_step() {
   Budget budget{std::min(plan_.batch_tokens, plan_.capacity.rows - decoding),
                 plan_.capacity.scored_rows - static_cast<int>(running_.size())};
   if (decoding > 0) budget.prompt_rows = std::min(budget.prompt_rows, prompt_rows_beside_streams_);
+  // A long step keeps a pipeline full by itself, and the next prompt may start with the same
+  // tokens.
+  for (const Entry& entry : running_) {
+    if (decoding > 0 || !entry.is_under_way()) continue;
+    budget.prompt_rows = std::max(0, budget.prompt_rows - entry.rows);
+  }
 
   const size_t veterans = running_.size();  // whose decoding rows are already counted
+  int places_for_streams = ceil_div(decoding, steps_at_once_);
   bool crowded = false;
   int all_rows = 0;
   int scored_rows = 0;
   for (size_t index = 0; index < running_.size() || (!crowded && admit(budget)); ++index) {
+    if (running_[index].is_under_way()) continue;
     const size_t before = running_.size();
-    const int wanted = rows_for(index, budget);
+    int wanted = rows_for(index, budget);
+    if (index < veterans && wanted > 0 && is_decoding(running_[index]) &&
+        --places_for_streams < 0) {
+      wanted = 0;
+    }
     const int rows = make_room(index, wanted) ? wanted : 0;
     crowded |= running_.size() < before || rows < wanted;
     Entry& entry = running_[index];
@@ -227,10 +244,19 @@ void Scheduler::fill(Batch& batch, bool keeps_all) {
   batch.clear();
   for (Entry& entry : running_) {
     entry.computed = entry.kept = {};
-    if (entry.rows > 0) append(entry, cache_, batch, keeps_all);
+    if (entry.is_in_next_step()) append(entry, cache_, batch, keeps_all);
   }
   ++totals_.steps;
   totals_.computed_tokens += batch.tokens.size();
+}
+
+uint64_t Scheduler::set_under_way() {
+  for (Entry& entry : running_) {
+    if (!entry.is_in_next_step()) continue;
+    entry.step = totals_.steps;
+    entry.guess_room = 0;
+  }
+  return totals_.steps;
 }
 
 bool Scheduler::admit(Budget& budget) {
@@ -274,7 +300,7 @@ void Scheduler::start_restored(Entry& entry) {
 bool Scheduler::holds_up_a_short_prompt(size_t index) const {
   const auto is_short = [&](ptrdiff_t rows) { return 2 * rows < rows_left(running_[index]); };
   for (const Entry& later : std::span(running_).subspan(index + 1)) {
-    if (!is_decoding(later) && is_short(rows_left(later))) return true;
+    if (!later.is_under_way() && !is_decoding(later) && is_short(rows_left(later))) return true;
   }
   if (waiting_.empty() || std::ssize(running_) >= plan_.parallel) return false;
   const Task& next = waiting_.front();
@@ -319,7 +345,7 @@ int Scheduler::rows_around_pictures(const Entry& entry, int rows, const Budget& 
 bool Scheduler::make_room(size_t index, int rows) {
   Lease& lease = running_[index].lease;
   while (!cache_.reserve(lease, lease.computed() + rows)) {
-    if (index + 1 == running_.size()) return false;
+    if (index + 1 == running_.size() || running_.back().is_under_way()) return false;
     pause(running_.back());
     running_.pop_back();
   }

@@ -29,6 +29,9 @@ struct GuessNotes {
 ///
 /// When tasks wait for want of room, the places are shared out evenly: between clients, and
 /// between the requests of one client. Whoever has more than their share is paused.
+///
+/// Several steps may be under way at once, on devices in a pipeline. The decoding tasks are then
+/// divided evenly among them. A task is in one at a time, and is left alone until that has ended.
 class Scheduler {
  public:
   /// Consecutive positions, and where they are among one set of a step's rows.
@@ -39,13 +42,18 @@ class Scheduler {
   };
 
   struct Entry {
+    bool is_under_way() const { return step > 0; }
+    bool is_in_next_step() const { return rows > 0 && !is_under_way(); }
+
     std::unique_ptr<Task> task;  // null once it has ended
     Lease lease;
-    /// In the current step: its rows, and its results among the batch's kept or scored rows.
+    /// The number of the step that is computing its rows, or zero.
+    uint64_t step = 0;
+    /// In that step or the next: its rows, and its results among the batch's kept or scored rows.
     int rows = 0;
     int first_result = 0;
     int results = 0;
-    /// Also in the current step: tokens that may follow its own, each with a further row and
+    /// Also in that step: tokens that may follow its own, each with a further row and
     /// result.
     int guess_room = 0;
     std::vector<Token> guesses;
@@ -70,7 +78,7 @@ class Scheduler {
 
   /// For `row_cost`, see `Backend`. `disk` may be null.
   Scheduler(const Plan& plan, bool causal, PageCache& cache, double row_cost,
-            DiskCache* disk = nullptr);
+            DiskCache* disk = nullptr, int steps_at_once = 1);
 
   /// Queues the tasks of one request.
   void add(std::vector<std::unique_ptr<Task>> tasks);
@@ -84,12 +92,14 @@ class Scheduler {
   /// After `plan_step` has given no rows: the oldest, if the cache cannot grow to hold it.
   std::vector<std::unique_ptr<Task>> take_oversized();
 
-  /// Gives the running entries their rows. There are none only if some entries sit out, or wait for
-  /// pictures or for the disk.
+  /// Gives the running entries their rows. There are none only if some entries are under way, sit
+  /// out, or wait for pictures or for the disk.
   Load plan_step();
   /// Puts those rows, and the entries' guesses, in `batch`. With `keeps_all`, a task that can use
   /// guesses keeps the hidden state of every row.
   void fill(Batch& batch, bool keeps_all);
+  /// Gives the entries of that batch its `step`, and returns that. The caller clears it again.
+  uint64_t set_under_way();
   std::vector<Entry>& running() { return running_; }
   /// Frees an entry's pages and takes its task. The entry goes at the next `drop_retired` or
   /// `plan_step`.
@@ -128,6 +138,7 @@ class Scheduler {
   PageCache& cache_;
   DiskCache* disk_;
   int prompt_rows_beside_streams_;
+  int steps_at_once_;
   std::vector<Entry> running_;  // oldest first
   WaitingLine waiting_;
   /// The task that the last step had rows for, but no place or pages. It is only compared.

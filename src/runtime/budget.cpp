@@ -17,16 +17,21 @@ constexpr uint64_t kMostGpuMargin = 768 * kMebibyte;
 
 }  // namespace
 
-Budget::Budget(const Devices& devices, int device, uint64_t limit)
-    : name_(devices[device]->name()),
-      members_{device},
-      free_(devices[device]->free_bytes()),
-      limit_(limit > 0 ? limit : UINT64_MAX) {
-  const bool is_system = device == kCpuDevice;
+Budget::Budget(const Devices& devices, int device, const PlanRequest& request)
+    : name_(devices[device]->name()), members_{device}, free_(devices[device]->free_bytes()) {
+  const Backend* backend = devices[device];
+  const bool is_system = device > std::ssize(gpus_of(devices)) || device == kCpuDevice;
+  limit_ = is_system ? request.ram_limit : request.vram_limit;
+  if (backend->is_remote()) {
+    limit_ = request.ranks.remote.at(backend).limit;
+  } else if (backend->uses_system_memory()) {
+    free_ /= request.ranks.neighbours;
+  }
+  if (limit_ == 0) limit_ = UINT64_MAX;
   limit_flag_ = is_system ? "--ram-limit" : "--vram-limit";
   reserve_ = is_system ? kSystemReserve : kGpuReserve;
   margin_ = is_system ? free_ / 10 : std::min(free_ / 10, kMostGpuMargin);
-  for (int gpu = 1; is_system && gpu < std::ssize(devices); ++gpu) {
+  for (int gpu = 1; device == kCpuDevice && gpu < std::ssize(devices); ++gpu) {
     if (devices[gpu]->uses_system_memory()) members_.push_back(gpu);
   }
 }

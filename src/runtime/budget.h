@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/placement.h"
+#include "runtime/plan.h"
 
 namespace suri {
 
@@ -32,8 +33,8 @@ class Budget {
   enum class Margin { none, polite };
 
   /// The budget that `device` brings. The CPU's is the system's, and also pays for each GPU that
-  /// has no memory of its own. A `limit` of zero is none.
-  Budget(const Devices& devices, int device, uint64_t limit);
+  /// has no memory of its own.
+  Budget(const Devices& devices, int device, const PlanRequest& request);
 
   uint64_t room(Margin margin) const;
   /// The free memory, or the limit if that is less.

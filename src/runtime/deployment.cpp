@@ -26,7 +26,7 @@ void explain_lacks(const Program& program, const Backend& gpu) {
 
 void explain_split(const Deployment& deployment, const Program& program, const Devices& devices,
                    const PlanRequest& request) {
-  if (request.gpu_layers >= 0 || devices.size() == 1) return;
+  if (request.gpu_layers >= 0 || gpus_of(devices).empty()) return;
   if (!deployment.uses_gpu) {
     return warn("no part of the model fits on {}, so it runs on the CPU", gpu_names(devices));
   }
@@ -41,8 +41,8 @@ void explain_split(const Deployment& deployment, const Program& program, const D
   const int layers = count_layers(program);
   if (split.gpu_layers() <= layers) {
     inform("{} room for {} of {} layers (-ngl {}); the others run on the CPU",
-           devices.size() > 2 ? "the GPUs have" : "the GPU has", split.gpu_layers() - 1, layers,
-           split.gpu_layers());
+           gpus_of(devices).size() > 1 ? "the GPUs have" : "the GPU has", split.gpu_layers() - 1,
+           layers, split.gpu_layers());
   }
   const bool has_experts = count_operations<Experts>(program.instructions) > 0;
   if (has_experts && request.cpu_expert_layers >= 0 &&
@@ -72,7 +72,7 @@ Backend* gpu_to_blame(const Devices& devices, std::string_view error) {
   for (Backend* gpu : gpus_of(devices)) {
     if (error.starts_with(gpu->name())) return gpu;
   }
-  return devices.back();
+  return gpus_of(devices).back();
 }
 
 /// Gives `attempt(devices)`. If that fails while `may_leave_gpu` is true, and not by a refusal,
@@ -86,10 +86,10 @@ Deployment with_fallback(Devices devices, const bool& may_leave_gpu, const Attem
       throw;
     } catch (const Error& error) {
       CancelScope::check();
-      if (!may_leave_gpu || devices.size() == 1) throw;
+      if (!may_leave_gpu || gpus_of(devices).empty()) throw;
       const Backend* blamed = gpu_to_blame(devices, error.what());
       std::erase(devices, blamed);
-      if (devices.size() == 1) {
+      if (gpus_of(devices).empty()) {
         warn("{}; using the CPU instead", error.what());
       } else {
         warn("{}; trying without {}", error.what(), blamed->name());
@@ -129,9 +129,9 @@ Deployment load_deployment(std::span<const Program* const> programs, const Devic
     for (size_t i = 0; i < programs.size(); ++i) {
       Deployment::Part& part = deployment.parts[i];
       const bool is_profiled = i == 0 || request.for_pictures(i, programs.size());
-      part.runner =
-          std::make_unique<Runner>(*programs[i], part.placement, part.plan.segment_capacity(),
-                                   watched, is_profiled ? load.profiler : nullptr);
+      part.runner = std::make_unique<Runner>(
+          *programs[i], part.placement, part.plan.segment_capacity(), watched,
+          is_profiled ? load.profiler : nullptr, part.plan.piece_rows > 0);
     }
     return deployment;
   });

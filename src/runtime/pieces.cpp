@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cassert>
 
+#include "program/cut.h"
+
 namespace suri {
 namespace {
 
@@ -50,9 +52,10 @@ void add_rows_of(const Program& program, const Batch& whole, const SequenceRows&
         back < done ? whole.tokens[begin - 1 - back] : sequence.earlier[back - done];
   }
   for (GroupId group = 0; group < std::ssize(program.groups); ++group) {
-    if (!program.is_recurrent(group)) continue;
-    own.pages[group] = piece.recurrent_tables.emplace_back(
-        recurrent_table(sequence.pages[group], sequence.rows, done, own.rows));
+    const std::span<const int> table = sequence.pages[group];
+    own.pages[group] = piece.tables.emplace_back(
+        program.is_recurrent(group) ? recurrent_table(table, sequence.rows, done, own.rows)
+                                    : std::vector(table.begin(), table.end()));
   }
   Batch& batch = piece.batch;
   batch.sequence_of.resize(end - piece.first_row, static_cast<int>(batch.sequences.size()));
@@ -98,38 +101,19 @@ void fill_piece(const Program& program, const Batch& whole, int begin, int end, 
 
 }  // namespace
 
-std::vector<Piece> divide_step(const Program& program, const Batch& whole, int most_rows) {
-  const int rows = whole.rows(RowSet::tokens);
-  // Whole tiles of a GPU's products cost no more than partial ones.
-  constexpr int kTileRows = 64;
-  const int even = ceil_div(rows, ceil_div(rows, most_rows));
-  const int size = std::min(most_rows, round_up(even, kTileRows));
+std::vector<Piece> divide_step(const Program& program, const Batch& whole, int rows) {
+  const int all = whole.rows(RowSet::tokens);
   const bool keeps_spans_whole = follows_spans(program.instructions);
   std::vector<int> ends = {0};
-  while (ends.back() < rows) {
-    const int end = std::min(rows, ends.back() + size);
+  while (ends.back() < all) {
+    const int end = std::min(all, ends.back() + rows);
     ends.push_back(keeps_spans_whole ? end_outside_span(whole, ends.back(), end) : end);
   }
   std::vector<Piece> pieces(ends.size() - 1);
   for (size_t i = 0; i < pieces.size(); ++i) {
-    assert(ends[i + 1] - ends[i] <= most_rows);
     fill_piece(program, whole, ends[i], ends[i + 1], pieces[i]);
   }
   return pieces;
-}
-
-uint64_t bytes_for_pieces(const Program& program, const Placement& placement,
-                          const Capacity& capacity) {
-  uint64_t bytes = 0;
-  const auto add = [&](const std::vector<ValueId>& ids) {
-    for (const ValueId id : ids) {
-      const Value& value = program.values[id];
-      bytes += sizeof(float) * value.width * capacity.max_rows(value.rows);
-    }
-  };
-  add(program.fed);
-  for (const PlacedCut& placed : placement) add(placed.cut.outputs);
-  return bytes;
 }
 
 }  // namespace suri

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
-#include "runtime/placement.h"
+#include "program/batch.h"
 
 namespace suri {
 
@@ -19,17 +18,12 @@ struct Piece {
   int first_kept = 0;
   int first_scored = 0;
   Batch batch;
-  /// The tables that `batch` has for recurrent groups. Its others are the whole step's.
-  std::vector<std::vector<int>> recurrent_tables;
+  /// What the page tables of `batch` point into.
+  std::vector<std::vector<int>> tables;
 };
 
-/// Divides a causal step, whose kept and scored rows ascend, about evenly. No span that attention
-/// follows is cut, so none may be longer than `most_rows`.
-std::vector<Piece> divide_step(const Program& program, const Batch& whole, int most_rows);
-
-/// What the host holds of a step that runs in pieces: all that leaves a cut, and a copy of what is
-/// fed.
-uint64_t bytes_for_pieces(const Program& program, const Placement& placement,
-                          const Capacity& capacity);
+/// Divides a causal step, whose kept and scored rows ascend, into pieces of at most `rows`. No span
+/// that attention follows is cut, so a longer one becomes a piece by itself.
+std::vector<Piece> divide_step(const Program& program, const Batch& whole, int rows);
 
 }  // namespace suri

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -24,11 +25,17 @@ std::vector<int> layers_of(const Program& program) {
   return layers;
 }
 
-/// The device of the layer that has `later_layers` after it.
-int device_of_layer(const Split& split, int later_layers) {
+/// The device of the layer that has so many before it and after it.
+int device_of_layer(const Devices& devices, const Split& split, int earlier, int later) {
   for (int gpu = 0; gpu < std::ssize(split.layers); ++gpu) {
-    later_layers -= split.layers[gpu];
-    if (later_layers < 0) return gpu + 1;
+    later -= split.layers[gpu];
+    if (later < 0) return gpu + 1;
+  }
+  auto device = static_cast<int>(devices.size());
+  for (const int layers : std::views::reverse(split.remote_cpu_layers)) {
+    --device;
+    earlier -= layers;
+    if (earlier < 0) return device;
   }
   return kCpuDevice;
 }
@@ -40,7 +47,7 @@ Assignment assign_by_layer(const Program& program, const Devices& devices, const
   Assignment assignment;
   for (const size_t end : cut_points(program)) {
     const size_t begin = assignment.size();
-    int device = device_of_layer(split, output_layer - layers[begin]);
+    int device = device_of_layer(devices, split, layers[begin], output_layer - layers[begin]);
     for (size_t i = begin; i < end; ++i) {
       const Operation& operation = program.instructions[i].operation;
       const bool held_back =
@@ -125,7 +132,8 @@ Placement place_whole(const Program& program, Backend& backend) {
 }
 
 Placement place_split(const Program& program, const Devices& devices, const Split& split) {
-  if (split.gpu_layers() == 0) return place_whole(program, *devices[kCpuDevice]);
+  if (split.gpu_layers() == 0 && split.remote_cpu_layers.empty())
+    return place_whole(program, *devices[kCpuDevice]);
   Assignment assignment = assign_by_layer(program, devices, split);
   if (!split.moves_tables) keep_tables_on_cpu(program, assignment);
   keep_light_runs_on_cpu(program, assignment);

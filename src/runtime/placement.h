@@ -19,11 +19,15 @@ struct PlacedCut {
 using Placement = std::vector<PlacedCut>;
 
 /// The CPU, which runs every operation, and then any GPUs, in the order in which they are filled.
+/// Last come the CPUs of any other ranks.
 using Devices = std::vector<Backend*>;
 inline constexpr int kCpuDevice = 0;
 
 inline std::span<Backend* const> gpus_of(const Devices& devices) {
-  return std::span(devices).subspan(1);
+  const auto is_remote_cpu = [](const Backend* each) {
+    return each->is_remote() && !each->is_gpu();
+  };
+  return {devices.begin() + 1, std::ranges::find_if(devices, is_remote_cpu)};
 }
 /// "cuda:0 (...) or vulkan:1 (...)".
 std::string gpu_names(const Devices& devices);
@@ -38,6 +42,10 @@ struct Split {
   int cpu_expert_layers = 0;
   /// Whether the token table goes with the first layer, even if no product needs it there.
   bool moves_tables = false;
+  /// For the CPUs of other ranks, how many of the layers that the GPUs leave each runs. The last
+  /// has the first layers, and this rank's CPU follows them all, so that no logits cross the
+  /// network.
+  std::vector<int> remote_cpu_layers;
 
   int gpu_layers() const { return std::accumulate(layers.begin(), layers.end(), 0); }
 };

@@ -56,6 +56,20 @@ struct PlanRequest {
   /// Empty, or each GPU's share of the layers that `gpu_layers` comes to. All are positive.
   std::map<const Backend*, double> shares;
 
+  /// For a model that is spread over the ranks of a job.
+  struct Ranks {
+    struct Remote {
+      /// In place of `vram_limit` or `ram_limit`.
+      uint64_t limit = 0;
+      int threads = 0;
+    };
+    /// The devices of the other ranks.
+    std::map<const Backend*, Remote> remote;
+    /// This rank's threads, and the ranks that share its host's memory, itself included.
+    int threads = 1;
+    int neighbours = 1;
+  } ranks;
+
   /// The request for program `index` of `count`, if that is one for pictures.
   std::optional<PlanRequest> for_pictures(size_t index, size_t count) const;
 };
@@ -70,7 +84,7 @@ struct Plan {
   int idle_pages = 0;
   /// The rows of a span see one another, so no step may end inside one.
   bool keeps_spans_whole = false;
-  /// If it is not zero, the devices take a longer step in pieces of at most this many rows.
+  /// If it is not zero, steps are pipelined, in pieces of at most this many rows.
   int piece_rows = 0;
 
   /// What the segments are compiled for.

@@ -10,8 +10,9 @@
 #include "base/format.h"
 #include "program/cache_growth.h"
 #include "runtime/budget.h"
+#include "runtime/dealing.h"
 #include "runtime/deployment.h"
-#include "runtime/pieces.h"
+#include "runtime/pipeline.h"
 
 namespace suri {
 namespace {
@@ -24,9 +25,9 @@ constexpr int kUsefulContext = 4096;
 /// Longer positions are not exact as floats.
 constexpr int kMostContext = 1 << 24;
 constexpr int kShareSteps = 256;
-/// With P pieces in a step, each of N GPUs works for P turns in P + N - 1. More pieces would make
-/// a new request wait longer for the step to end.
-constexpr int kPiecesPerGpu = 2;
+/// With P pieces in a step, each of N devices works for P turns in P + N - 1. More pieces would
+/// make a new request wait longer for the step to end.
+constexpr int kPiecesPerDevice = 2;
 constexpr int kMostPieces = 8;
 
 using Margin = Budget::Margin;
@@ -67,11 +68,14 @@ class Planner {
         devices_(devices),
         request_(request),
         layers_(count_layers(*programs.front())),
-        has_experts_(count_operations<Experts>(programs.front()->instructions) > 0),
-        gpus_(devices.size() - 1) {
+        has_ranks_(std::ranges::any_of(devices, &Backend::is_remote)),
+        has_experts_(!has_ranks_ && count_operations<Experts>(programs.front()->instructions) > 0),
+        gpus_(gpus_of(devices).size()) {
     std::iota(gpus_.begin(), gpus_.end(), kCpuDevice + 1);
-    budgets_.emplace_back(devices, kCpuDevice, request.ram_limit);
-    for (const int gpu : gpus_) budgets_.emplace_back(devices, gpu, request.vram_limit);
+    for (int device = 0; device < std::ssize(devices); ++device) {
+      budgets_.emplace_back(devices, device, request);
+      if (device == kCpuDevice || device > std::ssize(gpus_)) cpus_.push_back(device);
+    }
   }
 
   Deployment plan() const {
@@ -84,7 +88,7 @@ class Planner {
       layout = lay_out_all(best_split(with_own_memory(gpus_)));
       trial = resident_trial(layout);
     }
-    if (!trial && request_.may_stream) trial = streamed_trial(layout);
+    if (!trial && request_.may_stream && !has_ranks_) trial = streamed_trial(layout);
     if (!trial) refuse(layout);
     move_tables_if_free(layout, *trial);
     pipeline_if_possible(layout, *trial);
@@ -94,7 +98,8 @@ class Planner {
     for (size_t i = 0; i < programs_.size(); ++i) {
       Plan& plan = trial->plans[i];
       // If a GPU has taken its pages already, remembering sequences in them costs nothing.
-      if (deployment.uses_gpu && trial->usages[kCpuDevice].cache == 0 &&
+      const auto has_no_cache = [&](int cpu) { return trial->usages[cpu].cache == 0; };
+      if (deployment.uses_gpu && std::ranges::all_of(cpus_, has_no_cache) &&
           !can_grow(plan.capacity, 0)) {
         plan.idle_pages = plan.capacity.pages.front();
       }
@@ -128,8 +133,8 @@ class Planner {
     for (const int gpu : gpus_) {
       if (uses_device(layout.placements.front(), devices_[gpu])) layout.gpus.push_back(gpu);
     }
-    Split whole;  // on the first GPU that has a part
-    if (!layout.gpus.empty()) {
+    Split whole;  // on the first GPU that has a part, unless another rank has that
+    if (!layout.gpus.empty() && !devices_[layout.gpus.front()]->is_remote()) {
       whole.layers.resize(layout.gpus.front());
       whole.layers.back() = INT_MAX;
     }
@@ -143,8 +148,37 @@ class Planner {
   /// Pictures get only the room that the layers leave, since those slow every token.
   Layout lay_out_all(const Split& split) const {
     const PlanRequest::Seeing& seeing = request_.seeing;
-    return lay_out(split, !seeing.program_rows.empty() && seeing.may_use_gpu &&
-                              !overfull_gpu(measure_split(split, true), Margin::polite));
+    const bool sees_on_gpu = !seeing.program_rows.empty() && seeing.may_use_gpu &&
+                             !overfull_gpu(measure_split(split, true), Margin::polite);
+    return lay_out(cpus_.size() > 1 ? deal_to_cpus(split, sees_on_gpu) : split, sees_on_gpu);
+  }
+
+  /// The layers that the GPUs leave go to the CPUs of all ranks, by their threads and memory.
+  Split deal_to_cpus(Split split, bool sees_on_gpu) const {
+    const int layers = std::min(layers_, layers_ + 1 - split.gpu_layers());
+    const double output = split.gpu_layers() == 0 ? output_cost(*programs_.front()) : 0;
+    const auto with = [&](const std::vector<int>& dealt) {
+      split.remote_cpu_layers.assign(dealt.begin() + 1, dealt.end());
+      return split;
+    };
+    std::vector<double> threads;
+    std::vector<double> rooms;
+    for (const int cpu : cpus_) {
+      const PlanRequest::Ranks& ranks = request_.ranks;
+      threads.push_back(cpu == kCpuDevice ? ranks.threads : ranks.remote.at(devices_[cpu]).threads);
+      rooms.push_back(1 + static_cast<double>(budgets_[cpu].room(Margin::none)));
+    }
+    for (const auto& [context, margin] :
+         {std::pair(kUsefulContext, usual_margin()), {kLeastContext, Margin::none}}) {
+      const auto find_overfull = [&, context = context, margin = margin](const auto& dealt) {
+        return overfull_cpu(measure_split(with(dealt), sees_on_gpu, context), margin);
+      };
+      if (const auto dealt = deal_layers(layers, threads, output, find_overfull))
+        return with(*dealt);
+    }
+    // It will be refused, with the figures of a fair share.
+    return with(
+        deal_layers(layers, rooms, output, [](const auto&) { return std::nullopt; }).value());
   }
 
   Trial measure(const Layout& layout, const PlanRequest& request, int context, bool lean,
@@ -163,7 +197,7 @@ class Planner {
       plan.capacity.shares_workspace = can_share_workspaces(program, layout.placements[i]);
       if (plan.piece_rows > 0) {
         trial.usages[kCpuDevice].workspace +=
-            bytes_for_pieces(program, layout.placements[i], plan.capacity);
+            Pipeline::host_bytes(program, layout.placements[i], plan.capacity);
       }
       const Capacity compiled = plan.segment_capacity();
       std::set<std::pair<const Backend*, uint64_t>> workspaces;
@@ -198,15 +232,23 @@ class Planner {
     }
     return std::nullopt;
   }
+  /// The same for CPUs, as an index of `cpus_`.
+  std::optional<size_t> overfull_cpu(const Trial& trial, Margin margin) const {
+    for (size_t i = 0; i < cpus_.size(); ++i) {
+      if (!budgets_[cpus_[i]].holds(trial.usages, margin)) return i;
+    }
+    return std::nullopt;
+  }
   bool fits(const Trial& trial, Margin margin) const {
-    return !overfull_gpu(trial, margin) && system().holds(trial.usages, margin);
+    return !overfull_gpu(trial, margin) && !overfull_cpu(trial, margin);
   }
 
   /// What a split is chosen by. The hints play no part, since moving a layer changes the results.
-  Trial measure_split(const Split& split, bool sees_on_gpu = false) const {
+  Trial measure_split(const Split& split, bool sees_on_gpu = false,
+                      int context = kUsefulContext) const {
     PlanRequest plain = request_;
     plain.parallel = plain.batch_tokens = 0;
-    return measure(lay_out(split, sees_on_gpu), plain, context_up_to(kUsefulContext), true);
+    return measure(lay_out(split, sees_on_gpu), plain, context_up_to(context), true);
   }
 
   /// Divides layers among `gpus`. Equally full GPUs leave the most room for a context; but one that
@@ -282,7 +324,7 @@ class Planner {
       const Trial trial = measure_lean(layout, context);
       // Stated layers may reach into a GPU's margin, and then a useful context may too.
       return !overfull_gpu(trial, context <= kUsefulContext ? Margin::none : usual_margin()) &&
-             system().holds(trial.usages, usual_margin());
+             !overfull_cpu(trial, usual_margin());
     };
     return kLeastContext * largest_that(most / kLeastContext, fits_at);
   }
@@ -315,17 +357,16 @@ class Planner {
     trial = std::move(roomy);
   }
 
-  /// Several GPUs work at once if a long step goes through them in pieces. That takes some of the
-  /// system's memory and more pages for windows, for which a long context may give way.
+  /// Several devices work at once in a `Pipeline`. That takes some of the system's memory and more
+  /// pages for windows, for which a long context may give way.
   void pipeline_if_possible(Layout& layout, Trial& trial) const {
-    const auto gpus = static_cast<int>(layout.gpus.size());
-    const auto cuts = std::ranges::count_if(
-        layout.placements.front(),
-        [&](const PlacedCut& placed) { return placed.backend != devices_[kCpuDevice]; });
+    const Placement& placement = layout.placements.front();
+    const int at_once = Pipeline::devices_at_once(placement);
     // The host would hold too much of a step that leaves a GPU in each layer, or lends values.
-    if (gpus < 2 || cuts > gpus || !request_.causal || !programs_.front()->lent.empty()) return;
+    const bool is_scattered = placement.size() > devices_.size() + 1;
+    if (at_once < 2 || is_scattered || !request_.causal || !programs_.front()->lent.empty()) return;
     Layout piped = layout;
-    piped.pieces = std::min(kPiecesPerGpu * gpus, kMostPieces);
+    piped.pieces = std::min(kPiecesPerDevice * at_once, kMostPieces);
     std::optional<Trial> longer = resident_trial(piped);
     const int least = std::min(trial.plans.front().capacity.context, kUsefulContext);
     if (!longer || longer->plans.front().capacity.context < least) return;
@@ -368,11 +409,15 @@ class Planner {
     if (!gpu) {
       if (advice.empty()) advise("free some memory, or use a smaller model or quantization");
       if (!request_.seeing.program_rows.empty()) advise("do without images (--no-mmproj)");
-      if (!request_.may_stream && streamed_trial(layout)) {
+      if (!request_.may_stream && !has_ranks_ && streamed_trial(layout)) {
         advise("allow reading from the file (no --no-mmap or --mlock)");
       }
-      throw PlanRefusal(format("with a context of {} tokens the model {}; {}", context,
-                               system().describe_shortage(trial.usages), advice));
+      if (has_ranks_) advise("add a rank");
+      const int cpu = cpus_[overfull_cpu(trial, Margin::none).value_or(0)];
+      const std::string part =
+          has_ranks_ ? format("the part for {}", devices_[cpu]->name()) : "the model";
+      throw PlanRefusal(format("with a context of {} tokens {} {}; {}", context, part,
+                               budgets_[cpu].describe_shortage(trial.usages), advice));
     }
     const auto holds = [&](int layers, int held) {
       return !overfull_gpu(measure_split(spread(gpus_, layers, held)), Margin::none);
@@ -398,9 +443,9 @@ class Planner {
         .weight_bytes = all.weights,
         .workspace_bytes = all.workspace,
         .cache_bytes = all.cache,
-        .free_bytes = system().offered(),
         .streamed_bytes = all.streamed,
         .has_projector = !request_.seeing.program_rows.empty()};
+    for (const int cpu : cpus_) memory.free_bytes += budgets_[cpu].offered();
     for (const int gpu : with_own_memory(layout.gpus)) memory.free_bytes += budgets_[gpu].offered();
     const auto add = [&](int index) {
       const Backend* backend = devices_[index];
@@ -418,7 +463,7 @@ class Planner {
       if (computes) memory.device += (memory.device.empty() ? "" : " + ") + device.name;
     };
     for (const int gpu : gpus_) add(gpu);
-    add(kCpuDevice);
+    for (const int cpu : cpus_) add(cpu);
     return memory;
   }
 
@@ -426,9 +471,12 @@ class Planner {
   const Devices& devices_;
   const PlanRequest& request_;
   int layers_;
+  bool has_ranks_;
+  /// Whether there are experts that could stay on the CPU. Those of other ranks' layers cannot.
   bool has_experts_;
-  /// The indices of all devices but the CPU.
+  /// Indices of devices. This rank's CPU is the first.
   std::vector<int> gpus_;
+  std::vector<int> cpus_;
   std::vector<Budget> budgets_;  // by the device that brings each
 };
 

@@ -208,7 +208,10 @@ void probe_gpu(const Program& model, const Placement& placement, Backend& gpu, B
 void probe_gpus(const Program& model, const Placement& placement, const Devices& devices,
                 bool causal) {
   Backend& cpu = *devices[kCpuDevice];
-  for (Backend* gpu : gpus_of(devices)) probe_gpu(model, placement, *gpu, cpu, causal);
+  for (Backend* gpu : gpus_of(devices)) {
+    // Another rank probes its own.
+    if (!gpu->is_remote()) probe_gpu(model, placement, *gpu, cpu, causal);
+  }
 }
 
 }  // namespace suri

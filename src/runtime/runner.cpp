@@ -1,7 +1,9 @@
 #include "runtime/runner.h"
 
 #include <algorithm>
+
 #include "base/stopwatch.h"
+#include "runtime/pipeline.h"
 
 namespace suri {
 namespace {
@@ -13,15 +15,10 @@ bool multiplies(const Program& program, const Cut& cut) {
   });
 }
 
-/// `seconds` is empty, or has an entry for each of the program's instructions.
-std::span<double> part_for(const Cut& cut, std::span<double> seconds) {
-  return seconds.empty() ? seconds : seconds.subspan(cut.begin, cut.end - cut.begin);
-}
-
 }  // namespace
 
 Runner::Runner(const Program& program, const Placement& placement, const Capacity& capacity,
-               const Progress& progress, Profiler* profiler)
+               const Progress& progress, Profiler* profiler, bool is_pipelined)
     : program_(program), capacity_(capacity), profiler_(profiler), maker_(program.values.size()) {
   for (const Weight& weight : program.weights) {
     if (weight.file) files_.insert(weight.file.get());
@@ -41,26 +38,32 @@ Runner::Runner(const Program& program, const Placement& placement, const Capacit
           std::max(largest_input, static_cast<size_t>(value.width) * capacity.max_rows(value.rows));
     }
   }
-  in_transit_.resize(largest_input);
+  // Other hosts have been loading meanwhile.
+  for (const Stage& stage : stages_) {
+    if (stage.backend->is_remote()) stage.wait();
+  }
+  if (is_pipelined) {
+    pipeline_ = std::make_unique<Pipeline>(program, placement, stages_, capacity.rows, profiler);
+    runs_in_background_ = false;
+  } else {
+    in_transit_.resize(largest_input);
+  }
   if (profiler != nullptr) seconds_.resize(program.instructions.size());
   check_files();
 }
+
+Runner::~Runner() = default;
+
+int Runner::steps_at_once() const { return pipeline_ ? pipeline_->steps_at_once() : 1; }
 
 void Runner::check_files() {
   for (const Mapping* file : files_) file->check_unchanged();
   has_checked_files_ = true;
 }
 
-bool Runner::feed(const Stage& stage, ValueId id, const Batch& batch) const {
-  const auto fed = std::ranges::find(program_.fed, id);
-  if (fed == program_.fed.end()) return false;
-  stage.segment->write(id, batch.fed[fed - program_.fed.begin()]);
-  return true;
-}
-
 void Runner::write_inputs(const Stage& stage, const Batch& batch) {
   for (const ValueId id : stage.cut.inputs) {
-    if (feed(stage, id, batch)) continue;
+    if (stage.feed(program_, id, batch)) continue;
     const Value& value = program_.values[id];
     const auto rows =
         std::span(in_transit_).first(static_cast<size_t>(value.width) * batch.rows(value.rows));
@@ -74,57 +77,12 @@ void Runner::run(const Batch& batch) {
   // has replaced the handler for SIGBUS would not survive.
   check_files();
   has_checked_files_ = false;
-  if (batch.rows(RowSet::tokens) > capacity_.rows) return run_in_pieces(batch);
-  pieces_.clear();
+  if (pipeline_) return pipeline_->start(batch);
   for (const Stage& stage : stages_) {
     write_inputs(stage, batch);
-    stage.segment->run(batch, part_for(stage.cut, seconds_));
+    stage.run(batch, seconds_);
   }
   if (profiler_ != nullptr) profiler_->add(program_, batch, seconds_);
-}
-
-std::span<float> Runner::held_rows(ValueId id, const Piece& piece) {
-  const Value& value = program_.values[id];
-  const size_t width = value.width;
-  return std::span(held_[id]).subspan(width * piece.first(value.rows),
-                                      width * piece.batch.rows(value.rows));
-}
-
-void Runner::run_in_pieces(const Batch& batch) {
-  pieces_ = divide_step(program_, batch, capacity_.rows);
-  held_.resize(program_.values.size());
-  for (const Stage& stage : stages_) {
-    for (const ValueId id : stage.cut.outputs) {
-      const Value& value = program_.values[id];
-      held_[id].resize(static_cast<size_t>(value.width) * batch.rows(value.rows));
-    }
-  }
-  std::vector seconds(pieces_.size(), seconds_);  // all empty without a profiler
-  // What each device is working on. Its next run writes over the results.
-  std::map<const Backend*, std::pair<const Stage*, const Piece*>> started;
-  const auto collect = [&](const Backend* device) {
-    const auto work = started.extract(device);
-    if (!work) return;
-    const auto [stage, piece] = work.mapped();
-    for (const ValueId id : stage->cut.outputs) stage->segment->read(id, 0, held_rows(id, *piece));
-  };
-  // In each turn, a stage starts the piece that the one before it has just given up.
-  for (size_t turn = 0; turn < pieces_.size() + stages_.size(); ++turn) {
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      const Stage& stage = stages_[i];
-      collect(stage.backend);
-      if (turn < i || turn - i >= pieces_.size()) continue;
-      const Piece& piece = pieces_[turn - i];
-      for (const ValueId id : stage.cut.inputs) {
-        if (!feed(stage, id, piece.batch)) stage.segment->write(id, held_rows(id, piece));
-      }
-      stage.segment->run(piece.batch, part_for(stage.cut, seconds[turn - i]));
-      started[stage.backend] = {&stage, &piece};
-    }
-  }
-  for (size_t i = 0; profiler_ != nullptr && i < pieces_.size(); ++i) {
-    profiler_->add(program_, pieces_[i].batch, seconds[i]);
-  }
 }
 
 bool Runner::advance(const Batch& batch, size_t& done) {
@@ -137,7 +95,7 @@ bool Runner::advance(const Batch& batch, size_t& done) {
     if (!seconds_.empty()) seconds_[done] = watch.lap();
     ++done;
   } else {
-    stage.segment->run(batch, part_for(stage.cut, seconds_));
+    stage.run(batch, seconds_);
     done = stage.cut.end;
   }
   if (done < program_.instructions.size()) return false;
@@ -147,36 +105,48 @@ bool Runner::advance(const Batch& batch, size_t& done) {
 }
 
 void Runner::wait() {
-  for (const auto& [device, last] : last_stages_) {
-    stages_[last].segment->read(stages_[last].cut.outputs.front(), 0, {});
+  if (pipeline_) {
+    pipeline_->finish();
+  } else {
+    for (const auto& [device, last] : last_stages_) stages_[last].wait();
   }
   check_files();
 }
 
 void Runner::read(ValueId value, int first_row, std::span<float> rows) {
-  if (pieces_.empty()) {
-    maker_[value]->read(value, first_row, rows);
+  if (pipeline_) {
+    pipeline_->read(value, first_row, rows);
   } else {
-    const size_t first = static_cast<size_t>(first_row) * program_.values[value].width;
-    std::ranges::copy(std::span(held_[value]).subspan(first, rows.size()), rows.begin());
+    maker_[value]->read(value, first_row, rows);
   }
   if (!has_checked_files_) check_files();
 }
 
 std::span<const TokenLogit> Runner::best_logits(int row) {
-  if (!pieces_.empty()) return {};
-  const std::span<const TokenLogit> best = maker_[program_.logits.value()]->best_logits(row);
+  const std::span<const TokenLogit> best =
+      pipeline_ ? pipeline_->best_logits(row) : maker_[program_.logits.value()]->best_logits(row);
   if (!has_checked_files_) check_files();
   return best;
 }
 
+void Runner::use(const Stage& stage, const std::function<void()>& work, bool waits) {
+  if (!pipeline_) return work();
+  pipeline_->use(&stage - stages_.data(), work, waits);
+}
+
 bool Runner::hold_pages(GroupId group, int pages) {
-  return std::ranges::all_of(
-      stages_, [&](const Stage& stage) { return stage.segment->hold_pages(group, pages); });
+  bool holds = true;
+  for (const Stage& stage : stages_) {
+    if (holds) use(stage, [&] { holds = stage.segment->hold_pages(group, pages); });
+  }
+  return holds;
 }
 
 void Runner::copy_page(GroupId group, int from, int to) {
-  for (const Stage& stage : stages_) stage.segment->copy_page(group, from, to);
+  for (const Stage& stage : stages_) {
+    use(
+        stage, [&stage, group, from, to] { stage.segment->copy_page(group, from, to); }, false);
+  }
 }
 
 std::vector<uint64_t> Runner::page_bytes() {
@@ -191,7 +161,7 @@ std::vector<uint64_t> Runner::page_bytes() {
 void Runner::export_page(GroupId group, int page, std::span<std::byte> bytes) {
   for (const Stage& stage : stages_) {
     const size_t size = stage.page_bytes[group];
-    if (size > 0) stage.segment->export_page(group, page, bytes.first(size));
+    if (size > 0) use(stage, [&] { stage.segment->export_page(group, page, bytes.first(size)); });
     bytes = bytes.subspan(size);
   }
 }
@@ -199,7 +169,7 @@ void Runner::export_page(GroupId group, int page, std::span<std::byte> bytes) {
 void Runner::import_page(GroupId group, int page, std::span<const std::byte> bytes) {
   for (const Stage& stage : stages_) {
     const size_t size = stage.page_bytes[group];
-    if (size > 0) stage.segment->import_page(group, page, bytes.first(size));
+    if (size > 0) use(stage, [&] { stage.segment->import_page(group, page, bytes.first(size)); });
     bytes = bytes.subspan(size);
   }
 }

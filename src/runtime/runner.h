@@ -1,39 +1,45 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
 #include <span>
 #include <vector>
 
-#include "runtime/pieces.h"
 #include "runtime/placement.h"
 #include "runtime/profiler.h"
+#include "runtime/stage.h"
 
 namespace suri {
+
+class Pipeline;
 
 /// A program compiled on its devices. It starts the segments in order, and carries values across
 /// cuts. Within a step it waits for a device only to fetch a value that the next segment needs. It
 /// gives no result from a model whose file has been overwritten, and throws instead.
 class Runner {
  public:
-  /// `profiler` may be null.
+  /// `profiler` may be null. With `is_pipelined`, steps are causal and go through a `Pipeline`.
   Runner(const Program& program, const Placement& placement, const Capacity& capacity,
-         const Progress& progress, Profiler* profiler);
+         const Progress& progress, Profiler* profiler, bool is_pipelined = false);
+  ~Runner();
 
+  /// How many steps it is worth running before waiting for the first. None may read a page that
+  /// another writes.
+  int steps_at_once() const;
   /// Whether `run` returns with nearly all of a step's work still to be done.
   bool runs_in_background() const { return runs_in_background_; }
   /// The highest `Backend::row_cost` of the devices that multiply by its weights.
   double row_cost() const { return row_cost_; }
 
-  /// May return before the step is done. Whatever gives its results waits for it. A causal step may
-  /// have more rows than the capacity. It then goes through the segments in pieces, so that each
-  /// device works on one while the next device has the one before.
+  /// May return before the step is done. A pipelined step may have more rows than the capacity, and
+  /// has results only after `wait`. For another, whatever gives its results waits for it.
   void run(const Batch& batch);
   /// Runs the step as far as the next point at which other work can use the devices. `done` counts
   /// the instructions that have run, from 0. True once all have, and the step has been waited for.
   bool advance(const Batch& batch, size_t& done);
-  /// Returns once the step is done, and throws if a device has failed in it.
+  /// Returns once the oldest step is done, and throws if a device has failed in it.
   void wait();
   /// Copies out whole rows of one of the program's results.
   void read(ValueId value, int first_row, std::span<float> rows);
@@ -49,19 +55,10 @@ class Runner {
   void import_page(GroupId group, int page, std::span<const std::byte> bytes);
 
  private:
-  struct Stage {
-    Cut cut;
-    std::unique_ptr<Segment> segment;
-    const Backend* backend = nullptr;
-    std::vector<uint64_t> page_bytes;  // by group, once they have been measured
-  };
-
   void check_files();
-  /// False if the value is not one that is fed.
-  bool feed(const Stage& stage, ValueId id, const Batch& batch) const;
   void write_inputs(const Stage& stage, const Batch& batch);
-  void run_in_pieces(const Batch& batch);
-  std::span<float> held_rows(ValueId id, const Piece& piece);
+  /// See `Pipeline::use`.
+  void use(const Stage& stage, const std::function<void()>& work, bool waits = true);
 
   const Program& program_;
   Capacity capacity_;
@@ -76,9 +73,7 @@ class Runner {
   std::vector<Segment*> maker_;                   // of each value that leaves its segment
   std::vector<float> in_transit_;
   std::vector<double> seconds_;
-  /// Of the last step, if it ran in pieces. Its results are then in `held_`, and on no device.
-  std::vector<Piece> pieces_;
-  std::vector<std::vector<float>> held_;  // by `ValueId`
+  std::unique_ptr<Pipeline> pipeline_;  // may be null
 };
 
 }  // namespace suri

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "backends/cpu/cpu.h"
+#include "pipeline_devices.h"
 #include "scripted_task.h"
 #include "support/random_program.h"
 
@@ -17,10 +18,12 @@ constexpr int kVocabulary = RandomModel::kVocabulary;
 
 class Rig {
  public:
-  Rig(const ModelShape& shape, const PlanRequest& request)
+  /// With `devices` beyond the CPU, each has a layer, and they work in a pipeline.
+  Rig(const ModelShape& shape, const PlanRequest& request, int devices = 0)
       : model(shape),
-        plan(plan_for(model.program, request, request.context, {})),
-        runner_(model.program, place_whole(model.program, *backend_), plan.capacity, {}, nullptr),
+        plan(plan_for(model.program, request, request.context, {.pieces = devices + 1})),
+        runner_(model.program, pipeline_.place(model.program, *backend_, devices),
+                plan.segment_capacity(), {}, nullptr, devices > 0),
         engine_(model.program, runner_, plan, shape.causal) {}
 
   std::future<Outcome> submit(std::unique_ptr<ScriptedTask> task) {
@@ -57,6 +60,7 @@ class Rig {
  private:
   std::unique_ptr<Backend> backend_ = make_cpu_backend({.threads = 2});
   std::unique_ptr<Backend> second_backend_ = make_cpu_backend({});
+  PipelineDevices pipeline_;
 
  public:
   RandomModel model;
@@ -154,13 +158,35 @@ TEST(Scheduler, PromptsGetMoreOfAStreamsStepWhereRowsAreCheap) {
   }
 }
 
+TEST(Scheduler, StreamsAreDividedEvenlyAmongTheStepsUnderWay) {
+  RandomModel model({});
+  const Plan plan = plan_for(model.program, {.context = 1024}, 1024, {});
+  PageCache cache(model.program, plan, [](auto...) {});
+  Scheduler scheduler(plan, true, cache, 0.2, nullptr, 3);
+  for (int i = 0; i < 8; ++i) {
+    std::vector<std::unique_ptr<Task>> tasks;
+    tasks.push_back(std::make_unique<ScriptedTask>(std::vector<Token>(9, i), 1, 0));
+    scheduler.add(std::move(tasks));
+  }
+  scheduler.plan_step();  // which admits them
+  std::vector<int> rows;
+  Batch batch;
+  while (scheduler.plan_step().rows > 0) {
+    scheduler.fill(batch, false);
+    scheduler.set_under_way();
+    rows.push_back(batch.rows(RowSet::tokens));
+  }
+  EXPECT_EQ(rows, (std::vector{3, 3, 2}));
+}
+
 TEST(Engine, ACrowdInASmallCacheGetsTheAnswersThatEachGetsAlone) {
   int pauses = 0;
   for (const int window : {0, 1, 70}) {
-    for (const int batch_tokens : {1, 37, 256}) {
+    for (const auto& [batch_tokens, devices] :
+         {std::pair(1, 0), {37, 0}, {256, 0}, {37, 2}, {9, 3}}) {
       constexpr int kContext = 330;
-      Rig rig({.window = window},
-              {.context = kContext, .parallel = 6, .batch_tokens = batch_tokens});
+      Rig rig({.window = window, .layers = std::max(2, devices)},
+              {.context = kContext, .parallel = 6, .batch_tokens = batch_tokens}, devices);
       RandomModel& random = rig.model;
       std::vector<std::vector<Token>> texts = {rig.continued({}, 0, kContext)};
       std::vector<std::future<Outcome>> outcomes;

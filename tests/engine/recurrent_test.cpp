@@ -39,7 +39,8 @@ TEST(RecurrentState, ReuseGuessesPhrasesAndPausesNeverChangeAReply) {
     Speaker speaker({.guessing = guessing,
                      .window = window,
                      .batch_tokens = random.between(0, 1) * random.between(9, 40),
-                     .recurrent = true});
+                     .recurrent = true,
+                     .earlier_devices = int(guessing) % 2 * 2});
     std::vector<Request> requests;
     std::vector<Update> wanted;
     Tokens earlier;
@@ -88,6 +89,22 @@ TEST(RecurrentState, ReuseGuessesPhrasesAndPausesNeverChangeAReply) {
   EXPECT_GT(total.drafted_tokens - total.accepted_tokens, 200);
   EXPECT_GT(witness.checks, 5000);
   EXPECT_GT(witness.returns, 50);
+}
+
+TEST(RecurrentState, ACheckpointIsNotUsedWhileItsStepIsUnderWay) {
+  Speaker speaker({.recurrent = true, .earlier_devices = 2});
+  Witness witness;
+  // The first takes one step's rows for prompts beside a stream, and the second starts in the next.
+  const auto stream = speaker.ask({.prompt = {1}, .max_tokens = 60, .ignore_eos = true});
+  for (Token token = 2; token < 6; ++token) {
+    const Request request = witness.watch({.prompt = Tokens(64, token), .max_tokens = 1});
+    const Request other = {.prompt = {token}, .max_tokens = 8, .ignore_eos = true};
+    for (const auto& channel : speaker.ask_together({other, request, request, request})) {
+      Speaker::finish(channel);
+    }
+  }
+  Speaker::finish(stream);
+  EXPECT_EQ(witness.checks, 12);
 }
 
 TEST(RecurrentState, ACheckpointWithinAStepOrBetweenTwoServesARetry) {

@@ -9,6 +9,7 @@
 #include "engine/engine.h"
 #include "engine/generation_task.h"
 #include "engine/lookup.h"
+#include "pipeline_devices.h"
 #include "recurrent_toy.h"
 #include "support/random_program.h"
 #include "support/shortlisting_cpu.h"
@@ -58,6 +59,8 @@ struct Settings {
   bool recurrent = false;
   /// If positive, the first group starts with this many of forty pages.
   int first_pages = 0;
+  /// Devices in a pipeline before the back end.
+  int earlier_devices = 0;
 };
 
 class Speaker {
@@ -70,7 +73,8 @@ class Speaker {
                 .short_context = settings.short_context}),
         plan_(plan_of(model.program, settings)),
         draft_plan_(plan_of(draft_.program, settings)),
-        runner_(model.program, place_whole(model.program, backend), plan_.capacity, {}, nullptr),
+        runner_(model.program, pipeline_.place(model.program, backend, settings.earlier_devices),
+                plan_.capacity, {}, nullptr, settings.earlier_devices > 0),
         draft_runner_(draft_.program, place_whole(draft_.program, backend), draft_plan_.capacity,
                       {}, nullptr),
         engine(model.program, runner_, plan_, true, guesser(settings)) {}
@@ -141,6 +145,7 @@ class Speaker {
         settings.most);
   }
 
+  PipelineDevices pipeline_;
   RandomModel draft_;
   Plan plan_;
   Plan draft_plan_;

@@ -41,6 +41,7 @@ class FakeDevice : public Backend {
   std::string name() const override { return name_; }
   uint64_t free_bytes() const override { return free; }
   bool uses_system_memory() const override { return shared; }
+  bool is_gpu() const override { return !name_.starts_with("cpu"); }
   bool supports(const Program& /*program*/, const Operation& operation) const override {
     return !lacks(operation);
   }

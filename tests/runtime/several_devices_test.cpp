@@ -6,6 +6,7 @@
 #include <deque>
 #include <utility>
 
+#include "runtime/dealing.h"
 #include "runtime/device_choice.h"
 #include "runtime/fake_device.h"
 #include "suri/error.h"
@@ -199,17 +200,52 @@ TEST_F(SeveralDevices, OnlyTheWrongOneIsLeft) {
   EXPECT_EQ(deployment.memory.device, "large");
 }
 
-TEST_F(SeveralDevices, AllWorkAtOnceOnAStepInPieces) {
-  const Capacity capacity{10, 32, 256, {2, 2}};
-  Runner runner(program_, place_split(program_, devices_, {{4, 4, 3}}), capacity, {}, nullptr);
-  std::vector<int> busy;  // whenever the last in the line starts
-  small_.on_run = [&] { busy.push_back(small_.is_busy + large_.is_busy + integrated_.is_busy); };
-  const std::vector<int> pages = {1, 0};
-  Batch batch;
-  batch.add(std::span(tokens_).first(50), 0, {pages, pages});
-  batch.keep(49, true);
-  runner.run(batch);
-  EXPECT_THAT(busy, ElementsAre(3, 3, 3, 2, 1));
+TEST_F(SeveralDevices, AllWorkAtOnceOnPiecesOfAStepOrOnSeveralSteps) {
+  const Placement placement = place_split(program_, devices_, {{4, 4, 3}});
+  const std::vector<std::vector<int>> pages = {{0}, {1}, {2}};
+  for (const int steps : {1, 3}) {
+    Runner runner(program_, placement, {10, 32, 256, {3, 3}}, {}, nullptr, true);
+    ASSERT_EQ(runner.steps_at_once(), 3);
+    // The first device's third run, the next one's second and the last one's first wait to meet.
+    std::mutex mutex;
+    std::condition_variable arrived;
+    int present = 0;
+    int meetings = 0;
+    int turn = 0;
+    for (FakeDevice* device : {&small_, &large_, &integrated_}) {
+      device->on_run = [&, runs_left = ++turn]() mutable {
+        if (--runs_left != 0) return;
+        std::unique_lock lock(mutex);
+        ++present;
+        arrived.notify_all();
+        if (arrived.wait_for(lock, std::chrono::seconds(30), [&] { return present == 3; }))
+          ++meetings;
+      };
+    }
+    for (int step = 0; step < steps; ++step) {
+      Batch batch;
+      batch.add(std::span(tokens_).first(30 / steps), 0, {pages[step], pages[step]});
+      runner.run(batch);
+    }
+    for (int step = 0; step < steps; ++step) runner.wait();
+    EXPECT_EQ(meetings, 3) << steps;
+  }
+}
+
+TEST_F(SeveralDevices, AFaultInAPipelineReachesItsStepAndAllLaterOnes) {
+  Runner runner(program_, place_split(program_, devices_, {{4, 4, 3}}), {10, 32, 256, {3, 3}}, {},
+                nullptr, true);
+  integrated_.on_run = [runs = 0]() mutable {
+    if (++runs == 2) fail("it has fallen off the bus");
+  };
+  for (const std::vector<int>& page : {std::vector{0}, {1}, {2}}) {
+    Batch batch;
+    batch.add(std::span(tokens_).first(5), 0, {page, page});
+    runner.run(batch);
+  }
+  runner.wait();
+  EXPECT_THAT([&] { runner.wait(); }, ThrowsMessage<Error>(HasSubstr("fallen off")));
+  EXPECT_THAT([&] { runner.wait(); }, ThrowsMessage<Error>(HasSubstr("fallen off")));
 }
 
 /// Layers with all that a piece must carry: n-grams, pictures, a window and a recurrent state.
@@ -296,13 +332,30 @@ TEST_F(StepsInPieces, GiveTheBitsOfWholeSteps) {
     Capacity small = roomy;
     small.rows = kLongestSpan + 2 * round;
     small.shares_workspace = can_share_workspaces(program_, placement);
-    Runner divided(program_, placement, small, {}, nullptr);
+    Runner divided(program_, placement, small, {}, nullptr, true);
     lengths_ = {};
     for (int step = 0; step < 3; ++step) {
       const Batch batch = next_step();
       ASSERT_TRUE(results(divided, batch) == results(whole, batch)) << round << " " << step;
     }
   }
+}
+
+TEST(Dealing, FollowsSpeedAsFarAsMemoryAllows) {
+  const auto deal = [](std::vector<double> speeds, double extra, std::vector<int> most) {
+    const auto find_overfull = [&](const std::vector<int>& layers) -> std::optional<size_t> {
+      for (size_t i = 0; i < layers.size(); ++i) {
+        if (layers[i] > most[i]) return i;
+      }
+      return std::nullopt;
+    };
+    return deal_layers(30, speeds, extra, find_overfull).value_or(std::vector<int>());
+  };
+  EXPECT_THAT(deal({1, 2, 3}, 0, {30, 30, 30}), ElementsAre(5, 10, 15));
+  EXPECT_THAT(deal({4, 4}, 4, {30, 30}), ElementsAre(13, 17));
+  EXPECT_THAT(deal({1, 2, 3}, 0, {30, 30, 6}), ElementsAre(8, 16, 6));
+  EXPECT_THAT(deal({1, 2, 3}, 0, {29, 0, 1}), ElementsAre(29, 0, 1));
+  EXPECT_THAT(deal({1, 2, 3}, 0, {10, 10, 9}), ElementsAre());
 }
 
 TEST(DeviceChoice, ACardCountsOnceAndOnlyTheBestGradeCounts) {

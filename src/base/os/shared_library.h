@@ -8,7 +8,7 @@ namespace suri::os {
 /// because drivers leave threads and exit handlers behind.
 class SharedLibrary {
  public:
-  enum class Name { cuda, curl, vulkan, opencl };
+  enum class Name { cuda, curl, vulkan, opencl, mpich, debians_mpich, open_mpi };
 
   explicit SharedLibrary(Name name);
 
@@ -26,7 +26,7 @@ class SharedLibrary {
  private:
   void* address_of(const char* name);
 
-  void* handle_;
+  void* handle_ = nullptr;
   std::string problem_;
 };
 

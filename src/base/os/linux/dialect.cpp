@@ -57,8 +57,9 @@ bool was_sent(const siginfo_t& signal) { return signal.si_code <= 0; }
 bool may_be_lost_page(const siginfo_t& signal) { return signal.si_code == BUS_ADRERR; }
 
 const char* file_of(SharedLibrary::Name library) {
-  constexpr const char* kFiles[] = {"libcuda.so.1", "libcurl.so.4", "libvulkan.so.1",
-                                    "libOpenCL.so.1"};
+  constexpr const char* kFiles[] = {"libcuda.so.1",   "libcurl.so.4", "libvulkan.so.1",
+                                    "libOpenCL.so.1", "libmpi.so.12", "libmpich.so.12",
+                                    "libmpi.so.40"};
   return kFiles[static_cast<int>(library)];
 }
 

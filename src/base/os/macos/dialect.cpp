@@ -58,9 +58,11 @@ bool was_sent(const siginfo_t& signal) { return signal.si_code == SI_USER || sig
 bool may_be_lost_page(const siginfo_t& signal) { return !was_sent(signal); }
 
 const char* file_of(SharedLibrary::Name library) {
-  constexpr const char* kFiles[] = {"libcuda.dylib", "/usr/lib/libcurl.4.dylib",
-                                    "libvulkan.1.dylib",
-                                    "/System/Library/Frameworks/OpenCL.framework/OpenCL"};
+  constexpr const char* kFiles[] = {
+      "libcuda.dylib",     "/usr/lib/libcurl.4.dylib",
+      "libvulkan.1.dylib", "/System/Library/Frameworks/OpenCL.framework/OpenCL",
+      "libmpi.12.dylib",   "libmpich.12.dylib",
+      "libmpi.40.dylib"};
   return kFiles[static_cast<int>(library)];
 }
 

@@ -6,6 +6,10 @@ namespace suri::os {
 
 SharedLibrary::SharedLibrary(Name name) {
   constexpr const char* kFiles[] = {"nvcuda.dll", "libcurl.dll", "vulkan-1.dll", "OpenCL.dll"};
+  if (static_cast<size_t>(name) >= std::size(kFiles)) {
+    problem_ = "suri does not use it on Windows";
+    return;
+  }
   const std::string file = kFiles[static_cast<int>(name)];
   const std::wstring wide = widen(file);
   // Drivers install these in System32. Anyone may have put a file in the current folder, or beside
