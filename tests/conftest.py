@@ -85,7 +85,7 @@ def suri(build_dir):
         )
         # Decoded here because text mode would also turn a carriage return into a newline.
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
-        assert done.returncode in ((0,) if check else (0, 1, 2)), done.stderr
+        assert done.returncode in ((0,) if check else (0, 1, 2)), harness.outcome(done)
         return done
 
     return run

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from mock_hub import MockHub
 
+from harness import outcome
 from wine import local_path
 
 REPO = "acme/tiny"
@@ -63,8 +64,8 @@ def resolve(build_dir, hub, tmp_path):
             encoding="utf-8",
             timeout=60,
         )
-        assert done.returncode == (1 if error else 0), done.stderr
-        assert (error or "") in done.stderr
+        assert done.returncode == (1 if error else 0), outcome(done)
+        assert (error or "") in done.stderr, outcome(done)
         done.lines = done.stdout.splitlines()
         done.converted = any(line.startswith("convert") for line in done.lines)
         done.path = None if error else tmp_path / local_path(done.lines[-1])
