@@ -15,6 +15,10 @@ using namespace std::chrono_literals;
 /// A message travels in parts, so that even on a slow network each one is a sign of life.
 constexpr size_t kPartBytes = size_t{1} << 20;
 constexpr int kSignsInPatience = 10;
+/// MPI moves a longer message bit by bit, each time that both ends poll. So an empty part goes
+/// first, and tells the receiver to poll often.
+constexpr size_t kShortBytes = 4096;
+constexpr std::chrono::nanoseconds kLeastPause = 10us;
 
 struct PartHeader {
   enum Kind : uint32_t { sign_of_life, greeting, middle, end, farewell };
@@ -26,7 +30,7 @@ struct PartHeader {
 
 /// A pause is a small share of the wait so far. It is longer when no step can be under way.
 std::chrono::nanoseconds pause_after(std::chrono::nanoseconds quiet) {
-  return std::clamp<std::chrono::nanoseconds>(quiet / 32, 10us, quiet < 5s ? 1ms : 10ms);
+  return std::clamp<std::chrono::nanoseconds>(quiet / 32, kLeastPause, quiet < 5s ? 1ms : 10ms);
 }
 
 }  // namespace
@@ -34,10 +38,14 @@ std::chrono::nanoseconds pause_after(std::chrono::nanoseconds quiet) {
 /// What only the thread of the links knows of a peer.
 struct Links::Peer {
   bool is_done() const { return has_left && has_been_told && !is_sending; }
+  bool is_in_mid_message() const {
+    return is_receiving || (is_sending && out.size() > kShortBytes);
+  }
 
   int rank = 0;
   std::vector<std::byte> in = std::vector<std::byte>(sizeof(PartHeader) + kPartBytes);
   std::string arriving;
+  bool is_receiving = false;
   bool has_left = false;
   Clock::duration silence{};
 
@@ -160,9 +168,8 @@ void Links::exchange(Mpi& mpi) {
     }
     std::unique_lock lock(mutex_);
     if (is_leaving_ && std::ranges::all_of(peers, &Peer::is_done)) return;
-    if (has_moved) {
-      last_move = now;
-    } else {
+    if (has_moved || std::ranges::any_of(peers, &Peer::is_in_mid_message)) last_move = now;
+    if (!has_moved) {
       posted_.wait_for(lock, pause_after(now - last_move), [&] { return has_news_; });
     }
     has_news_ = false;
@@ -179,7 +186,8 @@ bool Links::take_in(Mpi& mpi, Peer& peer) {
   peer.has_left = header.kind == PartHeader::farewell;
   if (!peer.has_left) mpi.begin(Mpi::Way::in, peer.rank, peer.in);
   if (header.kind == PartHeader::sign_of_life) return false;
-  if (header.kind == PartHeader::middle) return true;
+  peer.is_receiving = header.kind == PartHeader::middle;
+  if (peer.is_receiving) return true;
 
   const std::lock_guard lock(mutex_);
   std::string whole = std::exchange(peer.arriving, {});
@@ -204,12 +212,17 @@ bool Links::send_out(Mpi& mpi, Peer& peer) {
   if (peer.has_been_told) return false;
   bool is_leaving = false;
   if (!peer.leaving) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     is_leaving = is_leaving_;
     if (std::deque<Message>& outbox = outboxes_[peer.rank]; !outbox.empty()) {
       peer.leaving = std::move(outbox.front());
       peer.sent_bytes = 0;
       outbox.pop_front();
+    }
+    lock.unlock();
+    if (peer.leaving && peer.leaving->bytes.size() > kShortBytes) {
+      peer.send(mpi, PartHeader::middle);
+      return true;
     }
   }
   if (peer.leaving) {
