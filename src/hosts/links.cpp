@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 /// A message travels in parts, so that even on a slow network each one is a sign of life.
 constexpr size_t kPartBytes = size_t{1} << 20;
 constexpr int kSignsInPatience = 10;
+constexpr int kPatiencesToBegin = 6;
 /// MPI moves a longer message bit by bit, each time that both ends poll. So an empty part goes
 /// first, and tells the receiver to poll often.
 constexpr size_t kShortBytes = 4096;
@@ -27,6 +28,8 @@ struct PartHeader {
   int32_t channel = 0;
   uint32_t bytes = 0;
 };
+
+double seconds_in(std::chrono::duration<double> time) { return time.count(); }
 
 /// A pause is a small share of the wait so far. It is longer when no step can be under way.
 std::chrono::nanoseconds pause_after(std::chrono::nanoseconds quiet) {
@@ -70,7 +73,12 @@ struct Links::Peer {
 Links::Links(const Start& start, OnLoss on_loss, std::chrono::milliseconds patience)
     : on_loss_(std::move(on_loss)), patience_(patience), thread_([this, start] { serve(start); }) {
   std::unique_lock lock(mutex_);
-  arrived_.wait(lock, [&] { return problem_ || unheard_peers_ == 0; });
+  const auto has_begun = [&] { return problem_ || unheard_peers_ == 0; };
+  // MPICH waits for ever for a rank that ends before it has started MPI, as with a bad flag.
+  if (const auto limit = patience * kPatiencesToBegin; !arrived_.wait_for(lock, limit, has_begun)) {
+    on_loss_(format("not every rank has started within {} s", seconds_in(limit)));
+  }
+  arrived_.wait(lock, has_begun);
   if (problem_) fail("{}", *problem_);
 }
 
@@ -163,7 +171,7 @@ void Links::exchange(Mpi& mpi) {
       }
       if (peer.silence > patience_) {
         fail("{} was lost: nothing has come from it for {} s", name(peer.rank),
-             std::chrono::duration<double>(patience_).count());
+             seconds_in(patience_));
       }
     }
     std::unique_lock lock(mutex_);

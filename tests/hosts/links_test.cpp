@@ -116,6 +116,15 @@ TEST(Links, EveryRankHearsOfOneThatIsUnplugged) {
   EXPECT_EQ(network.finished, 0);
 }
 
+TEST(Links, ARankThatNeverStartsIsALoss) {
+  std::promise<std::string> loss;
+  const std::shared_future<std::string> problem = loss.get_future();
+  const auto start = [&]() -> std::unique_ptr<Mpi> { throw Error(problem.get()); };
+  const auto on_loss = [&](const std::string& text) { loss.set_value(text); };
+  EXPECT_THAT([&] { Links(start, on_loss, 5ms); },
+              ThrowsMessage<Error>("not every rank has started within 0.03 s"));
+}
+
 TEST(Wire, ABatchArrivesWholeOrIsRefused) {
   Batch batch;
   const std::vector<int> pages = {4, 2};
