@@ -19,7 +19,7 @@ target_compile_options(gtest PUBLIC -O0)
 include(cmake/test_numbers.cmake)
 
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tests/backends/*.cpp)
-list(FILTER tests EXCLUDE REGEX "vulkan|cuda|opencl")
+list(FILTER tests EXCLUDE REGEX "gpu|vulkan|cuda|opencl")
 add_executable(backends_test ${tests})
 target_link_libraries(backends_test PRIVATE cpu_backends gtest test_numbers Threads::Threads)
 

@@ -20,6 +20,10 @@ Sha256 page_identity(const Setup& setup, const Deployment& deployment, const Loa
     identity.add(options.deterministic, os::environment_variable("SURI_CUDA_PATHS"),
                  os::environment_variable("SURI_GPU_WITHOUT"));
   }
+  if (const FerryPlan& ferry = deployment.parts.front().plan.ferry; !ferry.empty()) {
+    identity.add(ferry.gpu->identity(), ferry.least_rows.size());
+    for (const auto& [instruction, rows] : ferry.least_rows) identity.add(instruction, rows);
+  }
   if (const Vision* vision = setup.projector.vision.get()) {
     // The host resizes pictures and merges rows, so the programs do not show all of that.
     identity.add(options.overrides, options.image_min_tokens, options.image_max_tokens);

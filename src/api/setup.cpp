@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/adapters.h"
+#include "api/ferry_request.h"
 #include "api/ranks.h"
 #include "api/source.h"
 #include "backends/reference/reference.h"
@@ -164,6 +165,7 @@ PlanRequest Setup::request() const {
           .disk_buffer_bytes = keeps_prompts ? DiskCache::host_bytes(network.program) : 0,
           .seeing = seeing,
           .shares = devices_.shares,
+          .ferry = devices_.backends.size() > 1 ? ferry_request(options_) : FerryRequest(),
           .ranks = ranks_};
 }
 
@@ -219,9 +221,11 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
   placements.reserve(all.size());
   for (const Program* program : all)
     placements.push_back(place_whole(*program, *devices[kCpuDevice]));
+  std::vector<FerryPlan> ferries(all.size());
   if (devices.size() > 1) {
     const Deployment deployment = plan_deployment(all, devices, request());
     for (size_t i = 0; i < all.size(); ++i) placements[i] = deployment.parts[i].placement;
+    ferries.front() = deployment.parts.front().plan.ferry;
     if (!deployment.uses_gpu) {
       const std::string problem = format("no part of the model fits on {}", gpu_names(devices));
       if (!devices_.automatic) fail("{}, so it cannot be checked", problem);
@@ -237,14 +241,18 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
       inform("checking {} of {} layers on {}", device.layers, count_layers(network.program),
              device.name);
     }
+    if (const FerryPlan& ferry = ferries.front(); !ferry.empty()) {
+      inform("checking {} of the CPU's operations on {} too, which long prompts ferry there",
+             ferry.least_rows.size(), ferry.gpu->name());
+    }
   }
   const auto reference = make_reference_backend(devices_.threads);
   std::vector<OperationCheck> checks;
   for (size_t i = 0; i < all.size(); ++i) {
     const bool causal = i == 0 && network.causal;
     const bool is_for_pictures = request().for_pictures(i, all.size()).has_value();
-    for (OperationCheck& check :
-         check_device(*all[i], tokens, causal, placements[i], *reference, options_.progress)) {
+    for (OperationCheck& check : check_device(*all[i], tokens, causal, placements[i], *reference,
+                                              options_.progress, ferries[i])) {
       if (is_for_pictures) check.name.insert(0, "projector/");
       checks.push_back(std::move(check));
     }
@@ -252,6 +260,7 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
     // at the first error, so it must not hide a table that shows them all.
     if (std::ranges::none_of(checks, &OperationCheck::diverges)) {
       probe_gpus(*all[i], placements[i], devices, causal);
+      probe_ferry(*all[i], ferries[i], *devices[kCpuDevice]);
     }
   }
   return checks;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "runtime/compare.h"
+#include "runtime/ferrying_cpu.h"
 
 namespace suri {
 namespace {
@@ -36,7 +37,8 @@ void add_spans(const Program& program, bool causal, Batch& batch) {
 
 std::vector<OperationCheck> check_device(const Program& program, std::span<const Token> tokens,
                                          bool causal, const Placement& placement,
-                                         Backend& reference, const Progress& progress) {
+                                         Backend& reference, const Progress& progress,
+                                         const FerryPlan& ferry) {
   const auto count = static_cast<int>(tokens.size());
   std::vector<int> pages(pages_for(count));
   std::iota(pages.begin(), pages.end(), 0);
@@ -91,19 +93,27 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
     while (placed->cut.end <= last) ++placed;
     const Cut cut = transparent_cut(part, 0, indices.size());
     const auto truth = reference.compile(part, cut, capacity, {});
-    const auto tested = placed->backend->compile(part, cut, capacity, {});
-    for (Step& step : steps) {
-      const KnownValues got = run_on(part, cut, *tested, step.batch, step.known);
-      step.known.merge(run_on(part, cut, *truth, step.batch, step.known));
-      for (const size_t i : indices) {
-        const Operation& operation = program.instructions[i].operation;
-        for (const ValueId value : operands(operation).outputs) {
-          const double error =
-              Deviation::of(got.at(value), step.known.at(value), residual_of(operation, step.known))
-                  .relative_error();
-          if (std::isnan(error) || error > checks[i].error) checks[i].error = error;
+    for (Step& step : steps) step.known.merge(run_on(part, cut, *truth, step.batch, step.known));
+    const auto judge = [&](Segment& segment, const char* remark) {
+      for (const Step& step : steps) {
+        const KnownValues got = run_on(part, cut, segment, step.batch, step.known);
+        for (const size_t i : indices) {
+          const Operation& operation = program.instructions[i].operation;
+          for (const ValueId value : operands(operation).outputs) {
+            const double error = Deviation::of(got.at(value), step.known.at(value),
+                                               residual_of(operation, step.known))
+                                     .relative_error();
+            if (std::isnan(checks[i].error) || error <= checks[i].error) continue;
+            checks[i].error = error;
+            checks[i].name = program.instructions[i].name + remark;
+          }
         }
       }
+    };
+    judge(*placed->backend->compile(part, cut, capacity, {}), "");
+    if (ferry.least_rows.contains(last)) {
+      const auto ferrying = make_ferrying_cpu(*placed->backend, ferry.for_all_of(part));
+      judge(*ferrying->compile(part, cut, capacity, {}), " (ferried)");
     }
     if (progress && bytes_before[last + 1] > bytes_before[last]) {
       progress("checking", bytes_before[last + 1], bytes_before.back());

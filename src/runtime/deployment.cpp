@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "runtime/ferrying_cpu.h"
 #include "runtime/probe.h"
 #include "suri/cancel.h"
 
@@ -65,6 +66,25 @@ void explain_sizes(const MemoryPlan& memory, const PlanRequest& request) {
         request.seeing.program_rows.empty() ? ""
                                             : "; doing without images (--no-mmproj) frees memory");
   }
+}
+
+/// Probes the part's ferry, if it has one, and gives the placement that its runner needs.
+Placement start_ferry(const Program& program, Backend& cpu, Deployment::Part& part) {
+  const FerryPlan& ferry = part.plan.ferry;
+  Placement placement = part.placement;
+  if (ferry.empty()) return placement;
+  probe_ferry(program, ferry, cpu);
+  int fewest = part.plan.capacity.rows;
+  for (const auto& [instruction, rows] : ferry.least_rows) fewest = std::min(fewest, rows);
+  inform(
+      "in steps of {} tokens or more, the CPU's weights are ferried through {} (--no-op-offload "
+      "turns this off)",
+      fewest, ferry.gpu->name());
+  part.ferrying_cpu = make_ferrying_cpu(cpu, ferry);
+  for (PlacedCut& placed : placement) {
+    if (placed.backend == &cpu) placed.backend = part.ferrying_cpu.get();
+  }
+  return placement;
 }
 
 /// The GPU that an error names, or else the least preferred.
@@ -129,9 +149,10 @@ Deployment load_deployment(std::span<const Program* const> programs, const Devic
     for (size_t i = 0; i < programs.size(); ++i) {
       Deployment::Part& part = deployment.parts[i];
       const bool is_profiled = i == 0 || request.for_pictures(i, programs.size());
-      part.runner = std::make_unique<Runner>(
-          *programs[i], part.placement, part.plan.segment_capacity(), watched,
-          is_profiled ? load.profiler : nullptr, part.plan.piece_rows > 0);
+      const Placement placement = start_ferry(*programs[i], *tried[kCpuDevice], part);
+      part.runner =
+          std::make_unique<Runner>(*programs[i], placement, part.plan.segment_capacity(), watched,
+                                   is_profiled ? load.profiler : nullptr, part.plan.piece_rows > 0);
     }
     return deployment;
   });

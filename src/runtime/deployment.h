@@ -18,6 +18,8 @@ struct Deployment {
   struct Part {
     Placement placement;
     Plan plan;
+    /// Stands in for the CPU in the runner, if the plan has a ferry.
+    std::unique_ptr<Backend> ferrying_cpu;
     /// Null until it is loaded.
     std::unique_ptr<Runner> runner;
   };

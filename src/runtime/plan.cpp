@@ -11,6 +11,7 @@ constexpr int kMostParallel = 1024;
 constexpr int kCpuBatchTokens = 256;
 constexpr int kGpuBatchTokens = 512;
 constexpr int kMostBatchTokens = 2048;
+constexpr int kMostFerriedBatchTokens = 8192;
 /// Groups that do not keep every position get room for this many long conversations.
 constexpr int kConversations = 4;
 constexpr int kMostCacheTokens = 1 << 30;
@@ -38,13 +39,14 @@ Capacity Plan::segment_capacity() const {
 
 Plan plan_for(const Program& program, const PlanRequest& request, int context, PlanStyle style) {
   const bool lean = style.lean;
-  const int usual_batch = style.on_gpu ? kGpuBatchTokens : kCpuBatchTokens;
+  const int usual_batch =
+      std::max(style.on_gpu ? kGpuBatchTokens : kCpuBatchTokens, request.ferry.step_rows);
+  const int most_batch = request.ferry.gpu != nullptr ? kMostFerriedBatchTokens : kMostBatchTokens;
   Plan plan;
   const int usual_parallel = style.on_gpu && !lean ? kGpuParallel : kDefaultParallel;
   plan.parallel =
       hint_or(request.parallel, usual_parallel, lean ? kDefaultParallel : kMostParallel);
-  plan.batch_tokens =
-      hint_or(request.batch_tokens, usual_batch, lean ? usual_batch : kMostBatchTokens);
+  plan.batch_tokens = hint_or(request.batch_tokens, usual_batch, lean ? usual_batch : most_batch);
   Capacity& capacity = plan.capacity;
   capacity.context = context;
   if (!request.causal) {

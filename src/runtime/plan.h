@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "program/batch.h"
+#include "runtime/ferry_plan.h"
 
 namespace suri {
-
-class Backend;
 
 /// Windowed layers keep this many positions more than they need at the end of a prompt, so that the
 /// prompt's last turn can be edited without losing the cache.
@@ -55,6 +54,7 @@ struct PlanRequest {
 
   /// Empty, or each GPU's share of the layers that `gpu_layers` comes to. All are positive.
   std::map<const Backend*, double> shares;
+  FerryRequest ferry;
 
   /// For a model that is spread over the ranks of a job.
   struct Ranks {
@@ -86,6 +86,7 @@ struct Plan {
   bool keeps_spans_whole = false;
   /// If it is not zero, steps are pipelined, in pieces of at most this many rows.
   int piece_rows = 0;
+  FerryPlan ferry;
 
   /// What the segments are compiled for.
   Capacity segment_capacity() const;

@@ -12,6 +12,7 @@
 #include "runtime/budget.h"
 #include "runtime/dealing.h"
 #include "runtime/deployment.h"
+#include "runtime/ferry_choice.h"
 #include "runtime/pipeline.h"
 
 namespace suri {
@@ -91,7 +92,7 @@ class Planner {
     if (!trial && request_.may_stream && !has_ranks_) trial = streamed_trial(layout);
     if (!trial) refuse(layout);
     move_tables_if_free(layout, *trial);
-    pipeline_if_possible(layout, *trial);
+    if (request_.ferry.gpu == nullptr) pipeline_if_possible(layout, *trial);
 
     Deployment deployment{
         .split = layout.split, .uses_gpu = !layout.gpus.empty(), .memory = report(layout, *trial)};
@@ -218,7 +219,19 @@ class Planner {
       }
     }
     for (const int gpu : gpus_) trial.usages[gpu].workspace += growing[devices_[gpu]];
+    if (request.ferry.gpu != nullptr) add_ferry(layout.placements.front(), trial);
     return trial;
+  }
+  void add_ferry(const Placement& placement, Trial& trial) const {
+    const Program& program = *programs_.front();
+    const int rows = trial.plans.front().capacity.rows;
+    FerryPlan& ferry = trial.plans.front().ferry;
+    ferry = FerryPlan::of(program, placement, devices_[kCpuDevice], request_.ferry, rows);
+    if (ferry.empty()) return;
+    const FerryGpu::Need need = ferry.gpu->measure_ferry(program, ferry.load(rows));
+    trial.usages[std::ranges::find(devices_, ferry.gpu) - devices_.begin()].workspace +=
+        need.gpu_bytes;
+    trial.usages[kCpuDevice].workspace += need.host_bytes;
   }
   Trial measure_lean(const Layout& layout, int context, double resident_share = 1) const {
     return measure(layout, request_, context, true, resident_share);
@@ -488,7 +501,9 @@ Deployment plan_deployment(std::span<const Program* const> programs, const Devic
     throw PlanRefusal(format("a context of {} tokens is more than the limit of {}", request.context,
                              kMostContext));
   }
-  return Planner(programs, devices, request).plan();
+  return plan_with_ferry(*programs.front(), devices, request, [&](const PlanRequest& tried) {
+    return Planner(programs, devices, tried).plan();
+  });
 }
 
 bool gpus_hold_all(std::span<const Program* const> programs, const Devices& devices,

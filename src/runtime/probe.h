@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/ferry_plan.h"
 #include "runtime/placement.h"
 
 namespace suri {
@@ -9,5 +10,8 @@ namespace suri {
 /// Throws, naming the operation, if they differ. It reads none of the model's weights.
 void probe_gpus(const Program& model, const Placement& placement, const Devices& devices,
                 bool causal);
+
+/// The same for the instructions that a ferry carries, through a ferry like it.
+void probe_ferry(const Program& model, const FerryPlan& ferry, Backend& cpu);
 
 }  // namespace suri

@@ -91,6 +91,28 @@ class CpuKernels : public ::testing::TestWithParam<const char*> {
   std::unique_ptr<Backend> portable_ = make_cpu_backend({.kernels = "portable"});
 };
 
+TEST_P(CpuKernels, EveryFormatGivesAFerryThePortablePanels) {
+  const std::array sets = {&cpu::choose_kernels(GetParam()), &cpu::choose_kernels("portable")};
+  for (const TypeInfo& type : all_types()) {
+    RandomProgram p;
+    const int columns = round_up(101, type.block_values);
+    const Weight weight = p.program.weights[p.weight(type.type, 32, columns)];
+    // The second 16 rows, which in the widest sets are half a strip.
+    std::array<WeightPanel, 2> panels{};
+    for (size_t i = 0; i < sets.size(); ++i) {
+      const cpu::MatrixKernels kernels = sets[i]->matrix(type.type, false);
+      const int rows = sets[i]->strip_rows;
+      const Mapping strip = Mapping::of_zeros(kernels.strip_bytes(columns));
+      kernels.pack(weight.row(0, 32 - rows), rows, columns, strip.data());
+      kernels.read_panel(strip.data(), columns, rows - WeightPanel::kRows, 0, panels[i]);
+    }
+    const auto& [got, wanted] = panels;
+    EXPECT_TRUE(got.words == wanted.words && got.scales == wanted.scales &&
+                got.mins == wanted.mins && got.d == wanted.d)
+        << type.name;
+  }
+}
+
 TEST_P(CpuKernels, EveryTileGivesARowThePortableBitsInEveryFormat) {
   constexpr int kMostRows = 15;  // every tile, alone and before others
   constexpr size_t kOutputs = 37;

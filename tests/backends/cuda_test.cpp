@@ -9,12 +9,14 @@
 #include <random>
 #include <sstream>
 
+#include "backends/cpu/cpu.h"
 #include "backends/cuda/driver.h"
 #include "backends/cuda/encoder.h"
 #include "backends/cuda/specialize.h"
 #include "backends/cuda_setups.h"
 #include "backends/gpu/plan.h"
 #include "program/cache_growth.h"
+#include "program/ferry.h"
 #include "suri/error.h"
 
 namespace suri::testing {
@@ -517,6 +519,29 @@ TEST_F(CudaFailures, AFaultIsHeardByEveryReadUntilTheDeviceIsOpenedAgain) {
   stage("");
   backend_ = cuda_backend("", false);
   EXPECT_EQ(logits(), wanted);
+}
+
+TEST_F(CudaFailures, AFerryTakesWhatWasPlannedAndHearsOfAFaultOnEitherThread) {
+  const auto cpu = make_cpu_backend({});
+  const auto segment = cpu->compile(model_.program, whole(model_.program), {3, 1, 64, {1, 0}}, {});
+  auto& host = dynamic_cast<HostSegment&>(*segment);
+  auto& gpu = dynamic_cast<FerryGpu&>(*backend_);
+  const FerryLoad load{{2, 3, 4}, 3, 2};  // the first queries, keys and values
+  const uint64_t before = gpu.free_bytes();
+  auto ferry = gpu.make_ferry(model_.program, load, dynamic_cast<HostBackend&>(*cpu));
+  EXPECT_EQ(before - gpu.free_bytes(), gpu.measure_ferry(model_.program, load).gpu_bytes);
+
+  const std::vector<int> page = {0};
+  Batch batch;
+  batch.add(consecutive(3), 0, {page, page});
+  host.run(batch, {});
+  stage("launch=1");
+  // The second time, the sender meets the fault first.
+  for (int step = 0; step < 2; ++step) {
+    ferry->begin({{2, &host, 3}, {3, &host, 3}, {4, &host, 3}});
+    EXPECT_THAT([&] { ferry->run_next(); },
+                ThrowsMessage<Error>(HasSubstr(step == 0 ? "ILLEGAL_ADDRESS" : "copy to the GPU")));
+  }
 }
 
 TEST_F(CudaFailures, WeightsLargerThanTheStagingMemoryArriveWhole) {

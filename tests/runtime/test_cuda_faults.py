@@ -112,3 +112,34 @@ def test_a_cache_that_cannot_grow_fails_only_the_request_that_needs_it(serve, mo
 def test_a_feature_that_is_turned_off_must_exist(suri, small):
     done = suri("info", small, "--device", "cuda", env={"SURI_GPU_WITHOUT": "graph"}, check=False)
     assert done.returncode == 1 and 'SURI_GPU_WITHOUT names "graph"' in done.stderr
+
+
+@pytest.fixture
+def ferrying(model, monkeypatch):
+    """A model and flags with which only the ferry runs experts on the GPU."""
+    monkeypatch.setenv("SURI_FERRY_ROWS", "32")
+    path = model(
+        "qwen3-30b-a3b", "Q8_0", layers=1, width=64, ffn=32, heads=2, kv_heads=1, experts=2
+    )
+    return [path, "--cpu-moe", "-c", 256]
+
+
+def test_the_probe_and_the_check_reach_what_is_ferried(suri, ferrying, faults):
+    faults.write_text("corrupt=mix_experts")
+    done = suri("run", *ferrying, "-p", "a", "-n", 1)
+    assert re.search(r"ferried weights computes .*Experts.* using the CPU instead", done.stderr)
+    done = suri("check", *ferrying, check=False)
+    assert done.returncode == 1 and re.search(r"diverge is \S+ \(ferried\) \(Experts", done.stdout)
+
+
+def test_what_turns_the_ferry_off(suri, ferrying):
+    def plan(*flags, **variables):
+        done = suri("info", *ferrying, *flags, env=variables)
+        return float(re.search(r"cuda:0.* layer, ([\d.]+) MiB", done.stdout)[1])
+
+    plain = plan(SURI_FERRY_ROWS=None)  # its experts are too small to repay the trip
+    assert plain < plan()
+    assert plain == plan("--no-op-offload") == plan(SURI_GPU_WITHOUT="graphs,ferry")
+    assert plain == plan("--deterministic")
+    done = suri("info", *ferrying, env={"SURI_FERRY_ROWS": "0"}, check=False)
+    assert done.returncode == 1 and 'SURI_FERRY_ROWS is "0"' in done.stderr

@@ -69,6 +69,35 @@ def test_low_bit_and_scaled_types_pass_the_probe_and_the_check(gpu, suri, model,
     assert "operations agree" in done.stdout
 
 
+@pytest.fixture
+def divided(gpu, model):
+    """A model and flags that leave one whole layer on the CPU, and the other's experts."""
+    path = model("qwen3-30b-a3b", "Q8_0", width=64, ffn=32, heads=2, kv_heads=1, experts=2)
+    return [path, *gpu, "-ngl", 2, "--cpu-moe", "-c", 256]
+
+
+def test_only_long_steps_ferry_the_cpus_weights(divided, serve, monkeypatch):
+    monkeypatch.setenv("SURI_FERRY_ROWS", "32")
+    ferrying, plain = serve(*divided), serve(*divided, "--no-op-offload")
+    assert "32 tokens or more" in ferrying.output() and "ferried" not in plain.output()
+    for length in (31, 32):
+        got, wanted = (server.logprobs(tokens(length, length), 5) for server in (ferrying, plain))
+        assert (got == wanted) == (length < 32)
+    assert_like_the_cpu(serve, ferrying, divided[0])
+
+
+@pytest.mark.parametrize("gpu", ["opencl"], indirect=True)  # the quickest to load
+def test_prompts_on_disk_are_kept_apart_by_what_was_ferried(divided, serve, monkeypatch, tmp_path):
+    def is_cached(rows):
+        monkeypatch.setenv("SURI_FERRY_ROWS", str(rows))
+        server = serve(*divided, "--cache-dir", tmp_path)
+        reply = server.complete(tokens(66), 1)
+        server.stop()
+        return reply["timings"]["cache_n"] > 0
+
+    assert [is_cached(rows) for rows in (32, 32, 100)] == [False, True, False]
+
+
 def test_a_limit_moves_layers_and_a_full_context_still_runs(gpu, suri, serve, model):
     path = model("llama3-8b", "Q8_0", layers=6)
     flags = [*gpu, "-c", 256]

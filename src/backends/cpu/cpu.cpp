@@ -16,13 +16,14 @@
 #include "base/format.h"
 #include "base/os/machine.h"
 #include "base/stopwatch.h"
+#include "program/ferry.h"
 #include "program/workspace_pool.h"
 
 namespace suri::cpu {
 namespace {
 
 /// Construction only plans; `load` takes the memory.
-class CpuSegment final : public Segment {
+class CpuSegment final : public HostSegment {
  public:
   CpuSegment(const Context& context, const Program& program, const Cut& cut,
              const Capacity& capacity)
@@ -128,14 +129,28 @@ class CpuSegment final : public Segment {
   }
 
   bool run_one(const Batch& batch, size_t instruction) override {
-    if (instruction == cut_.begin) {
-      commit_for(batch);
-      batch_ = &batch;
-      if (has_kept_batch_) kept_batch_.assign_kept(batch);
-      for (const auto& [id, turns] : turns_) fill_turns(program_.rotations[id], turns);
-    }
+    pass_over(batch, instruction);
     std::visit([&](const auto& op) { execute(op); }, program_.instructions[instruction].operation);
     return true;
+  }
+
+  void pass_over(const Batch& batch, size_t instruction) override {
+    if (instruction != cut_.begin) return;
+    commit_for(batch);
+    batch_ = &batch;
+    if (has_kept_batch_) kept_batch_.assign_kept(batch);
+    for (const auto& [id, turns] : turns_) fill_turns(program_.rotations[id], turns);
+  }
+
+  FloatRows floats_of(ValueId value) const override {
+    return {rows_of(value).data, rows_of(value).stride};
+  }
+
+  void read_panel(WeightId weight, int matrix, int first_row, int first_column,
+                  WeightPanel& panel) const override {
+    const Matrix& own = weights_[weight];
+    own.kernels.read_panel(own.packed_strip(matrix, first_row / own.strip_rows),
+                           own.source->columns, first_row % own.strip_rows, first_column, panel);
   }
 
  private:
@@ -654,7 +669,7 @@ class CpuSegment final : public Segment {
   Batch kept_batch_;
 };
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(const CpuOptions& options)
       : threads_(options.threads, options.teams ? *options.teams : os::node_teams(options.threads)),
@@ -662,6 +677,7 @@ class CpuBackend final : public Backend {
 
   std::string name() const override { return format("cpu ({})", context_.kernels.name); }
   uint64_t free_bytes() const override { return os::available_memory(); }
+  ThreadPool& threads() override { return threads_; }
   bool supports(const Program& /*program*/, const Operation& /*operation*/) const override {
     return true;
   }

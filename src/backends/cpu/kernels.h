@@ -14,6 +14,7 @@
 
 #include "program/batch.h"
 #include "program/operations.h"
+#include "program/weight_panel.h"
 #include "quant/half.h"
 #include "quant/type.h"
 
@@ -31,6 +32,9 @@ struct MatrixKernels {
   /// Makes a strip from up to a strip's rows in the file's layout.
   void (*pack)(const std::byte* rows, int row_count, int columns, std::byte* strip);
   void (*read_row)(const std::byte* strip, int columns, int row, float* values);
+  /// For another device. `first_row` is within the strip.
+  void (*read_panel)(const std::byte* strip, int columns, int first_row, int first_column,
+                     WeightPanel& panel);
 
   /// The size of one token's prepared input: a multiple of 32.
   size_t (*input_bytes)(int columns);

@@ -56,6 +56,32 @@ class Graph final : public gpu::Recording {
   Owned<CUgraphExec> graph_;
 };
 
+Owned<CUstream> make_stream(const Device& device) {
+  const Device::Scope scope(device);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a CUDA stream");
+  return device.own(stream, driver().cuStreamDestroy);
+}
+
+class CopyStream final : public gpu::CopyQueue {
+ public:
+  explicit CopyStream(const Device& device) : device_(device), stream_(make_stream(device)) {}
+
+  void start(gpu::Range source, gpu::Range target) override {
+    const Device::Scope scope(device_);
+    check(driver().cuMemcpyHtoDAsync(address_of(target), source.data, source.bytes, stream_.get()),
+          "copy to the GPU");
+  }
+  void wait() override {
+    const Device::Scope scope(device_);
+    check(driver().cuStreamSynchronize(stream_.get()), "copy to the GPU");
+  }
+
+ private:
+  const Device& device_;
+  Owned<CUstream> stream_;
+};
+
 }  // namespace
 
 Context::Context(const CudaOptions& options)
@@ -65,10 +91,7 @@ Context::Context(const CudaOptions& options)
       records_(options.switches.graphs) {
   chip_.allows_overlap = options.switches.overlap && driver().version >= kOverlappingDriver;
   chip_.allows_warpgroups = options.switches.wgmma;
-  const Device::Scope scope(device_);
-  CUstream stream = nullptr;
-  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a CUDA stream");
-  stream_ = device_.own(stream, driver().cuStreamDestroy);
+  stream_ = make_stream(device_);
   // The counters must start as zeros, like pages.
   meeting_ = allocate(meeting_bytes(chip_) + sizeof(unsigned) * meeting_counters(chip_),
                       gpu::Memory::pages, "partial sums");
@@ -127,6 +150,10 @@ void Context::copy(gpu::Range source, gpu::Range target) {
     check(driver().cuMemcpyDtoDAsync(address_of(target), address_of(source), source.bytes, stream),
           "copy within the GPU");
   }
+}
+
+std::unique_ptr<gpu::CopyQueue> Context::open_copy_queue() {
+  return std::make_unique<CopyStream>(device_);
 }
 
 void Context::wait() {

@@ -9,7 +9,7 @@
 
 namespace suri::cuda {
 
-/// NVIDIA's driver as a `gpu::Driver`. All work goes through one stream, and a recording is a
+/// NVIDIA's driver as a `gpu::Driver`. Its work goes through one stream, and a recording is a
 /// graph.
 class Context final : public gpu::Driver {
  public:
@@ -28,6 +28,7 @@ class Context final : public gpu::Driver {
   std::unique_ptr<gpu::Buffer> allocate(uint64_t bytes, gpu::Memory memory,
                                         std::string_view what) override;
   void copy(gpu::Range source, gpu::Range target) override;
+  std::unique_ptr<gpu::CopyQueue> open_copy_queue() override;
   void compile(const gpu::Launches& launches) override;
   void launch(const gpu::Launches& launches) override;
   std::unique_ptr<gpu::Recording> record(const gpu::Launches& launches) override;

@@ -41,6 +41,7 @@ class Arena {
   /// Throws, naming `what`, if it is larger than a buffer.
   Slot plan(uint64_t bytes, std::string_view what);
   uint64_t bytes() const;
+  const std::vector<uint64_t>& sizes() const { return sizes_; }
 
   void allocate(Driver& driver) { buffers_ = make_buffers(driver); }
   /// As a workspace, which may be another segment's too.
@@ -48,6 +49,8 @@ class Arena {
                 const Capacity& capacity) {
     buffers_ = pool.take(program, capacity, sizes_, [&] { return make_buffers(driver); });
   }
+  /// In place of allocating. Each buffer has at least its planned size.
+  void borrow(std::shared_ptr<Buffers> buffers) { buffers_ = std::move(buffers); }
   /// Until there is memory the range has no buffer, which is enough to learn a step's kernels.
   Range operator[](const Slot& slot) const {
     return (buffers_ ? (*buffers_)[slot.buffer]->range() : Range{}).part(slot.offset, slot.bytes);

@@ -1,12 +1,14 @@
 #include "backends/gpu/backend.h"
 
+#include "backends/gpu/ferry.h"
 #include "backends/gpu/segment.h"
+#include "backends/gpu/weight_layout.h"
 #include "base/error.h"
 
 namespace suri::gpu {
 namespace {
 
-class Backend final : public suri::Backend {
+class Backend final : public FerryGpu {
  public:
   Backend(std::shared_ptr<Driver> driver, std::unique_ptr<Kernels> kernels)
       : driver_(std::move(driver)),
@@ -43,6 +45,15 @@ class Backend final : public suri::Backend {
     auto segment = std::make_unique<Segment>(*driver_, stream_, *kernels_, program, cut, capacity);
     segment->load(capacity, workspaces_, progress);
     return segment;
+  }
+
+  uint64_t ferried_bytes(const Weight& weight) const override { return packed_bytes(weight); }
+  Need measure_ferry(const Program& program, const FerryLoad& load) const override {
+    return FerryLayout(*kernels_, program, load).need();
+  }
+  std::unique_ptr<suri::Ferry> make_ferry(const Program& program, const FerryLoad& load,
+                                          HostBackend& cpu) override {
+    return std::make_unique<Ferry>(*driver_, stream_, *kernels_, program, load, cpu.threads());
   }
 
  private:

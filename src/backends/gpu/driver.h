@@ -38,6 +38,18 @@ class Recording {
   virtual size_t parts() const { return 1; }
 };
 
+/// Copies to a device, beside its driver's other work and in no order with it. One thread at a time
+/// uses it, which need not be the driver's.
+class CopyQueue {
+ public:
+  virtual ~CopyQueue() = default;
+
+  /// The source is the host's. Call `wait` before the next.
+  virtual void start(Range source, Range target) = 0;
+  /// Whatever is given to the driver after this sees the copy.
+  virtual void wait() = 0;
+};
+
 /// An opened GPU, which one thread uses at a time. Copies and launches are queued, and take effect
 /// in order. The buffers and recordings that they use must live until the next `wait`.
 class Driver {
@@ -55,6 +67,7 @@ class Driver {
                                            std::string_view what) = 0;
   /// The ranges have one size and do not overlap, and at most one is the host's.
   virtual void copy(Range source, Range target) = 0;
+  virtual std::unique_ptr<CopyQueue> open_copy_queue() = 0;
 
   /// Compiles those of the kernels that are new. The next three take no others.
   virtual void compile(const Launches& launches) = 0;

@@ -40,11 +40,17 @@ void Stream::upload(Range target, std::span<const std::byte> source) {
 void Stream::download(Range source, std::span<std::byte> target) {
   for (uint64_t done = 0; done < target.size(); done += staging_bytes_) {
     const uint64_t bytes = std::min(staging_bytes_, target.size() - done);
-    const Range staged = staging_[1]->range().part(0, bytes);
-    driver_.copy(source.part(done, bytes), staged);
-    wait();
-    std::memcpy(&target[done], staged.data, bytes);
+    download(source.part(done, bytes),
+             [&](std::byte* staged) { std::memcpy(&target[done], staged, bytes); });
   }
+}
+
+void Stream::download(Range source, const std::function<void(std::byte*)>& take) {
+  assert(source.bytes <= staging_bytes_);
+  const Range staged = staging_[1]->range().part(0, source.bytes);
+  driver_.copy(source, staged);
+  wait();
+  take(staged.data);
 }
 
 void Stream::wait() {

@@ -27,6 +27,8 @@ class Stream {
   void upload(Range target, std::span<const std::byte> source);
   /// Waits for the bytes.
   void download(Range source, std::span<std::byte> target);
+  /// Waits for them too, and then shows them to `take`. There are at most `staging_bytes()`.
+  void download(Range source, const std::function<void(std::byte*)>& take);
 
   void wait();
   /// Waits, whatever has gone wrong, so that memory may be freed.

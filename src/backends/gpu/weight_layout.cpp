@@ -7,12 +7,17 @@
 #include <map>
 
 #include "base/numbers.h"
+#include "program/ferry.h"
 #include "quant/blocks.h"
 
 namespace suri::gpu {
 namespace {
 
 using Family = WeightLayout::Family;
+using Lanes = WeightPanel::Lanes;
+// Vectors of the size that every processor has.
+using FourWords = uint32_t __attribute__((vector_size(16)));
+using SixteenBytes = int8_t __attribute__((vector_size(16)));
 
 /// An `Unpacked` block of any format.
 struct AnyBlock {
@@ -46,6 +51,8 @@ struct Packer {
   void (*unpack)(const std::byte* source, AnyBlock& out) = nullptr;
   /// For a codebook format: the index in `layout.table` of each code.
   std::optional<std::array<uint8_t, 256>> renumbered;
+  /// And the code of each entry of that table, less 128. They ascend.
+  std::vector<SixteenBytes> codes;
 };
 
 /// A codebook's vectors are made of at most 16 levels, so a table of those shortens the codes to
@@ -69,6 +76,7 @@ int tabulate_levels(const Geometry& geometry, Packer& packer) {
     if (!seen[code]) continue;
     packer.layout.table.at(levels) = static_cast<int8_t>(geometry.level(code));
     (*packer.renumbered)[code] = levels++;
+    packer.codes.push_back(SixteenBytes{} + static_cast<int8_t>(code - 128));
   }
   return static_cast<int>(std::bit_width(levels - 1));
 }
@@ -213,6 +221,109 @@ void pack_strip(const Weight& weight, int matrix, int first_row, std::byte* stri
   }
 }
 
+// From panels, where all 16 rows are handled at once.
+
+/// A code's index in the table is the number of entries below it.
+void renumber_codes(const Packer& packer, std::span<Lanes> words) {
+  using Line = std::array<SixteenBytes, 4>;
+  for (Lanes& lanes : words) {
+    const auto codes = std::bit_cast<Line>(lanes);
+    Line indices{};
+    for (const SixteenBytes entry : std::span(packer.codes).first(packer.codes.size() - 1)) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) indices[i] -= (codes[i] ^ int8_t{-128}) > entry;
+    }
+    lanes = std::bit_cast<Lanes>(indices);
+  }
+}
+
+/// Writes `Count` words of each of four rows, in runs of at most four, into one item of a plane.
+template <size_t Count>
+[[gnu::always_inline]] inline void put_four_rows(const std::array<FourWords, Count>& words,
+                                                 size_t first_row, std::byte* item) {
+  const auto put = [&](size_t offset, FourWords vector) {
+    std::memcpy(item + 4 * std::min<size_t>(Count, 4) * first_row + offset, &vector, sizeof vector);
+  };
+  const auto low = [&](size_t i) {
+    return __builtin_shufflevector(words[i], words[i + 1], 0, 4, 1, 5);
+  };
+  const auto high = [&](size_t i) {
+    return __builtin_shufflevector(words[i], words[i + 1], 2, 6, 3, 7);
+  };
+  if constexpr (Count == 1) {
+    put(0, words[0]);
+  } else if constexpr (Count == 2) {
+    put(0, low(0));
+    put(16, high(0));
+  } else {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < Count; i += 4) {
+      const size_t run = i * sizeof(Lanes);
+      put(run, __builtin_shufflevector(low(i), low(i + 2), 0, 1, 4, 5));
+      put(run + 16, __builtin_shufflevector(low(i), low(i + 2), 2, 3, 6, 7));
+      put(run + 32, __builtin_shufflevector(high(i), high(i + 2), 0, 1, 4, 5));
+      put(run + 48, __builtin_shufflevector(high(i), high(i + 2), 2, 3, 6, 7));
+    }
+  }
+}
+
+/// Keeps `Bits` bits of each byte, from bit `from` on. Whole bytes have `flipped` changed instead.
+template <int Bits>
+void put_fields(std::span<const Lanes> words, int from, uint32_t flipped, std::byte* target) {
+  constexpr uint32_t kMask = 0x01010101U * ((1U << Bits) - 1);
+  for (size_t first = 0; first < words.size(); first += 8, target += Bits * sizeof(Lanes)) {
+    for (size_t row = 0; row < kStripRows; row += 4) {
+      std::array<FourWords, Bits> packed{};
+#pragma GCC unroll 8
+      for (int quad = 0; quad < 8; ++quad) {
+        FourWords four;
+        std::memcpy(&four, &words[first + quad][row], sizeof four);
+        four = Bits == 8 ? four ^ flipped : (four >> from) & kMask;
+        packed[quad * Bits / 8] |= four << (quad * Bits % 8);
+      }
+      put_four_rows(packed, row, target);
+    }
+  }
+}
+
+void put_words(int bits, std::span<const Lanes> words, int from, uint32_t flipped,
+               std::byte* target) {
+  if (bits == 1) put_fields<1>(words, from, flipped, target);
+  if (bits == 2) put_fields<2>(words, from, flipped, target);
+  if (bits == 4) put_fields<4>(words, from, flipped, target);
+  if (bits >= 8) put_fields<8>(words, from, flipped, target);
+}
+
+template <class Narrow>
+void put_narrowed(const Lanes& lanes, std::byte* target) {
+  std::array<Narrow, kStripRows> narrow;
+  for (int row = 0; row < kStripRows; ++row) narrow[row] = static_cast<Narrow>(lanes[row]);
+  std::memcpy(target, narrow.data(), sizeof narrow);
+}
+
+void put_lanes(const Plane& plane, int item, const Lanes& lanes) {
+  if (plane.bytes == 1) put_narrowed<uint8_t>(lanes, plane.end(item));
+  if (plane.bytes == 2) put_narrowed<uint16_t>(lanes, plane.end(item));
+  if (plane.bytes == 4) put_narrowed<uint32_t>(lanes, plane.end(item));
+}
+
+Lanes factors_of(const WeightLayout& layout, const WeightPanel& panel, int chunk) {
+  Lanes factors{};
+  for (int i = 0; i < layout.groups * (layout.has_min ? 2 : 1); ++i) {
+    const bool is_min = i >= layout.groups;
+    const int group = chunk * layout.groups + (is_min ? i - layout.groups : i);
+    const Lanes& four = (is_min ? panel.mins : panel.scales)[group / 4];
+    const int from = group % 4 * 8;
+    const int to = i * layout.factor_bits;
+    for (int row = 0; row < kStripRows; ++row) factors[row] |= ((four[row] >> from) & 0xFF) << to;
+  }
+  return factors;
+}
+
+void fill_rows_from(int row, uint32_t word, std::span<Lanes> list) {
+  for (Lanes& lanes : list) std::fill(lanes.begin() + row, lanes.end(), word);
+}
+
 }  // namespace
 
 const WeightLayout& WeightLayout::of(WeightType type) { return packer_of(type).layout; }
@@ -255,6 +366,43 @@ void pack_strips(ThreadPool& threads, const Weight& weight, int matrix, int firs
   });
   if (weight.file) {
     weight.file->evict(weight.bytes_around(matrix, row_of(0), row_of(count)));
+  }
+}
+
+void pack_held_strip(const HostSegment& segment, WeightId id, const Weight& weight, int matrix,
+                     int first_row, std::byte* strip) {
+  static_assert(WeightPanel::kRows == kStripRows);
+  constexpr int kPanelChunks = WeightPanel::kColumns / kChunkColumns;
+  const Packer& packer = packer_of(weight.type);
+  const WeightLayout& layout = packer.layout;
+  const int chunks = ceil_div(weight.columns, kChunkColumns);
+  const Plane low{strip, 4 * layout.low_bits};
+  const Plane high{low.end(chunks), 4 * layout.high_bits};
+  const Plane factors{high.end(chunks), chunk_factor_bytes(layout)};
+  const Plane scales{factors.end(chunks), layout.scale_bits / 8};
+  const uint32_t flipped = layout.family == Family::bytes ? 0x80808080U : 0;
+  WeightPanel panel;
+  for (int first = 0; first < chunks; first += kPanelChunks) {
+    segment.read_panel(id, matrix, first_row, first * kChunkColumns, panel);
+    const int count = std::min(kPanelChunks, chunks - first);
+    const auto words =
+        std::span(panel.words).first(size_t{1} * count * std::max(8, layout.low_bits));
+    if (packer.renumbered) renumber_codes(packer, words);
+    if (const int rows = weight.rows - first_row; rows < kStripRows) {
+      fill_rows_from(rows, flipped, words);
+      fill_rows_from(rows, 0, panel.scales);
+      fill_rows_from(rows, 0, panel.mins);
+      fill_rows_from(rows, 0, panel.d);
+    }
+    put_words(layout.low_bits, words, 0, flipped, low.end(first));
+    put_words(layout.high_bits, words, layout.low_bits, 0, high.end(first));
+    for (int chunk = 0; factors.bytes > 0 && chunk < count; ++chunk) {
+      put_lanes(factors, first + chunk, factors_of(layout, panel, chunk));
+    }
+    const int first_block = first / layout.block_chunks;
+    for (int block = 0; block * layout.block_chunks < count; ++block) {
+      put_lanes(scales, first_block + block, panel.d[block]);
+    }
   }
 }
 

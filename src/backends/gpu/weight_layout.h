@@ -12,8 +12,13 @@
 #include <cstdint>
 
 #include "backends/gpu/launch.h"
+#include "base/numbers.h"
 #include "base/thread_pool.h"
 #include "program/program.h"
+
+namespace suri {
+class HostSegment;
+}
 
 namespace suri::gpu {
 
@@ -61,9 +66,18 @@ inline uint64_t strip_bytes(const Weight& weight) {
   return WeightLayout::of(weight.type).strip_bytes(weight.columns);
 }
 
+inline uint64_t packed_bytes(const Weight& weight) {
+  return strip_bytes(weight) * ceil_div(weight.rows, kStripRows) * weight.count;
+}
+
 /// Writes `count` strips of one matrix, from strip `first` on, and gives the file's pages back.
 /// Rows and columns that the matrix lacks become zeros.
 void pack_strips(ThreadPool& threads, const Weight& weight, int matrix, int first, int count,
                  std::byte* strips);
+
+/// Writes the same bytes for one strip, but from the copy that a segment holds. That leaves the
+/// file alone and, for quantized weights, is several times as fast.
+void pack_held_strip(const HostSegment& segment, WeightId id, const Weight& weight, int matrix,
+                     int first_row, std::byte* strip);
 
 }  // namespace suri::gpu

@@ -123,11 +123,15 @@ void Weights::plan_bundles(const Adapt& op) {
   }
 }
 
-void Weights::load(Driver& driver, Stream& stream, const Progress& progress) {
-  arena_.allocate(driver);
+void Weights::upload_constants(Stream& stream) const {
   for (const auto& [floats, offset] : constant_offsets_) {
     stream.upload(copy_of(*floats).value(), std::as_bytes(std::span(*floats)));
   }
+}
+
+void Weights::load(Driver& driver, Stream& stream, const Progress& progress) {
+  arena_.allocate(driver);
+  upload_constants(stream);
   // Starting threads would take longer than packing a few megabytes.
   ThreadPool threads(bytes() > stream.staging_bytes() / 4 ? os::usable_cores() : 1);
   uint64_t done = constants_.bytes;

@@ -34,6 +34,9 @@ class Weights {
 
   uint64_t bytes() const { return arena_.bytes(); }
   void load(Driver& driver, Stream& stream, const Progress& progress);
+  /// For a ferry, which brings its own memory and sends the pieces itself.
+  Arena& arena() { return arena_; }
+  void upload_constants(Stream& stream) const;
 
   const std::vector<Piece>& pieces(WeightId id) const { return pieces_.at(id); }
   Range range(const Piece& piece) const { return arena_[piece.slot]; }

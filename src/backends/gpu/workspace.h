@@ -24,6 +24,8 @@ class Workspace {
   uint64_t bytes() const { return arena_.bytes(); }
   uint64_t own_bytes() const { return results_.bytes(); }
   void allocate(Driver& driver, WorkspacePool<Arena::Buffers>& pool);
+  /// For a ferry, which brings its own memory.
+  Arena& arena() { return arena_; }
 
   void write(Stream& stream, ValueId id, std::span<const float> rows) const;
   void read(Stream& stream, ValueId id, int first_row, std::span<float> rows) const;

@@ -82,6 +82,30 @@ class Context::Buffer final : public gpu::Buffer {
   std::unique_ptr<std::byte[]> on_host_;
 };
 
+class Context::CopyQueue final : public gpu::CopyQueue {
+ public:
+  explicit CopyQueue(Context& context)
+      : context_(context), queue_(nullptr, context.calls.release_command_queue) {
+    Status status = 0;
+    queue_.reset(context.calls.create_command_queue(context.context_.get(), context.device.handle,
+                                                    0, &status));
+    check(status, "make a queue for copies");
+  }
+
+  void start(gpu::Range source, gpu::Range target) override {
+    check(context_.calls.enqueue_write_buffer(queue_.get(), context_.buffer_of(target), 0,
+                                              target.offset, source.bytes, source.data, 0, nullptr,
+                                              nullptr),
+          "copy to the GPU");
+    check(context_.calls.flush(queue_.get()), "copy to the GPU");
+  }
+  void wait() override { check(context_.calls.finish(queue_.get()), "copy to the GPU"); }
+
+ private:
+  Context& context_;
+  Owned queue_;
+};
+
 Context::Context(int index) : device(usable_device(index)), index_(index) {
   const std::string action = "open " + name();
   const intptr_t properties[] = {kContextPlatform, reinterpret_cast<intptr_t>(device.platform), 0};
@@ -140,6 +164,10 @@ void Context::copy(gpu::Range source, gpu::Range target) {
                                   target.offset, source.bytes, 0, nullptr, nullptr);
   }
   check_queued(status, "copy to or from the GPU");
+}
+
+std::unique_ptr<gpu::CopyQueue> Context::open_copy_queue() {
+  return std::make_unique<CopyQueue>(*this);
 }
 
 Owned Context::build(const gpu::Settings& settings) {

@@ -25,6 +25,7 @@ class Context final : public gpu::Driver {
   std::unique_ptr<gpu::Buffer> allocate(uint64_t bytes, gpu::Memory memory,
                                         std::string_view what) override;
   void copy(gpu::Range source, gpu::Range target) override;
+  std::unique_ptr<gpu::CopyQueue> open_copy_queue() override;
   void compile(const gpu::Launches& launches) override;
   void launch(const gpu::Launches& launches) override;
   std::unique_ptr<gpu::Recording> record(const gpu::Launches& launches) override;
@@ -37,6 +38,7 @@ class Context final : public gpu::Driver {
 
  private:
   class Buffer;
+  class CopyQueue;
 
   Owned make_buffer(uint64_t bytes, std::string_view what);
   Handle buffer_of(const gpu::Range& range);

@@ -6,9 +6,31 @@
 #include "base/format.h"
 
 namespace suri::vulkan {
+namespace {
+
+/// It is of the first queue's family, so buffers need not be handed from one to the other.
+class SecondQueue final : public gpu::CopyQueue {
+ public:
+  explicit SecondQueue(Device& device) : queue_(device, device.physical.queues - 1) {}
+
+  void start(gpu::Range source, gpu::Range target) override {
+    queue_.copy(source, target);
+    queue_.submit({});
+  }
+  void wait() override { queue_.wait(); }
+
+ private:
+  Queue queue_;
+};
+
+}  // namespace
 
 std::string Context::name() const {
   return format("vulkan:{} ({})", index_, device.physical.info.description);
+}
+
+std::unique_ptr<gpu::CopyQueue> Context::open_copy_queue() {
+  return std::make_unique<SecondQueue>(device);
 }
 
 void Context::launch(const gpu::Launches& launches) {

@@ -30,6 +30,7 @@ class Context final : public gpu::Driver {
     return std::make_unique<Buffer>(device, bytes, memory == gpu::Memory::host, what);
   }
   void copy(gpu::Range source, gpu::Range target) override { queue.copy(source, target); }
+  std::unique_ptr<gpu::CopyQueue> open_copy_queue() override;
   void compile(const gpu::Launches& launches) override { pipelines.compile(launches); }
   void launch(const gpu::Launches& launches) override;
   std::unique_ptr<gpu::Recording> record(const gpu::Launches& launches) override;

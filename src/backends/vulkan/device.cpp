@@ -50,11 +50,11 @@ Device::Device(const VulkanOptions& options, Instance::Listener listener)
     limits.buffer_bytes = std::min(limits.buffer_bytes, options.buffer_limit);
   }
 
-  const float priority = 1;
+  const std::array<float, 2> priorities = {1, 1};
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = physical.queue_family,
-                                      .queueCount = 1,
-                                      .pQueuePriorities = &priority};
+                                      .queueCount = physical.queues,
+                                      .pQueuePriorities = priorities.data()};
   VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                           .queueCreateInfoCount = 1,
                           .pQueueCreateInfos = &queue};

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "backends/gpu/driver.h"
@@ -46,6 +47,8 @@ class Device {
   Features features = physical.features;
   Tuning tuning;
   VkDevice handle = nullptr;
+  /// By queue. Two threads may have to share one.
+  std::array<std::mutex, 2> queue_locks;
   /// What the buffers hold now.
   uint32_t allocations = 0;
   uint64_t allocated_bytes = 0;

@@ -44,6 +44,7 @@ bool choose_queue(const Api& api, PhysicalDevice& device) {
         continue;
       }
       device.queue_family = i;
+      device.queues = std::min(families[i].queueCount, 2U);
       device.timestamp_bits = families[i].timestampValidBits;
       return true;
     }

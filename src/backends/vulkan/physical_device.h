@@ -66,6 +66,8 @@ struct PhysicalDevice {
   uint32_t heap = 0;
   bool reports_budget = false;
   uint32_t queue_family = 0;
+  /// How many of that family are opened: a second for copies, if there is one.
+  uint32_t queues = 1;
   uint32_t timestamp_bits = 0;
   Limits limits;
   Features features;

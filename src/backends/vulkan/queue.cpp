@@ -6,9 +6,10 @@
 
 namespace suri::vulkan {
 
-Queue::Queue(Device& device) : device_(device) {
+Queue::Queue(Device& device, uint32_t index)
+    : device_(device), lock_(device.queue_locks.at(index)) {
   const Api& api = device.api;
-  api.vkGetDeviceQueue(device.handle, device.physical.queue_family, 0, &queue_);
+  api.vkGetDeviceQueue(device.handle, device.physical.queue_family, index, &queue_);
   pool_ = device.make(api.vkCreateCommandPool, api.vkDestroyCommandPool,
                       VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                               .queueFamilyIndex = device.physical.queue_family},
@@ -63,6 +64,7 @@ void Queue::send(std::span<const Owned<VkCommandBuffer>> commands) {
                             .commandBufferCount = static_cast<uint32_t>(end - begin),
                             .pCommandBuffers = &all[begin]};
     is_busy_ = true;
+    const std::lock_guard lock(lock_);
     check(device_.api.vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE), "compute");
   }
 }
@@ -75,7 +77,9 @@ void Queue::submit(std::span<const Owned<VkCommandBuffer>> commands) {
 void Queue::wait() {
   attempt([&] {
     send({});
-    if (is_busy_) check(device_.api.vkQueueWaitIdle(queue_), "compute");
+    if (!is_busy_) return;
+    const std::lock_guard lock(lock_);
+    check(device_.api.vkQueueWaitIdle(queue_), "compute");
   });
   is_busy_ = false;
   sent_copies_.clear();
@@ -87,6 +91,7 @@ void Queue::attempt(const std::function<void()>& work) {
   } catch (const Error& error) {
     failure_ = error.what();
     // Earlier submissions may still be using what the caller is about to free.
+    const std::scoped_lock all(device_.queue_locks[0], device_.queue_locks[1]);
     device_.api.vkDeviceWaitIdle(device_.handle);
   }
   copies_.reset();

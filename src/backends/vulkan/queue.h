@@ -12,7 +12,7 @@ namespace suri::vulkan {
 /// every submission fails alike.
 class Queue {
  public:
-  explicit Queue(Device& device);
+  explicit Queue(Device& device, uint32_t index = 0);
 
   void copy(gpu::Range source, gpu::Range target);
   /// Submits the copies and then each of `commands` on its own. A command buffer may not be
@@ -32,6 +32,7 @@ class Queue {
   void attempt(const std::function<void()>& work);
 
   Device& device_;
+  std::mutex& lock_;
   VkQueue queue_ = nullptr;
   Owned<VkCommandPool> pool_;
   Owned<VkCommandBuffer> copies_;

@@ -113,6 +113,27 @@ struct FloatLayout {
     }
   }
 
+  static void read_panel(const std::byte* strip, int columns, int first_row, int first_column,
+                         WeightPanel& panel) {
+    using Bits = std::conditional_t<sizeof(Element) == 4, uint32_t,
+                                    std::conditional_t<sizeof(Element) == 2, uint16_t, uint8_t>>;
+    constexpr int kInWord = sizeof(uint32_t) / sizeof(Element);
+    const int count = std::min(WeightPanel::kColumns, round_up(columns - first_column, 32));
+    for (int word = 0; word < count / kInWord; ++word) {
+      WeightPanel::Lanes lanes{};
+      for (int i = 0; i < kInWord; ++i) {
+        const int column = first_column + word * kInWord + i;
+        if (column >= columns) break;
+        const std::byte* first = strip + sizeof(Element) * place(first_row, column);
+        for (int row = 0; row < WeightPanel::kRows; ++row) {
+          lanes[row] |= uint32_t{load<Bits>(first + sizeof(Element) * Run * row)}
+                        << (8 * sizeof(Element) * i);
+        }
+      }
+      panel.words[word] = lanes;
+    }
+  }
+
  private:
   static size_t place(size_t row, size_t column) {
     return (column / Run * kStripRows + row) * Run + column % Run;

@@ -56,6 +56,53 @@ struct IntegerLayout {
       decode_unpacked<Block>(plain, values + column);
     }
   }
+
+  static void read_panel(const std::byte* strip, int columns, int first_row, int first_column,
+                         WeightPanel& panel) {
+    const int blocks = std::min(WeightPanel::kColumns, columns - first_column) / kShape.values;
+    const auto* block = reinterpret_cast<const Packed*>(strip) + first_column / kShape.values;
+    for (int index = 0; index < blocks; ++index, ++block) {
+      read_steps(*block, first_row, kShape.has_group_d ? panel.scales[index] : panel.d[index]);
+      const typename Packed::Reader reader(*block);
+#pragma GCC unroll 1
+      for (int lane = 0; lane < WeightPanel::kRows; lane += kLanes) {
+        const int part = (first_row + lane) / kLanes;
+        if constexpr (kShape.has_scales) {
+          static_assert(kShape.values == WeightPanel::kColumns);
+          for (int quad = 0; quad < kShape.groups() / kQuad; ++quad) {
+            store(&panel.scales[quad][lane], block->scales(quad, part));
+            if constexpr (kShape.has_min) store(&panel.mins[quad][lane], block->mins(quad, part));
+          }
+        }
+        // A codebook's look-ups are slow to compile, and gain little from being unrolled.
+        constexpr int kUnrolled = Format<Block>::kIsCompressed ? 1 : kChunkSteps;
+        WeightPanel::Lanes* words = &panel.words[index * kShape.values / kQuad];
+#pragma GCC unroll 1
+        for (unsigned first = 0; first < kShape.values / kQuad; first += kUnrolled) {
+          SURI_UNROLL
+          for (int i = 0; i < kUnrolled; ++i) {
+            const int step = kUnrolled == 1 ? static_cast<int>(first % kChunkSteps) : i;
+            store(&words[first + i][lane], reader.codes(first / kChunkSteps, step, part));
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  /// Each row's `d`, or those of its groups, and any `dmin`.
+  SURI_INLINE static void read_steps(const Packed& block, int first_row, WeightPanel::Lanes& out) {
+    static_assert(Packed::kDCount == (kShape.has_group_d ? kQuad : 1));
+    WeightPanel::Lanes lanes{};
+    for (int row = 0; row < WeightPanel::kRows; ++row) {
+      SURI_UNROLL
+      for (int i = 0; i < Packed::kDCount; ++i) {
+        lanes[row] |= uint32_t{block.d[i][first_row + row].bits} << (8 * i);
+      }
+      if constexpr (kShape.has_min) lanes[row] |= uint32_t{block.dmin[first_row + row].bits} << 16;
+    }
+    out = lanes;
+  }
 };
 
 /// `Schedule` is an instruction set's order of inputs and of tiles.

@@ -13,9 +13,9 @@
 namespace suri::cpu::SURI_ISA {
 
 template <class Layout, class Product>
-constexpr MatrixKernels kMatrixKernels = {Layout::strip_bytes, Layout::pack,
-                                          Layout::read_row,    Product::input_bytes,
-                                          Product::prepare,    Product::multiply};
+constexpr MatrixKernels kMatrixKernels = {
+    Layout::strip_bytes,  Layout::pack,     Layout::read_row, Layout::read_panel,
+    Product::input_bytes, Product::prepare, Product::multiply};
 
 template <template <class> class Schedule, class... Blocks>
 MatrixKernels integer_kernels(WeightType type, BlockList<Blocks...> /*list*/) {
