@@ -39,6 +39,12 @@ SURI_INLINE Floats fuse_each(Floats a, Floats b, Floats c) {
                 fuse(a[3], b[3], c[3])};
 }
 
+/// Inlined for a rare case, this would be half of the kernels' code and of their time to compile.
+/// It is static so that the compiler knows which registers a call leaves alone.
+[[gnu::noinline, maybe_unused]] static Floats fuse_each_rarely(Floats a, Floats b, Floats c) {
+  return fuse_each(a, b, c);
+}
+
 /// a * b + c, rounded once.
 SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #if defined(__aarch64__) || defined(__FMA__)
@@ -56,7 +62,7 @@ SURI_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   const Ints size = as<Ints>(rounded) & 0x7FFFFFFF;
   const auto doubts = as<Longs>((lost == 0x10000000) | ((size > 0) & (size <= 0x00800000)));
   if ((doubts[0] | doubts[1]) != 0) [[unlikely]]
-    return fuse_each(a, b, c);
+    return fuse_each_rarely(a, b, c);
   return rounded;
 #endif
 }
