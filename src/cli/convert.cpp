@@ -1,7 +1,11 @@
 #include "cli/convert.h"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
 #include <filesystem>
-#include <regex>
+#include <memory>
+#include <new>
 
 #include "base/format.h"
 #include "base/os/file_system.h"
@@ -21,6 +25,23 @@ constexpr const char* kDefaultType = "Q8_0";
 constexpr const char* kTypePattern =
     "[IT]?Q[1-8][-_01KSMLXN]*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?";
 
+/// The first match, or nothing. `std::regex` would take seconds to compile.
+std::string first_match(const std::string& pattern, const std::string& text) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), 0, &error,
+                    &offset, nullptr),
+      pcre2_code_free);
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> found(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  if (!code || !found) throw std::bad_alloc();
+  const auto* subject = reinterpret_cast<PCRE2_SPTR>(text.data());
+  if (pcre2_match(code.get(), subject, text.size(), 0, 0, found.get(), nullptr) < 0) return "";
+  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(found.get());
+  return text.substr(ends[0], ends[1] - ends[0]);
+}
+
 /// Throws if the output's name suggests that the user wants another type than they would get.
 std::string output_type(const Arguments& arguments) {
   const std::string name = upper_case(arguments.output);
@@ -34,9 +55,7 @@ std::string output_type(const Arguments& arguments) {
   if (arguments.type) return *arguments.type;
   const std::string file = os::to_text(os::to_path(name).filename());
   const auto find_word = [&](const char* pattern) {
-    std::smatch match;
-    std::regex_search(file, match, std::regex(format("(?:^|[-_.])({})(?:[-.]|$)", pattern)));
-    return match.str(1);
+    return first_match(format(R"((?<![^-_.])(?:{})(?![^-.]))", pattern), file);
   };
   if (const std::string type = find_word(kTypePattern);
       !type.empty() && find_word("Q8(?:_0)?").empty()) {
@@ -50,9 +69,8 @@ std::string output_type(const Arguments& arguments) {
 
 bool looks_like_type(const std::string& word) {
   // llama-quantize also knows each type by a number.
-  return word.size() < 32 &&
-         std::regex_match(upper_case(word),
-                          std::regex(format("(?:UD-)?(?:{})|COPY|[0-9]{{1,2}}", kTypePattern)));
+  const std::string whole = format(R"(^(?:(?:UD-)?(?:{})|COPY|[0-9]{{1,2}})\z)", kTypePattern);
+  return word.size() < 32 && !first_match(whole, upper_case(word)).empty();
 }
 
 void report_written(const std::vector<std::filesystem::path>& files) {

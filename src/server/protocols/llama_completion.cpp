@@ -114,7 +114,7 @@ class CompletionResponder final : public Responder {
     if (!update) return false;
     if (update->progress) {
       Json fields = take_fields(false);
-      fields["prompt_progress"] = Json::parse(progress_text(*update->progress).str());
+      fields["prompt_progress"] = parse_value(progress_text(*update->progress).str());
       write(fields, false, part.data);
     }
     gather(*update);
@@ -206,7 +206,7 @@ class CompletionResponder final : public Responder {
     fields["stop_type"] = stop_type(summary.reason);
     fields["stopping_word"] = summary.reason == FinishReason::stop_string ? summary.detail : "";
     fields["tokens_cached"] = summary.prompt_tokens + std::max(summary.generated_tokens - 1, 0);
-    fields["timings"] = Json::parse(timings_text(summary).str());
+    fields["timings"] = parse_value(timings_text(summary).str());
     return fields;
   }
 

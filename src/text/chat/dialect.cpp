@@ -82,7 +82,7 @@ std::string arguments_object(std::string_view arguments) {
   if (trimmed(arguments).empty()) return "{}";
   // JSON's grammar allows half a character, and numbers that are too large to read.
   const auto json = mended_json(arguments);
-  if (json && json->starts_with('{') && Json::accept(*json)) return *json;
+  if (json && json->starts_with('{') && Json::accept(std::string_view(*json))) return *json;
   return format(R"({{"invalid_json": {}}})", json_quoted(arguments));
 }
 

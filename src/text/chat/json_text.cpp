@@ -35,9 +35,11 @@ void check_limits(std::string_view text, std::string_view what) {
 
 }  // namespace
 
+Json try_parse(std::string_view text) { return Json::parse(text, nullptr, false); }
+
 Json parse_object(std::string_view text, std::string_view what) {
   check_limits(text, what);
-  Json json = Json::parse(text, nullptr, false);
+  Json json = try_parse(text);
   if (json.is_discarded()) fail("{} is not valid JSON", what);
   if (!json.is_object()) fail("{} must be a JSON object", what);
   return json;
@@ -47,7 +49,7 @@ std::string print(const Json& json) { return json.dump(); }
 
 std::optional<std::string> json_unquoted(std::string_view json) {
   if (!json.starts_with('"')) return {};
-  Json value = Json::parse(json, nullptr, false);
+  Json value = try_parse(json);
   if (!value.is_string()) return {};
   return std::move(value.get_ref<std::string&>());
 }

@@ -11,6 +11,9 @@ namespace suri::chat {
 
 using Json = nlohmann::ordered_json;
 
+/// A discarded value if the text is not JSON. The library compiles a parser for each type of text.
+Json try_parse(std::string_view text);
+
 /// Keeps the order of keys. Throws `Error`, naming `what`, unless the text is an object within the
 /// limits on nesting and keys.
 Json parse_object(std::string_view text, std::string_view what);

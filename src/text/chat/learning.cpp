@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "text/chat/json_scanner.h"
+#include "text/chat/json_text.h"
 #include "text/chat/reply_reader.h"
 
 namespace suri::chat {
@@ -112,8 +113,7 @@ std::vector<std::string> find_object_keys(const CallFormat& call) {
   const std::string tail = spell(call.tail, {.name = kProbeTool});
   const size_t begin = head.rfind('{');
   if (begin == std::string::npos || call.arguments.notation != Notation::json) return {};
-  const Json object =
-      Json::parse(head.substr(begin) + "{}" + tail.substr(0, tail.find('}') + 1), nullptr, false);
+  const Json object = try_parse(head.substr(begin) + "{}" + tail.substr(0, tail.find('}') + 1));
   if (!object.is_object()) return {};
   std::vector<std::string> keys(2);
   for (const auto& [key, value] : object.get_ref<const Json::object_t&>()) {
@@ -423,8 +423,7 @@ class Learner {
     reader.push(write_calls(call, reply.tool_calls));
     reader.finish(false);
     const auto is_same = [](const ToolCall& a, const ToolCall& b) {
-      return a.name == b.name &&
-             Json::parse(a.arguments, nullptr, false) == Json::parse(b.arguments, nullptr, false);
+      return a.name == b.name && try_parse(a.arguments) == try_parse(b.arguments);
     };
     const std::vector<ToolCall>& read = reader.message().tool_calls;
     return reader.message().content.empty() &&
