@@ -101,6 +101,15 @@ suri_layer(server USES api)
 suri_embed_page(suri_server)
 # Boost is slow to compile, so it is kept from the rest of the server.
 suri_unit(server http USES base EXCEPT field.cpp json.cpp)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(suri ${cli_sources} ${line_editor})
+target_link_libraries(suri PRIVATE suri_server ${PCRE2} ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
+target_compile_options(suri PRIVATE -O0)
+suri_handles_paths(suri suri_api suri_base suri_convert suri_formats suri_hub suri_server)
+suri_program(suri)
+
+# Ninja starts on units in their targets' order, so these small ones fill the cores at the end.
 include(cmake/gpu.cmake)
 if(SURI_TESTS)
   # Each GPU's tests have entries of their own.
@@ -112,12 +121,6 @@ if(SURI_TESTS)
   endif()
 endif()
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(suri ${cli_sources} ${line_editor})
-target_link_libraries(suri PRIVATE suri_server ${PCRE2} ${UTF8PROC} ${EDIT} ${TINFO} ${BSD} ${MD})
-target_compile_options(suri PRIVATE -O0)
-suri_handles_paths(suri suri_api suri_base suri_convert suri_formats suri_hub suri_server)
-suri_program(suri)
 # The sanitizers' preset has one low level for all: optimised, their checks take minutes to compile.
 if(NOT SURI_SANITIZE)
   # These layers are never where the time goes, and optimising their libraries' templates fully

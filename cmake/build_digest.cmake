@@ -36,6 +36,9 @@ function(suri_add_build_digest target)
             ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
     DEPENDS ${list} ${inputs}
     VERBATIM)
+  # Without a target of its own, the command would wait for every library that the layer links.
+  add_custom_target(suri_build_digest DEPENDS ${output})
+  add_dependencies(${target} suri_build_digest)
   target_sources(${target} PRIVATE ${output})
   # It changes with every edit, and must not have its layer compiled again.
   set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -25,3 +25,7 @@ endif()
 include(cmake/vulkan.cmake)
 include(cmake/cuda.cmake)
 include(cmake/opencl.cmake)
+
+# Ninja runs custom commands only when no unit is ready, and half of the units wait for nvcc. While
+# they all wait for the shaders, which are quick, nvcc gets a core.
+add_dependencies(suri_base suri_shaders)
