@@ -34,13 +34,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import local_server
 import synth_gguf
 import synth_shapes
 from soak_cases import PROTOCOLS, Case, Json, RequestFailed, make_cases, reply_text
 
 PATIENCE_SECONDS = 900
 KEYS = ["alice", "bob", "carol"]
-SERVER_FLAGS = ["--host", "127.0.0.1", "--port", "0", "-c", "1024", "--pooling", "mean"]
+SERVER_FLAGS = ["-c", "1024", "--pooling", "mean"]
 # The models take turns at few cores, and a limit on memory would not bind a GPU.
 SERVER_FLAGS += ["--api-key", ",".join(KEYS), "--device", "cpu", "-t", "2"]
 CHANGING, ENCODER = "changing", "encoder"
@@ -125,16 +126,11 @@ class Server:
 
 @contextmanager
 def serve(command: list[str], log: Path) -> Iterator[Server]:
-    with log.open("wb") as output, subprocess.Popen(command, stderr=output) as process:
+    with local_server.start(command, log) as (process, port):
         try:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not (found := re.search(r"listening on \S+:(\d+)\s", log.read_text())):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"the server did not start:\n{log.read_text()}")
-                time.sleep(0.02)
-            yield Server(process, int(found[1]), log)
+            yield Server(process, port, log)
         finally:
-            process.kill()
+            process.kill()  # a server that has hung would ignore anything less
 
 
 @dataclass
