@@ -14,6 +14,11 @@ from harness import wait_until
 CTRL_A, CTRL_C, CTRL_D, BACKSPACE, UP = "\x01", "\x03", "\x04", "\x7f", "\x1b[A"
 
 
+def wait_for_editor(device):
+    """The editor draws its prompt just before it stops the terminal from echoing keys."""
+    wait_until(lambda: not termios.tcgetattr(device)[3] & termios.ICANON)
+
+
 class Terminal:
     def __init__(self, command):
         self.screen, device = os.openpty()
@@ -51,8 +56,9 @@ class Terminal:
         return before.decode()
 
     def prompt(self):
-        """Waits until the editor reads keys: it draws its prompt just before that."""
+        """Waits until the editor reads keys."""
         shown = self.until("\n> ")
+        wait_for_editor(self.screen)
         time.sleep(0.1)
         return shown
 
@@ -103,10 +109,20 @@ class Tmux:
             raise AssertionError("\n".join([f"no {last_line!r} after:", *lines])) from None
         return lines
 
+    def wait_for_editor(self):
+        name = self.run("display-message", "-p", "#{pane_tty}").strip()
+        device = os.open(name, os.O_RDONLY | os.O_NOCTTY)
+        try:
+            wait_for_editor(device)
+        finally:
+            os.close(device)
+
     def press(self, *keys):
+        self.wait_for_editor()
         self.run("send-keys", *keys)
 
     def paste(self, text, marked=True):
+        self.wait_for_editor()
         self.run("load-buffer", "-", input=text)
         # Without -r, each line break is sent as Enter.
         self.run("paste-buffer", *(["-p"] if marked else []), *(["-r"] if "\r" in text else []))
