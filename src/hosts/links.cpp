@@ -153,6 +153,8 @@ void Links::exchange(Mpi& mpi) {
     mpi.begin(Mpi::Way::in, peer.rank, peer.in);
     peer.send(mpi, PartHeader::greeting, 0, mpi.host);
   }
+  // Rank 0 should be the one to say who is missing.
+  const auto patience = mpi.rank == 0 ? patience_ : 2 * patience_;
   Clock::time_point last_move = Clock::now();
   for (Clock::time_point last_round = last_move; true;) {
     const Clock::time_point now = Clock::now();
@@ -169,9 +171,9 @@ void Links::exchange(Mpi& mpi) {
       } catch (const Error& error) {
         fail("{} was lost: {}", name(peer.rank), error.what());
       }
-      if (peer.silence > patience_) {
+      if (peer.silence > patience) {
         fail("{} was lost: nothing has come from it for {} s", name(peer.rank),
-             seconds_in(patience_));
+             seconds_in(patience));
       }
     }
     std::unique_lock lock(mutex_);

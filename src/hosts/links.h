@@ -27,7 +27,8 @@ class Links {
   static constexpr std::chrono::seconds kPatience{5};
 
   /// Returns once every peer has said where it is. `on_loss` is called from another thread, if a
-  /// peer is silent for `patience` or MPI fails. Every `receive` throws from then on.
+  /// peer is silent for `patience` (rank 0 for twice that) or MPI fails. Every `receive` throws
+  /// from then on.
   Links(const Start& start, OnLoss on_loss, std::chrono::milliseconds patience = kPatience);
   Links(const Links&) = delete;
   Links& operator=(const Links&) = delete;
