@@ -61,11 +61,13 @@ def browser(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cuda_emulator(build_dir, monkeypatch):
+def cuda_emulator(build_dir, monkeypatch, tmp_path_factory):
     """Programs that the test starts take the emulator for NVIDIA's driver."""
     if not (build_dir / "cuda_emulator/libcuda.so.1").exists():
         pytest.skip("suri was built without CUDA")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(build_dir / "cuda_emulator"))
+    # One for all tests, so that each model is compared with the CPU only once.
+    monkeypatch.setenv("SURI_CACHE", str(tmp_path_factory.getbasetemp() / "emulator-cache"))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "api/gpu_choices.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cuda/cuda.h"
 #include "backends/opencl/opencl.h"
@@ -18,7 +19,7 @@
 #include "base/os/path.h"
 #include "base/os/process.h"
 #include "base/plain_text.h"
-#include "hub/settings.h"
+#include "suri/cancel.h"
 #include "suri/model.h"
 
 namespace suri {
@@ -39,23 +40,32 @@ struct GpuKind {
   std::unique_ptr<Backend> (*open)(int index, const LoadOptions& options);
 };
 
-std::string pipeline_folder() {
-  try {
-    return os::to_text(hub::conversion_cache().parent_path() / "pipelines");
-  } catch (const Error&) {
-    return "";  // without a home, pipelines are compiled at each start
-  }
-}
-
 gpu::Switches gpu_switches() {
   return gpu::Switches::without(os::environment_variable("SURI_GPU_WITHOUT").value_or(""));
 }
 
+bool forces_matrices() {
+  const std::string name = os::environment_variable("SURI_GPU_WITH").value_or("");
+  if (!name.empty() && name != "matrices") fail("SURI_GPU_WITH names \"{}\"; use matrices", name);
+  return !name.empty();
+}
+
 std::unique_ptr<Backend> open_vulkan(int index, const LoadOptions& options) {
-  return make_vulkan_backend({.device = index,
-                              .deterministic = options.deterministic,
-                              .pipeline_folder = pipeline_folder(),
-                              .switches = gpu_switches()});
+  VulkanOptions wanted{.device = index,
+                       .deterministic = options.deterministic,
+                       .pipeline_folder = os::to_text(cache_subfolder("pipelines")),
+                       .switches = gpu_switches()};
+  // The kernels for few rows, which --deterministic always takes, have no use for matrices.
+  const bool may_use_matrices = wanted.switches.matrices && !options.deterministic;
+  const auto open = [&](bool with_matrices) {
+    wanted.switches.matrices = with_matrices;
+    return make_vulkan_backend(wanted);
+  };
+  const bool is_forced = forces_matrices();
+  std::unique_ptr<Backend> gpu = open(may_use_matrices);
+  if (is_forced || gpu->name().find(kWithMatrices) == std::string::npos) return gpu;
+  return with_faster_kernels(
+      std::move(gpu), [&] { return open(false); }, Timings::of_this_build());
 }
 
 std::unique_ptr<Backend> open_cuda(int index, const LoadOptions& options) {
@@ -83,8 +93,14 @@ struct OpenCard {
   std::unique_ptr<Backend> backend;
 };
 
-/// The best real GPU that opens, of the first kind that has one.
+int thread_count(const LoadOptions& options) {
+  return std::min(options.threads > 0 ? options.threads : os::usable_cores(), kMostThreads);
+}
+
+/// The best real GPU that opens, of the first kind that has one. An integrated one must also be
+/// faster than the CPU.
 std::optional<OpenCard> open_automatic_gpu(const LoadOptions& options) {
+  GpuInfo::Grade worst = GpuInfo::Grade::integrated;
   std::string problem;  // the first that was met
   const auto note = [&](const std::string& text) { problem = problem.empty() ? text : problem; };
   for (const GpuKind& kind : kGpuKinds) {
@@ -94,12 +110,18 @@ std::optional<OpenCard> open_automatic_gpu(const LoadOptions& options) {
     } catch (const Error& error) {
       note(error.what());
     }
-    while (const auto best = best_gpu(gpus, GpuInfo::Grade::integrated)) {
+    while (const auto best = best_gpu(gpus, worst)) {
       try {
         auto gpu = kind.open(*best, options);
+        if (gpus[*best].grade == GpuInfo::Grade::integrated &&
+            !is_worth_using(*gpu, options, thread_count(options), Timings::of_this_build())) {
+          worst = GpuInfo::Grade::discrete;  // later kinds would reach the same one
+          break;
+        }
         if (!problem.empty()) inform("{}; using {} instead", problem, gpu->name());
         return OpenCard{{std::string(kind.name), *best, gpus[*best]}, std::move(gpu)};
       } catch (const Error& error) {
+        CancelScope::check();
         gpus[*best].problem = error.what();
         note(error.what());
       }
@@ -231,8 +253,7 @@ std::unique_ptr<Backend> open_card(const Card& card, const LoadOptions& options,
 }  // namespace
 
 OpenDevices::OpenDevices(const LoadOptions& options)
-    : threads(std::min(options.threads > 0 ? options.threads : os::usable_cores(), kMostThreads)),
-      options_(options) {
+    : threads(thread_count(options)), options_(options) {
   const std::vector<std::string> names = device_names(options.device);
   const DeviceName name = DeviceName::parse(names.front());
   const bool may_split = allows_splitting(options.split_mode);
@@ -335,24 +356,28 @@ std::vector<DeviceInfo> devices() {
       {.name = "cpu",
        .description = format("{}, {} {}", cpu->name(), cores, cores == 1 ? "core" : "cores"),
        .total_bytes = os::total_memory(),
-       .free_bytes = cpu->free_bytes(),
-       .preferred = true}};
+       .free_bytes = cpu->free_bytes()}};
+  std::optional<std::string> preferred;
   constexpr std::array kGrades = {"discrete", "integrated", "software"};
   for (const GpuKind& kind : kGpuKinds) {
     const std::vector<GpuInfo> gpus = kind.list(true);
-    std::optional<int> preferred;
-    if (found.front().preferred && is_tried_by_auto(kind)) {
-      preferred = best_gpu(gpus, GpuInfo::Grade::integrated);
-      found.front().preferred = !preferred;
+    if (const auto best = best_gpu(gpus, GpuInfo::Grade::integrated);
+        best && !preferred && is_tried_by_auto(kind)) {
+      preferred = format("{}:{}", kind.name, *best);
+      if (gpus[*best].grade == GpuInfo::Grade::integrated) {
+        const std::optional<OpenCard> chosen = open_automatic_gpu({});  // which has to time it
+        preferred = chosen ? chosen->card.name() : "cpu";
+      }
     }
     for (int i = 0; i < std::ssize(gpus); ++i) {
       const GpuInfo& gpu = gpus[i];
       found.push_back(
           {format("{}:{}", kind.name, i),
            format("{}, {}", gpu.description, kGrades.at(static_cast<size_t>(gpu.grade))),
-           gpu.total_bytes, gpu.free_bytes, preferred == i, gpu.problem});
+           gpu.total_bytes, gpu.free_bytes, false, gpu.problem});
     }
   }
+  for (DeviceInfo& device : found) device.preferred = device.name == preferred.value_or("cpu");
   return found;
 }
 

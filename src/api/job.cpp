@@ -10,6 +10,7 @@
 #include <list>
 #include <mutex>
 
+#include "api/gpu_choices.h"
 #include "api/program_digest.h"
 #include "api/ranks.h"
 #include "api/setup.h"
@@ -19,7 +20,7 @@
 #include "base/thread_pool.h"
 #include "hosts/device_server.h"
 #include "hosts/remote_device.h"
-#include "runtime/probe.h"
+#include "runtime/vetting.h"
 
 namespace suri {
 
@@ -165,8 +166,8 @@ class Worker {
     server.thread = os::Thread([this, &server, &device, channel] {
       const Network& network = server.setup->network;
       const auto verify = [&](const Cut& cut) {
-        probe_gpus(network.program, {{&device, cut}}, server.setup->devices().get(),
-                   network.causal);
+        vet_gpus(network.program, {{&device, cut}}, server.setup->devices().get(), network.causal,
+                 verdicts_on_gpus(options_));
       };
       hosts::serve_device(job_.links, channel,
                           {device, network.program, verify, [&] { server.setup.reset(); }});

@@ -6,6 +6,7 @@
 
 #include "api/adapters.h"
 #include "api/ferry_request.h"
+#include "api/gpu_choices.h"
 #include "api/ranks.h"
 #include "api/source.h"
 #include "backends/reference/reference.h"
@@ -15,6 +16,7 @@
 #include "engine/picture_store.h"
 #include "runtime/check.h"
 #include "runtime/probe.h"
+#include "runtime/vetting.h"
 
 namespace suri {
 namespace {
@@ -200,8 +202,9 @@ MemoryPlan Setup::plan() const {
 }
 
 Deployment Setup::load(Profiler* profiler) {
-  Deployment deployment = load_deployment(programs(), devices_.get(), request(),
-                                          {devices_.automatic, options_.progress, profiler});
+  Deployment deployment = load_deployment(
+      programs(), devices_.get(), request(),
+      {devices_.automatic, options_.progress, profiler, verdicts_on_gpus(options_)});
   deployment.memory.threads = devices_.threads;
   // An open GPU holds memory.
   auto& backends = devices_.backends;
@@ -259,7 +262,7 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
     // Operations that run alone never reach the kernels that fuse them, as the probe's do. It stops
     // at the first error, so it must not hide a table that shows them all.
     if (std::ranges::none_of(checks, &OperationCheck::diverges)) {
-      probe_gpus(*all[i], placements[i], devices, causal);
+      vet_gpus(*all[i], placements[i], devices, causal, {});
       probe_ferry(*all[i], ferries[i], *devices[kCpuDevice]);
     }
   }

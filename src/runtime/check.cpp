@@ -9,31 +9,6 @@
 #include "runtime/ferrying_cpu.h"
 
 namespace suri {
-namespace {
-
-KnownValues made_up_fed(const Program& program, int rows) {
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): a check should repeat
-  KnownValues known;
-  for (const ValueId id : program.fed) {
-    known[id].resize(static_cast<size_t>(program.values[id].width) * rows);
-    for (float& x : known[id]) x = static_cast<float>(random() % 2001) / 1000 - 1;
-  }
-  return known;
-}
-
-/// Makes a picture of the middle third of a prompt, or windows of all that an encoder is given.
-void add_spans(const Program& program, bool causal, Batch& batch) {
-  const int rows = batch.rows(RowSet::tokens);
-  const int size = rows / 3;
-  if (size == 0 || (causal ? program.pictures : program.fed).empty()) return;
-  for (int row = causal ? size : 0; row < (causal ? 2 * size : rows); ++row) {
-    const int begin = row / size * size;
-    batch.spans[row] = {begin, std::min(rows, begin + size)};
-    batch.coordinates[row] = {begin, begin + row % size / 2, begin + row % 2};
-  }
-}
-
-}  // namespace
 
 std::vector<OperationCheck> check_device(const Program& program, std::span<const Token> tokens,
                                          bool causal, const Placement& placement,
@@ -45,6 +20,7 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
   const Capacity capacity{count, 1, count, std::vector(program.groups.size(), pages_for(count))};
 
   SimpleTables tables;
+  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): a check should repeat
   struct Step {
     Batch batch;
     KnownValues known;
@@ -59,8 +35,8 @@ std::vector<OperationCheck> check_device(const Program& program, std::span<const
     std::copy_n(tokens.first(first).rbegin(), std::min<size_t>(first, earlier.size()),
                 earlier.begin());
     for (int row = 0; row < rows; ++row) batch.keep(row, row + 1 == rows);
-    add_spans(program, causal, batch);
-    steps.back().known = made_up_fed(program, rows);
+    add_made_up_spans(program, causal, batch);
+    steps.back().known = made_up_fed(program, batch, random);
   }
 
   std::vector<OperationCheck> checks;

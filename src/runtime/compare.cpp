@@ -1,5 +1,7 @@
 #include "runtime/compare.h"
 
+#include "program/fields.h"
+
 namespace suri {
 namespace {
 
@@ -23,6 +25,36 @@ PageTables SimpleTables::make(const Program& program, std::span<const int> pages
     tables.push_back(program.is_recurrent(group) ? snapshots : pages);
   }
   return tables;
+}
+
+KnownValues made_up_fed(const Program& program, const Batch& batch, std::minstd_rand& random) {
+  KnownValues known;
+  for (const ValueId id : program.fed) {
+    const Value& value = program.values[id];
+    known[id].resize(static_cast<size_t>(value.width) * batch.rows(value.rows));
+    for (float& x : known[id]) x = static_cast<float>(random() % 2001) / 1000 - 1;
+  }
+  return known;
+}
+
+void add_made_up_spans(const Program& program, bool causal, Batch& batch) {
+  const int rows = batch.rows(RowSet::tokens);
+  const int size = rows / 3;
+  if (size == 0 || (causal ? program.pictures : program.fed).empty()) return;
+  for (int row = causal ? size : 0; row < (causal ? 2 * size : rows); ++row) {
+    const int begin = row / size * size;
+    batch.spans[row] = {begin, std::min(rows, begin + size)};
+    batch.coordinates[row] = {begin, begin + row % size / 2, begin + row % 2};
+  }
+}
+
+void replace_inputs(Operation& operation, const std::map<ValueId, ValueId>& replacements) {
+  const auto replace = [&](Role role, int& index) {
+    if ((role == Role::input || role == Role::residual) && replacements.contains(index)) {
+      index = replacements.at(index);
+    }
+  };
+  visit_fields(operation, replace, [](const auto& /*setting*/) {});
 }
 
 Cut transparent_cut(const Program& program, size_t begin, size_t end) {

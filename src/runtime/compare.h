@@ -1,14 +1,14 @@
 #pragma once
 
-// What `check_device` and `probe_gpus` share: running a cut on known inputs, and judging the
-// result.
+// What the comparisons of devices share: running a cut on known inputs, and judging the result.
 
 #include <cmath>
+#include <deque>
 #include <map>
+#include <random>
 #include <span>
 #include <vector>
 
-#include <deque>
 #include "program/backend.h"
 
 namespace suri {
@@ -24,6 +24,14 @@ class SimpleTables {
  private:
   std::deque<std::vector<int>> recurrent_;
 };
+
+/// Numbers from -1 to 1 for each of `Program::fed`.
+KnownValues made_up_fed(const Program& program, const Batch& batch, std::minstd_rand& random);
+
+/// Makes a picture of the middle third of a prompt, or windows of all that an encoder is given.
+void add_made_up_spans(const Program& program, bool causal, Batch& batch);
+
+void replace_inputs(Operation& operation, const std::map<ValueId, ValueId>& replacements);
 
 /// A cut that gives out every value that it makes.
 Cut transparent_cut(const Program& program, size_t begin, size_t end);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "runtime/ferrying_cpu.h"
 #include "runtime/probe.h"
+#include "runtime/vetting.h"
 #include "suri/cancel.h"
 
 namespace suri {
@@ -143,8 +144,8 @@ Deployment load_deployment(std::span<const Program* const> programs, const Devic
     explain_split(deployment, *programs.front(), tried, request);
     explain_sizes(deployment.memory, request);
     for (size_t i = 0; i < programs.size(); ++i) {
-      probe_gpus(*programs[i], deployment.parts[i].placement, tried,
-                 request.for_pictures(i, programs.size()).value_or(request).causal);
+      vet_gpus(*programs[i], deployment.parts[i].placement, tried,
+               request.for_pictures(i, programs.size()).value_or(request).causal, load.findings);
     }
     for (size_t i = 0; i < programs.size(); ++i) {
       Deployment::Part& part = deployment.parts[i];

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/findings.h"
 #include "runtime/placement.h"
 #include "runtime/plan.h"
 #include "runtime/runner.h"
@@ -60,9 +61,11 @@ struct LoadRequest {
   Progress progress;
   /// For all but a draft model; may be null.
   Profiler* profiler = nullptr;
+  /// For `vet_gpus`.
+  Findings findings;
 };
 
-/// Plans, probes the GPUs, compiles, and logs what had to give way.
+/// Plans, vets the GPUs, compiles, and logs what had to give way.
 Deployment load_deployment(std::span<const Program* const> programs, const Devices& devices,
                            const PlanRequest& request, const LoadRequest& load);
 

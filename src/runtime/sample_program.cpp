@@ -26,44 +26,6 @@ constexpr float kEpsilon = 1e-5F;
 /// A number that takes effect still does, but cannot be extreme.
 float tame(float number) { return number == 0 || number == 1 ? number : 0.7F; }
 
-/// Instructions that have the same signature run the same kernels.
-std::string signature_of(const Program& program, Instruction instruction) {
-  if (auto* gate = std::get_if<Gate>(&instruction.operation))
-    gate->first = std::min(gate->first, 1);
-  std::string text = format("{} {}", instruction.name, kind_name(instruction.operation));
-  const auto on_index = [&](Role role, int index) {
-    text += format(" {}:", static_cast<int>(role));
-    if (role == Role::matrix || role == Role::table) {
-      const Weight& weight = program.weights[index];
-      text += format("{},{},{}", type_info(weight.type).name, weight.rows, weight.scales.size());
-    } else if (role == Role::written_state || role == Role::read_state) {
-      const State& state = program.states[index];
-      text += format("{},{},{}", state.key_size, state.value_size, state.group);
-    } else {
-      text += format("{}", role == Role::rotation ? index : program.values[index].width);
-    }
-  };
-  const auto on_setting = [&]<class Setting>(const Setting& setting) {
-    if constexpr (std::same_as<Setting, Normalizer>) {
-      text += format(" {},{}", static_cast<int>(setting.kind), setting.bias.size());
-    } else if constexpr (std::same_as<Setting, std::vector<float>>) {
-      text += format(" {}", setting.size());
-    } else if constexpr (std::same_as<Setting, float>) {
-      text += format(" {}", tame(setting));
-    } else if constexpr (std::same_as<Setting, Ngrams>) {
-      text += format(" {}", setting.heads.size());
-    } else {
-      text += format(" {}", static_cast<int>(setting));
-    }
-  };
-  visit_fields(instruction.operation, on_index, on_setting);
-  if (std::holds_alternative<Gather>(instruction.operation) ||
-      takes_kept_batch(program, instruction.operation)) {
-    text += row_set_of(program, instruction.operation) == RowSet::kept ? " kept" : " scored";
-  }
-  return text;
-}
-
 /// Whether a block's values are of about `kWeightDeviation`, and are not mostly an offset. Rows
 /// that are nearly constant can all cancel at once, and leave only rounding errors to compare.
 bool is_reasonable(const TypeInfo& info, const std::byte* block) {
@@ -122,6 +84,43 @@ int append(std::vector<Entry>& list, const Entry& entry) {
 }
 
 }  // namespace
+
+std::string signature_of(const Program& program, Instruction instruction) {
+  if (auto* gate = std::get_if<Gate>(&instruction.operation))
+    gate->first = std::min(gate->first, 1);
+  std::string text = format("{} {}", instruction.name, kind_name(instruction.operation));
+  const auto on_index = [&](Role role, int index) {
+    text += format(" {}:", static_cast<int>(role));
+    if (role == Role::matrix || role == Role::table) {
+      const Weight& weight = program.weights[index];
+      text += format("{},{},{}", type_info(weight.type).name, weight.rows, weight.scales.size());
+    } else if (role == Role::written_state || role == Role::read_state) {
+      const State& state = program.states[index];
+      text += format("{},{},{}", state.key_size, state.value_size, state.group);
+    } else {
+      text += format("{}", role == Role::rotation ? index : program.values[index].width);
+    }
+  };
+  const auto on_setting = [&]<class Setting>(const Setting& setting) {
+    if constexpr (std::same_as<Setting, Normalizer>) {
+      text += format(" {},{}", static_cast<int>(setting.kind), setting.bias.size());
+    } else if constexpr (std::same_as<Setting, std::vector<float>>) {
+      text += format(" {}", setting.size());
+    } else if constexpr (std::same_as<Setting, float>) {
+      text += format(" {}", tame(setting));
+    } else if constexpr (std::same_as<Setting, Ngrams>) {
+      text += format(" {}", setting.heads.size());
+    } else {
+      text += format(" {}", static_cast<int>(setting));
+    }
+  };
+  visit_fields(instruction.operation, on_index, on_setting);
+  if (std::holds_alternative<Gather>(instruction.operation) ||
+      takes_kept_batch(program, instruction.operation)) {
+    text += row_set_of(program, instruction.operation) == RowSet::kept ? " kept" : " scored";
+  }
+  return text;
+}
 
 void SampleProgram::imitate(const Cut& cut) {
   const std::set<size_t> feeding = feeding_only_next(model_, cut);

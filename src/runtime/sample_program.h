@@ -14,6 +14,9 @@
 
 namespace suri {
 
+/// Instructions that have the same signature run the same kernels.
+std::string signature_of(const Program& program, Instruction instruction);
+
 /// A program that has one instruction like each distinct one of a model's, and stays small whatever
 /// the model's size. Each has inputs of its own, so an error shows only where it is made; but a
 /// pair that a device may fuse is a pair here too. An instruction is copied from the model, so it

@@ -79,6 +79,7 @@ int attribute_of(const DeviceModel& model, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
       return model.multiprocessor_shared << 10;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+      return driver().settings.is_integrated;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
       return 0;
     default:

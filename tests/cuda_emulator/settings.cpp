@@ -32,7 +32,8 @@ std::string format(const char* pattern, ...) {
 Settings::Settings()
     : multiprocessors(std::atoi(variable("CUDA_EMULATOR_MULTIPROCESSORS", "4"))),
       memory_bytes(std::atol(variable("CUDA_EMULATOR_MEMORY_MIB", "2048")) << 20),
-      checks_races(std::atoi(variable("CUDA_EMULATOR_RACES", "1"))) {
+      checks_races(std::atoi(variable("CUDA_EMULATOR_RACES", "1"))),
+      is_integrated(std::atoi(variable("CUDA_EMULATOR_INTEGRATED", "0"))) {
   const std::string list = variable("CUDA_EMULATOR_DEVICES", "sm_90");
   for (size_t start = 0; start < list.size();) {
     const std::string name = list.substr(start, list.find(',', start) - start);

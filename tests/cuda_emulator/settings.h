@@ -22,6 +22,7 @@ struct Settings {
   int multiprocessors;
   size_t memory_bytes;
   bool checks_races;
+  bool is_integrated;
 };
 
 /// The failures that a test has asked for. The request is read anew at each question.

@@ -93,7 +93,7 @@ void Matrix::read_row(int row, float* values) const {
 
 Weights::Weights(const Context& context, const Program& program, const Cut& cut,
                  double resident_share)
-    : context_(context), matrices_(program.weights.size()) {
+    : context_(context), matrices_(program.weights.size()), is_all_in_file_(resident_share == 0) {
   const auto resident = [&](int64_t count) {
     return static_cast<int64_t>(resident_share * static_cast<double>(count));
   };
@@ -137,7 +137,8 @@ Weights::Weights(const Context& context, const Program& program, const Cut& cut,
 uint64_t Weights::own_bytes(const Matrix& matrix) const {
   if (matrix.source == nullptr) return 0;
   if (matrix.packed_strips > 0) return matrix.strip_bytes * matrix.packed_strips;
-  return context_.options.mmap || !matrix.source->picked_rows.empty() ? 0 : matrix.source->bytes();
+  const bool may_map = context_.options.mmap || is_all_in_file_;
+  return may_map || !matrix.source->picked_rows.empty() ? 0 : matrix.source->bytes();
 }
 
 std::vector<std::span<std::byte>> Weights::carve(Matrix& matrix,
@@ -182,7 +183,7 @@ void Weights::load(const Progress& progress) {
   uint64_t total = 0;
   for (const Matrix& matrix : matrices_) total += own_bytes(matrix);
 
-  bool may_lock = context_.options.mlock;
+  bool may_lock = context_.options.mlock && !is_all_in_file_;
   const auto lock = [&](std::span<const std::byte> bytes) {
     const std::optional<std::string> problem = may_lock ? os::lock_in_memory(bytes) : std::nullopt;
     if (!problem) return;

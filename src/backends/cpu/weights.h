@@ -65,6 +65,8 @@ class Weights {
 
   const Context& context_;
   std::vector<Matrix> matrices_;  // by `WeightId`; those of other cuts have no source
+  /// With no resident share, nothing is copied or locked, whatever the options say.
+  bool is_all_in_file_;
   uint64_t resident_bytes_ = 0;
   uint64_t streamed_bytes_ = 0;
   Mapping memory_;

@@ -26,7 +26,8 @@ class SecondQueue final : public gpu::CopyQueue {
 }  // namespace
 
 std::string Context::name() const {
-  return format("vulkan:{} ({})", index_, device.physical.info.description);
+  return format("vulkan:{} ({}{})", index_, device.physical.info.description,
+                device.features.matrix ? kWithMatrices : "");
 }
 
 std::unique_ptr<gpu::CopyQueue> Context::open_copy_queue() {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backends/gpu/switches.h"
@@ -27,6 +28,9 @@ struct VulkanOptions {
   std::string pipeline_folder;
   gpu::Switches switches;
 };
+
+/// Part of the name, and so of the identity, of a back end that uses cooperative matrices.
+inline constexpr std::string_view kWithMatrices = ", cooperative matrices";
 
 /// Throws, naming the cause, if the device is missing or cannot be used.
 std::unique_ptr<Backend> make_vulkan_backend(const VulkanOptions& options);

@@ -1,0 +1,70 @@
+#include "runtime/vetting.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/os/path.h"
+#include "base/watched_file.h"
+#include "runtime/agreement.h"
+#include "runtime/probe.h"
+
+namespace suri {
+namespace {
+
+std::set<const Mapping*> mappings_of(const Program& program) {
+  std::set<const Mapping*> mappings;
+  for (const Weight& weight : program.weights) {
+    if (weight.file) mappings.insert(weight.file.get());
+  }
+  return mappings;
+}
+
+std::string agreement_question(const ShortModel& model, const Backend& gpu) {
+  std::set<std::string> lines = model.kinds;
+  for (const Mapping* mapping : mappings_of(model.program)) {
+    if (mapping->file() == nullptr) continue;
+    std::string line = "file";
+    for (const uint64_t number : mapping->file()->version()) line += format(" {}", number);
+    lines.insert(line);
+  }
+  std::string question = "the fault of " + gpu.identity();
+  for (const std::string& line : lines) question.append("\n").append(line);
+  return question;
+}
+
+/// Empty if there is none.
+std::string find_fault(const ShortModel& model, Backend& gpu, Backend& cpu, bool causal) {
+  const Agreement agreement = compare_with_cpu(model, gpu, cpu, causal);
+  for (const Mapping* mapping : mappings_of(model.program)) mapping->check_unchanged();
+  if (agreement.fault) return *agreement.fault;
+  if (agreement.is_complete) {
+    inform("{} agrees with the CPU on this model's weights; its largest bias is {:.2f}%",
+           gpu.name(), 100 * agreement.largest_bias);
+  } else {
+    inform("{} cannot be compared on all of this model, whose numbers overflow on the CPU too",
+           gpu.name());
+  }
+  return "";
+}
+
+}  // namespace
+
+void vet_gpus(const Program& model, const Placement& placement, const Devices& devices, bool causal,
+              const Findings& findings) {
+  Backend& cpu = *devices[kCpuDevice];
+  for (Backend* gpu : gpus_of(devices)) {
+    if (gpu->is_remote() || !gpu->is_gpu() || !uses_device(placement, gpu)) continue;
+    probe_gpus(model, placement, {&cpu, gpu}, causal);
+    const ShortModel shortened(model, placement, *gpu);
+    bool is_new = false;
+    const std::string fault = findings.answer(agreement_question(shortened, *gpu), [&] {
+      is_new = true;
+      return find_fault(shortened, *gpu, cpu, causal);
+    });
+    if (fault.empty()) continue;
+    if (is_new || findings.folder().empty()) fail("{} {}", gpu->name(), fault);
+    fail("{} {} (as found earlier; delete {} to try again)", gpu->name(), fault,
+         os::to_text(findings.folder()));
+  }
+}
+
+}  // namespace suri
