@@ -121,6 +121,8 @@ struct LoadOptions {
 
   /// If it is not null, the layers are spread over its ranks. It must outlive the model.
   const Job* job = nullptr;
+  /// In long prompts, a GPU also multiplies by the weights that it had no room for.
+  bool op_offload = true;
 };
 
 // clang-format off
@@ -166,6 +168,8 @@ inline constexpr Setting<LoadOptions> kLoadSettings[] = {
     {"gpu_layers", &LoadOptions::gpu_layers, "", "Layers on the GPU (default -1: what fits)"},
     {"cpu_expert_layers", &LoadOptions::cpu_expert_layers, "",
      "Layers whose experts stay on the CPU (-1 is all)"},
+    {"op_offload", &LoadOptions::op_offload, "--no-op-offload",
+     "Do not send the CPU's weights through the GPU for long prompts"},
     {"vram_limit", &LoadOptions::vram_limit, "--vram-limit",
      "The most memory to plan for on each GPU, such as 6G"},
     {"ram_limit", &LoadOptions::ram_limit, "--ram-limit", "The most system memory to plan for"},
@@ -228,7 +232,7 @@ struct MemoryPlan {
   /// Repacked copies included.
   uint64_t weight_bytes = 0;
   uint64_t workspace_bytes = 0;
-  /// The KV cache when it is full. Its pages are committed as they are used.
+  /// The KV cache when it is full. It is taken as it is used.
   uint64_t cache_bytes = 0;
   uint64_t free_bytes = 0;
   /// Weights that do not fit in memory, and are read from the file at every step, which is slow.

@@ -116,6 +116,7 @@ class LlamaBase:
         prompt_cache: _Path | None = None,
         prompt_cache_limit: int | str | None = None,
         prompt_cache_read_only: bool = False,
+        op_offload: bool | None = None,
         **kwargs: Any,
     ) -> None:
         """Loads a GGUF file, a Hugging Face folder or "owner/repo[:quant]".

@@ -1,6 +1,5 @@
 #include "api/ferry_request.h"
 
-#include "backends/gpu/switches.h"
 #include "base/decimal.h"
 #include "base/error.h"
 #include "base/os/process.h"
@@ -8,10 +7,8 @@
 namespace suri {
 
 FerryRequest ferry_request(const LoadOptions& options) {
-  const auto switches =
-      gpu::Switches::without(os::environment_variable("SURI_GPU_WITHOUT").value_or(""));
   // With a ferry, the size of a step decides whose arithmetic a row gets.
-  FerryRequest request{.is_allowed = switches.ferry && !options.deterministic};
+  FerryRequest request{.is_allowed = options.op_offload && !options.deterministic};
   const std::string rows = os::environment_variable("SURI_FERRY_ROWS").value_or("");
   if (rows.empty()) return request;
   const char* end = rows.data() + rows.size();

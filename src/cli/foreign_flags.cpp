@@ -228,13 +228,8 @@ FlagGroup llama_flags(Arguments& arguments) {
   const auto token = [](FlagValue value) {
     os::set_environment_variable("HF_TOKEN", value.c_str());
   };
-  const auto no_ferry = [](FlagValue) {
-    const std::string others = os::environment_variable("SURI_GPU_WITHOUT").value_or("");
-    os::set_environment_variable("SURI_GPU_WITHOUT", ("ferry," + others).c_str());
-  };
   return with_refusals(
       {
-          {"--no-op-offload", "", "", no_ferry},
           {"-hft --hf-token", "TOKEN", "", token},
           {"-lm --load-mode", "MODE", "", load_mode(arguments.load)},
           {"--spec-type", "KIND", "", speculation},
@@ -256,7 +251,7 @@ FlagGroup llama_flags(Arguments& arguments) {
           {"-lv --verbosity --log-verbosity -ptc --print-token-count", "N", "", ignore_flag},
           {"--log-colors", "[on|off]", "", ignore_flag},
           // Threads, memory and caches, which suri arranges itself.
-          {"--warmup --no-warmup -kvo --kv-offload -nkvo --no-kv-offload --op-offload "
+          {"--warmup --no-warmup -kvo --kv-offload -nkvo --no-kv-offload "
            "--repack -nr --no-repack --no-host --swa-full --check-tensors -dio "
            "--direct-io -ndio --no-direct-io -bs --backend-sampling --cache-idle-slots "
            "--no-cache-idle-slots",

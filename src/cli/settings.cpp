@@ -223,6 +223,7 @@ FlagGroup load_flags(Arguments& arguments) {
       {"--mmproj-auto", "", "", [&load](Text) { load.vision = true; }},
       {"--no-mmproj-auto", "", "", [&load](Text) { load.vision = false; }},
       {"--mmproj-offload", "", "", [&load](Text) { load.projector_on_gpu = true; }},
+      {"--op-offload", "", "", [&load](Text) { load.op_offload = true; }},
       {"--mmap", "", "", [&load](Text) { load.mmap = true; }},
       {"--override-kv", "KEY=TYPE:VALUE", "Replace metadata; TYPE is int, float, bool or str",
        overrides(load.overrides)},

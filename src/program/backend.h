@@ -43,7 +43,8 @@ class Segment {
   /// the row has a NaN or too many ties. They are valid until the next run.
   virtual std::span<const TokenLogit> best_logits(int /*row*/) { return {}; }
   /// Makes the first `pages` of a group usable, and keeps what they hold. False, with nothing lost,
-  /// if other programs have taken the memory since it was planned.
+  /// if other programs have taken the memory since it was planned. It may give back any pages
+  /// beyond these, and may wait for the device.
   virtual bool hold_pages(GroupId /*group*/, int /*pages*/) { return true; }
   /// Copies a page in each state of `group`.
   virtual void copy_page(GroupId group, int from, int to) = 0;

@@ -139,7 +139,7 @@ def test_what_turns_the_ferry_off(suri, ferrying):
 
     plain = plan(SURI_FERRY_ROWS=None)  # its experts are too small to repay the trip
     assert plain < plan()
-    assert plain == plan("--no-op-offload") == plan(SURI_GPU_WITHOUT="graphs,ferry")
+    assert plain == plan("--no-op-offload")
     assert plain == plan("--deterministic")
     done = suri("info", *ferrying, env={"SURI_FERRY_ROWS": "0"}, check=False)
     assert done.returncode == 1 and 'SURI_FERRY_ROWS is "0"' in done.stderr

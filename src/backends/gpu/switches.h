@@ -16,8 +16,6 @@ struct Switches {
   bool wgmma = true;
   /// Vulkan's cooperative matrices.
   bool matrices = true;
-  /// Any GPU's: multiplying by the CPU's weights in large steps.
-  bool ferry = true;
 };
 
 }  // namespace suri::gpu
