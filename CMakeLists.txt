@@ -24,6 +24,10 @@ set(flags -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   list(APPEND flags -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endif()
+# GCC collects its garbage less often, which saves up to a twentieth of its time.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND flags --param=ggc-min-heapsize=393216)
+endif()
 if(MSVC)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     message(FATAL_ERROR "The kernels use vector extensions that cl.exe lacks. Use clang-cl.")

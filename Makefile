@@ -153,7 +153,7 @@ lint: test-configure
 	$(VENV)/python tools/check_includes.py
 	cmake --build build --target suri_shaders
 	$(RUN_CLANG_TIDY) -p build -j $(JOBS) -quiet -extra-arg=-fdelayed-template-parsing \
-	  '^(?!.*/(site-packages|generated)/)'
+	  -extra-arg=-Qunused-arguments '^(?!.*/(site-packages|generated)/)'
 
 format: test-setup
 	@scripts/install-packages lint
