@@ -169,7 +169,8 @@ std::vector<CachedModel> cached_models();
 /// The same for those directly in `folder`, each named as its file is. Projectors are left out.
 std::vector<CachedModel> models_in(const std::filesystem::path& folder);
 
-/// The CPU, and every GPU that a driver reports.
+/// The CPU, and every GPU that a driver reports. The first call on a machine may time an integrated
+/// GPU, to learn which "auto" prefers.
 std::vector<DeviceInfo> devices();
 /// Why a driver will do no more work until this program is restarted, as CUDA after a kernel's
 /// fault; or empty. It loads no driver.
