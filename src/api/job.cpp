@@ -169,8 +169,9 @@ class Worker {
         vet_gpus(network.program, {{&device, cut}}, server.setup->devices().get(), network.causal,
                  verdicts_on_gpus(options_));
       };
-      hosts::serve_device(job_.links, channel,
-                          {device, network.program, verify, [&] { server.setup.reset(); }});
+      hosts::serve_device(job_.links, channel, {device, network.program, loading_, verify, [&] {
+                                                  server.setup.reset();
+                                                }});
       server.has_ended = true;
     });
   }
@@ -178,6 +179,7 @@ class Worker {
   Job::State& job_;
   const std::string& source_;
   const LoadOptions& options_;
+  std::mutex loading_;
   std::list<Server> servers_;
 };
 

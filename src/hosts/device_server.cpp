@@ -48,6 +48,7 @@ class DeviceServer {
 
   void compile(Reader& request) {
     const auto cut = request.next<Cut>();
+    const std::lock_guard lock(device_.loading);
     device_.verify(cut);
     auto segment = device_.backend.compile(program_, cut, request.next<Capacity>(), {});
     compiled_[cut.begin] = {cut, std::move(segment)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 
 #include "hosts/links.h"
 #include "program/backend.h"
@@ -10,6 +11,8 @@ namespace suri::hosts {
 struct ServedDevice {
   Backend& backend;
   const Program& program;
+  /// A rank's devices load in turn, because verifying a GPU uses the CPU's back end.
+  std::mutex& loading;
   /// Throws if the device would compute a cut wrongly.
   std::function<void(const Cut&)> verify;
   /// Comes last, and frees all that the other fields refer to.

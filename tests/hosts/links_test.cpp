@@ -5,7 +5,10 @@
 #include <atomic>
 #include <future>
 #include <random>
+#include <thread>
 
+#include "hosts/device_server.h"
+#include "hosts/line.h"
 #include "hosts/wire.h"
 #include "suri/error.h"
 
@@ -123,6 +126,50 @@ TEST(Links, ARankThatNeverStartsIsALoss) {
   const auto on_loss = [&](const std::string& text) { loss.set_value(text); };
   EXPECT_THAT([&] { Links(start, on_loss, 5ms); },
               ThrowsMessage<Error>("not every rank has started within 0.03 s"));
+}
+
+/// Notes whether two threads are ever in `compile` at once.
+struct SlowDevice final : Backend {
+  std::string name() const override { return "slow"; }
+  uint64_t free_bytes() const override { return 0; }
+  bool supports(const Program&, const Operation&) const override { return true; }
+  MemoryNeed measure(const Program&, const Cut&, const Capacity&) const override { return {}; }
+  std::unique_ptr<Segment> compile(const Program&, const Cut&, const Capacity&,
+                                   const Progress&) override {
+    ++calls;
+    if (++users > 1) was_shared = true;
+    std::this_thread::sleep_for(50ms);
+    --users;
+    return nullptr;
+  }
+
+  std::atomic<int> calls = 0;
+  std::atomic<int> users = 0;
+  std::atomic<bool> was_shared = false;
+};
+
+TEST(DeviceServer, AGpuIsNotVerifiedWhileTheCpuLoads) {
+  Network network;
+  SlowDevice cpu;
+  SlowDevice gpu;
+  const Program program;
+  std::mutex loading;
+  const auto body = [&](Links& links) {
+    if (links.rank() == 0) {
+      std::vector<Line> lines = {{links, 1, 1}, {links, 1, 2}};
+      for (Line& line : lines) line.post(Ask::compile, size_t{0}, Cut(), Capacity());
+      for (Line& line : lines) line.reply();
+    } else if (links.rank() == 1) {
+      const auto verify = [&](const Cut& cut) { cpu.compile(program, cut, {}, {}); };
+      const os::Thread other([&] {
+        serve_device(links, 2, {gpu, program, loading, verify, [] {}});
+      });
+      serve_device(links, 1, {cpu, program, loading, [](const Cut&) {}, [] {}});
+    }
+  };
+  on_each_rank(network, 60s, body, [](const std::string& problem) { ADD_FAILURE() << problem; });
+  EXPECT_EQ(cpu.calls, 2);
+  EXPECT_FALSE(cpu.was_shared);
 }
 
 TEST(Wire, ABatchArrivesWholeOrIsRefused) {
