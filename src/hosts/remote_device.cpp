@@ -107,20 +107,12 @@ class RemoteDevice final : public Backend {
     return offer_.supported.at(own - program.instructions.begin()) != 0;
   }
 
-  MemoryNeed measure(const Program& program, const Cut& cut,
+  MemoryNeed measure(const Program& /*program*/, const Cut& cut,
                      const Capacity& capacity) const override {
     // A plan asks the same thing many times.
     const std::string question = Writer()(cut, capacity).bytes;
     if (const auto known = needs_.find(question); known != needs_.end()) return known->second;
-    auto need = line_.call(Ask::measure, cut, capacity).next<MemoryNeed>();
-    // On their way, values are in a message as well as in a buffer.
-    for (const auto* values : {&cut.inputs, &cut.outputs}) {
-      for (const ValueId id : *values) {
-        const auto [width, rows] = program.values[id];
-        need.workspace += 2 * sizeof(float) * width * capacity.max_rows(rows);
-      }
-    }
-    return needs_[question] = need;
+    return needs_[question] = line_.call(Ask::measure, cut, capacity).next<MemoryNeed>();
   }
 
   /// Returns at once, so that all ranks load together. Waiting for the segment gives any error.

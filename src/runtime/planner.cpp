@@ -44,6 +44,19 @@ int largest_that(int most, const Fits& fits) {
   return fitting;
 }
 
+/// What each end holds of the values that go to and from a cut on another rank: a buffer and a
+/// message.
+uint64_t bytes_in_transit(const Program& program, const Cut& cut, const Capacity& capacity) {
+  uint64_t bytes = 0;
+  for (const auto* values : {&cut.inputs, &cut.outputs}) {
+    for (const ValueId id : *values) {
+      const auto [width, rows] = program.values[id];
+      bytes += 2 * sizeof(float) * width * capacity.max_rows(rows);
+    }
+  }
+  return bytes;
+}
+
 /// A split, carried out on each program.
 struct Layout {
   Split split;
@@ -207,6 +220,11 @@ class Planner {
         if (plan.capacity.shares_workspace &&
             !workspaces.emplace(placed.backend, need.shareable).second) {
           need.workspace -= need.shareable;
+        }
+        if (placed.backend->is_remote()) {
+          const uint64_t in_transit = bytes_in_transit(program, placed.cut, compiled);
+          need.workspace += in_transit;
+          trial.usages[kCpuDevice].workspace += in_transit;
         }
         growing[placed.backend] = std::max(
             growing[placed.backend], bytes_for_growing(program, placed.cut, compiled, need.page));

@@ -190,6 +190,19 @@ TEST_F(SeveralDevices, CardsAreFilledEvenlyAndThenTakeLongStepsInPieces) {
   EXPECT_EQ(plan_deployment(programs, {&cpu_, &large_}, request_).parts[0].plan.piece_rows, 0);
 }
 
+TEST_F(SeveralDevices, BothEndsPayForWhatGoesToAnotherRank) {
+  struct Remote : FakeDevice {
+    using FakeDevice::FakeDevice;
+    bool is_remote() const override { return true; }
+  } remote("remote", false);
+  request_.ranks.remote[&remote] = {};
+  request_.gpu_layers = 4;
+  const auto local = plan_deployment(programs_, {&cpu_, &large_}, request_).memory.devices;
+  const auto distant = plan_deployment(programs_, {&cpu_, &remote}, request_).memory.devices;
+  EXPECT_GT(distant.at(0).bytes, local.at(0).bytes);
+  EXPECT_EQ(distant.at(1).bytes - local.at(1).bytes, distant.at(0).bytes - local.at(0).bytes);
+}
+
 TEST_F(SeveralDevices, OnlyTheWrongOneIsLeft) {
   small_.spoil = [](Program& program) {
     program.rotations[0].pairing = Rotation::Pairing::adjacent;
