@@ -92,19 +92,20 @@ TEST(RecurrentState, ReuseGuessesPhrasesAndPausesNeverChangeAReply) {
 }
 
 TEST(RecurrentState, ACheckpointIsNotUsedWhileItsStepIsUnderWay) {
-  Speaker speaker({.recurrent = true, .earlier_devices = 2});
+  Speaker speaker({.batch_tokens = 32, .recurrent = true, .earlier_devices = 2});
+  // The prompts below find their keys and values in the cache, but no snapshot to go with them.
+  speaker.reply({.prompt = Tokens(160, 2), .max_tokens = 1});
+  // The first fills a step beside the stream, and the second starts while that is under way.
+  Tokens longer(32, 2);
+  longer.resize(64, 3);
   Witness witness;
-  // The first takes one step's rows for prompts beside a stream, and the second starts in the next.
-  const auto stream = speaker.ask({.prompt = {1}, .max_tokens = 60, .ignore_eos = true});
-  for (Token token = 2; token < 6; ++token) {
-    const Request request = witness.watch({.prompt = Tokens(64, token), .max_tokens = 1});
-    const Request other = {.prompt = {token}, .max_tokens = 8, .ignore_eos = true};
-    for (const auto& channel : speaker.ask_together({other, request, request, request})) {
-      Speaker::finish(channel);
-    }
+  const Request stream = {.prompt = {1}, .max_tokens = 8, .ignore_eos = true};
+  const Request first = witness.watch({.prompt = Tokens(32, 2), .max_tokens = 1});
+  const Request second = witness.watch({.prompt = longer, .max_tokens = 1});
+  for (const auto& channel : speaker.ask_together({stream, first, second})) {
+    Speaker::finish(channel);
   }
-  Speaker::finish(stream);
-  EXPECT_EQ(witness.checks, 12);
+  EXPECT_EQ(witness.checks, 2);
 }
 
 TEST(RecurrentState, ACheckpointWithinAStepOrBetweenTwoServesARetry) {
