@@ -43,6 +43,17 @@ def pytest_collection():
         atexit.register(gc.unfreeze)  # Some extension modules report what is left at the end.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps suri out of the user's cache. A run's tests share one, to convert or compare once."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SURI_CACHE", str(folder / "suri-cache"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def build_dir(tmp_path_factory):
     if not wine.IS_IN_USE:
@@ -61,13 +72,11 @@ def browser(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cuda_emulator(build_dir, monkeypatch, tmp_path_factory):
+def cuda_emulator(build_dir, monkeypatch):
     """Programs that the test starts take the emulator for NVIDIA's driver."""
     if not (build_dir / "cuda_emulator/libcuda.so.1").exists():
         pytest.skip("suri was built without CUDA")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(build_dir / "cuda_emulator"))
-    # One for all tests, so that each model is compared with the CPU only once.
-    monkeypatch.setenv("SURI_CACHE", str(tmp_path_factory.getbasetemp() / "emulator-cache"))
 
 
 @pytest.fixture(scope="session")

@@ -210,7 +210,7 @@ def test_each_alias_reaches_its_model_and_no_two_share_one(suri, serve, model):
 
 def test_a_folder_of_models_with_one_loaded_at_a_time(serve, model, tmp_path, monkeypatch, refusal):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "none"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "none"))
+    monkeypatch.setenv("SURI_CACHE", str(tmp_path / "none"))
     (tmp_path / "nested").mkdir()
     shutil.copy(model(), tmp_path / "flat.gguf")
     shutil.copy(model(), tmp_path / "nested/inner.gguf")
