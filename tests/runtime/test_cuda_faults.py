@@ -143,3 +143,15 @@ def test_what_turns_the_ferry_off(suri, ferrying):
     assert plain == plan("--deterministic")
     done = suri("info", *ferrying, env={"SURI_FERRY_ROWS": "0"}, check=False)
     assert done.returncode == 1 and 'SURI_FERRY_ROWS is "0"' in done.stderr
+
+
+def test_a_fault_in_a_ferried_step_fails_the_request_and_lets_the_server_stop(
+    serve, model, faults, monkeypatch
+):
+    monkeypatch.setenv("SURI_FERRY_ROWS", "32")
+    # Only the ferry launches kernels before the last layer, and it has more trips than slots.
+    server = serve(model("llama3-8b", "Q8_0", width=64, ffn=32, heads=2, kv_heads=1), "-ngl", 2)
+    assert "are ferried" in server.output()
+    faults.write_text("launch=3")
+    reply = server.post("/completion", {"prompt": tokens(40), "n_predict": 1})
+    assert reply.status_code == 500 and "ILLEGAL_ADDRESS" in reply.text

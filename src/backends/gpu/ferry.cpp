@@ -74,6 +74,14 @@ Ferry::Ferry(Driver& driver, Stream& stream, const Kernels& kernels, const Progr
       queue_(driver.open_copy_queue()),
       // A driver keeps the caller's core busy while it waits.
       packers_(std::max(1, cpu_threads.size() - 1)) {
+  // As in a segment: a kernel that came later would stall a prompt, or find no memory.
+  Launches known;
+  for (const StepShape& shape : kernels.shapes_to_compile({.rows = layout_.chunk_rows})) {
+    for (const auto& [instruction, plan] : layout_.plans) {
+      for (Launch& launch : plan.encode(shape)) known.push_back(std::move(launch));
+    }
+  }
+  driver.compile(known);
   while (slots_.size() < layout_.slots) slots_.push_back(take_buffers(driver, layout_.slot_sizes));
   const auto workspace = take_buffers(driver, layout_.workspace_sizes);
   for (auto& [instruction, plan] : layout_.plans) plan.workspace.arena().borrow(workspace);
