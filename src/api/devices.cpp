@@ -244,6 +244,7 @@ std::unique_ptr<Backend> open_card(const Card& card, const LoadOptions& options,
   try {
     return gpu_kind(card.kind).open(card.index, options);
   } catch (const Error& error) {
+    CancelScope::check();
     if (!may_fail) throw;
     warn("{}; going on without {}", error.what(), card.name());
     return nullptr;

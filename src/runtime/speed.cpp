@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/error.h"
 #include "base/stopwatch.h"
 #include "quant/encode.h"
 #include "suri/cancel.h"
@@ -123,10 +124,11 @@ double seconds_a_weight(Backend& device, std::span<const Workload> loads, const 
   const auto work = [](const Workload& load) { return load.weights() * load.rows; };
   for (size_t i = 0;; ++i) {
     TimedSteps steps(loads[i], data);
+    // Settling for smaller work would give an unfair result, which would be remembered.
+    if (!steps.is_small_for(device))
+      fail("{} has too little free memory to be timed", device.name());
     steps.load(device);
-    const bool has_larger =
-        i + 1 < loads.size() && TimedSteps(loads[i + 1], data).is_small_for(device);
-    const double growth = has_larger ? work(loads[i + 1]) / work(loads[i]) : INFINITY;
+    const double growth = i + 1 < loads.size() ? work(loads[i + 1]) / work(loads[i]) : INFINITY;
     const auto may_grow = [&](double seconds) { return seconds * growth < kLongestTimedStep; };
     double best = INFINITY;
     double spent = 0;

@@ -23,7 +23,8 @@ struct Speed {
 using StepTimer = std::function<double(const std::function<void()>& step)>;
 
 /// Times made-up products in Q4_K, as large as the device does briefly, for about half a second
-/// besides compiling. An empty `timer` is the clock.
+/// besides compiling. An empty `timer` is the clock. Throws if the device has too little free
+/// memory for that.
 Speed measure_speed(Backend& device, const StepTimer& timer = {});
 
 struct Race {

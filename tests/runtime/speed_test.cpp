@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "suri/error.h"
+
 namespace suri::testing {
 namespace {
 
@@ -76,10 +78,10 @@ TEST(Speed, IsFoundBrieflyWithoutCompilingLaunchingOrNoise) {
   }
 }
 
-TEST(Speed, TakesAtMostHalfOfTheFreeMemory) {
+TEST(Speed, IsNotGivenForADeviceThatIsNearlyFull) {
   PacedDevice device;
   device.free = 40 << 20;
-  device.measured();
+  EXPECT_THROW(device.measured(), Error);
   EXPECT_LT(device.most_bytes, device.free / 2);
 }
 
