@@ -15,7 +15,6 @@
 #include "engine/disk/disk_cache.h"
 #include "engine/picture_store.h"
 #include "runtime/check.h"
-#include "runtime/probe.h"
 #include "runtime/vetting.h"
 
 namespace suri {
@@ -263,7 +262,7 @@ std::vector<OperationCheck> Setup::check(std::span<const Token> tokens) const {
     // at the first error, so it must not hide a table that shows them all.
     if (std::ranges::none_of(checks, &OperationCheck::diverges)) {
       vet_gpus(*all[i], placements[i], devices, causal, {});
-      probe_ferry(*all[i], ferries[i], *devices[kCpuDevice]);
+      vet_ferry(*all[i], placements[i], ferries[i], *devices[kCpuDevice], causal, {});
     }
   }
   return checks;

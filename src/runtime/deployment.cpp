@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "runtime/ferrying_cpu.h"
-#include "runtime/probe.h"
 #include "runtime/vetting.h"
 #include "suri/cancel.h"
 
@@ -69,12 +68,11 @@ void explain_sizes(const MemoryPlan& memory, const PlanRequest& request) {
   }
 }
 
-/// Probes the part's ferry, if it has one, and gives the placement that its runner needs.
-Placement start_ferry(const Program& program, Backend& cpu, Deployment::Part& part) {
+/// Gives the placement that the part's runner needs, which differs if it has a ferry.
+Placement start_ferry(Backend& cpu, Deployment::Part& part) {
   const FerryPlan& ferry = part.plan.ferry;
   Placement placement = part.placement;
   if (ferry.empty()) return placement;
-  probe_ferry(program, ferry, cpu);
   int fewest = part.plan.capacity.rows;
   for (const auto& [instruction, rows] : ferry.least_rows) fewest = std::min(fewest, rows);
   inform(
@@ -144,13 +142,16 @@ Deployment load_deployment(std::span<const Program* const> programs, const Devic
     explain_split(deployment, *programs.front(), tried, request);
     explain_sizes(deployment.memory, request);
     for (size_t i = 0; i < programs.size(); ++i) {
-      vet_gpus(*programs[i], deployment.parts[i].placement, tried,
-               request.for_pictures(i, programs.size()).value_or(request).causal, load.findings);
+      const Deployment::Part& part = deployment.parts[i];
+      const bool causal = request.for_pictures(i, programs.size()).value_or(request).causal;
+      vet_gpus(*programs[i], part.placement, tried, causal, load.findings);
+      vet_ferry(*programs[i], part.placement, part.plan.ferry, *tried[kCpuDevice], causal,
+                load.findings);
     }
     for (size_t i = 0; i < programs.size(); ++i) {
       Deployment::Part& part = deployment.parts[i];
       const bool is_profiled = i == 0 || request.for_pictures(i, programs.size());
-      const Placement placement = start_ferry(*programs[i], *tried[kCpuDevice], part);
+      const Placement placement = start_ferry(*tried[kCpuDevice], part);
       part.runner =
           std::make_unique<Runner>(*programs[i], placement, part.plan.segment_capacity(), watched,
                                    is_profiled ? load.profiler : nullptr, part.plan.piece_rows > 0);

@@ -95,6 +95,7 @@ class FerryingCpu final : public Backend {
 
   /// The GPU is the one to blame for a wrong result.
   std::string name() const override { return plan_.gpu->name() + " with ferried weights"; }
+  std::string identity() const override { return plan_.gpu->identity() + " ferrying"; }
   uint64_t free_bytes() const override { return cpu_.free_bytes(); }
   double row_cost() const override { return cpu_.row_cost(); }
   bool supports(const Program& program, const Operation& operation) const override {

@@ -73,6 +73,7 @@ ShortModel::ShortModel(const Program& model, const Placement& placement, const B
     latest_outputs[kind_of[i]] = outputs;
     replace_inputs(program.instructions.emplace_back(instructions[i]).operation, stand_ins);
     is_on_gpu.push_back(placed[i]);
+    index_in_model.push_back(i);
   }
 }
 

@@ -16,8 +16,9 @@ struct ShortModel {
 
   /// It has no instructions if the GPU has none.
   Program program;
-  /// For each instruction.
+  /// These two are for each instruction.
   std::vector<bool> is_on_gpu;
+  std::vector<size_t> index_in_model;
   /// Each distinct instruction of the GPU's, in words. Most splits of one model give the same.
   std::set<std::string> kinds;
 };

@@ -5,6 +5,7 @@
 #include "base/os/path.h"
 #include "base/watched_file.h"
 #include "runtime/agreement.h"
+#include "runtime/ferrying_cpu.h"
 #include "runtime/probe.h"
 
 namespace suri {
@@ -46,6 +47,19 @@ std::string find_fault(const ShortModel& model, Backend& gpu, Backend& cpu, bool
   return "";
 }
 
+void require_agreement(const ShortModel& model, Backend& gpu, Backend& cpu, bool causal,
+                       const Findings& findings) {
+  bool is_new = false;
+  const std::string fault = findings.answer(agreement_question(model, gpu), [&] {
+    is_new = true;
+    return find_fault(model, gpu, cpu, causal);
+  });
+  if (fault.empty()) return;
+  if (is_new || findings.folder().empty()) fail("{} {}", gpu.name(), fault);
+  fail("{} {} (as found earlier; delete {} to try again)", gpu.name(), fault,
+       os::to_text(findings.folder()));
+}
+
 }  // namespace
 
 void vet_gpus(const Program& model, const Placement& placement, const Devices& devices, bool causal,
@@ -54,17 +68,23 @@ void vet_gpus(const Program& model, const Placement& placement, const Devices& d
   for (Backend* gpu : gpus_of(devices)) {
     if (gpu->is_remote() || !gpu->is_gpu() || !uses_device(placement, gpu)) continue;
     probe_gpus(model, placement, {&cpu, gpu}, causal);
-    const ShortModel shortened(model, placement, *gpu);
-    bool is_new = false;
-    const std::string fault = findings.answer(agreement_question(shortened, *gpu), [&] {
-      is_new = true;
-      return find_fault(shortened, *gpu, cpu, causal);
-    });
-    if (fault.empty()) continue;
-    if (is_new || findings.folder().empty()) fail("{} {}", gpu->name(), fault);
-    fail("{} {} (as found earlier; delete {} to try again)", gpu->name(), fault,
-         os::to_text(findings.folder()));
+    require_agreement({model, placement, *gpu}, *gpu, cpu, causal, findings);
   }
+}
+
+void vet_ferry(const Program& model, const Placement& placement, const FerryPlan& ferry,
+               Backend& cpu, bool causal, const Findings& findings) {
+  if (ferry.empty()) return;
+  probe_ferry(model, ferry, cpu);
+  // The device under test is the CPU with a ferry that takes steps of any size.
+  ShortModel shortened(model, placement, cpu);
+  FerryPlan tested{ferry.gpu, ferry.slots};
+  for (size_t i = 0; i < shortened.index_in_model.size(); ++i) {
+    if (!ferry.least_rows.contains(shortened.index_in_model[i])) continue;
+    tested.least_rows[i] = 1;
+    shortened.kinds.insert("ferried " + shortened.program.instructions[i].name);
+  }
+  require_agreement(shortened, *make_ferrying_cpu(cpu, tested), cpu, causal, findings);
 }
 
 }  // namespace suri

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/ferry_plan.h"
 #include "runtime/findings.h"
 #include "runtime/placement.h"
 
@@ -14,5 +15,9 @@ namespace suri {
 /// first layer of each kind from the file.
 void vet_gpus(const Program& model, const Placement& placement, const Devices& devices, bool causal,
               const Findings& findings);
+
+/// The same two tests for the instructions that a ferry carries, which `placement` gives to `cpu`.
+void vet_ferry(const Program& model, const Placement& placement, const FerryPlan& ferry,
+               Backend& cpu, bool causal, const Findings& findings);
 
 }  // namespace suri

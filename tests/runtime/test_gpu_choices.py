@@ -60,3 +60,17 @@ def test_a_model_is_compared_with_the_cpu_once(suri, small, tmp_path):
     assert "agrees with the CPU" in log()
     assert "agrees with the CPU" not in log("-c", 300)
     assert "agrees with the CPU" in log("--deterministic")
+
+
+def test_what_is_ferried_is_compared_once_too(suri, small, tmp_path):
+    def compared():
+        flags = ["--device", "opencl", "-ngl", 1, "-c", 256, "-p", "a", "-n", 1]
+        log = suri("run", small, *flags, env={"SURI_CACHE": tmp_path, "SURI_FERRY_ROWS": 32}).stderr
+        assert "are ferried" in log
+        return re.findall(r"ferried weights agrees with the CPU.* ([\d.]+)%", log)
+
+    if "opencl:0" not in suri("devices").stdout:
+        pytest.skip("there is no opencl device")
+    (bias,) = compared()
+    assert float(bias) > 0, "the CPU was compared with itself"
+    assert compared() == []
