@@ -20,6 +20,8 @@ constexpr int kPatiencesToBegin = 6;
 /// first, and tells the receiver to poll often.
 constexpr size_t kShortBytes = 4096;
 constexpr std::chrono::nanoseconds kLeastPause = 10us;
+/// MPICH 4.0 over TCP never finishes if a rank that is still polling answers one that has begun to.
+constexpr std::chrono::nanoseconds kPauseBeforeFinishing = 100ms;
 
 struct PartHeader {
   enum Kind : uint32_t { sign_of_life, greeting, middle, end, farewell };
@@ -83,11 +85,14 @@ Links::Links(const Start& start, OnLoss on_loss, std::chrono::milliseconds patie
 }
 
 Links::~Links() {
-  {
-    const std::lock_guard lock(mutex_);
-    is_leaving_ = has_news_ = true;
-  }
+  std::unique_lock lock(mutex_);
+  is_leaving_ = has_news_ = true;
   posted_.notify_one();
+  arrived_.wait(lock, [&] { return problem_ || phase_ != Phase::exchanging; });
+  if (!arrived_.wait_for(lock, patience_, [&] { return problem_ || phase_ == Phase::ended; })) {
+    on_loss_(format("all was done, but MPI has not shut down within {} s", seconds_in(patience_)));
+  }
+  lock.unlock();
   thread_.join();
 }
 
@@ -120,12 +125,21 @@ std::optional<std::string> Links::receive(int peer, int channel, bool may_cancel
   return message;
 }
 
+void Links::enter(Phase phase) {
+  const std::lock_guard lock(mutex_);
+  phase_ = phase;
+  arrived_.notify_all();
+}
+
 void Links::serve(const Start& start) {
   std::unique_ptr<Mpi> mpi;
   try {
     mpi = start();
     exchange(*mpi);
+    enter(Phase::finishing);
+    os::sleep_briefly(kPauseBeforeFinishing);
     mpi->finish();
+    enter(Phase::ended);
   } catch (const std::exception& error) {
     if (mpi) on_loss_(error.what());
     const std::lock_guard lock(mutex_);

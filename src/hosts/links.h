@@ -53,7 +53,9 @@ class Links {
     std::string bytes;
   };
   struct Peer;
+  enum class Phase { exchanging, finishing, ended };
 
+  void enter(Phase phase);
   void serve(const Start& start);
   void exchange(Mpi& mpi);
   /// These return whether any part of a message has moved.
@@ -77,6 +79,7 @@ class Links {
   std::vector<bool> has_left_;                                      // by rank
   bool has_news_ = false;
   bool is_leaving_ = false;
+  Phase phase_ = Phase::exchanging;
   std::optional<std::string> problem_;
   os::Thread thread_;
 };

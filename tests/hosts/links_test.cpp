@@ -172,6 +172,29 @@ TEST(DeviceServer, AGpuIsNotVerifiedWhileTheCpuLoads) {
   EXPECT_FALSE(cpu.was_shared);
 }
 
+TEST(Links, AnMpiThatNeverShutsDownIsALoss) {
+  struct Stuck final : Mpi {
+    void begin(Way /*way*/, int /*peer*/, std::span<std::byte> /*bytes*/) override {}
+    bool is_over(Way /*way*/, int /*peer*/) override { return false; }
+    void finish() override { released.wait(); }
+
+    std::shared_future<std::string> released;
+  };
+  std::promise<std::string> loss;
+  const std::shared_future<std::string> problem = loss.get_future();
+  const auto start = [&] {
+    auto alone = std::make_unique<Stuck>();
+    alone->size = 1;
+    alone->released = problem;
+    return alone;
+  };
+  {
+    const Links links(
+        start, [&](const std::string& text) { loss.set_value(text); }, 500ms);
+  }
+  EXPECT_THAT(problem.get(), HasSubstr("has not shut down"));
+}
+
 TEST(Wire, ABatchArrivesWholeOrIsRefused) {
   Batch batch;
   const std::vector<int> pages = {4, 2};
