@@ -5,17 +5,15 @@
 
 #include "base/error.h"
 #include "hosts/wire.h"
+#include "program/mappings.h"
 
 namespace suri::hosts {
 namespace {
 
 class DeviceServer {
  public:
-  explicit DeviceServer(const ServedDevice& device) : device_(device), program_(device.program) {
-    for (const Weight& weight : program_.weights) {
-      if (weight.file) files_.insert(weight.file.get());
-    }
-  }
+  explicit DeviceServer(const ServedDevice& device)
+      : device_(device), program_(device.program), files_(mappings_of(program_)) {}
 
   void answer(Ask ask, Reader& request, Writer& reply) {
     if (ask == Ask::measure) {

@@ -48,25 +48,28 @@ double sparsity_of(const Program& program) {
 
 }  // namespace
 
+uint64_t bytes_of_values(const Program& program, std::span<const ValueId> ids,
+                         const Capacity& capacity) {
+  uint64_t bytes = 0;
+  for (const ValueId id : ids) {
+    const Value& value = program.values[id];
+    bytes += sizeof(float) * value.width * capacity.max_rows(value.rows);
+  }
+  return bytes;
+}
+
 int Pipeline::devices_at_once(const Placement& placement) {
   return static_cast<int>(count_lanes(placement)) + 1;
 }
 
 uint64_t Pipeline::host_bytes(const Program& program, const Placement& placement,
                               const Capacity& capacity) {
-  const auto bytes_of = [&](const std::vector<ValueId>& ids) {
-    uint64_t bytes = 0;
-    for (const ValueId id : ids) {
-      const Value& value = program.values[id];
-      bytes += sizeof(float) * value.width * capacity.max_rows(value.rows);
-    }
-    return bytes;
-  };
-  uint64_t under_way = bytes_of(program.fed);
+  uint64_t under_way = bytes_of_values(program, program.fed, capacity);
   for (const PlacedCut& placed : std::span(placement).first(placement.size() - 1)) {
-    under_way += bytes_of(placed.cut.outputs);
+    under_way += bytes_of_values(program, placed.cut.outputs, capacity);
   }
-  return under_way * devices_at_once(placement) + bytes_of(placement.back().cut.outputs);
+  return under_way * devices_at_once(placement) +
+         bytes_of_values(program, placement.back().cut.outputs, capacity);
 }
 
 Pipeline::Pipeline(const Program& program, const Placement& placement,
@@ -88,8 +91,7 @@ int Pipeline::piece_rows_for(int rows) const {
     const auto lanes = static_cast<double>(lanes_.size());
     wanted = std::min(wanted, std::sqrt(rows * pass.rows * sparsity_of(program_) / lanes));
   }
-  const int pieces =
-      std::max(ceil_div(rows, most_rows_), static_cast<int>(std::ceil(rows / wanted)));
+  const auto pieces = static_cast<int>(std::ceil(rows / wanted));
   return std::min(most_rows_, round_up(ceil_div(rows, pieces), pass.tile));
 }
 

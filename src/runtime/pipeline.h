@@ -14,6 +14,10 @@
 
 namespace suri {
 
+/// What the host needs to hold these values of a step of `capacity`.
+uint64_t bytes_of_values(const Program& program, std::span<const ValueId> ids,
+                         const Capacity& capacity);
+
 /// Runs causal steps on several devices at once. A step is divided into pieces, and the pieces of
 /// all the steps under way follow one another through the stages.
 ///

@@ -47,14 +47,8 @@ int largest_that(int most, const Fits& fits) {
 /// What each end holds of the values that go to and from a cut on another rank: a buffer and a
 /// message.
 uint64_t bytes_in_transit(const Program& program, const Cut& cut, const Capacity& capacity) {
-  uint64_t bytes = 0;
-  for (const auto* values : {&cut.inputs, &cut.outputs}) {
-    for (const ValueId id : *values) {
-      const auto [width, rows] = program.values[id];
-      bytes += 2 * sizeof(float) * width * capacity.max_rows(rows);
-    }
-  }
-  return bytes;
+  return 2 * (bytes_of_values(program, cut.inputs, capacity) +
+              bytes_of_values(program, cut.outputs, capacity));
 }
 
 /// A split, carried out on each program.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
+#include "program/mappings.h"
 #include "runtime/pipeline.h"
 
 namespace suri {
@@ -19,10 +20,11 @@ bool multiplies(const Program& program, const Cut& cut) {
 
 Runner::Runner(const Program& program, const Placement& placement, const Capacity& capacity,
                const Progress& progress, Profiler* profiler, bool is_pipelined)
-    : program_(program), capacity_(capacity), profiler_(profiler), maker_(program.values.size()) {
-  for (const Weight& weight : program.weights) {
-    if (weight.file) files_.insert(weight.file.get());
-  }
+    : program_(program),
+      capacity_(capacity),
+      files_(mappings_of(program)),
+      profiler_(profiler),
+      maker_(program.values.size()) {
   size_t largest_input = 0;
   for (const auto& [backend, cut] : placement) {
     // Only the last cut is not waited for, and a table lookup before it takes no time.

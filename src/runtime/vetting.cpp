@@ -4,20 +4,13 @@
 #include "base/log.h"
 #include "base/os/path.h"
 #include "base/watched_file.h"
+#include "program/mappings.h"
 #include "runtime/agreement.h"
 #include "runtime/ferrying_cpu.h"
 #include "runtime/probe.h"
 
 namespace suri {
 namespace {
-
-std::set<const Mapping*> mappings_of(const Program& program) {
-  std::set<const Mapping*> mappings;
-  for (const Weight& weight : program.weights) {
-    if (weight.file) mappings.insert(weight.file.get());
-  }
-  return mappings;
-}
 
 std::string agreement_question(const ShortModel& model, const Backend& gpu) {
   std::set<std::string> lines = model.kinds;
