@@ -495,7 +495,7 @@ def test_a_cached_model_does_not_wait_for_a_silent_hub(resolve, hub):
     start = time.monotonic()
     done = resolve()
     assert done.path == path and "using the cached copy" in done.stderr
-    assert time.monotonic() - start < 20  # well below the 30 s of one stall
+    assert time.monotonic() - start < 8  # far below the 30 s of one stall
 
 
 @pytest.mark.parametrize(

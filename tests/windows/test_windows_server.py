@@ -22,7 +22,7 @@ def test_work_stops_when_a_connection_is_reset(serve, model, stream):
         client.sendall(post_bytes("/completion", prompt="a", ignore_eos=True, stream=stream))
         wait_until(lambda: server.metrics()["llamacpp:requests_processing"] == 1)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    wait_until(lambda: server.metrics()["llamacpp:requests_processing"] == 0)
+    wait_until(lambda: server.metrics()["llamacpp:requests_processing"] == 0, 5)
 
 
 def test_a_port_can_be_taken_again_at_once(serve, model):
