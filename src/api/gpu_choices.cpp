@@ -6,18 +6,13 @@
 #include "base/os/path.h"
 #include "base/os/process.h"
 #include "hub/settings.h"
+#include "program/gpu_info.h"
 #include "suri/cancel.h"
 
 namespace suri {
 namespace {
 
 constexpr const char* kFindingsFolder = "devices";
-
-/// "vulkan:0", as --device takes it.
-std::string flag_name(const Backend& gpu) {
-  const std::string name = gpu.name();
-  return name.substr(0, name.find(' '));
-}
 
 }  // namespace
 
@@ -64,14 +59,14 @@ std::unique_ptr<Backend> with_faster_kernels(
     inform(
         "{} takes {:.2f} times as long without cooperative matrices, so it does not use them; "
         "SURI_GPU_WITH=matrices overrides this",
-        flag_name(*with_matrices), race.ratio);
+        card_in(with_matrices->name()), race.ratio);
     return plain ? std::move(plain) : open_plain();
   }
   if (race.is_new) {
     inform(
         "{} takes {:.2f} times as long without cooperative matrices, so it uses them; "
         "SURI_GPU_WITHOUT=matrices overrides this",
-        flag_name(*with_matrices), race.ratio);
+        card_in(with_matrices->name()), race.ratio);
   }
   return with_matrices;
 }
@@ -83,7 +78,7 @@ bool is_worth_using(Backend& integrated, const LoadOptions& options, int threads
     // A timing that is lost and made again may come out otherwise, and change the answers.
     inform(
         "with --deterministic the CPU is used, not the integrated {}; --device {} overrides this",
-        integrated.name(), flag_name(integrated));
+        integrated.name(), card_in(integrated.name()));
     return false;
   }
   const std::string question = format("{} against {} with {} threads", integrated.identity(),
@@ -94,7 +89,7 @@ bool is_worth_using(Backend& integrated, const LoadOptions& options, int threads
   if (!race.challenger_wins()) {
     inform(
         "{} takes {:.2f} times as long as the CPU, so the CPU is used; --device {} overrides this",
-        integrated.name(), race.ratio, flag_name(integrated));
+        integrated.name(), race.ratio, card_in(integrated.name()));
   } else if (race.is_new) {
     inform("{} takes {:.2f} times as long as the CPU, so it is used; --device cpu overrides this",
            integrated.name(), race.ratio);

@@ -20,6 +20,13 @@ std::string format_bytes(uint64_t bytes) {
   return suri::format("{:.{}f} {}", amount, decimals, kUnits.at(unit));
 }
 
+std::string in_hexadecimal(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const unsigned char byte : bytes) text += {kDigits[byte >> 4], kDigits[byte & 15]};
+  return text;
+}
+
 std::string printable(std::string_view text) {
   std::string shown;
   for (const char c : text) {

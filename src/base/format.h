@@ -27,6 +27,9 @@ inline constexpr FormatFunction format;  // NOLINT(readability-identifier-naming
 /// "512 B", "1.50 GiB".
 std::string format_bytes(uint64_t bytes);
 
+/// Two lower-case digits for each byte.
+std::string in_hexadecimal(std::string_view bytes);
+
 /// `text` with its control characters escaped, so that names from a file cannot drive a terminal.
 std::string printable(std::string_view text);
 

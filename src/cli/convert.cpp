@@ -1,11 +1,6 @@
 #include "cli/convert.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <filesystem>
-#include <memory>
-#include <new>
 
 #include "base/format.h"
 #include "base/os/file_system.h"
@@ -15,6 +10,7 @@
 #include "cli/console.h"
 #include "cli/flag_values.h"
 #include "cli/loading.h"
+#include "cli/name_pattern.h"
 #include "suri/model.h"
 
 namespace suri::cli {
@@ -25,21 +21,10 @@ constexpr const char* kDefaultType = "Q8_0";
 constexpr const char* kTypePattern =
     "[IT]?Q[1-8][-_01KSMLXN]*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?";
 
-/// The first match, or nothing. `std::regex` would take seconds to compile.
+/// Empty if there is none.
 std::string first_match(const std::string& pattern, const std::string& text) {
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), 0, &error,
-                    &offset, nullptr),
-      pcre2_code_free);
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> found(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  if (!code || !found) throw std::bad_alloc();
-  const auto* subject = reinterpret_cast<PCRE2_SPTR>(text.data());
-  if (pcre2_match(code.get(), subject, text.size(), 0, 0, found.get(), nullptr) < 0) return "";
-  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(found.get());
-  return text.substr(ends[0], ends[1] - ends[0]);
+  const auto refuse = [](std::string_view problem) { throw UsageError(std::string(problem)); };
+  return NamePattern(pattern, refuse).find(text).value_or("");
 }
 
 /// Throws if the output's name suggests that the user wants another type than they would get.

@@ -3,19 +3,15 @@
 
 #include "cli/tensor_placement.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
 #include <array>
-#include <memory>
-#include <new>
 
 #include "base/format.h"
 #include "base/numbers.h"
 #include "base/plain_text.h"
 #include "cli/console.h"
 #include "cli/flag_values.h"
+#include "cli/name_pattern.h"
 
 namespace suri::cli {
 namespace {
@@ -37,40 +33,11 @@ constexpr std::array kTokenTables = {"token_embd.weight", "per_layer_token_embd.
              problem));
 }
 
-class TensorPattern {
- public:
-  explicit TensorPattern(std::string text) : text_(std::move(text)) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text_.data()), text_.size(), 0, &error,
-                              &offset, nullptr));
-    if (!code_) refuse_placement(format("\"{}\" is not a regular expression", text_));
-    if (!found_ || !limits_) throw std::bad_alloc();
-    constexpr uint32_t kMostSteps = 20'000;
-    pcre2_set_match_limit(limits_.get(), kMostSteps);
+void must_spare(const NamePattern& pattern, std::string_view name) {
+  if (pattern.find(name)) {
+    refuse_placement(format("\"{}\" matches {}, which is no expert", pattern.text(), name));
   }
-
-  bool matches(std::string_view name) const {
-    const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(name.data()),
-                                   name.size(), 0, 0, found_.get(), limits_.get());
-    if (result < PCRE2_ERROR_NOMATCH) refuse_placement(format("\"{}\" is too complex", text_));
-    return result >= 0;
-  }
-
-  void must_spare(std::string_view name) const {
-    if (matches(name))
-      refuse_placement(format("\"{}\" matches {}, which is no expert", text_, name));
-  }
-
- private:
-  template <class Object>
-  using Owned = std::unique_ptr<Object, void (*)(Object*)>;
-
-  std::string text_;
-  Owned<pcre2_code> code_{nullptr, pcre2_code_free};
-  Owned<pcre2_match_data> found_{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
-  Owned<pcre2_match_context> limits_{pcre2_match_context_create(nullptr), pcre2_match_context_free};
-};
+}
 
 std::string layer_tensor(int layer, const char* name) {
   return format("blk.{}.{}.weight", layer, name);
@@ -84,14 +51,14 @@ void read_placement(const std::string& rule, MovedExperts& moved) {
   if (equals == rule.npos || upper_case(rule.substr(equals + 1)) != "CPU") {
     refuse_placement(format("\"{}\" does not end in =CPU", rule));
   }
-  const TensorPattern pattern(rule.substr(0, equals));
-  pattern.must_spare("output.weight");
-  bool is_used =
-      std::ranges::any_of(kTokenTables, [&](const char* name) { return pattern.matches(name); });
+  const NamePattern pattern(rule.substr(0, equals), refuse_placement);
+  must_spare(pattern, "output.weight");
+  bool is_used = std::ranges::any_of(
+      kTokenTables, [&](const char* name) { return pattern.find(name).has_value(); });
   for (int layer = 0; layer < kLayersTried; ++layer) {
-    for (const char* name : kOtherLayerTensors) pattern.must_spare(layer_tensor(layer, name));
+    for (const char* name : kOtherLayerTensors) must_spare(pattern, layer_tensor(layer, name));
     for (size_t i = 0; i < kExpertTensors.size(); ++i) {
-      if (!pattern.matches(layer_tensor(layer, kExpertTensors[i]))) continue;
+      if (!pattern.find(layer_tensor(layer, kExpertTensors[i]))) continue;
       is_used = moved[layer * kExpertTensors.size() + i] = true;
     }
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "program/cut.h"
+
 namespace suri {
 namespace {
 
@@ -21,15 +23,11 @@ void HitRate::record(bool hit) {
 
 RowBytes::RowBytes(const Program& program) {
   for (const Instruction& instruction : program.instructions) {
-    const auto* mixture = std::get_if<Experts>(&instruction.operation);
+    double& sum = std::holds_alternative<Experts>(instruction.operation) ? experts : common;
     for (const WeightId id : operands(instruction.operation).matrices) {
       const Weight& weight = program.weights[id];
       const double matrix = static_cast<double>(weight.bytes()) / weight.count;
-      if (mixture != nullptr) {
-        experts += matrix * program.values[mixture->experts].width;
-      } else {
-        common += matrix * weight.count;
-      }
+      sum += matrix * matrices_for_row(program, instruction.operation, weight);
     }
   }
 }

@@ -12,11 +12,7 @@ Digest Digest::git_blob(uint64_t size) {
   return digest;
 }
 
-std::string Digest::hex() const {
-  std::string text;
-  for (const char byte : hash_.digest()) text += suri::format("{:02x}", static_cast<uint8_t>(byte));
-  return text;
-}
+std::string Digest::hex() const { return in_hexadecimal(hash_.digest()); }
 
 std::string fingerprint(std::string_view text) {
   Digest digest = Digest::sha256();

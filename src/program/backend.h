@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "program/batch.h"
 #include "program/cut.h"
 #include "program/program.h"
@@ -53,6 +54,16 @@ class Segment {
   /// Both wait for the device.
   virtual void export_page(GroupId group, int page, std::span<std::byte> bytes) = 0;
   virtual void import_page(GroupId group, int page, std::span<const std::byte> bytes) = 0;
+
+ protected:
+  /// `run`, for a segment that has `run_one`.
+  void run_each(const Cut& cut, const Batch& batch, std::span<double> seconds) {
+    Stopwatch watch;
+    for (size_t i = cut.begin; i < cut.end; ++i) {
+      run_one(batch, i);
+      if (!seconds.empty()) seconds[i - cut.begin] = watch.lap();
+    }
+  }
 };
 
 /// The bytes that a segment takes.

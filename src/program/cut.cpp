@@ -81,6 +81,11 @@ bool takes_kept_batch(const Program& program, const Operation& operation) {
          row_set_of(program, operation) == RowSet::kept;
 }
 
+int matrices_for_row(const Program& program, const Operation& operation, const Weight& weight) {
+  const auto* mixture = std::get_if<Experts>(&operation);
+  return mixture != nullptr ? program.values[mixture->experts].width : weight.count;
+}
+
 bool follows_spans(std::span<const Instruction> instructions) {
   return std::ranges::any_of(instructions, [](const Instruction& instruction) {
     const auto* attention = std::get_if<Attention>(&instruction.operation);

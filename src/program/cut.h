@@ -39,6 +39,9 @@ std::set<size_t> feeding_only_next(const Program& program, const Cut& cut);
 /// the step were `Batch::assign_kept`.
 bool takes_kept_batch(const Program& program, const Operation& operation);
 
+/// How many of the matrices in one of the operation's weights each row is multiplied by.
+int matrices_for_row(const Program& program, const Operation& operation, const Weight& weight);
+
 /// Whether any of the instructions is an attention that `Batch::spans` bear on.
 bool follows_spans(std::span<const Instruction> instructions);
 

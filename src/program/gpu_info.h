@@ -21,4 +21,8 @@ struct GpuInfo {
   std::array<uint8_t, 16> uuid{};
 };
 
+/// "vulkan:0", as --device takes it. The rest of a back end's or a driver's name depends on the
+/// kernels that a model has chosen.
+inline std::string card_in(const std::string& name) { return name.substr(0, name.find(" (")); }
+
 }  // namespace suri

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "program/cut.h"
 #include "runtime/placement.h"
 
 namespace suri {
@@ -11,10 +12,9 @@ double output_cost(const Program& program) {
   double in_layers = 0;
   double outside = 0;
   for (const Instruction& instruction : program.instructions) {
-    const auto* mixture = std::get_if<Experts>(&instruction.operation);
     for (const WeightId id : operands(instruction.operation).matrices) {
       const Weight& weight = program.weights[id];
-      const int used = mixture != nullptr ? program.values[mixture->experts].width : weight.count;
+      const int used = matrices_for_row(program, instruction.operation, weight);
       (instruction.layer < 0 ? outside : in_layers) +=
           static_cast<double>(weight.rows) * weight.columns * used;
     }

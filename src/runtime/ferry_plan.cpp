@@ -28,13 +28,11 @@ bool can_ferry(const Program& program, const Operation& operation, const Backend
 /// must cross too. Infinite if those cost more than they spare.
 double rows_that_repay(const Program& program, const Operation& operation, const FerryGpu& gpu) {
   const Operands used = operands(operation);
-  const auto* experts = std::get_if<Experts>(&operation);
   double bytes = kTripBytes;
   double spared = 0;
   for (const WeightId id : used.matrices) {
     const Weight& weight = program.weights[id];
-    const double matrices =
-        experts != nullptr ? program.values[experts->experts].width : weight.count;
+    const double matrices = matrices_for_row(program, operation, weight);
     const double each = type_info(weight.type).block_values > 1 ? 1 : kFloatWork;
     spared += std::max(matrices * weight.rows * weight.columns * each / kWorkPerByte,
                        static_cast<double>(weight.bytes()) / kRowsPerCrossing);

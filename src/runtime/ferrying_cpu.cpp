@@ -3,8 +3,6 @@
 #include <deque>
 #include <utility>
 
-#include "base/stopwatch.h"
-
 namespace suri {
 namespace {
 
@@ -41,8 +39,7 @@ class FerryingSegment final : public Segment {
                   std::shared_ptr<FerryService> service)
       : own_(std::move(own)),
         host_(dynamic_cast<HostSegment&>(*own_)),
-        begin_(cut.begin),
-        end_(cut.end),
+        cut_(cut),
         service_(std::move(service)) {}
   /// A step that failed may have left weights on their way.
   ~FerryingSegment() override { service_->ferry->stop(); }
@@ -50,11 +47,7 @@ class FerryingSegment final : public Segment {
   const HostSegment& host() const { return host_; }
 
   void run(const Batch& batch, std::span<double> seconds) override {
-    Stopwatch watch;
-    for (size_t i = begin_; i < end_; ++i) {
-      run_one(batch, i);
-      if (!seconds.empty()) seconds[i - begin_] = watch.lap();
-    }
+    run_each(cut_, batch, seconds);
   }
 
   bool run_one(const Batch& batch, size_t instruction) override {
@@ -83,8 +76,7 @@ class FerryingSegment final : public Segment {
  private:
   std::unique_ptr<Segment> own_;
   HostSegment& host_;
-  size_t begin_;
-  size_t end_;
+  Cut cut_;
   std::shared_ptr<FerryService> service_;
 };
 

@@ -22,9 +22,7 @@ constexpr size_t kFindingDigits = 32;
 constexpr uint64_t kLargestFinding = 4096;
 
 std::string finding_hash(std::string_view text) {
-  std::string digits;
-  for (const char byte : os::sha256(text)) digits += format("{:02x}", static_cast<uint8_t>(byte));
-  return digits.substr(0, kFindingDigits);
+  return in_hexadecimal(os::sha256(text)).substr(0, kFindingDigits);
 }
 
 std::string finding_text(const std::string& name, const std::string& answer) {

@@ -156,7 +156,7 @@ std::string describe_sample(const Program& program, const Operation& operation) 
   return text;
 }
 
-void probe_gpu(SampleProgram& sample, Backend& gpu, Backend& cpu, bool causal) {
+void run_probe(SampleProgram& sample, Backend& gpu, Backend& cpu, bool causal) {
   const Program& program = sample.program();
   if (program.instructions.empty()) return;
 
@@ -201,24 +201,20 @@ void probe_gpu(SampleProgram& sample, Backend& gpu, Backend& cpu, bool causal) {
 
 }  // namespace
 
-void probe_gpus(const Program& model, const Placement& placement, const Devices& devices,
-                bool causal) {
-  Backend& cpu = *devices[kCpuDevice];
-  for (Backend* gpu : gpus_of(devices)) {
-    if (gpu->is_remote()) continue;  // another rank probes its own
-    SampleProgram sample(model);
-    for (const PlacedCut& placed : placement) {
-      if (placed.backend == gpu) sample.imitate(placed.cut);
-    }
-    probe_gpu(sample, *gpu, cpu, causal);
+void probe_gpu(const Program& model, const Placement& placement, Backend& gpu, Backend& cpu,
+               bool causal) {
+  SampleProgram sample(model);
+  for (const PlacedCut& placed : placement) {
+    if (placed.backend == &gpu) sample.imitate(placed.cut);
   }
+  run_probe(sample, gpu, cpu, causal);
 }
 
 void probe_ferry(const Program& model, const FerryPlan& ferry, Backend& cpu) {
   if (ferry.empty()) return;
   SampleProgram sample(model);
   for (const auto& [i, least_rows] : ferry.least_rows) sample.imitate({i, i + 1});
-  probe_gpu(sample, *make_ferrying_cpu(cpu, ferry.for_all_of(sample.program())), cpu, true);
+  run_probe(sample, *make_ferrying_cpu(cpu, ferry.for_all_of(sample.program())), cpu, true);
 }
 
 }  // namespace suri

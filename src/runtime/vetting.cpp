@@ -60,7 +60,7 @@ void vet_gpus(const Program& model, const Placement& placement, const Devices& d
   Backend& cpu = *devices[kCpuDevice];
   for (Backend* gpu : gpus_of(devices)) {
     if (gpu->is_remote() || !gpu->is_gpu() || !uses_device(placement, gpu)) continue;
-    probe_gpus(model, placement, {&cpu, gpu}, causal);
+    probe_gpu(model, placement, *gpu, cpu, causal);
     require_agreement({model, placement, *gpu}, *gpu, cpu, causal, findings);
   }
 }

@@ -114,7 +114,8 @@ class Loading : public ::testing::Test {
   /// What the probe throws.
   std::string verdict(const Program& program, bool causal = true) {
     try {
-      probe_gpus(program, place_whole(program, *devices_[1]), devices_, causal);
+      probe_gpu(program, place_whole(program, *devices_[1]), *devices_[1], *devices_[kCpuDevice],
+                causal);
     } catch (const Error& error) {
       return error.what();
     }

@@ -200,4 +200,10 @@ inline Program large_model(const LargeShape& shape) {
   return std::move(p.program);
 }
 
+/// As if another rank had it.
+struct FakeRemoteDevice : FakeDevice {
+  using FakeDevice::FakeDevice;
+  bool is_remote() const override { return true; }
+};
+
 }  // namespace suri::testing

@@ -143,11 +143,7 @@ TEST_F(Ferrying, ThereIsNoneWhereItWouldNotPayOrCouldNotWork) {
   request_.ferry.stated_rows = 300;
   EXPECT_TRUE(ferries(dense_));
 
-  struct Remote final : FakeDevice {
-    using FakeDevice::FakeDevice;
-    bool is_gpu() const override { return true; }
-    bool is_remote() const override { return true; }
-  } remote("rank 1", false);
+  FakeRemoteDevice remote("rank 1", false);
   remote.free = 0;
   devices_.push_back(&remote);
   request_.ranks.remote[&remote] = {};

@@ -191,10 +191,7 @@ TEST_F(SeveralDevices, CardsAreFilledEvenlyAndThenTakeLongStepsInPieces) {
 }
 
 TEST_F(SeveralDevices, BothEndsPayForWhatGoesToAnotherRank) {
-  struct Remote : FakeDevice {
-    using FakeDevice::FakeDevice;
-    bool is_remote() const override { return true; }
-  } remote("remote", false);
+  FakeRemoteDevice remote("remote", false);
   request_.ranks.remote[&remote] = {};
   request_.gpu_layers = 4;
   const auto local = plan_deployment(programs_, {&cpu_, &large_}, request_).memory.devices;

@@ -85,7 +85,7 @@ TEST_F(Vetting, OnePercentInOneOperationPassesTheProbeButNotTheComparison) {
   for (const std::string name : {"linear", "attention", "project", "route", "experts"}) {
     scale_product(name, 1.01F);
     scale(name, name == "attention" || name == "route" ? 1.01F : 1);
-    EXPECT_NO_THROW(probe_gpus(model_.program, placed(), devices_, true)) << name;
+    EXPECT_NO_THROW(probe_gpu(model_.program, placed(), gpu_, cpu_, true)) << name;
     EXPECT_THAT(verdict(placed()), AllOf(StartsWith("gpu computes " + name), HasSubstr("larger")));
   }
 }
@@ -137,10 +137,7 @@ TEST_F(Vetting, AGpuWithSomeLayersIsJudgedOnlyOnItsOwnPart) {
 }
 
 TEST_F(Vetting, AnotherHostsDeviceAndAProcessorAreNeverAsked) {
-  struct RemoteGpu : FakeDevice {
-    using FakeDevice::FakeDevice;
-    bool is_remote() const override { return true; }
-  } remote("gpu", false);
+  FakeRemoteDevice remote("gpu", false);
   FakeDevice processor("cpu 2", false);
   devices_ = {&cpu_, &remote, &processor};
   EXPECT_EQ(verdict(place_split(model_.program, devices_, {{3, 3}, 0})), "sound");

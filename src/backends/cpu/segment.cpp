@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/stopwatch.h"
-
 namespace suri::cpu {
 
 CpuSegment::CpuSegment(const Context& context, const Program& program, const Cut& cut,
@@ -105,11 +103,7 @@ void CpuSegment::import_page(GroupId group, int page, std::span<const std::byte>
 }
 
 void CpuSegment::run(const Batch& batch, std::span<double> seconds) {
-  Stopwatch watch;
-  for (size_t i = cut_.begin; i < cut_.end; ++i) {
-    run_one(batch, i);
-    if (!seconds.empty()) seconds[i - cut_.begin] = watch.lap();
-  }
+  run_each(cut_, batch, seconds);
 }
 
 bool CpuSegment::run_one(const Batch& batch, size_t instruction) {

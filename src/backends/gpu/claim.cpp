@@ -19,15 +19,9 @@ Claims& claims() {
   return *instance;
 }
 
-/// "vulkan:0". The rest of the name depends on the kernels that a model has chosen.
-std::string card_of(const Driver& driver) {
-  const std::string name = driver.name();
-  return name.substr(0, name.find(" ("));
-}
-
 }  // namespace
 
-Claim::Claim(const Driver& driver) : driver_(&driver), device_(card_of(driver)) {
+Claim::Claim(const Driver& driver) : driver_(&driver), device_(card_in(driver.name())) {
   const std::lock_guard lock(claims().mutex);
   claims().all.push_back(this);
 }
@@ -44,7 +38,7 @@ void Claim::set(uint64_t lasting, uint64_t passing) {
 }
 
 uint64_t Claim::unclaimed_bytes(const Driver& driver) {
-  const std::string device = card_of(driver);
+  const std::string device = card_in(driver.name());
   uint64_t claimed = 0;
   std::map<const Driver*, uint64_t> passing;
   {

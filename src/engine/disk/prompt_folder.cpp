@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "base/os/draft_file.h"
 #include "base/os/file_system.h"
 #include "base/os/hash.h"
@@ -34,13 +35,6 @@ constexpr std::chrono::seconds kLockPatience{5};
 template <class Bytes>
 std::string_view as_characters(const Bytes& bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-std::string in_hexadecimal(std::string_view bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const unsigned char byte : bytes) text += {kDigits[byte >> 4], kDigits[byte & 15]};
-  return text;
 }
 
 /// A file's name ends in a hash of its start, so no other file is ever taken for an entry.

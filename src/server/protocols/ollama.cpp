@@ -53,13 +53,7 @@ std::string reply_name(const Field& body, const std::string& model_name) {
   return given.empty() || given.size() > kLongestRepeated ? tagged(model_name) : std::string(given);
 }
 
-std::string hex_digest(std::string_view text) {
-  std::string digits;
-  for (const unsigned char byte : os::sha256(text)) {
-    digits += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  }
-  return digits;
-}
+std::string hex_digest(std::string_view text) { return in_hexadecimal(os::sha256(text)); }
 
 std::string timestamp(double unix_time) {
   using namespace std::chrono;
